@@ -1,0 +1,14 @@
+# Boost, yaml-cpp and liburing are linked statically: their sonames change from one release of a
+# distribution to the next, and a build should run on a newer one.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS filesystem program_options)
+find_library(YAML_CPP_ARCHIVE libyaml-cpp.a REQUIRED)
+find_library(URING_ARCHIVE liburing.a REQUIRED)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)

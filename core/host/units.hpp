@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace spillway {
+
+inline constexpr uint64_t KiB = 1024;
+inline constexpr uint64_t MiB = 1024 * KiB;
+inline constexpr uint64_t GiB = 1024 * MiB;
+
+// Reads "0", "200KiB", "1.5 GB" or "24G". KB, MB, GB and TB are decimal; a bare K, M, G or T is
+// binary, as memory is sold.
+std::optional<uint64_t> parse_size(std::string_view text);
+
+// "23.4 GiB", for memory.
+std::string binary_size(uint64_t bytes);
+// "22.1 GB", for files and traffic.
+std::string decimal_size(uint64_t bytes);
+
+// A monotonic clock.
+uint64_t now_ns();
+inline double seconds_since(uint64_t start_ns) {
+  return static_cast<double>(now_ns() - start_ns) * 1e-9;
+}
+
+}  // namespace spillway

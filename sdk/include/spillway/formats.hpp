@@ -1,0 +1,272 @@
+// The weight formats, each described once, for host and device code alike.
+//
+// A row is a run of blocks. A float format's block is one weight, with `value()`. A quantised
+// block is made of groups of 16 weights: weight i is
+//     scale(i / 16) * quant(i) - offset(i / 16)
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "spillway/operations.h"
+
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#define SPW_INLINE __host__ __device__ __forceinline__
+#else
+#define SPW_INLINE inline
+#endif
+
+namespace spw {
+
+inline constexpr int group_weights = 16;
+
+SPW_INLINE float float_from_bits(uint32_t bits) {
+  float value = 0;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+SPW_INLINE float float_from_half(uint16_t half) {
+#ifdef __CUDA_ARCH__
+  return __half2float(__ushort_as_half(half));
+#else
+  const uint32_t sign = (half & 0x8000U) << 16;
+  const uint32_t rest = half & 0x7fffU;
+  if (rest >= 0x7c00) return float_from_bits(sign | 0x7f800000U | rest << 13);
+  if (rest >= 0x0400) return float_from_bits(sign | ((rest << 13) + (112U << 23)));
+  return static_cast<float>(rest) * (sign != 0 ? -0x1p-24F : 0x1p-24F);
+#endif
+}
+
+template <int32_t Type, int Weights>
+struct Format {
+  static constexpr int32_t type = Type;
+  static constexpr int weights = Weights;
+  static constexpr bool quantised = Weights > 1;
+};
+
+struct F32 : Format<SPW_TYPE_F32, 1> {
+  static constexpr std::string_view name = "F32";
+  float number;
+  SPW_INLINE float value() const { return number; }
+};
+
+struct F16 : Format<SPW_TYPE_F16, 1> {
+  static constexpr std::string_view name = "F16";
+  uint16_t bits;
+  SPW_INLINE float value() const { return float_from_half(bits); }
+};
+
+struct BF16 : Format<SPW_TYPE_BF16, 1> {
+  static constexpr std::string_view name = "BF16";
+  uint16_t bits;
+  SPW_INLINE float value() const { return float_from_bits(uint32_t{bits} << 16); }
+};
+
+// Weight i of a run of 2 * Bytes: the low nibbles come first, then the high ones.
+template <int Bytes>
+SPW_INLINE int nibble(const uint8_t* bytes, int i) {
+  return bytes[i / (2 * Bytes) * Bytes + i % Bytes] >> (i / Bytes % 2 * 4) & 15;
+}
+
+// Two bits of weight i: each 32 bytes hold 128 weights, as four planes.
+SPW_INLINE int crumb(const uint8_t* bytes, int i) {
+  return bytes[i / 128 * 32 + i % 32] >> (i / 32 % 4 * 2) & 3;
+}
+
+// One bit of weight i: 32 bytes hold 256 weights, as eight planes.
+SPW_INLINE int plane_bit(const uint8_t* bytes, int i) { return bytes[i % 32] >> (i / 32) & 1; }
+
+SPW_INLINE int serial_bit(const uint8_t* bytes, int i) { return bytes[i / 8] >> (i % 8) & 1; }
+
+struct Q4_0 : Format<SPW_TYPE_Q4_0, 32> {
+  static constexpr std::string_view name = "Q4_0";
+  uint16_t step;
+  uint8_t low[16];
+  SPW_INLINE int quant(int i) const { return nibble<16>(low, i) - 8; }
+  SPW_INLINE float scale(int) const { return float_from_half(step); }
+  SPW_INLINE static float offset(int) { return 0; }
+};
+
+struct Q4_1 : Format<SPW_TYPE_Q4_1, 32> {
+  static constexpr std::string_view name = "Q4_1";
+  uint16_t step;
+  uint16_t base;
+  uint8_t low[16];
+  SPW_INLINE int quant(int i) const { return nibble<16>(low, i); }
+  SPW_INLINE float scale(int) const { return float_from_half(step); }
+  SPW_INLINE float offset(int) const { return -float_from_half(base); }
+};
+
+struct Q5_0 : Format<SPW_TYPE_Q5_0, 32> {
+  static constexpr std::string_view name = "Q5_0";
+  uint16_t step;
+  uint8_t high[4];
+  uint8_t low[16];
+  SPW_INLINE int quant(int i) const { return (nibble<16>(low, i) | serial_bit(high, i) << 4) - 16; }
+  SPW_INLINE float scale(int) const { return float_from_half(step); }
+  SPW_INLINE static float offset(int) { return 0; }
+};
+
+struct Q5_1 : Format<SPW_TYPE_Q5_1, 32> {
+  static constexpr std::string_view name = "Q5_1";
+  uint16_t step;
+  uint16_t base;
+  uint8_t high[4];
+  uint8_t low[16];
+  SPW_INLINE int quant(int i) const { return nibble<16>(low, i) | serial_bit(high, i) << 4; }
+  SPW_INLINE float scale(int) const { return float_from_half(step); }
+  SPW_INLINE float offset(int) const { return -float_from_half(base); }
+};
+
+struct Q8_0 : Format<SPW_TYPE_Q8_0, 32> {
+  static constexpr std::string_view name = "Q8_0";
+  uint16_t step;
+  int8_t quants[32];
+  SPW_INLINE int quant(int i) const { return quants[i]; }
+  SPW_INLINE float scale(int) const { return float_from_half(step); }
+  SPW_INLINE static float offset(int) { return 0; }
+};
+
+struct Q2_K : Format<SPW_TYPE_Q2_K, 256> {
+  static constexpr std::string_view name = "Q2_K";
+  uint8_t factors[16];  // for each group: the scale's in the low nibble, the offset's in the high
+  uint8_t low[64];
+  uint16_t step;
+  uint16_t offset_step;
+  SPW_INLINE int quant(int i) const { return crumb(low, i); }
+  SPW_INLINE float scale(int group) const {
+    return float_from_half(step) * static_cast<float>(factors[group] & 15);
+  }
+  SPW_INLINE float offset(int group) const {
+    return float_from_half(offset_step) * static_cast<float>(factors[group] >> 4);
+  }
+};
+
+struct Q3_K : Format<SPW_TYPE_Q3_K, 256> {
+  static constexpr std::string_view name = "Q3_K";
+  uint8_t high[32];
+  uint8_t low[64];
+  uint8_t factors[12];  // six bits for each group: 16 nibbles, then 16 pairs of bits
+  uint16_t step;
+  SPW_INLINE int quant(int i) const { return (crumb(low, i) | plane_bit(high, i) << 2) - 4; }
+  SPW_INLINE float scale(int group) const {
+    const int top = factors[8 + group % 4] >> (group / 4 * 2) & 3;
+    return float_from_half(step) * static_cast<float>((nibble<8>(factors, group) | top << 4) - 32);
+  }
+  SPW_INLINE static float offset(int) { return 0; }
+};
+
+// The head of Q4_K and Q5_K: a six-bit scale and offset for each pair of groups.
+struct SixBitScales {
+  uint16_t step;
+  uint16_t offset_step;
+  uint8_t factors[12];
+  SPW_INLINE float scale(int group) const { return float_from_half(step) * factor(group / 2, 0); }
+  SPW_INLINE float offset(int group) const {
+    return float_from_half(offset_step) * factor(group / 2, 4);
+  }
+  // `side` is 0 for scales and 4 for offsets: both a byte offset and a shift.
+  SPW_INLINE float factor(int pair, int side) const {
+    const int head = factors[side + pair % 4];
+    return static_cast<float>(pair < 4 ? head & 63
+                                       : (factors[4 + pair] >> side & 15) | (head >> 6) << 4);
+  }
+};
+
+struct Q4_K : Format<SPW_TYPE_Q4_K, 256> {
+  static constexpr std::string_view name = "Q4_K";
+  SixBitScales scales;
+  uint8_t low[128];
+  SPW_INLINE int quant(int i) const { return nibble<32>(low, i); }
+  SPW_INLINE float scale(int group) const { return scales.scale(group); }
+  SPW_INLINE float offset(int group) const { return scales.offset(group); }
+};
+
+struct Q5_K : Format<SPW_TYPE_Q5_K, 256> {
+  static constexpr std::string_view name = "Q5_K";
+  SixBitScales scales;
+  uint8_t high[32];
+  uint8_t low[128];
+  SPW_INLINE int quant(int i) const { return nibble<32>(low, i) | plane_bit(high, i) << 4; }
+  SPW_INLINE float scale(int group) const { return scales.scale(group); }
+  SPW_INLINE float offset(int group) const { return scales.offset(group); }
+};
+
+struct Q6_K : Format<SPW_TYPE_Q6_K, 256> {
+  static constexpr std::string_view name = "Q6_K";
+  uint8_t low[128];
+  uint8_t high[64];
+  int8_t factors[16];
+  uint16_t step;
+  SPW_INLINE int quant(int i) const { return (nibble<64>(low, i) | crumb(high, i) << 4) - 32; }
+  SPW_INLINE float scale(int group) const {
+    return float_from_half(step) * static_cast<float>(factors[group]);
+  }
+  SPW_INLINE static float offset(int) { return 0; }
+};
+
+// Weight `column` of a row.
+template <class Block>
+SPW_INLINE float weight_at(const Block* row, uint64_t column) {
+  if constexpr (Block::quantised) {
+    const Block& block = row[column / Block::weights];
+    const int i = static_cast<int>(column % Block::weights);
+    const int group = i / group_weights;
+    return block.scale(group) * static_cast<float>(block.quant(i)) - block.offset(group);
+  } else {
+    return row[column].value();
+  }
+}
+
+template <class... Blocks>
+struct FormatList {
+  // Calls `visit(Block{})` for each format.
+  template <class Visitor>
+  static void for_each(Visitor&& visit) {
+    (visit(Blocks{}), ...);
+  }
+};
+
+using Formats =
+    FormatList<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
+
+// Calls `visit(Block{})` for the format of `type`. False when there is none.
+template <class Visitor>
+bool with_format(int32_t type, Visitor&& visit) {
+  bool found = false;
+  Formats::for_each([&](auto block) {
+    if (decltype(block)::type != type) return;
+    found = true;
+    visit(block);
+  });
+  return found;
+}
+
+// A format as plain numbers. `block_weights` is 0 for a type that is no weight format.
+struct FormatInfo {
+  std::string_view name;
+  uint64_t block_weights = 0;
+  uint64_t block_bytes = 0;
+  uint64_t row_bytes(uint64_t columns) const { return columns / block_weights * block_bytes; }
+};
+
+inline FormatInfo format_info(int32_t type) {
+  FormatInfo info;
+  with_format(type, [&](auto block) {
+    using Block = decltype(block);
+    info = {Block::name, Block::weights, sizeof(Block)};
+  });
+  return info;
+}
+
+inline void decode_row(int32_t type, const void* row, uint64_t columns, float* out) {
+  with_format(type, [&](auto block) {
+    const auto* blocks = static_cast<const decltype(block)*>(row);
+    for (uint64_t column = 0; column < columns; ++column) out[column] = weight_at(blocks, column);
+  });
+}
+
+}  // namespace spw

@@ -1,0 +1,1 @@
+spillway_library(support spillway_host GTest::gtest GTest::gmock)

@@ -1,0 +1,56 @@
+#include "support/files.hpp"
+
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+#include <stdexcept>
+
+namespace spillway::test {
+
+namespace fs = std::filesystem;
+
+fs::path source_root() {
+  // Found at run time, so that a build can be copied to a machine with a GPU.
+  for (fs::path folder = fs::canonical("/proc/self/exe"); folder != folder.root_path();) {
+    folder = folder.parent_path();
+    if (fs::exists(folder / "CMakePresets.json")) return folder;
+  }
+  throw std::runtime_error("the tests must be built inside the checkout");
+}
+
+fs::path data_file(std::string_view relative) {
+  const char* chosen = std::getenv("SPILLWAY_TEST_DATA");
+  return (chosen != nullptr ? fs::path(chosen) : source_root().parent_path() / "shared/data") /
+         relative;
+}
+
+bool in_ci() {
+  const char* value = std::getenv("CI");
+  return value != nullptr && std::string_view(value) == "true";
+}
+
+std::string read_file(const fs::path& path) {
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::runtime_error("cannot read " + path.string());
+  std::ostringstream content;
+  content << file.rdbuf();
+  return content.str();
+}
+
+void write_file(const fs::path& path, std::string_view content) {
+  std::ofstream file(path, std::ios::binary);
+  if (!(file << content).flush()) throw std::runtime_error("cannot write " + path.string());
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = fs::temp_directory_path() / "spillway-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot create " + pattern);
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+}  // namespace spillway::test
