@@ -1,0 +1,12 @@
+#pragma once
+
+#include "model/metadata.hpp"
+#include "text/vocabulary.hpp"
+
+namespace spillway {
+
+// Reads the `tokenizer.*` keys. Refuses a kind of tokenizer that is not supported, and tables that
+// disagree with each other.
+Vocabulary read_vocabulary(const Metadata& metadata);
+
+}  // namespace spillway

@@ -1,0 +1,2 @@
+spillway_library(text spillway_host nlohmann_json::nlohmann_json)
+target_link_libraries(spillway_text PRIVATE PkgConfig::PCRE2)

@@ -1,0 +1,42 @@
+// A tokenizer's tables, as a model's file gives them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace spillway {
+
+using Token = int32_t;
+
+// Numbered as in SentencePiece and GGUF.
+enum class TokenKind : uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
+
+struct Vocabulary {
+  enum class Algorithm { sentence_piece, byte_level_bpe };
+  Algorithm algorithm = Algorithm::sentence_piece;
+
+  // One of each for every token.
+  std::vector<std::string> spellings;  // as the file has them: "▁the", "Ġthe", "<0x0A>", "<s>"
+  std::vector<TokenKind> kinds;
+
+  // SentencePiece only.
+  std::vector<float> scores;
+  bool add_space_prefix = true;
+
+  // Byte-level BPE only.
+  std::vector<std::string> merges;  // "left right", the first to apply first
+  std::string splitting;            // the family whose rules cut text into words, such as "qwen2"
+
+  std::optional<Token> bos;
+  std::optional<Token> eos;
+  std::optional<Token> unknown;
+  std::vector<Token> turn_ends;  // those that the file declares besides `eos`
+  std::optional<bool> add_bos;   // where the file is silent, the family decides
+
+  std::string chat_template;  // Jinja; empty for a base model
+  std::string tool_template;  // a few models keep a second one for conversations with tools
+};
+
+}  // namespace spillway
