@@ -1,0 +1,160 @@
+// Owners of descriptors and mappings, and a model's file as storage plugins read it.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "spillway/storage.hpp"
+
+namespace spw {
+
+inline constexpr uint64_t huge_page_bytes = 2 << 20;
+
+inline std::string error_text(int code = errno) { return std::generic_category().message(code); }
+
+class Descriptor {
+ public:
+  explicit Descriptor(int descriptor = -1) : descriptor_(descriptor) {}
+  Descriptor(Descriptor&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+  int get() const { return descriptor_; }
+  explicit operator bool() const { return descriptor_ >= 0; }
+
+ private:
+  int descriptor_;
+};
+
+class Mapping {
+ public:
+  Mapping() = default;
+  // Empty, with errno set, when mmap fails.
+  Mapping(uint64_t bytes, int protection, int flags, int descriptor = -1, uint64_t offset = 0) {
+    void* address = mmap(nullptr, bytes, protection, flags, descriptor, static_cast<off_t>(offset));
+    if (address != MAP_FAILED) range_ = {static_cast<std::byte*>(address), bytes};
+  }
+  Mapping(Mapping&& other) noexcept : range_(other.release()) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(range_, other.range_);
+    return *this;
+  }
+  ~Mapping() {
+    if (!range_.empty()) munmap(range_.data(), range_.size());
+  }
+
+  // Whole untouched pages, huge ones as far as they fit.
+  static Mapping anonymous(uint64_t bytes) {
+    bytes = round_up(bytes, page_bytes);
+    const uint64_t slack = bytes < huge_page_bytes ? 0 : huge_page_bytes;
+    Mapping mapping(bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+    if (!mapping) {
+      throw Failure(SPW_NO_MEMORY,
+                    "cannot allocate " + std::to_string(bytes) + " bytes of RAM: " + error_text());
+    }
+    if (slack == 0) return mapping;
+    const auto start = reinterpret_cast<uintptr_t>(mapping.data());
+    const uint64_t head = round_up(start, huge_page_bytes) - start;
+    if (head != 0) munmap(mapping.data(), head);
+    munmap(mapping.data() + head + bytes, slack - head);
+    mapping.range_ = mapping.range_.subspan(head, bytes);
+    madvise(mapping.data(), bytes, MADV_HUGEPAGE);
+    return mapping;
+  }
+
+  std::byte* data() const { return range_.data(); }
+  std::span<std::byte> range() const { return range_; }
+  std::span<std::byte> release() { return std::exchange(range_, {}); }
+  explicit operator bool() const { return !range_.empty(); }
+
+ private:
+  std::span<std::byte> range_;
+};
+
+// A regular file that must stay as it was when it was opened. Any thread may use a const one.
+class File {
+ public:
+  explicit File(std::string path)
+      // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+      : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_CLOEXEC | O_NONBLOCK)) {
+    if (!descriptor_ || fstat(descriptor(), &opened_) != 0) {
+      throw Failure(SPW_BAD_INPUT, "cannot open " + path_ + ": " + error_text());
+    }
+    if (!S_ISREG(opened_.st_mode)) throw Failure(SPW_BAD_INPUT, path_ + " is not a regular file");
+    fcntl(descriptor(), F_SETFL, 0);
+  }
+
+  const std::string& path() const { return path_; }
+  int descriptor() const { return descriptor_.get(); }
+  uint64_t bytes() const { return static_cast<uint64_t>(opened_.st_size); }
+  uint64_t alignment() const { return alignment_; }
+
+  // Bypasses the page cache from now on, with reads aligned to a page. False where the file system
+  // refuses, which some do only at the first read.
+  bool go_direct() {
+    const Mapping page = Mapping::anonymous(page_bytes);
+    const bool direct = fcntl(descriptor(), F_SETFL, O_DIRECT) == 0 &&
+                        (pread(descriptor(), page.data(), page_bytes, 0) >= 0 || errno != EINVAL);
+    if (!direct) fcntl(descriptor(), F_SETFL, 0);
+    alignment_ = direct ? page_bytes : 1;
+    return direct;
+  }
+
+  // Continues short and interrupted reads. `out` has room for `count` rounded up to the alignment.
+  void read(uint64_t offset, uint64_t count, std::byte* out) const {
+    for (uint64_t done = 0; done < count;) {
+      const ssize_t result = pread(descriptor(), out + done, round_up(count - done, alignment_),
+                                   static_cast<off_t>(offset + done));
+      done += progress(result < 0 ? -errno : result, offset + done, count - done);
+    }
+    require_unchanged();
+  }
+
+  // How far a read of `wanted` bytes got, from its byte count or negated errno. Throws when trying
+  // again would not help.
+  uint64_t progress(int64_t result, uint64_t offset, uint64_t wanted) const {
+    if (result == -EINTR || result == -EAGAIN || result == -ECANCELED) return 0;
+    const auto count = static_cast<uint64_t>(result);
+    if (result > 0 && count >= wanted) return wanted;
+    if (result > 0 && count >= alignment_) return count / alignment_ * alignment_;
+    require_unchanged();
+    throw Failure(SPW_FAILED,
+                  "cannot read " + path_ + " at byte " + std::to_string(offset) + ": " +
+                      (result < 0 ? error_text(static_cast<int>(-result)) : "it ends early"));
+  }
+
+  // Call it after reading: bytes of a file that was cut or rewritten meanwhile may be anything.
+  void require_unchanged() const {
+    struct stat now {};
+    if (fstat(descriptor(), &now) != 0) {
+      throw Failure(SPW_FAILED, "cannot read " + path_ + ": " + error_text());
+    }
+    if (now.st_size < opened_.st_size) {
+      throw Failure(SPW_FAILED, path_ + " shrank from " + std::to_string(opened_.st_size) + " to " +
+                                    std::to_string(now.st_size) +
+                                    " bytes while in use. Restore it and start again.");
+    }
+    if (now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
+      throw Failure(SPW_FAILED, path_ + " was modified while in use. Start again.");
+    }
+  }
+
+ private:
+  std::string path_;
+  Descriptor descriptor_;
+  struct stat opened_ {};
+  uint64_t alignment_ = 1;
+};
+
+}  // namespace spw
