@@ -1,0 +1,2 @@
+spillway_library(model spillway_host)
+target_link_libraries(spillway_model PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,28 @@
+// GGUF files with a real model's shapes and types, and random weights.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace spillway {
+
+struct SynthRequest {
+  std::string shape = "llama-3.1-8b";  // one of synth_shapes()
+  std::string mix = "Q4_K_M";          // one of synth_mixes(); case does not matter in either
+  uint64_t seed = 0;
+  uint32_t layers = 0;   // 0 for as many as the shape has
+  uint32_t threads = 0;  // 0 for every usable core; the bytes do not depend on it
+  // Called on the caller's thread. If it throws, the work stops and no file is left.
+  std::function<void(uint64_t done_bytes, uint64_t total_bytes)> progress;
+};
+
+std::vector<std::string> synth_shapes();
+std::vector<std::string> synth_mixes();
+
+// The file appears only once it is whole. Returns its size.
+uint64_t synthesize(const SynthRequest& request, const std::filesystem::path& path);
+
+}  // namespace spillway
