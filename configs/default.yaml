@@ -1,0 +1,29 @@
+# The built-in pipeline: what applies wherever your file and your flags are silent.
+# Every key is optional. A size is `auto`, or written like 200KiB or 24GiB.
+# Where a slot lists several plugins, the first that can run on the machine is taken.
+
+context: auto            # the trained length, or the longest that fits; unused context is free
+pass_tokens: 4096        # the most tokens in one pass; longer prompts take several
+kv_cache: f16            # or q8, at half the size
+plugin_paths: []         # more folders to find plugins in, relative to this file
+
+kernels:
+  device: {plugin: [kernels-cuda, kernels-cpu]}
+  # Computes a share of the RAM tier in place while the link carries the rest.
+  host: {plugin: kernels-cpu, share: auto}
+
+tiers:
+  tile: auto
+  vram: auto             # caps all that the process takes, as --vram does
+  ram: auto              # likewise, as --ram does
+  device: {weights: auto, ring: auto}
+  host: {plugin: storage-pinned, weights: auto, ring: auto}
+  storage:
+    plugin: storage-mmap
+    # Takes over when weights must be read in every pass, unless you set up the slot yourself.
+    streaming: {plugin: [storage-uring, storage-mmap]}
+
+policies:
+  prefetch: {plugin: none}
+  skip: {plugin: none}
+  draft: {plugin: none, nodes: auto, depth: auto}

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "host/plugin.hpp"
+#include "spillway/memory.h"
+
+namespace spillway {
+
+class KernelSet;
+
+inline constexpr uint64_t page_bytes = 4096;
+
+// Where host pages come from: a plugin's spw.memory/1, or else the operating system.
+class PageSource {
+ public:
+  PageSource() = default;
+  explicit PageSource(const Plugin& plugin)
+      : plugin_(plugin), table_(&plugin.table<spw_memory>(SPW_MEMORY_INTERFACE)) {}
+
+  uint64_t footprint(uint64_t bytes) const;
+  void* allocate(uint64_t bytes) const;
+  void free(void* address, uint64_t bytes) const;
+
+ private:
+  std::optional<Plugin> plugin_;
+  const spw_memory* table_ = nullptr;
+};
+
+// Page-aligned host memory.
+class Pages {
+ public:
+  explicit Pages(uint64_t bytes, PageSource source = {});
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages();
+
+  std::byte* data() const { return data_; }
+  // What was asked for, rounded up to the footprint.
+  uint64_t size() const { return source_.footprint(asked_bytes_); }
+
+  // Registers the pages with a device that outlives them. Returns why that failed, if it did.
+  std::optional<std::string> pin(KernelSet& device);
+
+ private:
+  PageSource source_;
+  uint64_t asked_bytes_;
+  std::byte* data_;
+  KernelSet* pinned_by_ = nullptr;
+};
+
+}  // namespace spillway

@@ -1,0 +1,68 @@
+// The pipeline: which plugins fill which slots, and the budgets. An empty optional means auto.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/setting.hpp"
+
+namespace spillway {
+
+struct Slot {
+  // The first that can run here is taken. Empty for `plugin: none`.
+  std::vector<std::string> plugins;
+  std::map<std::string, Setting> options;
+  std::string place;
+
+  bool empty() const { return plugins.empty(); }
+};
+
+// The slot that `{plugin: NAME, options: {...}}` would give.
+Slot make_slot(const std::string& plugin, const std::map<std::string, std::string>& options = {});
+
+struct Pipeline {
+  std::string model;
+  std::optional<uint64_t> context;
+  std::vector<std::filesystem::path> plugin_paths;
+
+  Slot device_kernels;
+  Slot host_kernels;
+  std::optional<double> host_share;  // of the RAM tier's bytes, in a pass of few tokens
+
+  uint64_t pass_tokens = 0;  // the most in one pass
+  int32_t cache_type = 0;    // SPW_TYPE_KV_*
+
+  std::optional<uint64_t> tile_bytes;
+  std::optional<uint64_t> vram;
+  std::optional<uint64_t> ram;
+  std::optional<uint64_t> device_weights;
+  std::optional<uint64_t> device_ring;
+  std::optional<uint64_t> host_weights;
+  std::optional<uint64_t> host_ring;
+  Slot host_memory;
+  Slot storage;
+  Slot streaming_storage;  // replaces `storage` when weights must be read in every pass
+
+  Slot prefetch;
+  Slot skip;
+  Slot draft;
+  std::string draft_model;
+  std::optional<uint64_t> draft_nodes;
+  std::optional<uint64_t> draft_depth;
+};
+
+// A key of the pipeline, set from the command line.
+struct Override {
+  std::string key;
+  std::string value;
+  // The flag that stands for the key, whose value is plain text. Empty for --set, which takes YAML.
+  std::string flag;
+};
+
+// The built-in pipeline, then `file` unless it is empty, then the overrides in order.
+Pipeline read_pipeline(const std::filesystem::path& file = {},
+                       const std::vector<Override>& overrides = {});
+
+}  // namespace spillway

@@ -1,0 +1,181 @@
+#include "host/plugin_host.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "host/kernel_set.hpp"
+#include "host/log.hpp"
+#include "host/machine.hpp"
+#include "host/spelling.hpp"
+#include "host/timeline.hpp"
+#include "host/units.hpp"
+
+namespace spillway {
+
+namespace {
+
+std::vector<std::filesystem::path> search_folders(const std::vector<std::filesystem::path>& paths) {
+  const auto program_folder = std::filesystem::canonical("/proc/self/exe").parent_path();
+  std::vector folders{program_folder.parent_path() / "lib/spillway"};
+  for (const auto& path : paths) {
+    if (!std::filesystem::is_directory(path)) {
+      refuse("plugin_paths names {}, which is not a folder.", path.string());
+    }
+    folders.push_back(path);
+  }
+  const char* listed = std::getenv("SPILLWAY_PLUGIN_PATH");
+  std::istringstream entries(listed != nullptr ? listed : "");
+  for (std::string entry; std::getline(entries, entry, ':');) {
+    if (!entry.empty()) folders.emplace_back(entry);
+  }
+  return folders;
+}
+
+// A slot's options, checked against what the plugin declares and completed with its defaults.
+class OptionValues {
+ public:
+  OptionValues(const spw_plugin& plugin, const Slot& slot) : texts_(plugin.option_count) {
+    std::vector<std::string> names;
+    for (const spw_option& option : std::span(plugin.options, plugin.option_count)) {
+      names.emplace_back(option.name);
+      const auto given = slot.options.find(option.name);
+      const Setting by_default{{option.default_value != nullptr ? option.default_value : ""},
+                               fmt::format("the default of {}'s {}", plugin.name, option.name),
+                               {}};
+      add(option, given != slot.options.end() ? given->second : by_default);
+    }
+    for (const auto& [name, setting] : slot.options) {
+      if (std::ranges::count(names, name) != 0) continue;
+      if (names.empty()) refuse("{} is unknown: {} has no options.", setting.place, plugin.name);
+      refuse("{} is not an option of {}. The nearest is {}.", setting.place, plugin.name,
+             nearest_word(name, names));
+    }
+  }
+
+  const std::vector<spw_option_value>& values() const { return values_; }
+
+ private:
+  void add(const spw_option& option, const Setting& setting) {
+    spw_option_value value{option.name, 0, 0, nullptr};
+    std::string& text = texts_[values_.size()];
+    switch (option.type) {
+      case SPW_OPTION_FLAG:
+        value.integer = setting.flag() ? 1 : 0;
+        break;
+      case SPW_OPTION_INTEGER:
+        value.integer = static_cast<int64_t>(setting.integer());
+        break;
+      case SPW_OPTION_SIZE:
+        value.integer = static_cast<int64_t>(setting.size());
+        break;
+      case SPW_OPTION_REAL:
+        value.real = setting.real();
+        break;
+      case SPW_OPTION_PATH:
+        text = setting.path();
+        break;
+      case SPW_OPTION_PATHS:
+        if (setting.items == std::vector<std::string>{"[]"}) break;
+        for (const auto& path : setting.paths()) text += path.string() + "\n";
+        break;
+      default:
+        text = setting.text();
+    }
+    value.text = text.c_str();
+    values_.push_back(value);
+  }
+
+  std::vector<std::string> texts_;
+  std::vector<spw_option_value> values_;
+};
+
+}  // namespace
+
+PluginHost::PluginHost(const std::vector<std::filesystem::path>& paths, Timeline* timeline)
+    : timeline_(timeline) {
+  for (const auto& folder : search_folders(paths)) {
+    std::error_code missing;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, missing)) {
+      if (entry.path().extension() == ".so") files_.emplace(entry.path().stem(), entry.path());
+    }
+  }
+
+  services_.size = sizeof services_;
+  services_.cores = usable_cores();
+  services_.context = this;
+  services_.log = [](void*, int32_t level, const char* message) { log_message(level, message); };
+  services_.now_ns = [](void*) { return now_ns(); };
+  if (timeline != nullptr) {
+    services_.trace = [](void* host, const char* track, const char* name, uint64_t start_ns,
+                         uint64_t end_ns) {
+      static_cast<PluginHost*>(host)->timeline_->add(track, name, start_ns, end_ns);
+    };
+  }
+  services_.register_memory = [](void* host, void* address, uint64_t bytes, int32_t memory,
+                                 void** device_address, spw_error* error) {
+    return spw::guard(error, [&] {
+      KernelSet* device = static_cast<PluginHost*>(host)->device_;
+      if (device == nullptr) throw Failure(SPW_UNSUPPORTED, "there is no device kernel set");
+      *device_address = device->register_memory(address, bytes, memory);
+    });
+  };
+  services_.unregister_memory = [](void* host, void* address) {
+    KernelSet* device = static_cast<PluginHost*>(host)->device_;
+    if (device != nullptr) device->unregister_memory(address);
+  };
+}
+
+std::optional<std::filesystem::path> PluginHost::find(const std::string& plugin) const {
+  if (plugin.find('/') != std::string::npos) return plugin;
+  const auto found = files_.find(plugin);
+  if (found == files_.end()) return std::nullopt;
+  return found->second;
+}
+
+std::optional<std::string> PluginHost::obstacle(const std::string& plugin) const {
+  const auto path = find(plugin);
+  if (!path) return "it is not part of this build";
+  try {
+    spw::call(PluginLibrary(*path).entry().probe, &services_);
+  } catch (const Failure& failure) {
+    return failure.what();
+  }
+  return std::nullopt;
+}
+
+void PluginHost::validate(const Slot& slot) const {
+  // Of several candidates, some may well be missing.
+  if (slot.plugins.size() != 1) return;
+  const auto path = find(slot.plugins[0]);
+  if (!path) {
+    std::vector<std::string> names;
+    for (const auto& file : files_) names.push_back(file.first);
+    refuse("{}: there is no plugin named {}. The nearest is {}; `spillway plugins list` has all.",
+           slot.place, slot.plugins[0], nearest_word(slot.plugins[0], names));
+  }
+  const OptionValues checked(PluginLibrary(*path).entry(), slot);
+}
+
+Plugin PluginHost::create(const Slot& slot) const {
+  if (slot.empty()) refuse("{} cannot be none: a model needs this slot.", slot.place);
+  validate(slot);
+  std::string reasons;
+  for (const std::string& name : slot.plugins) {
+    if (const auto reason = obstacle(name)) {
+      reasons +=
+          fmt::format("{}{} cannot run here: {}", reasons.empty() ? "" : "; ", name, *reason);
+      continue;
+    }
+    if (!reasons.empty()) debug("{}. Using {}.", reasons, name);
+    const PluginLibrary library(*find(name));
+    const OptionValues options(library.entry(), slot);
+    void* self = nullptr;
+    spw::call(library.entry().create, &services_, options.values().data(), options.values().size(),
+              &self);
+    return {library, self};
+  }
+  refuse("{}", reasons);
+}
+
+}  // namespace spillway

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/pipeline.hpp"
+#include "host/plugin.hpp"
+
+namespace spillway {
+
+class KernelSet;
+class Timeline;
+
+// Finds plugins, makes instances of them, and gives them the host's services.
+class PluginHost {
+ public:
+  // Looks in ../lib/spillway beside the program, then in `paths` and SPILLWAY_PLUGIN_PATH.
+  explicit PluginHost(const std::vector<std::filesystem::path>& paths = {},
+                      Timeline* timeline = nullptr);
+  PluginHost(const PluginHost&) = delete;
+  PluginHost& operator=(const PluginHost&) = delete;
+
+  // The file of each plugin, by name.
+  const std::map<std::string, std::filesystem::path>& files() const { return files_; }
+  // Why the plugin of this name, or in this file, cannot run here. Empty when it can.
+  std::optional<std::string> obstacle(const std::string& plugin) const;
+
+  // Refuses an unknown plugin or option without creating anything.
+  void validate(const Slot& slot) const;
+  // The slot's first plugin that can run here. Refuses, with the reasons, when none can.
+  Plugin create(const Slot& slot) const;
+
+  // The kernel set, or null, that serves plugins' requests to register memory.
+  void set_device(KernelSet* device) { device_ = device; }
+  Timeline* timeline() const { return timeline_; }
+
+ private:
+  std::optional<std::filesystem::path> find(const std::string& plugin) const;
+
+  std::map<std::string, std::filesystem::path> files_;
+  Timeline* timeline_;
+  KernelSet* device_ = nullptr;
+  spw_host services_{};
+};
+
+}  // namespace spillway
