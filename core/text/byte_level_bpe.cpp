@@ -1,0 +1,170 @@
+// GPT-2's BPE: cut the text into words, start each from its bytes, and apply merges by rank.
+#include <array>
+
+#include "host/error.hpp"
+#include "text/pair_merger.hpp"
+#include "text/piece_index.hpp"
+#include "text/subwords.hpp"
+#include "text/utf8.hpp"
+#include "text/word_splitter.hpp"
+
+namespace spillway {
+namespace {
+
+// Spellings have one visible character for each byte. Visible Latin-1 stands for itself, and the
+// other 68 bytes take the code points from 256 on, in order.
+struct ByteAlphabet {
+  std::array<char32_t, 256> code_of_byte{};
+  std::array<int, 256 + 68> byte_of_code{};  // or -1
+
+  constexpr ByteAlphabet() {
+    byte_of_code.fill(-1);
+    char32_t next = 256;
+    for (int byte = 0; byte < 256; ++byte) {
+      const bool visible = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+      code_of_byte[byte] = visible ? byte : next++;
+      byte_of_code[code_of_byte[byte]] = byte;
+    }
+  }
+};
+constexpr ByteAlphabet byte_alphabet;
+
+std::string spell_bytes(std::string_view bytes) {
+  std::string spelling;
+  for (const char byte : bytes) {
+    append_utf8(spelling, byte_alphabet.code_of_byte[static_cast<uint8_t>(byte)]);
+  }
+  return spelling;
+}
+
+class MergeTable {
+ public:
+  MergeTable(std::span<const std::string> merges, const PieceIndex& index)
+      : slots_(std::bit_ceil(merges.size() * 3 / 2 + 2)) {
+    std::string joined;
+    for (int32_t rank = 0; rank < std::ssize(merges); ++rank) {
+      const std::string_view merge = merges[rank];
+      const size_t space = merge.find(' ', 1);
+      if (space == std::string_view::npos) {
+        refuse("merge {} of the vocabulary, '{}', is not two tokens. Convert the model again.",
+               rank, merge);
+      }
+      const auto left = index.find(merge.substr(0, space));
+      const auto right = index.find(merge.substr(space + 1));
+      const auto result = index.find(joined.assign(merge).erase(space, 1));
+      // Some models turn a normal token into a special one and keep its merge.
+      if (!left || !right || !result) continue;
+      Slot& slot = slots_[slot_of(*left, *right)];
+      if (slot.rank < 0) slot = {*left, *right, *result, rank};
+    }
+  }
+
+  std::optional<PairMerger::Merge> find(Token left, Token right) const {
+    const Slot& slot = slots_[slot_of(left, right)];
+    if (slot.rank < 0) return std::nullopt;
+    return PairMerger::Merge{static_cast<double>(slot.rank), slot.result};
+  }
+
+ private:
+  struct Slot {
+    Token left = 0;
+    Token right = 0;
+    Token result = 0;
+    int32_t rank = -1;  // vacant
+  };
+
+  size_t slot_of(Token left, Token right) const {
+    const size_t mask = slots_.size() - 1;
+    const uint64_t key = static_cast<uint64_t>(left) << 24U ^ static_cast<uint64_t>(right);
+    size_t at = key * 0x9E3779B97F4A7C15U >> std::countl_zero(mask);  // Fibonacci hashing
+    while (slots_[at].rank >= 0 && (slots_[at].left != left || slots_[at].right != right)) {
+      at = (at + 1) & mask;
+    }
+    return at;
+  }
+
+  std::vector<Slot> slots_;
+};
+
+PieceIndex index_normal_tokens(const Vocabulary& vocabulary) {
+  PieceIndex index(vocabulary.spellings);
+  for (Token token = 0; token < std::ssize(vocabulary.kinds); ++token) {
+    const TokenKind kind = vocabulary.kinds[token];
+    if (kind == TokenKind::normal || kind == TokenKind::byte) index.insert(token);
+  }
+  return index;
+}
+
+class ByteLevelBpe final : public Subwords {
+ public:
+  explicit ByteLevelBpe(const Vocabulary& vocabulary)
+      : vocabulary_(vocabulary),
+        splitter_(vocabulary.splitting),
+        index_(index_normal_tokens(vocabulary)),
+        merges_(vocabulary.merges, index_) {
+    for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
+      byte_tokens_[byte] = index_.find(spell_bytes(std::string(1, static_cast<char>(byte))));
+    }
+  }
+
+  void encode(std::string_view text, std::vector<Token>& tokens) const override {
+    PairMerger merger;
+    std::vector<PairMerger::Symbol> symbols;
+    for (const std::string_view word : splitter_.split(text)) {
+      if (splitter_.prefers_whole_words()) {
+        if (const auto whole = index_.find(spell_bytes(word))) {
+          tokens.push_back(*whole);
+          continue;
+        }
+      }
+      symbols.clear();
+      for (const char& byte : word) {
+        // SmolLM lacks a few control bytes. Its "unknown" token would end the text instead.
+        const bool known = byte_tokens_[static_cast<uint8_t>(byte)].has_value();
+        for (const char used : known ? std::string_view(&byte, 1) : replacement_character) {
+          const auto token = byte_tokens_[static_cast<uint8_t>(used)];
+          if (!token) {
+            refuse("this model has no token for the byte {:#04x}. Take it out of the text.",
+                   static_cast<uint8_t>(byte));
+          }
+          symbols.push_back({*token, symbols.size(), 1});
+        }
+      }
+      merger.merge(symbols, [this](const auto& left, const auto& right) {
+        return merges_.find(left.token, right.token);
+      });
+      for (const PairMerger::Symbol& symbol : symbols) tokens.push_back(symbol.token);
+    }
+  }
+
+  std::string bytes_of(Token token) const override {
+    std::string bytes;
+    for (std::string_view rest = vocabulary_.spellings[token]; !rest.empty();) {
+      const Utf8Character next = first_character(rest);
+      if (!next.whole() || next.code >= byte_alphabet.byte_of_code.size() ||
+          byte_alphabet.byte_of_code[next.code] < 0) {
+        return vocabulary_.spellings[token];  // added later, and spelled as plain text
+      }
+      bytes += static_cast<char>(byte_alphabet.byte_of_code[next.code]);
+      rest.remove_prefix(next.bytes);
+    }
+    return bytes;
+  }
+
+  bool adds_bos_by_default() const override { return splitter_.adds_bos(); }
+
+ private:
+  const Vocabulary& vocabulary_;
+  WordSplitter splitter_;
+  PieceIndex index_;
+  MergeTable merges_;
+  std::array<std::optional<Token>, 256> byte_tokens_;
+};
+
+}  // namespace
+
+std::unique_ptr<Subwords> make_byte_level_bpe(const Vocabulary& vocabulary) {
+  return std::make_unique<ByteLevelBpe>(vocabulary);
+}
+
+}  // namespace spillway

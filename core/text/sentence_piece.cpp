@@ -1,0 +1,99 @@
+// SentencePiece's BPE: start from characters, and join the pair that spells the best-scored token.
+#include <array>
+#include <charconv>
+
+#include "host/error.hpp"
+#include "text/pair_merger.hpp"
+#include "text/piece_index.hpp"
+#include "text/subwords.hpp"
+#include "text/utf8.hpp"
+
+namespace spillway {
+namespace {
+
+constexpr std::string_view space_mark = "▁";
+
+uint8_t byte_named(std::string_view spelling) {
+  uint8_t value = 0;
+  if (spelling.size() != 6 || !spelling.starts_with("<0x") ||
+      std::from_chars(&spelling[3], &spelling[5], value, 16).ptr != &spelling[5]) {
+    refuse(
+        "the vocabulary has a byte token spelled '{}', not like <0x0A>. Convert the model again.",
+        spelling);
+  }
+  return value;
+}
+
+class SentencePiece final : public Subwords {
+ public:
+  explicit SentencePiece(const Vocabulary& vocabulary)
+      : vocabulary_(vocabulary), index_(vocabulary.spellings) {
+    for (Token token = 0; token < std::ssize(vocabulary.kinds); ++token) {
+      if (vocabulary.kinds[token] == TokenKind::normal) index_.insert(token);
+      if (vocabulary.kinds[token] == TokenKind::byte) {
+        byte_tokens_[byte_named(vocabulary.spellings[token])] = token;
+      }
+    }
+  }
+
+  void encode(std::string_view text, std::vector<Token>& tokens) const override {
+    std::string marked(vocabulary_.add_space_prefix ? space_mark : "");
+    for (const char& byte : text) marked += byte == ' ' ? space_mark : std::string_view(&byte, 1);
+    const std::string_view view = marked;
+
+    std::vector<PairMerger::Symbol> symbols;
+    for (size_t at = 0; at < view.size(); at += symbols.back().bytes) {
+      const size_t bytes = first_character(view.substr(at)).bytes;
+      symbols.push_back({index_.find(view.substr(at, bytes)).value_or(unspelled), at, bytes});
+    }
+    PairMerger().merge(symbols, [&](const auto& left, const auto& right) {
+      const auto joined = index_.find(view.substr(left.start, left.bytes + right.bytes));
+      return joined ? std::optional<PairMerger::Merge>({-vocabulary_.scores[*joined], *joined})
+                    : std::nullopt;
+    });
+    for (const PairMerger::Symbol& symbol : symbols) {
+      if (symbol.token != unspelled) {
+        tokens.push_back(symbol.token);
+      } else {
+        fall_back(view.substr(symbol.start, symbol.bytes), tokens);
+      }
+    }
+  }
+
+  std::string bytes_of(Token token) const override {
+    std::string bytes = vocabulary_.spellings[token];
+    if (vocabulary_.kinds[token] == TokenKind::byte) return {static_cast<char>(byte_named(bytes))};
+    for (size_t at = 0; (at = bytes.find(space_mark, at)) != std::string::npos;) {
+      bytes.replace(at, space_mark.size(), 1, ' ');
+    }
+    return bytes;
+  }
+
+  bool adds_bos_by_default() const override { return true; }
+
+ private:
+  static constexpr Token unspelled = -1;
+
+  void fall_back(std::string_view character, std::vector<Token>& tokens) const {
+    const auto token_of = [this](char byte) { return byte_tokens_[static_cast<uint8_t>(byte)]; };
+    if (std::ranges::all_of(character, [&](char byte) { return token_of(byte).has_value(); })) {
+      for (const char byte : character) tokens.push_back(*token_of(byte));
+    } else if (vocabulary_.unknown) {
+      tokens.push_back(*vocabulary_.unknown);
+    } else {
+      refuse("this model has no token for '{}'. Take it out of the text.", repair_utf8(character));
+    }
+  }
+
+  const Vocabulary& vocabulary_;
+  PieceIndex index_;
+  std::array<std::optional<Token>, 256> byte_tokens_;
+};
+
+}  // namespace
+
+std::unique_ptr<Subwords> make_sentence_piece(const Vocabulary& vocabulary) {
+  return std::make_unique<SentencePiece>(vocabulary);
+}
+
+}  // namespace spillway

@@ -1,0 +1,205 @@
+#include "text/tokenizer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+#include <unordered_map>
+
+#include "host/error.hpp"
+#include "text/subwords.hpp"
+
+namespace spillway {
+namespace {
+
+// A file names one end token, but a model may use any of its family's.
+constexpr std::array<std::string_view, 9> turn_end_spellings = {
+    "<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>",       "<|im_end|>", "<|endoftext|>",
+    "<end_of_turn>", "</s>",       "<｜end▁of▁sentence｜>", "<|EOT|>"};
+
+// Answers are parsed by these, so they show even where a file calls them control tokens.
+constexpr std::array<std::string_view, 4> answer_markup = {"<think>", "</think>", "<tool_call>",
+                                                           "</tool_call>"};
+
+// Other user-defined tokens are ordinary text, such as runs of spaces.
+bool looks_like_markup(std::string_view spelling) {
+  return (spelling.starts_with('<') && spelling.ends_with('>')) ||
+         (spelling.starts_with('[') && spelling.ends_with(']'));
+}
+
+void check_tables(const Vocabulary& vocabulary) {
+  const size_t size = vocabulary.spellings.size();
+  const auto check_length = [size](std::string_view table, size_t length) {
+    if (length == size) return;
+    refuse("the vocabulary has {} tokens but {} {}. Convert the model again.", size, length, table);
+  };
+  const auto check_id = [size](std::string_view role, std::optional<Token> token) {
+    if (!token || static_cast<size_t>(*token) < size) return;
+    refuse("the {} token is {}, but the vocabulary has {} tokens. Convert the model again.", role,
+           *token, size);
+  };
+  if (size == 0) refuse("the vocabulary has no tokens. Convert the model again.");
+  check_length("token types", vocabulary.kinds.size());
+  if (vocabulary.algorithm == Vocabulary::Algorithm::sentence_piece) {
+    check_length("scores", vocabulary.scores.size());
+    if (std::ranges::any_of(vocabulary.scores, [](float score) { return std::isnan(score); })) {
+      refuse("the vocabulary has a score that is NaN. Convert the model again.");
+    }
+  } else if (vocabulary.merges.empty()) {
+    refuse("the vocabulary is byte-level BPE but has no merges. Convert the model again.");
+  }
+  check_id("BOS", vocabulary.bos);
+  check_id("EOS", vocabulary.eos);
+  check_id("unknown", vocabulary.unknown);
+  for (const Token token : vocabulary.turn_ends) check_id("end-of-turn", token);
+}
+
+// Finds the tokens that are matched in the text as a whole, before it is cut into subwords.
+class SpecialTokens {
+ public:
+  struct Match {
+    Token token = 0;
+    size_t bytes = 0;
+    Origin needs = Origin::program;
+  };
+
+  void add(std::string_view spelling, Token token, Origin needs) {
+    if (spelling.empty()) return;
+    matches_[spelling] = {token, spelling.size(), needs};
+    lengths_[static_cast<uint8_t>(spelling[0])].insert(spelling.size());
+  }
+
+  // The longest that starts `text` and that its bytes may spell.
+  const Match* find(std::string_view text, std::span<const Origin> origins) const {
+    for (const size_t length : lengths_[static_cast<uint8_t>(text[0])]) {
+      if (length > text.size()) continue;
+      const auto found = matches_.find(text.substr(0, length));
+      if (found != matches_.end() &&
+          std::ranges::min(origins.first(length)) >= found->second.needs) {
+        return &found->second;
+      }
+    }
+    return nullptr;
+  }
+
+ private:
+  std::unordered_map<std::string_view, Match> matches_;
+  std::array<std::set<size_t, std::greater<>>, 256> lengths_;  // by first byte
+};
+
+}  // namespace
+
+struct Tokenizer::Tables {
+  Vocabulary vocabulary;
+  std::set<Token> turn_ends;
+  std::unique_ptr<Subwords> subwords;
+  SpecialTokens specials;
+  std::vector<std::string> pieces;
+
+  explicit Tables(Vocabulary given) : vocabulary(std::move(given)) {
+    check_tables(vocabulary);
+    settle_kinds();
+    subwords = vocabulary.algorithm == Vocabulary::Algorithm::sentence_piece
+                   ? make_sentence_piece(vocabulary)
+                   : make_byte_level_bpe(vocabulary);
+    pieces.resize(vocabulary.spellings.size());
+    for (Token token = 0; token < std::ssize(pieces); ++token) {
+      const std::string& spelling = vocabulary.spellings[token];
+      switch (vocabulary.kinds[token]) {
+        case TokenKind::normal:
+        case TokenKind::byte:
+          pieces[token] = subwords->bytes_of(token);
+          break;
+        case TokenKind::user_defined:
+          pieces[token] = spelling;
+          specials.add(spelling, token, looks_like_markup(spelling) ? Origin::model : Origin::user);
+          break;
+        case TokenKind::control:
+        case TokenKind::unknown:
+          specials.add(spelling, token, Origin::program);
+          break;
+        case TokenKind::unused:
+          break;
+      }
+    }
+  }
+
+  void settle_kinds() {
+    turn_ends.insert(vocabulary.turn_ends.begin(), vocabulary.turn_ends.end());
+    if (vocabulary.eos) turn_ends.insert(*vocabulary.eos);
+    for (Token token = 0; token < std::ssize(vocabulary.kinds); ++token) {
+      // Qwen has a normal token "</s>", which is only HTML.
+      if (vocabulary.kinds[token] == TokenKind::normal) continue;
+      const std::string& spelling = vocabulary.spellings[token];
+      if (std::ranges::count(turn_end_spellings, spelling) != 0) turn_ends.insert(token);
+      if (std::ranges::count(answer_markup, spelling) != 0) {
+        vocabulary.kinds[token] = TokenKind::user_defined;
+      }
+    }
+    // Some files call these normal tokens, and a user's text could then spell them.
+    std::set<Token> controls = turn_ends;
+    if (vocabulary.bos) controls.insert(*vocabulary.bos);
+    for (const Token token : controls) {
+      if (looks_like_markup(vocabulary.spellings[token])) {
+        vocabulary.kinds[token] = TokenKind::control;
+      }
+    }
+  }
+};
+
+Tokenizer::Tokenizer(Vocabulary vocabulary)
+    : tables_(std::make_unique<Tables>(std::move(vocabulary))) {}
+Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
+Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
+Tokenizer::~Tokenizer() = default;
+
+std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
+  const Origin origin = options.parse_special ? Origin::program : Origin::user;
+  return encode(text, std::vector(text.size(), origin), options.add_bos);
+}
+
+std::vector<Token> Tokenizer::encode(std::string_view text, std::span<const Origin> origins,
+                                     bool add_bos) const {
+  std::vector<Token> tokens;
+  size_t plain = 0;  // where the text that is not yet encoded starts
+  const auto encode_up_to = [&](size_t end) {
+    if (end > plain) tables_->subwords->encode(text.substr(plain, end - plain), tokens);
+  };
+  for (size_t at = 0; at < text.size();) {
+    if (const auto* special = tables_->specials.find(text.substr(at), origins.subspan(at))) {
+      encode_up_to(at);
+      tokens.push_back(special->token);
+      plain = at += special->bytes;
+    } else {
+      ++at;
+    }
+  }
+  encode_up_to(text.size());
+
+  const std::optional<Token> bos = leading_bos();
+  if (add_bos && bos && (tokens.empty() || tokens.front() != *bos)) {
+    tokens.insert(tokens.begin(), *bos);
+  }
+  return tokens;
+}
+
+std::string_view Tokenizer::piece(Token token) const {
+  return static_cast<size_t>(token) < size() ? tables_->pieces[token] : std::string_view();
+}
+
+std::string Tokenizer::decode(std::span<const Token> tokens) const {
+  std::string text;
+  for (const Token token : tokens) text += piece(token);
+  return text;
+}
+
+bool Tokenizer::ends_turn(Token token) const { return tables_->turn_ends.contains(token); }
+
+std::optional<Token> Tokenizer::leading_bos() const {
+  const bool used = vocabulary().add_bos.value_or(tables_->subwords->adds_bos_by_default());
+  return used ? vocabulary().bos : std::nullopt;
+}
+
+const Vocabulary& Tokenizer::vocabulary() const { return tables_->vocabulary; }
+
+}  // namespace spillway

@@ -1,0 +1,163 @@
+#include "text/word_splitter.hpp"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include <algorithm>
+#include <limits>
+#include <string>
+
+#include "host/error.hpp"
+#include "text/utf8.hpp"
+
+namespace spillway {
+namespace {
+
+struct Family {
+  std::vector<std::string_view> names;  // values of tokenizer.ggml.pre
+  std::vector<std::string> patterns;    // each cuts the words of the one before
+  bool prefers_whole_words = false;
+  bool adds_bos = false;
+};
+
+// The patterns are those of each maker's tokenizer.json.
+std::vector<Family> known_families() {
+  const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+  const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
+  const std::string spaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  const std::string gpt2 =
+      R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+  const std::string digit = R"(\p{N})";
+  const std::string three_digits = R"(\p{N}{1,3})";
+
+  const auto gpt4 = [&](const std::string& number) {
+    return contraction + "|" + lead + R"(\p{L}+|)" + number + R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)" +
+           spaces;
+  };
+  const auto cased = [&](const std::string& ending, const std::string& number) {
+    const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
+    const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+    return lead + upper + "*" + lower + "+" + ending + "|" + lead + upper + "+" + lower + "*" +
+           ending + "|" + number + R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)" + spaces;
+  };
+
+  return {
+      {{"gpt-2", "phi-2", "olmo", "mpt", "trillion", "mellum"}, {gpt2}},
+      {{"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "midm-2.0"},
+       {gpt4(three_digits)},
+       true,
+       true},
+      {{"smaug-bpe", "dbrx", "glm4", "chatglm-bpe"}, {gpt4(three_digits)}},
+      {{"qwen2", "deepseek-r1-qwen", "megrez", "stablelm2"}, {gpt4(digit)}},
+      {{"qwen35"},
+       {contraction + "|" + lead + R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" +
+        spaces}},
+      {{"smollm", "starcoder", "refact", "command-r", "minerva-7b"}, {digit, gpt2}},
+      {{"tekken"}, {cased("", digit)}, true, true},
+      {{"gpt-4o", "llama4"}, {cased(contraction + "?", three_digits)}},
+      {{"seed-coder"},
+       {contraction + "|" + lead + R"(\p{L}+|\p{N}| ?[^\s\p{L}\p{N}\r\n]+)" + spaces}},
+      {{"deepseek-coder"},
+       {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)",
+        digit}},
+      {{"deepseek-v3"},
+       {three_digits, R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)",
+        R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*)" +
+            spaces}},
+  };
+}
+
+Family family_named(std::string_view name) {
+  std::string known;
+  for (Family& family : known_families()) {
+    if (std::ranges::count(family.names, name) != 0) return std::move(family);
+    for (const std::string_view other : family.names) {
+      known += fmt::format("{}{}", known.empty() ? "" : ", ", other);
+    }
+  }
+  if (name.empty() || name == "default") {
+    refuse(
+        "the model does not say how its tokenizer splits words (tokenizer.ggml.pre), and a guess "
+        "would give wrong tokens. Get a newer conversion of it.");
+  }
+  refuse("the tokenizer splits words as '{}', which is not supported. Supported: {}.", name, known);
+}
+
+template <auto release>
+struct PcreDeleter {
+  void operator()(auto* object) const { release(object); }
+};
+template <class Object, auto release>
+using PcreOwner = std::unique_ptr<Object, PcreDeleter<release>>;
+
+PCRE2_SPTR pcre_text(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+
+}  // namespace
+
+class WordSplitter::Pattern {
+ public:
+  explicit Pattern(std::string_view source) : context_(pcre2_match_context_create(nullptr)) {
+    int error = 0;
+    PCRE2_SIZE offset = 0;
+    code_.reset(pcre2_compile(pcre_text(source), source.size(), PCRE2_UTF | PCRE2_UCP, &error,
+                              &offset, nullptr));
+    if (!code_) fail("PCRE2 cannot compile {}: error {} at {}.", source, error, offset);
+    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
+    // The patterns take linear time, but the default limit would refuse a long run of spaces.
+    pcre2_set_match_limit(context_.get(), std::numeric_limits<uint32_t>::max());
+  }
+
+  // Each match is a word, and so is each stretch between matches.
+  std::vector<std::string_view> cut(const std::vector<std::string_view>& texts) const {
+    const PcreOwner<pcre2_match_data, pcre2_match_data_free> match(
+        pcre2_match_data_create(1, nullptr));
+    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
+    std::vector<std::string_view> words;
+    for (std::string_view text : texts) {
+      while (!text.empty()) {
+        const int result = pcre2_match(code_.get(), pcre_text(text), text.size(), 0,
+                                       PCRE2_NO_UTF_CHECK, match.get(), context_.get());
+        if (result == PCRE2_ERROR_NOMATCH) break;
+        if (result < 0) fail("PCRE2 cannot split the text: error {}.", result);
+        if (bounds[0] > 0) words.push_back(text.substr(0, bounds[0]));
+        words.push_back(text.substr(bounds[0], bounds[1] - bounds[0]));
+        text.remove_prefix(bounds[1]);
+      }
+      if (!text.empty()) words.push_back(text);
+    }
+    return words;
+  }
+
+ private:
+  PcreOwner<pcre2_code, pcre2_code_free> code_;
+  PcreOwner<pcre2_match_context, pcre2_match_context_free> context_;
+};
+
+WordSplitter::WordSplitter(std::string_view family) {
+  const Family rules = family_named(family);
+  for (const std::string& pattern : rules.patterns) patterns_.emplace_back(pattern);
+  prefers_whole_words_ = rules.prefers_whole_words;
+  adds_bos_ = rules.adds_bos;
+}
+
+WordSplitter::~WordSplitter() = default;
+
+std::vector<std::string_view> WordSplitter::split(std::string_view text) const {
+  std::vector<std::string_view> words;
+  while (!text.empty()) {
+    size_t bytes = valid_utf8_bytes(text);
+    std::vector<std::string_view> found;
+    if (bytes > 0) {
+      found = {text.substr(0, bytes)};
+      for (const Pattern& pattern : patterns_) found = pattern.cut(found);
+    } else {
+      while (bytes < text.size() && !first_character(text.substr(bytes)).whole()) ++bytes;
+      found = {text.substr(0, bytes)};
+    }
+    words.insert(words.end(), found.begin(), found.end());
+    text.remove_prefix(bytes);
+  }
+  return words;
+}
+
+}  // namespace spillway
