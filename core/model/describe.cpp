@@ -1,0 +1,50 @@
+#include "model/describe.hpp"
+
+#include <array>
+
+#include "host/error.hpp"
+#include "model/architectures/architectures.hpp"
+#include "model/file_checks.hpp"
+
+namespace spillway {
+
+namespace {
+
+struct Architecture {
+  std::string_view name;  // general.architecture
+  void (*describe)(ModelBuilder&);
+};
+
+constexpr std::array architectures = {
+    Architecture{"llama", describe_llama},
+    Architecture{"qwen2", describe_qwen2},
+    Architecture{"qwen3", describe_qwen3},
+};
+
+}  // namespace
+
+Model describe_model(const ModelFiles& files, ByteSource& source) {
+  const std::string& path = files.metadata.origin();
+  if (files.tensors.empty()) {
+    refuse("{} has no weights, so it can only tokenize. Use the model's full file.", path);
+  }
+  const std::string kind = files.metadata.find<std::string>("general.type").value_or("model");
+  if (kind == "adapter" || kind == "mmproj" || kind == "imatrix") {
+    refuse("{} is an add-on to a model (general.type is {}). Use the model's own file.", path,
+           kind);
+  }
+  const auto name = files.metadata.get<std::string>("general.architecture");
+  std::string supported;
+  for (const Architecture& architecture : architectures) {
+    if (architecture.name == name) {
+      ModelBuilder builder(files);
+      architecture.describe(builder);
+      return std::move(builder).finish(source);
+    }
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", architecture.name);
+  }
+  refuse("{} has the architecture {}, which is not supported. Supported: {}.", path,
+         printable(name), supported);
+}
+
+}  // namespace spillway

@@ -1,0 +1,61 @@
+#include "model/gguf_format.hpp"
+#include "spillway/plugin.hpp"
+
+namespace spillway {
+
+namespace {
+
+struct HeaderWriter {
+  std::string bytes;
+
+  template <class... Items>
+  void put(const Items&... items) {
+    (put_one(items), ...);
+  }
+  void put_one(const std::string& text) {
+    put(uint64_t{text.size()});
+    bytes += text;
+  }
+  template <class Number>
+  void put_one(const Number& number) {
+    bytes.append(reinterpret_cast<const char*>(&number), sizeof number);
+  }
+  template <class Stored, class Item>
+  void put_list(GgufType type, const std::vector<Item>& items) {
+    put(GgufType::list, type, uint64_t{items.size()});
+    for (const Item& item : items) put(static_cast<Stored>(item));
+  }
+
+  void operator()(bool flag) { put(GgufType::flag, flag); }
+  void operator()(int64_t integer) { put(GgufType::u32, static_cast<uint32_t>(integer)); }
+  void operator()(double real) { put(GgufType::f32, static_cast<float>(real)); }
+  void operator()(const std::string& text) { put(GgufType::text, text); }
+  void operator()(const Metadata::Integers& items) { put_list<int32_t>(GgufType::i32, items); }
+  void operator()(const Metadata::Reals& items) { put_list<float>(GgufType::f32, items); }
+  void operator()(const Metadata::Texts& items) { put_list<std::string>(GgufType::text, items); }
+};
+
+}  // namespace
+
+std::string write_gguf_header(const Metadata& metadata, std::vector<Tensor>& tensors) {
+  constexpr uint32_t version = 3;
+  HeaderWriter writer{std::string(gguf_magic)};
+  writer.put(version, uint64_t{tensors.size()}, uint64_t{metadata.entries().size()});
+  for (const auto& [key, value] : metadata.entries()) {
+    writer.put(key);
+    std::visit(writer, value);
+  }
+  uint64_t offset = 0;
+  for (Tensor& tensor : tensors) {
+    writer.put(tensor.name, uint32_t{tensor.rows == 1 ? 1U : 2U}, tensor.columns);
+    if (tensor.rows != 1) writer.put(tensor.rows);
+    writer.put(tensor.type, offset);
+    tensor.offset = offset;
+    offset += spw::round_up(tensor.bytes(), gguf_default_alignment);
+  }
+  writer.bytes.resize(spw::round_up(writer.bytes.size(), gguf_default_alignment));
+  for (Tensor& tensor : tensors) tensor.offset += writer.bytes.size();
+  return std::move(writer.bytes);
+}
+
+}  // namespace spillway

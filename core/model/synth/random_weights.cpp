@@ -1,0 +1,164 @@
+// Any bits are valid quants, so a block is random bytes with only its scales set.
+#include "model/synth/random_weights.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "spillway/formats.hpp"
+
+namespace spillway {
+
+namespace {
+
+// SplitMix64.
+struct RandomBits {
+  uint64_t state;
+  uint64_t operator()() {
+    uint64_t bits = state += 0x9E3779B97F4A7C15U;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+    return bits ^ bits >> 31;
+  }
+
+  void fill(std::span<std::byte> out) {
+    RandomBits local = *this;  // stays in a register, where `*this` might alias the bytes
+    size_t at = 0;
+    for (; at + sizeof(uint64_t) <= out.size(); at += sizeof(uint64_t)) {
+      const uint64_t bits = local();
+      std::memcpy(out.data() + at, &bits, sizeof bits);
+    }
+    for (; at < out.size(); ++at) out[at] = static_cast<std::byte>(local());
+    *this = local;
+  }
+};
+
+// For magnitudes below 65,504.
+uint16_t half_from_float(float value) {
+  const float size = std::abs(value);
+  const uint32_t rest = size < 0x1p-14F
+                            ? static_cast<uint32_t>(std::lround(size * 0x1p24F))
+                            : (std::bit_cast<uint32_t>(size) - (112U << 23) + 0x1000) >> 13;
+  return static_cast<uint16_t>(rest | (value < 0 ? 0x8000U : 0U));
+}
+
+// Of the integers from 0 to `levels` - 1: their deviation, and their root mean square.
+float spread_of(int levels) { return std::sqrt(static_cast<float>(levels * levels - 1) / 12); }
+float size_of(int levels) {
+  return std::sqrt(static_cast<float>((levels - 1) * (2 * levels - 1)) / 6);
+}
+
+struct QuantRange {
+  int levels;
+  float factor = 1;  // the typical size of what multiplies the step for a group
+};
+
+QuantRange quant_range(int32_t type) {
+  switch (type) {
+    case SPW_TYPE_Q4_0:
+    case SPW_TYPE_Q4_1:
+      return {16};
+    case SPW_TYPE_Q5_0:
+    case SPW_TYPE_Q5_1:
+      return {32};
+    case SPW_TYPE_Q2_K:
+      return {4, size_of(16)};
+    case SPW_TYPE_Q3_K:
+      return {8, spread_of(64)};
+    case SPW_TYPE_Q4_K:
+      return {16, size_of(64)};
+    case SPW_TYPE_Q5_K:
+      return {32, size_of(64)};
+    case SPW_TYPE_Q6_K:
+      return {64, spread_of(256)};
+    default:
+      return {256};
+  }
+}
+
+struct BlockSteps {
+  uint16_t step;
+  uint16_t middle;  // the step times the mean of an unsigned quant
+};
+
+uint8_t both_nibbles(uint8_t byte) { return static_cast<uint8_t>((byte & 15) * 17); }
+
+// Unsigned quants are centred by giving each group's offset the same factor as its scale. Signed
+// ones have a mean of -1/2, which steps of either sign cancel.
+template <class Block>
+void set_scales(Block& block, BlockSteps steps, bool negative) {
+  if constexpr (requires { block.scales; }) {
+    block.scales.step = steps.step;
+    block.scales.offset_step = steps.middle;
+    uint8_t* factors = block.scales.factors;
+    std::copy_n(factors, 4, factors + 4);
+    std::transform(factors + 8, factors + 12, factors + 8, both_nibbles);
+  } else if constexpr (requires { block.offset_step; }) {
+    block.step = steps.step;
+    block.offset_step = steps.middle;
+    std::ranges::transform(block.factors, block.factors, both_nibbles);
+  } else if constexpr (requires { block.base; }) {
+    block.step = steps.step;
+    block.base = steps.middle | 0x8000U;
+  } else {
+    block.step = steps.step | (negative ? 0x8000U : 0U);
+  }
+}
+
+template <class Block>
+void shape_quantised(std::span<Block> blocks, float deviation, RandomBits random) {
+  const auto [levels, factor] = quant_range(Block::type);
+  std::array<BlockSteps, 16> choices{};
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const float variation = (static_cast<float>(i) + 24) / 32;
+    const uint16_t step = half_from_float(variation * deviation / (spread_of(levels) * factor));
+    choices[i] = {step,
+                  half_from_float(spw::float_from_half(step) * static_cast<float>(levels - 1) / 2)};
+  }
+  for (Block& block : blocks) {
+    const uint64_t bits = random();
+    set_scales(block, choices[bits % choices.size()], (bits >> 63) != 0);
+  }
+}
+
+// Uniform, between -sqrt(3) and sqrt(3) deviations.
+template <class Block>
+void shape_floats(std::span<Block> blocks, float deviation) {
+  const float reach = deviation * std::sqrt(3.0F);
+  if constexpr (Block::type == SPW_TYPE_F32) {
+    for (Block& block : blocks) {
+      block.number = static_cast<float>(std::bit_cast<int32_t>(block)) * 0x1p-31F * reach;
+    }
+  } else {
+    std::array<uint16_t, 2048> values{};
+    for (size_t i = 0; i < values.size(); ++i) {
+      const float value = (static_cast<float>(2 * i + 1) / values.size() - 1) * reach;
+      values[i] = Block::type == SPW_TYPE_F16 ? half_from_float(value)
+                                              : std::bit_cast<uint32_t>(value) >> 16;
+    }
+    for (Block& block : blocks) block.bits = values[block.bits % values.size()];
+  }
+}
+
+}  // namespace
+
+uint64_t derive_seed(uint64_t seed, uint64_t part) {
+  return RandomBits{RandomBits{seed}() ^ part}();
+}
+
+void fill_random_weights(int32_t type, float deviation, uint64_t seed, std::span<std::byte> out) {
+  RandomBits random{seed};
+  random.fill(out);
+  spw::with_format(type, [&]<class Block>(Block) {
+    const std::span blocks(reinterpret_cast<Block*>(out.data()), out.size() / sizeof(Block));
+    if constexpr (Block::quantised) {
+      shape_quantised(blocks, deviation, random);
+    } else {
+      shape_floats(blocks, deviation);
+    }
+  });
+}
+
+}  // namespace spillway

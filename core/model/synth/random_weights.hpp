@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace spillway {
+
+// Another seed for each part of a whole.
+uint64_t derive_seed(uint64_t seed, uint64_t part);
+
+// Fills whole blocks of `type` with weights that have a mean of 0 and about this deviation.
+void fill_random_weights(int32_t type, float deviation, uint64_t seed, std::span<std::byte> out);
+
+}  // namespace spillway
