@@ -1,0 +1,1 @@
+spillway_test(model LINK spillway_model)

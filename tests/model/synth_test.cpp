@@ -1,0 +1,118 @@
+#include <sys/resource.h>
+
+#include <cmath>
+#include <csignal>
+#include <set>
+
+#include "helpers.hpp"
+#include "model/synth/blueprint.hpp"
+
+namespace spillway::test {
+namespace {
+
+uint64_t weight_bytes(const Blueprint& blueprint) {
+  uint64_t bytes = 0;
+  for (const Tensor& tensor : blueprint.tensors) bytes += tensor.bytes();
+  return bytes;
+}
+
+TEST(Synth, ShapesAreAsLargeAsThePublishedFiles) {
+  const std::vector<std::tuple<std::string, std::string, double>> gigabytes = {
+      {"llama-3.1-70b", "Q4_K_M", 42.52}, {"llama-3.1-70b", "Q6_K", 57.89},
+      {"llama-3.1-8b", "Q4_K_M", 4.92},   {"llama-3.1-8b", "Q8_0", 8.54},
+      {"llama-3.2-1b", "q4_k_m", 0.81},   {"Llama-3.2-1B", "F16", 2.48}};
+  constexpr double vocabulary_gigabytes = 0.008;
+  for (const auto& [shape, mix, size] : gigabytes) {
+    const uint64_t bytes = weight_bytes(draw_blueprint({.shape = shape, .mix = mix}));
+    EXPECT_NEAR(static_cast<double>(bytes) / 1e9 + vocabulary_gigabytes, size, 0.005) << shape;
+  }
+}
+
+TEST(Synth, WeightsOfEveryTypeAreCentredAndKeepTheSizeOfTheirInput) {
+  SyntheticModel model("tiny-llama-biased", "EVERY");
+  std::set<int32_t> types;
+  for (const Tensor& tensor : model.describe().tensors) {
+    types.insert(tensor.type);
+    double sum = 0;
+    double squares = 0;
+    const std::vector<float> weights = decode_tensor(model.source, tensor);
+    for (const double weight : weights) {
+      sum += weight;
+      squares += weight * weight;
+    }
+    const auto count = static_cast<double>(weights.size());
+    const double deviation = 1 / std::sqrt(tensor.columns);
+    EXPECT_NEAR(sum / count, 0, 5 * deviation / std::sqrt(count)) << tensor.name;
+    EXPECT_NEAR(std::sqrt(squares / count), deviation, 0.1 * deviation) << tensor.name;
+  }
+  EXPECT_EQ(types.size(), 13);
+}
+
+TEST(Synth, TheBytesDependOnTheSeedAndNotOnThreadsOrTheFileSystem) {
+  const TemporaryFolder folder;
+  const auto made = [](const std::filesystem::path& path, uint64_t seed, uint32_t threads) {
+    const uint64_t size = synthesize({"smollm2-135m", "Q4_0", seed, 1, threads}, path);
+    std::string bytes = read_file(path);
+    EXPECT_EQ(bytes.size(), size);
+    return bytes;
+  };
+  const std::string first = made(folder / "a", 1, 1);
+  EXPECT_TRUE(made(folder / "a", 1, 5) == first);
+  EXPECT_FALSE(made(folder / "a", 2, 1) == first);
+  const std::filesystem::path in_ram = "/dev/shm" / folder.path().filename();
+  EXPECT_TRUE(made(in_ram, 1, 3) == first);
+  std::filesystem::remove(in_ram);
+}
+
+TEST(Synth, ProgressRisesToTheFilesSize) {
+  const TemporaryFolder folder;
+  std::vector<uint64_t> seen;
+  const auto note = [&](uint64_t done, uint64_t) { seen.push_back(done); };
+  const uint64_t size = synthesize({"tiny-qwen2", "F16", 0, 2, 1, note}, folder / "m");
+  EXPECT_GT(seen.size(), 10);
+  EXPECT_TRUE(std::ranges::is_sorted(seen));
+  EXPECT_EQ(seen.back(), size);
+}
+
+TEST(Synth, AnInterruptedOrFailedRunLeavesNothing) {
+  const TemporaryFolder folder;
+  const auto stop = [](uint64_t, uint64_t) { fail("interrupted"); };
+  EXPECT_EQ(failure_of([&] {
+              synthesize({"tiny-llama", "F32", 0, 0, 3, stop}, folder / "m");
+            }),
+            "interrupted");
+
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit small{1 << 20, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  const std::string message = failure_of([&] { synthesize({"tiny-llama", "F32"}, folder / "m"); });
+  setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_THAT(message, has_all({"cannot write", "too large"}));
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+}
+
+TEST(Synth, BadRequestsAreRefusedAndNoOtherFileIsOverwritten) {
+  const TemporaryFolder folder;
+  const auto refusal = [&](const SynthRequest& request, std::string_view name = "m") {
+    return refusal_of([&] { synthesize(request, folder / name); });
+  };
+  EXPECT_THAT(refusal({"gpt-5"}), has_all({"gpt-5", "llama-3.1-70b"}));
+  EXPECT_THAT(refusal({"tiny-llama", "Q9"}), has_all({"Q9", "Q4_K_M"}));
+  EXPECT_THAT(refusal({"tiny-llama", "F16", 0, 1025}), has_all({"1025", "1024"}));
+  EXPECT_THAT(refusal({"tiny-llama"}, "absent/m"), has_all({"absent", "No such file"}));
+  write_file(folder / "m", "GGUF, and precious");
+  EXPECT_THAT(refusal({"tiny-llama"}), has_all({"not a synthetic model"}));
+  EXPECT_EQ(read_file(folder / "m"), "GGUF, and precious");
+  const auto never = [](uint64_t, uint64_t) { fail("3.5 TB were taken to fit in RAM"); };
+  EXPECT_THAT(refusal_of([&] {
+                synthesize({"llama-3.1-70b", "F32", 0, 1024, 1, never},
+                           "/dev/shm" / folder.path().filename());
+              }),
+              has_all({"needs 3.5", "has room for"}));
+}
+
+}  // namespace
+}  // namespace spillway::test
