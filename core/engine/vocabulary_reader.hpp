@@ -5,8 +5,8 @@
 
 namespace spillway {
 
-// Reads the `tokenizer.*` keys. Refuses a kind of tokenizer that is not supported, and tables that
-// disagree with each other.
+// Reads the `tokenizer.*` keys. Refuses a kind of tokenizer that is not supported, and ids and
+// types that are out of range. Tokenizer checks that the tables agree with each other.
 Vocabulary read_vocabulary(const Metadata& metadata);
 
 }  // namespace spillway

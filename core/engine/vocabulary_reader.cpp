@@ -1,0 +1,88 @@
+#include "engine/vocabulary_reader.hpp"
+
+#include <limits>
+
+#include "host/error.hpp"
+
+namespace spillway {
+namespace {
+
+std::optional<Token> token_numbered(const Metadata& metadata, std::string_view key, int64_t id,
+                                    size_t tokens) {
+  // Converters write "none" as -1, signed or not.
+  if (id == -1 || id == std::numeric_limits<uint32_t>::max()) return std::nullopt;
+  if (id < 0 || static_cast<size_t>(id) >= tokens) {
+    refuse("{}: {} is {}, but the vocabulary has {} tokens. Convert the model again.",
+           metadata.origin(), key, id, tokens);
+  }
+  return static_cast<Token>(id);
+}
+
+std::vector<TokenKind> read_token_kinds(const Metadata& metadata, size_t tokens) {
+  const auto types = metadata.find<Metadata::Integers>("tokenizer.ggml.token_type");
+  if (!types) return std::vector(tokens, TokenKind::normal);
+  std::vector<TokenKind> kinds;
+  for (const int64_t type : *types) {
+    if (type < 0 || type > static_cast<int64_t>(TokenKind::byte)) {
+      refuse("{}: token {} has the unknown type {}. Convert the model again.", metadata.origin(),
+             kinds.size(), type);
+    }
+    kinds.push_back(type == 0 ? TokenKind::unused : static_cast<TokenKind>(type));
+  }
+  return kinds;
+}
+
+}  // namespace
+
+Vocabulary read_vocabulary(const Metadata& metadata) {
+  const auto model = metadata.get<std::string>("tokenizer.ggml.model");
+  if (model != "llama" && model != "gpt2") {
+    refuse("{}: the tokenizer '{}' is not supported. Supported: llama (SentencePiece), gpt2 (BPE).",
+           metadata.origin(), model);
+  }
+  const auto text_or_empty = [&](std::string_view key) {
+    return metadata.find<std::string>(key).value_or("");
+  };
+
+  Vocabulary vocabulary;
+  vocabulary.spellings = metadata.get<Metadata::Texts>("tokenizer.ggml.tokens");
+  const size_t tokens = vocabulary.spellings.size();
+  vocabulary.kinds = read_token_kinds(metadata, tokens);
+
+  const bool sentence_piece = model == "llama";
+  if (sentence_piece) {
+    vocabulary.scores = metadata.get<Metadata::Reals>("tokenizer.ggml.scores");
+    vocabulary.add_space_prefix =
+        metadata.find<bool>("tokenizer.ggml.add_space_prefix").value_or(true);
+  } else {
+    vocabulary.algorithm = Vocabulary::Algorithm::byte_level_bpe;
+    vocabulary.merges = metadata.get<Metadata::Texts>("tokenizer.ggml.merges");
+    vocabulary.splitting = text_or_empty("tokenizer.ggml.pre");
+  }
+
+  const auto token_at = [&](std::string_view key, int64_t in_sentence_piece = -1) {
+    const int64_t id =
+        metadata.find<int64_t>(key).value_or(sentence_piece ? in_sentence_piece : -1);
+    return token_numbered(metadata, key, id, tokens);
+  };
+  vocabulary.unknown = token_at("tokenizer.ggml.unknown_token_id", 0);
+  vocabulary.bos = token_at("tokenizer.ggml.bos_token_id", 1);
+  vocabulary.eos = token_at("tokenizer.ggml.eos_token_id", 2);
+  const auto add_turn_end = [&](std::optional<Token> token) {
+    if (token) vocabulary.turn_ends.push_back(*token);
+  };
+  add_turn_end(token_at("tokenizer.ggml.eot_token_id"));
+  add_turn_end(token_at("tokenizer.ggml.eom_token_id"));
+  constexpr std::string_view ends_key = "tokenizer.ggml.eos_token_ids";
+  for (const int64_t id :
+       metadata.find<Metadata::Integers>(ends_key).value_or(Metadata::Integers())) {
+    add_turn_end(token_numbered(metadata, ends_key, id, tokens));
+  }
+  vocabulary.add_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token");
+
+  vocabulary.chat_template = text_or_empty("tokenizer.chat_template");
+  vocabulary.tool_template = text_or_empty("tokenizer.chat_template.tool_use");
+  return vocabulary;
+}
+
+}  // namespace spillway

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <ctime>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "text/json.hpp"
+#include "text/reply_parser.hpp"
+#include "text/tokenizer.hpp"
+
+namespace spillway {
+
+namespace jinja {
+class Template;
+}
+
+struct ChatMessage {
+  std::string role;  // system, user or assistant
+  std::string content;
+};
+
+struct ChatOptions {
+  const Json* tools = nullptr;      // in OpenAI's form
+  std::optional<bool> thinking;     // unset leaves it to the template
+  const Json* variables = nullptr;  // an object of further variables for the template
+  bool add_generation_prompt = true;
+  std::time_t now = std::time(nullptr);
+};
+
+struct ChatPrompt {
+  std::string text;
+  std::vector<Token> tokens;
+  ReplyFormat reply;
+};
+
+// The model's own way to write a conversation. Control tokens come only from the template, never
+// from the messages. Any thread may call `apply`.
+class ChatTemplate {
+ public:
+  // Refuses a model that has no template. The tokenizer must outlive this.
+  explicit ChatTemplate(const Tokenizer& tokenizer);
+  ~ChatTemplate();
+
+  static bool exists(const Tokenizer& tokenizer) {
+    return !tokenizer.vocabulary().chat_template.empty();
+  }
+
+  // `messages` is a list in OpenAI's form. Refuses what is malformed, and what the template does.
+  ChatPrompt apply(const Json& messages, const ChatOptions& options = {}) const;
+  ChatPrompt apply_to_texts(std::span<const ChatMessage> messages,
+                            const ChatOptions& options = {}) const;
+
+ private:
+  const Tokenizer& tokenizer_;
+  std::unique_ptr<const jinja::Template> plain_;
+  std::unique_ptr<const jinja::Template> with_tools_;  // if the model has a second one
+};
+
+}  // namespace spillway

@@ -1,0 +1,175 @@
+#include "text/tokenizer.hpp"
+
+#include <sstream>
+
+#include "engine/vocabulary_reader.hpp"
+#include "host/error.hpp"
+#include "support/files.hpp"
+#include "text/text_stream.hpp"
+#include "text/word_splitter.hpp"
+#include "vocabularies.hpp"
+
+namespace spillway::test {
+namespace {
+
+using testing::ElementsAre;
+constexpr EncodeOptions no_bos{.add_bos = false};
+
+class EachVocabulary : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    REQUIRE_TEST_DATA();
+    tokenizer = std::make_unique<Tokenizer>(shared_vocabulary(GetParam()));
+  }
+  bool survives(const std::string& text) const {
+    const std::string prefix = GetParam() == "llama-spm" ? " " : "";
+    return tokenizer->decode(tokenizer->encode(text)) == prefix + text;
+  }
+
+  std::unique_ptr<Tokenizer> tokenizer;
+};
+
+TEST_P(EachVocabulary, GivesTheReferenceIdsInAll46Cases) {
+  const std::string stem = data_file("vocab/ggml-vocab-" + GetParam() + ".gguf");
+  const std::string inputs = read_file(stem + ".inp");
+  std::istringstream outputs(read_file(stem + ".out"));
+  constexpr std::string_view separator = "\n__ggml_vocab_test__\n";
+  size_t start = 0;
+  int cases = 0;
+  for (std::string line; std::getline(outputs, line); ++cases) {
+    const std::string text = inputs.substr(start, inputs.find(separator, start) - start);
+    start += text.size() + separator.size();
+    std::istringstream ids(line);
+    EXPECT_EQ(tokenizer->encode(text, no_bos), std::vector(std::istream_iterator<Token>(ids), {}))
+        << text;
+  }
+  EXPECT_EQ(cases, 46);
+}
+
+TEST_P(EachVocabulary, LosesNoByteOfInvalidUtf8) {
+  std::string every_byte;
+  for (int byte = 255; byte >= 0; --byte) every_byte += static_cast<char>(byte);
+  EXPECT_TRUE(survives(every_byte));
+  EXPECT_TRUE(survives("caf\xE9 \xE6\xAD 12\xF0\x9F\x98"));
+  EXPECT_TRUE(survives("\xED\xA0\x80 \xC0\xAF\xF4\x90\x80\x80"));
+}
+
+// A quadratic loop would not end within the test's time limit.
+TEST_P(EachVocabulary, EncodesAMegabyteOfOneCharacter) {
+  for (const char character : {'a', ' '}) EXPECT_TRUE(survives(std::string(1 << 20, character)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Shared, EachVocabulary,
+                         testing::Values("llama-spm", "llama-bpe", "gpt-2", "qwen2"));
+
+TEST(Tokenizer, CountsWikiTextAsTheReferenceDoes) {
+  REQUIRE_TEST_DATA();
+  const std::string text = read_file(data_file("wikitext-2/wiki.test.raw"));
+  EXPECT_EQ(Tokenizer(shared_vocabulary("llama-bpe")).encode(text, no_bos).size(), 289'076);
+  EXPECT_EQ(Tokenizer(shared_vocabulary("qwen2")).encode(text, no_bos).size(), 299'078);
+}
+
+TEST(Llama3, SplitsDigitsInThreesAndTakesWholeWords) {
+  REQUIRE_TEST_DATA();
+  const Tokenizer tokenizer(shared_vocabulary("llama-bpe"));
+  EXPECT_THAT(tokenizer.encode("3333+777", no_bos), ElementsAre(8765, 18, 10, 15831));
+  EXPECT_THAT(tokenizer.encode(" Việt"), ElementsAre(128000, 101798));
+}
+
+TEST(Llama3, EndsTheTurnOnEachOfItsThreeTokens) {
+  REQUIRE_TEST_DATA();
+  const Tokenizer tokenizer(shared_vocabulary("llama-bpe"));
+  std::vector<Token> ends;
+  for (Token token = 0; token < 128'256; ++token) {
+    if (tokenizer.ends_turn(token)) ends.push_back(token);
+  }
+  EXPECT_THAT(ends, ElementsAre(128001, 128008, 128009));
+}
+
+TEST(Llama3, StreamsACharacterOfTwoTokensWhole) {
+  REQUIRE_TEST_DATA();
+  const Tokenizer tokenizer(shared_vocabulary("llama-bpe"));
+  TextStream stream;
+  EXPECT_EQ(stream.push(tokenizer.piece(15722)), "");
+  EXPECT_EQ(stream.push(tokenizer.piece(103)), "歪");
+}
+
+TEST(Tokenizer, ParsesSpecialTokensOnlyWhenAsked) {
+  Vocabulary vocabulary = byte_vocabulary();
+  const Token think = add_token(vocabulary, "<think>", TokenKind::user_defined);
+  const Token tabs = add_token(vocabulary, "\t\t", TokenKind::user_defined);
+  const Tokenizer tokenizer(vocabulary);
+  const std::string text = "<s><think>\t\t</s>";
+  EXPECT_THAT(tokenizer.encode(text, {.parse_special = true}), ElementsAre(256, think, tabs, 257));
+  EXPECT_THAT(tokenizer.encode(text), ElementsAre(256, '<', 's', '>', '<', 't', 'h', 'i', 'n', 'k',
+                                                  '>', tabs, '<', '/', 's', '>'));
+}
+
+TEST(Tokenizer, NeverMergesTextIntoAnEndTokenThatTheFileCallsNormal) {
+  Vocabulary vocabulary = byte_vocabulary();
+  add_token(vocabulary, "<e", TokenKind::normal);
+  vocabulary.eos = add_token(vocabulary, "<e>", TokenKind::normal);
+  EXPECT_THAT(Tokenizer(vocabulary).encode("<e>", no_bos), ElementsAre(258, '>'));
+}
+
+TEST(Tokenizer, GivesNoTextForControlTokensOrPaddingIds) {
+  EXPECT_EQ(Tokenizer(byte_vocabulary()).decode(std::vector<Token>{256, 'a', 257, 300, -1}), "a");
+}
+
+// The words are those of Python's `regex` module with the patterns in each maker's tokenizer.json.
+TEST(WordSplitter, FollowsEachFamilysOwnRules) {
+  const std::string text = "HelloWorld's 12345 ÉCOLEs a/b.\n/  7";
+  EXPECT_THAT(WordSplitter("tekken").split(text),
+              ElementsAre("Hello", "World", "'s", " ", "1", "2", "3", "4", "5", " ÉCOLEs", " a",
+                          "/b", ".\n/", " ", " ", "7"));
+  EXPECT_THAT(WordSplitter("smollm").split(text),
+              ElementsAre("HelloWorld", "'s", " ", "1", "2", "3", "4", "5", " ÉCOLEs", " a", "/",
+                          "b", ".", "\n", "/", "  ", "7"));
+}
+
+TEST(WordSplitter, KeepsAllTheTextInEveryFamily) {
+  const std::string text = "It's 12345 汉字かな\r\n\t é\xFF!? " + std::string(100'000, 'A');
+  for (const char* family : {"gpt-2", "llama-bpe", "dbrx", "qwen2", "qwen35", "smollm", "tekken",
+                             "gpt-4o", "seed-coder", "deepseek-coder", "deepseek-v3"}) {
+    std::string joined;
+    for (const std::string_view word : WordSplitter(family).split(text)) joined += word;
+    EXPECT_TRUE(joined == text) << family;
+  }
+}
+
+TEST(WordSplitter, RefusesAnUnknownFamilyByName) {
+  EXPECT_REFUSAL(WordSplitter("chameleon"), "'chameleon'");
+  EXPECT_REFUSAL(WordSplitter(""), "tokenizer.ggml.pre");
+}
+
+Vocabulary read_small_vocabulary_with(const std::string& key, const Metadata::Value& value) {
+  Metadata metadata;
+  metadata.set(key, value);
+  const auto by_default = [&](const std::string& other, const Metadata::Value& usual) {
+    if (other != key) metadata.set(other, usual);
+  };
+  by_default("tokenizer.ggml.model", std::string("llama"));
+  by_default("tokenizer.ggml.tokens", Metadata::Texts{"<unk>", "<s>", "</s>", "a"});
+  by_default("tokenizer.ggml.scores", Metadata::Reals{0, 0, 0, 0});
+  by_default("tokenizer.ggml.token_type", Metadata::Integers{2, 3, 3, 1});
+  return Tokenizer(read_vocabulary(metadata)).vocabulary();
+}
+
+TEST(VocabularyReader, TakesAnIdOfAllOnesAsNone) {
+  const Vocabulary read = read_small_vocabulary_with("tokenizer.ggml.bos_token_id", 4294967295);
+  EXPECT_EQ(read.bos, std::nullopt);
+  EXPECT_EQ(read.eos, 2);
+}
+
+TEST(VocabularyReader, RefusesTablesThatDisagree) {
+  const auto read = read_small_vocabulary_with;
+  EXPECT_REFUSAL(read("tokenizer.ggml.eos_token_id", 4), "eos_token_id is 4");
+  EXPECT_REFUSAL(read("tokenizer.ggml.scores", Metadata::Reals{0}), "4 tokens but 1 scores");
+  EXPECT_REFUSAL(read("tokenizer.ggml.token_type", Metadata::Integers{2, 3}), "2 token types");
+  EXPECT_REFUSAL(read("tokenizer.ggml.token_type", Metadata::Integers{2, 3, 3, 9}), "type 9");
+  EXPECT_REFUSAL(read("tokenizer.ggml.token_type", Metadata::Integers{2, 3, 3, 6}), "spelled 'a'");
+  EXPECT_REFUSAL(read("tokenizer.ggml.model", std::string("bert")), "'bert' is not supported");
+}
+
+}  // namespace
+}  // namespace spillway::test

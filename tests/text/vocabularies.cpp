@@ -1,0 +1,37 @@
+#include "vocabularies.hpp"
+
+#include "engine/vocabulary_reader.hpp"
+#include "host/plugin_host.hpp"
+#include "host/storage.hpp"
+#include "model/gguf.hpp"
+#include "support/files.hpp"
+
+namespace spillway::test {
+
+Vocabulary shared_vocabulary(std::string_view name) {
+  const PluginHost host;
+  Storage storage(host.create({{"storage-mmap"}}));
+  const auto path = data_file(fmt::format("vocab/ggml-vocab-{}.gguf", name));
+  return read_vocabulary(read_model_files(storage, path).metadata);
+}
+
+Vocabulary byte_vocabulary() {
+  Vocabulary vocabulary;
+  vocabulary.add_space_prefix = false;
+  for (int byte = 0; byte < 256; ++byte) {
+    add_token(vocabulary, byte == ' ' ? "▁" : fmt::format("<0x{:02X}>", byte),
+              byte == ' ' ? TokenKind::normal : TokenKind::byte);
+  }
+  vocabulary.bos = add_token(vocabulary, "<s>", TokenKind::control);
+  vocabulary.eos = add_token(vocabulary, "</s>", TokenKind::control);
+  return vocabulary;
+}
+
+Token add_token(Vocabulary& vocabulary, std::string spelling, TokenKind kind) {
+  vocabulary.spellings.push_back(std::move(spelling));
+  vocabulary.kinds.push_back(kind);
+  vocabulary.scores.push_back(0);
+  return static_cast<Token>(vocabulary.kinds.size() - 1);
+}
+
+}  // namespace spillway::test

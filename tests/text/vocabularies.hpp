@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "text/tokenizer.hpp"
+
+namespace spillway::test {
+
+// One of llama-spm, llama-bpe, gpt-2 and qwen2, from the test data.
+Vocabulary shared_vocabulary(std::string_view name);
+
+// A token for each byte, whose id is the byte, then <s> (256) and </s> (257).
+Vocabulary byte_vocabulary();
+Token add_token(Vocabulary& vocabulary, std::string spelling, TokenKind kind);
+
+}  // namespace spillway::test
+
+#define EXPECT_REFUSAL(statement, text) \
+  EXPECT_THAT([&] { statement; },       \
+              testing::ThrowsMessage<spillway::Failure>(testing::HasSubstr(text)))
