@@ -75,6 +75,13 @@ enum { SPW_EMBED_OUT, SPW_EMBED_ROWS };
 #define SPW_SELECT "select"
 enum { SPW_SELECT_OUT, SPW_SELECT_IN, SPW_SELECT_INDICES };
 
+/* The k largest of each row of in F32 [m, n], largest first and equal ones in the order of their
+ * columns, for k <= min(n, SPW_MOST_TOP_K): their columns in indices I32 [m, k], and their
+ * log_softmax(`scale` * in) in values F32 [m, k]. `scale` is positive. NaN counts as -infinity. */
+#define SPW_TOP_K "top_k"
+#define SPW_MOST_TOP_K 64
+enum { SPW_TOP_K_VALUES, SPW_TOP_K_INDICES, SPW_TOP_K_IN };
+
 /* These three write out PACKED [T, n], aligned to 256, from in F32 [T, n]. Their attribute
  * `weight_types` has bit t set for each weight type t that will be projected with it.
  *   pack:     out = in
