@@ -1,0 +1,88 @@
+// Requests in, tokens out. Requests join and leave between passes, and share them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text/sampler.hpp"
+
+namespace spillway {
+
+class Engine;
+
+struct Request {
+  std::vector<Token> prompt;
+  uint64_t most_tokens = UINT64_MAX;  // the end of the context stops it too
+  SamplingSettings sampling;
+  std::vector<std::string> stops;
+  bool ignore_turn_end = false;
+  std::optional<size_t> logprobs;  // how many of the likeliest tokens to list with each
+  bool hash_logits = false;
+};
+
+using RequestId = uint64_t;
+
+struct Ending {
+  enum class Reason { stop, length, error };
+  Reason reason = Reason::stop;
+  std::string error;
+  uint64_t prompt_tokens = 0;
+  uint64_t cached_tokens = 0;     // of the prompt, which were not computed again
+  uint64_t generated_tokens = 0;  // without the token that ended the turn
+  uint64_t logits_hash = 0;       // if asked for: of every logit that a token was sampled from
+};
+
+// What one pass added to one request.
+struct Output {
+  RequestId request = 0;
+  std::vector<Token> tokens;
+  std::string text;                // whole characters, and no part of a stop string
+  std::vector<Logprobs> logprobs;  // if asked for: one for each token
+  std::optional<Ending> ending;    // in its last output
+};
+
+struct GeneratorTotals {
+  uint64_t prompt_tokens = 0;  // computed
+  uint64_t cached_tokens = 0;
+  uint64_t generated_tokens = 0;
+  uint64_t drafted_tokens = 0;
+  uint64_t accepted_tokens = 0;
+  // Passes that carried part of a prompt, and the others with the tokens that they gave.
+  double prompt_seconds = 0;
+  double decode_seconds = 0;
+  uint64_t decode_tokens = 0;
+  uint64_t decode_passes = 0;
+};
+
+// One thread drives it. The engine outlives it.
+class Generator {
+ public:
+  explicit Generator(Engine& engine);
+  ~Generator();
+
+  // Refuses what `submit` would: an empty prompt, an unknown token, a bad sampling setting, and a
+  // prompt longer than the context, with both lengths. Any thread may call this one.
+  void check(const Request& request) const;
+  RequestId submit(Request request);
+  // It gives no more output, and what it has computed is kept for reuse. Ignores an ended request.
+  void cancel(RequestId request);
+
+  size_t running() const;
+  size_t waiting() const;
+  bool idle() const { return running() + waiting() == 0; }
+
+  // Runs one pass, which may give no output. If the pass fails, the requests in it end with
+  // Reason::error and the generator stays usable.
+  std::vector<Output> step();
+
+  const GeneratorTotals& totals() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,59 @@
+// What the models of one process share: the plugins, the kernel sets and the budgets.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "host/kernel_set.hpp"
+#include "host/plugin_host.hpp"
+#include "host/timeline.hpp"
+#include "tiers/roads.hpp"
+
+namespace spillway {
+
+// Called often during slow work, such as "loading", and at its end with `done` equal to `total`.
+// It may throw, to abandon the work.
+using Progress = std::function<void(std::string_view what, uint64_t done, uint64_t total)>;
+
+struct RuntimeOptions {
+  std::filesystem::path trace;  // for a timeline
+  Progress progress = [](std::string_view, uint64_t, uint64_t) {};
+  // Called between the tiles of a pass. It may throw, to abandon the pass.
+  std::function<void()> checkpoint = [] {};
+  bool survey_afresh = false;  // rather than trust the cached widths of the roads
+};
+
+class Runtime {
+ public:
+  Runtime(Pipeline pipeline, RuntimeOptions options);
+  ~Runtime();
+
+  const Pipeline& pipeline() const { return pipeline_; }
+  const RuntimeOptions& options() const { return options_; }
+  const PluginHost& plugins() const { return plugins_; }
+  Timeline* timeline() const { return plugins_.timeline(); }
+  const PageSource& pages() const { return pages_; }
+
+  // The kernel sets start at their first use, so that bad input is refused before a GPU wakes.
+  KernelSet& device();
+  KernelSet* host();  // null when the device computes everything
+
+  // The memory that is free now, within the user's caps.
+  Budgets budgets();
+  // The first call may measure them, for which it needs free memory.
+  const Roads& roads();
+
+ private:
+  Pipeline pipeline_;
+  RuntimeOptions options_;
+  std::optional<Timeline> timeline_;
+  PluginHost plugins_;
+  PageSource pages_;
+  std::optional<KernelSet> device_;
+  std::optional<KernelSet> host_;
+  std::optional<Roads> roads_;
+};
+
+}  // namespace spillway
