@@ -2,10 +2,13 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -92,12 +95,16 @@ class File {
     }
     if (!S_ISREG(opened_.st_mode)) throw Failure(SPW_BAD_INPUT, path_ + " is not a regular file");
     fcntl(descriptor(), F_SETFL, 0);
+    struct statfs system {};
+    if (fstatfs(descriptor(), &system) == 0) file_system_ = system.f_type;
   }
 
   const std::string& path() const { return path_; }
   int descriptor() const { return descriptor_.get(); }
   uint64_t bytes() const { return static_cast<uint64_t>(opened_.st_size); }
   uint64_t alignment() const { return alignment_; }
+  int64_t file_system() const { return file_system_; }  // one of linux/magic.h
+  bool in_ram() const { return file_system_ == TMPFS_MAGIC; }
 
   // Bypasses the page cache from now on, with reads aligned to a page. False where the file system
   // refuses, which some do only at the first read.
@@ -118,6 +125,13 @@ class File {
       done += progress(result < 0 ? -errno : result, offset + done, count - done);
     }
     require_unchanged();
+  }
+
+  // The last page is short. Not for a file that has gone direct.
+  std::vector<std::byte> page_at(uint64_t offset) const {
+    std::vector<std::byte> page(std::min(page_bytes, bytes() - offset));
+    read(offset, page.size(), page.data());
+    return page;
   }
 
   // How far a read of `wanted` bytes got, from its byte count or negated errno. Throws when trying
@@ -155,6 +169,19 @@ class File {
   Descriptor descriptor_;
   struct stat opened_ {};
   uint64_t alignment_ = 1;
+  int64_t file_system_ = 0;
 };
+
+inline constexpr uint64_t most_samples = 128;
+
+// Pages spread evenly over a file, its first and last among them, by which to tell it from another.
+inline std::vector<uint64_t> sample_offsets(uint64_t file_bytes) {
+  const uint64_t pages = divide_up(file_bytes, page_bytes);
+  std::vector<uint64_t> offsets(std::min(pages, most_samples));
+  for (size_t i = 1; i < offsets.size(); ++i) {
+    offsets[i] = (pages - 1) * i / (offsets.size() - 1) * page_bytes;
+  }
+  return offsets;
+}
 
 }  // namespace spw

@@ -40,7 +40,7 @@ class ReadQueue {
 
   bool has_piece() const { return !waiting_.empty() && !failure_; }
   bool has_news() const { return !finished_.empty() || failure_; }
-  bool idle() const { return waiting_.empty() && started_.empty(); }
+  bool failed() const { return failure_.has_value(); }
 
   // All that is left of the oldest read. Needs `has_piece()`.
   Piece peek() {

@@ -1,0 +1,1 @@
+spillway_library(conformance spillway_host)

@@ -1,0 +1,1 @@
+spillway_plugin(storage-uring LINK ${URING_ARCHIVE})

@@ -1,0 +1,132 @@
+// Reads past the page cache, with deep queues, from every drive that holds a copy.
+#include <array>
+#include <filesystem>
+
+#include "spillway/reader_pool.hpp"
+#include "uring_reader.hpp"
+
+namespace spw::uring {
+
+namespace {
+
+Settings read_settings(const Options& options) {
+  return {round_up(integer_between(options, "request_size", page_bytes, 64 << 20), page_bytes),
+          integer_between(options, "depth", 1, 1024),
+          integer_between(options, "threads", 1, 256),
+          options.paths("copies").size() + 1,
+          {options.integer("simulate_bandwidth"),
+           integer_between(options, "simulate_latency_us", 0, 10'000'000) * 1000}};
+}
+
+// The same reads as UringReader makes, by threads that block.
+class BlockingReads {
+ public:
+  BlockingReads(Host host, const Settings& settings)
+      : host_(host),
+        drives_(settings.drives, Drive(settings.throttle)),
+        pool_(settings.threads * settings.drives, settings.piece_bytes,
+              [this](const Piece& piece) { transfer(piece); }) {}
+
+  Reader& reader() { return pool_; }
+
+ private:
+  void transfer(const Piece& piece) {
+    std::unique_lock lock(mutex_);
+    const uint64_t start = host_.now_ns();
+    const Copy& copy =
+        static_cast<const CopiedShard*>(piece.shard)->soonest(drives_, piece.bytes, start);
+    const uint64_t due = drives_[copy.drive].start(piece.bytes, start);
+    lock.unlock();
+    spw_error error;
+    const spw_status status = guard(&error, [&] {
+      copy.file.read(piece.offset, piece.bytes, piece.destination);
+      std::this_thread::sleep_for(std::chrono::nanoseconds(due - std::min(due, host_.now_ns())));
+    });
+    lock.lock();
+    drives_[copy.drive].finish(piece.bytes, host_.now_ns());
+    if (status != SPW_OK) throw Failure(status, error.message);
+  }
+
+  Host host_;
+  std::mutex mutex_;
+  std::vector<Drive> drives_;
+  ReaderPool pool_;
+};
+
+class UringStorage final : public Storage {
+ public:
+  UringStorage(Host host, const Options& options)
+      : host_(host),
+        settings_(read_settings(options)),
+        places_(options.paths("copies")),
+        direct_(options.flag("direct")) {
+    for (const std::string& place : places_) {
+      if (std::filesystem::exists(place)) continue;
+      throw Failure(SPW_BAD_INPUT, "the option copies names " + place + ", which does not exist");
+    }
+    try {
+      uring_.emplace(host, settings_);
+    } catch (const Failure& refusal) {
+      host.log(SPW_LOG_WARNING, std::string("io_uring is refused here (") + refusal.what() +
+                                    "), so threads do the reading.");
+      blocking_.emplace(host, settings_);
+    }
+  }
+
+  std::unique_ptr<Shard> open(const std::string& path) override {
+    auto shard = std::make_unique<CopiedShard>(path, places_, host_);
+    for (Copy& copy : shard->copies) {
+      if (direct_ && copy.file.go_direct()) {
+        shard->alignment = page_bytes;
+      } else if (!settings_.throttle.active()) {
+        shard->flags = SPW_SHARD_CACHED;
+      }
+      if (direct_ && copy.file.alignment() == 1 && !copy.file.in_ram()) {
+        host_.log(SPW_LOG_WARNING, "The file system of " + copy.file.path() +
+                                       " refuses O_DIRECT, so reads go through the page cache.");
+      }
+    }
+    return shard;
+  }
+
+  void register_buffer(std::span<std::byte> buffer, int32_t memory) override {
+    if (uring_ && memory == SPW_MEMORY_HOST) uring_->register_buffer(buffer);
+  }
+  void unregister_buffer(void* address) noexcept override {
+    if (uring_) uring_->unregister_buffer(address);
+  }
+  Reader& reader() override { return uring_ ? *uring_ : blocking_->reader(); }
+
+ private:
+  Host host_;
+  Settings settings_;
+  std::vector<std::string> places_;
+  bool direct_;
+  std::optional<UringReader> uring_;
+  std::optional<BlockingReads> blocking_;
+};
+
+constexpr std::array uring_options{
+    spw_option{"copies", SPW_OPTION_PATHS, "[]",
+               "Copies of the model on other drives, as files or as the folders that hold them"},
+    spw_option{"direct", SPW_OPTION_FLAG, "true", "Bypass the page cache with O_DIRECT"},
+    spw_option{"request_size", SPW_OPTION_SIZE, "1MiB", "The most that one request reads"},
+    spw_option{"depth", SPW_OPTION_INTEGER, "64", "Requests under way at each drive"},
+    spw_option{"threads", SPW_OPTION_INTEGER, "8", "Threads for reads that need the CPU"},
+    spw_option{"simulate_bandwidth", SPW_OPTION_SIZE, "0",
+               "Slow each drive to this many bytes a second, such as 7GB; 0 is no limit"},
+    spw_option{"simulate_latency_us", SPW_OPTION_INTEGER, "0",
+               "Hold each request for at least this many microseconds"},
+};
+
+}  // namespace
+
+}  // namespace spw::uring
+
+const spw_plugin* spw_plugin_entry() {
+  using spw::uring::UringStorage;
+  static constexpr spw_plugin plugin = spw::make_plugin<UringStorage>(
+      "storage-uring", "Streams from drives with io_uring and O_DIRECT", spw::uring::uring_options,
+      spw::Storage::find_interface<UringStorage>);
+  return &plugin;
+}
