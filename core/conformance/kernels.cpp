@@ -1,0 +1,15 @@
+#include "conformance/kernels_cases.hpp"
+
+namespace spillway {
+
+std::vector<KernelCase> kernel_cases() {
+  using namespace conformance;
+  KernelCases all;
+  for (const KernelCases& part :
+       {device_cases(), refusal_cases(), row_cases(), projection_cases(), attention_cases()}) {
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+}  // namespace spillway

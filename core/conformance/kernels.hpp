@@ -1,0 +1,21 @@
+// The suite that every kernel set must pass: kernels.h and operations.h, held against a plain
+// reference in double precision.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "host/kernel_set.hpp"
+
+namespace spillway {
+
+struct KernelCase {
+  std::string name;  // an identifier that states a behaviour
+  // Throws a Failure that gives the shape, the place, both values and the bound.
+  std::function<void(KernelSet&)> run;
+};
+
+std::vector<KernelCase> kernel_cases();
+
+}  // namespace spillway

@@ -1,0 +1,17 @@
+// The parts of the kernel suite.
+#pragma once
+
+#include "conformance/kernels.hpp"
+#include "conformance/kernels_rig.hpp"
+
+namespace spillway::conformance {
+
+using KernelCases = std::vector<KernelCase>;
+
+KernelCases device_cases();
+KernelCases refusal_cases();
+KernelCases row_cases();
+KernelCases projection_cases();
+KernelCases attention_cases();
+
+}  // namespace spillway::conformance

@@ -1,0 +1,71 @@
+// Random operands, and the reference's view of them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace spillway::conformance {
+
+// The same numbers on every platform, which the standard distributions do not promise.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(seed) {}
+  uint64_t bits();
+  uint64_t below(uint64_t bound) { return bits() % bound; }
+  float uniform(float low, float high);
+  float bell();  // mean 0, deviation 1
+  std::vector<uint8_t> bytes(uint64_t count);
+
+ private:
+  uint64_t state_;
+};
+
+template <class Number>
+struct Table {
+  Table() = default;
+  Table(uint64_t row_count, uint64_t column_count)
+      : rows(row_count), columns(column_count), values(rows * columns) {}
+  Number* operator[](uint64_t row) { return values.data() + row * columns; }
+  const Number* operator[](uint64_t row) const { return values.data() + row * columns; }
+
+  uint64_t rows = 0;
+  uint64_t columns = 0;
+  std::vector<Number> values;
+};
+using Matrix = Table<float>;
+
+Matrix random_matrix(Random& random, uint64_t rows, uint64_t columns, float deviation = 1,
+                     float mean = 0);
+
+struct Weights {
+  int32_t type = 0;
+  std::vector<uint8_t> bytes;
+  Matrix decoded;
+};
+
+// Every bit of a quantised block is random, except for the exponents of its steps.
+Weights random_weights(Random& random, int32_t type, uint64_t rows, uint64_t columns);
+
+// A rounding error is modelled as independent and uniform over one step. A sum of such errors
+// passes `deviations` times its deviation with a chance below 1e-10 (Hoeffding).
+inline constexpr double deviations = 7;
+inline constexpr double f32_step = 0x1p-23;  // relative to the value
+inline constexpr double bf16_step = 0x1p-7;
+constexpr double square(double value) { return value * value; }
+constexpr double rounding_variance(double step) { return square(step) / 12; }
+
+// Infinite where any finite value will do.
+struct Expected {
+  double value = 0;
+  double bound = 0;
+};
+
+void expect_close(std::string_view what, const Matrix& got, const Table<Expected>& expected);
+void expect_same_bits(std::string_view what, const Matrix& got, const Matrix& expected);
+void expect_same_bytes(std::string_view what, std::span<const uint8_t> got,
+                       std::span<const uint8_t> expected);
+
+}  // namespace spillway::conformance

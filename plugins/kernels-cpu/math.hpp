@@ -1,0 +1,92 @@
+// The arithmetic of the operations. The sources in math/ are compiled once for each instruction
+// set, into a namespace of its name. No function here starts a thread or allocates.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "spillway/operations.h"
+
+namespace cpu {
+
+// Row `index` of an operand.
+template <class Element = float>
+Element* row_of(const spw_operand& operand, uint64_t index) {
+  return reinterpret_cast<Element*>(static_cast<std::byte*>(operand.data) + index * operand.stride);
+}
+
+// Quantised weights and activations meet in chunks of this many columns.
+inline constexpr uint64_t chunk_columns = 256;
+
+// A token's packed activations: floats if any weights are floats, then 8-bit slices if any are
+// quantised. Both are padded with zeros to whole chunks.
+struct PackedLayout {
+  PackedLayout(uint64_t columns, uint64_t weight_types);
+  uint64_t token_bytes() const { return float_bytes + slice_bytes; }
+
+  uint64_t float_bytes = 0;
+  uint64_t slice_bytes = 0;
+};
+
+struct Packing {
+  enum class Kind { plain, rms_norm, swiglu } kind;
+  spw_operand out, in, factor;
+  PackedLayout layout;
+  float epsilon;
+};
+
+struct Projection {
+  spw_operand out, in, weights, bias;
+  PackedLayout layout;
+  bool accumulate;
+};
+
+// A projection is fastest in whole panels of rows, and takes at most a batch of tokens at a time.
+inline constexpr uint64_t panel_rows = 16;
+inline constexpr uint64_t batch_tokens = 72;
+
+struct Range {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+  uint64_t size() const { return end - begin; }
+};
+
+struct Attention {
+  spw_operand out, query, key, value, cache, positions, segments, tables, frequencies, query_norm,
+      key_norm;
+  uint64_t head_size, heads, kv_heads, slot_bytes;
+  float scale, epsilon;
+  bool rotary_halves;
+};
+
+// Attention takes at most this many tokens, and this many heads of one KV head, at a time.
+inline constexpr uint64_t most_attending_tokens = 8;
+inline constexpr uint64_t most_attending_heads = 8;
+
+struct TopK {
+  spw_operand values, indices, in;
+  float scale;
+};
+
+// The bits of a token's result do not depend on the ranges that it is computed in.
+struct Math {
+  const char* name;
+  void (*pack)(const Packing&, uint64_t token);
+  void (*project)(const Projection&, Range tokens, Range rows);
+  // Normalises and turns a token's queries in place, and stores its keys and values.
+  void (*store)(const Attention&, uint64_t token);
+  void (*attend)(const Attention&, Range tokens, Range heads);
+  void (*top_k)(const TopK&, uint64_t row);
+};
+
+namespace portable {
+extern const Math math;
+}
+namespace avx2 {
+extern const Math math;
+}
+namespace avx512 {
+extern const Math math;
+}
+
+}  // namespace cpu

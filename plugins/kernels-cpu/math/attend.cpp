@@ -1,0 +1,220 @@
+// Softmax attention in one sweep, a block of slots at a time. Blocks are counted in the slots that
+// a token sees, so its ancestors give the same sums whether they lie in a chain or in a tree.
+#include <limits>
+
+#include "cache.hpp"
+#include "functions.hpp"
+#include "vectors.hpp"
+
+namespace cpu::ISA {
+namespace {
+
+constexpr uint64_t block_slots = 64;
+constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
+
+// Entries past `count` repeat the last one.
+struct SlotBlock {
+  const std::byte* slots[block_slots];
+  uint64_t count = 0;
+};
+
+// Walks through the slots that a token sees.
+class Sight {
+ public:
+  Sight() = default;
+  Sight(const Attention& job, uint64_t token) : segment_(segment_of(job, token)) {
+    if (segment_ == nullptr) return;
+    const uint64_t index = token - segment_->first_token;
+    end_ = segment_->first_slot + index + 1;
+    mask_ = segment_->masks + index * segment_->mask_words;
+  }
+
+  bool next(const Attention& job, SlotBlock& block) {
+    uint64_t count = 0;
+    for (; slot_ < end_ && count < block_slots; ++slot_) {
+      if (sees(job)) block.slots[count++] = slot_address(job, *segment_, slot_);
+    }
+    if (count == 0) return false;
+    std::fill(block.slots + count, std::end(block.slots), block.slots[count - 1]);
+    block.count = count;
+    return true;
+  }
+
+ private:
+  bool sees(const Attention& job) const {
+    if (slot_ < static_cast<uint64_t>(segment_->tree_slot)) return true;
+    const uint64_t bit = slot_ - segment_->tree_slot;
+    return (table_entry(job, mask_ + bit / 32) >> bit % 32 & 1) != 0;
+  }
+
+  const spw_segment* segment_ = nullptr;
+  uint64_t slot_ = 0;
+  uint64_t end_ = 0;
+  uint64_t mask_ = 0;
+};
+
+// The running softmax of a head. Its weighted values add up in the output itself.
+struct Softmax {
+  float peak = minus_infinity;
+  float total = 0;
+};
+
+// One block of slots, for `Heads` neighbouring heads of a token.
+template <class Element, int Heads>
+class BlockStep {
+ public:
+  BlockStep(const Attention& job, const SlotBlock& block, uint64_t token, uint64_t head)
+      : job_(job),
+        block_(block),
+        size_(job.head_size),
+        key_head_(head / (job.heads / job.kv_heads)),
+        query_(row_of(job.query, token) + head * size_),
+        out_(row_of(job.out, token) + head * size_) {}
+
+  [[gnu::flatten, gnu::noinline]] void run(Softmax* softmaxes) {
+    score();
+    weigh(softmaxes);
+    uint64_t i = 0;
+    for (; i + 4 * lanes <= size_; i += 4 * lanes) add_values<4>(i, lanes);
+    for (; i < size_; i += lanes) add_values<1>(i, size_ - i);
+  }
+
+ private:
+  const Element* elements(uint64_t slot, uint64_t offset) const {
+    return reinterpret_cast<const Element*>(block_.slots[slot] + offset);
+  }
+
+  void score() {
+    const uint64_t keys = head_offset<Element>(job_, key_head_);
+    const uint64_t values = head_offset<Element>(job_, job_.kv_heads + key_head_);
+    for (uint64_t slot = 0; slot < block_.count; slot += 4) {
+      Floats totals[Heads][4] = {};
+      const auto step = [&](uint64_t i, uint64_t count) {
+        UNROLLED for (int s = 0; s < 4; ++s) {
+          __builtin_prefetch(elements(slot + s, values) + i, 0, 2);
+          const Floats key = load(elements(slot + s, keys) + i, count);
+          UNROLLED for (int h = 0; h < Heads; ++h) {
+            totals[h][s] = multiply_add(key, load(query_ + h * size_ + i, count), totals[h][s]);
+          }
+        }
+      };
+      uint64_t i = 0;
+      for (; i + lanes <= size_; i += lanes) step(i, lanes);
+      if (i < size_) step(i, size_ - i);
+      const FourFloats scales = four_scales(slot, key_head_) * job_.scale;
+      write(value_scales_ + slot, four_scales(slot, job_.kv_heads + key_head_));
+      UNROLLED for (int h = 0; h < Heads; ++h) {
+        write(shares_[h] + slot,
+              scales * sums(totals[h][0], totals[h][1], totals[h][2], totals[h][3]));
+      }
+    }
+  }
+
+  FourFloats four_scales(uint64_t slot, uint64_t head) const {
+    const auto scale = [&](int s) {
+      return read<float>(block_.slots[slot + s] + scale_offset(head));
+    };
+    return FourFloats{scale(0), scale(1), scale(2), scale(3)};
+  }
+
+  // Turns scores into the factors of the stored values.
+  void weigh(Softmax* softmaxes) {
+    const uint64_t padded = (block_.count + lanes - 1) / lanes * lanes;
+    std::fill(value_scales_ + block_.count, value_scales_ + padded, 0.0F);
+    for (int h = 0; h < Heads; ++h) {
+      float* shares = shares_[h];
+      Softmax& softmax = softmaxes[h];
+      std::fill(shares + block_.count, shares + padded, minus_infinity);
+      Floats peaks = splat(softmax.peak);
+      for (uint64_t s = 0; s < padded; s += lanes) peaks = larger(load(shares + s), peaks);
+      const float peak = largest(peaks);
+      Floats totals{};
+      for (uint64_t s = 0; s < padded; s += lanes) {
+        const Floats share = exponential(load(shares + s) - peak);
+        totals += share;
+        write(shares + s, share * load(value_scales_ + s));
+      }
+      kept_[h] = peak == softmax.peak ? 1 : exponential(splat(softmax.peak - peak))[0];
+      softmax = {peak, softmax.total * kept_[h] + sum(totals)};
+    }
+  }
+
+  // Each vector has `count` elements.
+  template <int Vectors>
+  void add_values(uint64_t first, uint64_t count) {
+    const uint64_t values = head_offset<Element>(job_, job_.kv_heads + key_head_);
+    Floats totals[Heads][Vectors] = {};
+    for (uint64_t slot = 0; slot < block_.count; ++slot) {
+      UNROLLED for (int v = 0; v < Vectors; ++v) {
+        const Floats value = load(elements(slot, values) + first + v * lanes, count);
+        UNROLLED for (int h = 0; h < Heads; ++h) {
+          totals[h][v] = multiply_add(value, splat(shares_[h][slot]), totals[h][v]);
+        }
+      }
+    }
+    UNROLLED for (int h = 0; h < Heads; ++h) {
+      UNROLLED for (int v = 0; v < Vectors; ++v) {
+        float* out = out_ + h * size_ + first + v * lanes;
+        write(out, multiply_add(load(out, count), splat(kept_[h]), totals[h][v]), count);
+      }
+    }
+  }
+
+  const Attention& job_;
+  const SlotBlock& block_;
+  const uint64_t size_;
+  const uint64_t key_head_;
+  const float* const query_;
+  float* const out_;
+  alignas(Floats) float shares_[Heads][block_slots];
+  alignas(Floats) float value_scales_[block_slots];
+  float kept_[Heads];  // how much of the earlier sum stays
+};
+
+template <class Element>
+void attend_block(const Attention& job, const SlotBlock& block, uint64_t token, Range heads,
+                  Softmax* softmaxes) {
+  uint64_t head = heads.begin;
+  const auto take = [&]<int Heads>() {
+    for (; head + Heads <= heads.end; head += Heads) {
+      BlockStep<Element, Heads>(job, block, token, head).run(softmaxes + (head - heads.begin));
+    }
+  };
+  if constexpr (lanes == 16) take.template operator()<4>();
+  if constexpr (lanes >= 8) take.template operator()<2>();
+  take.template operator()<1>();
+}
+
+}  // namespace
+
+void attend(const Attention& job, Range tokens, Range heads) {
+  const auto out = [&](uint64_t t, uint64_t h) {
+    return row_of(job.out, tokens.begin + t) + (heads.begin + h) * job.head_size;
+  };
+  Sight sights[most_attending_tokens];
+  Softmax softmaxes[most_attending_tokens][most_attending_heads];
+  for (uint64_t t = 0; t < tokens.size(); ++t) {
+    sights[t] = Sight(job, tokens.begin + t);
+    std::fill_n(out(t, 0), heads.size() * job.head_size, 0.0F);
+  }
+  // Neighbouring tokens mostly see the same block, which then stays in the cache.
+  const auto step = job.cache.type == SPW_TYPE_KV_Q8 ? attend_block<int8_t> : attend_block<int16_t>;
+  SlotBlock block;
+  for (bool more = true; more;) {
+    more = false;
+    for (uint64_t t = 0; t < tokens.size(); ++t) {
+      if (!sights[t].next(job, block)) continue;
+      step(job, block, tokens.begin + t, heads, softmaxes[t]);
+      more = true;
+    }
+  }
+  for (uint64_t t = 0; t < tokens.size(); ++t) {
+    for (uint64_t h = 0; h < heads.size(); ++h) {
+      const float total = softmaxes[t][h].total;
+      if (total == 0) continue;
+      std::for_each_n(out(t, h), job.head_size, [&](float& value) { value /= total; });
+    }
+  }
+}
+
+}  // namespace cpu::ISA

@@ -1,0 +1,65 @@
+// pack, rms_norm and swiglu.
+#include "functions.hpp"
+#include "slice.hpp"
+
+namespace cpu::ISA {
+namespace {
+
+Slice quantise(const float* values) {
+  Floats columns[spw::group_weights];  // one column of each group
+  for (int lane = 0; lane < lanes; ++lane) {
+    UNROLLED for (int i = 0; i < spw::group_weights; ++i) {
+      columns[i][lane] = values[group_of_lane(lane) * spw::group_weights + i];
+    }
+  }
+  Floats peak = splat(1e-30F);
+  Floats nan_or_zero{};  // a value that is not finite must show in the result
+  for (const Floats column : columns) {
+    peak = larger(magnitude(column), peak);
+    nan_or_zero += column * 0.0F;
+  }
+  const Floats inverse = 127.0F / peak;
+  Slice slice{};
+  Words total{};
+  UNROLLED for (int i = 0; i < spw::group_weights; ++i) {
+    const auto quants = Words(rounded(columns[i] * inverse));
+    total += quants;
+    slice.planes[i / 4] |= (quants & 255) << i % 4 * 8;
+  }
+  slice.scales = peak / 127.0F + nan_or_zero;
+  slice.shifts = to_floats(Ints(total));
+  return slice;
+}
+
+}  // namespace
+
+void pack(const Packing& job, uint64_t token) {
+  const uint64_t columns = job.in.columns;
+  const float* in = row_of(job.in, token);
+  const bool norm = job.kind == Packing::Kind::rms_norm;
+  const bool gate = job.kind == Packing::Kind::swiglu;
+  const float* factor = row_of(job.factor, gate ? token : 0);
+  const float inverse = norm ? inverse_rms(in, columns, job.epsilon) : 1;
+  std::byte* out = static_cast<std::byte*>(job.out.data) + token * job.layout.token_bytes();
+  auto* slices = reinterpret_cast<Slice*>(out + job.layout.float_bytes);
+
+  for (uint64_t start = 0; start < columns; start += chunk_columns) {
+    alignas(Floats) float chunk[chunk_columns];
+    for (uint64_t i = start; i < start + chunk_columns; i += lanes) {
+      Floats x{};
+      if (i < columns) {
+        x = load(in + i, columns - i);
+        if (norm) x *= inverse;
+        if (gate) x /= 1.0F + exponential(-x);
+        if (norm || gate) x *= load(factor + i, columns - i);
+      }
+      write(chunk + (i - start), x);
+    }
+    if (job.layout.float_bytes > 0) std::memcpy(out + start * sizeof(float), chunk, sizeof chunk);
+    for (int i = 0; i < chunk_slices && job.layout.slice_bytes > 0; ++i) {
+      *slices++ = quantise(chunk + i * lanes * spw::group_weights);
+    }
+  }
+}
+
+}  // namespace cpu::ISA

@@ -1,0 +1,223 @@
+// One token streams through the weights and unpacks them in registers. Several tokens share a
+// panel of weights that is unpacked into the L1 cache. Both add the same numbers in the same order.
+#include "functions.hpp"
+
+#if ISA_LANES == 4
+#include "unpack_portable.hpp"
+#else
+#include "unpack_linear.hpp"
+#endif
+
+namespace cpu::ISA {
+namespace {
+
+// The lanes are summed after each stretch of chunks, so that a panel's stretch fits the L1 cache.
+constexpr uint64_t stretch_chunks = 4;
+constexpr uint64_t stretch_slices = stretch_chunks * chunk_slices;
+constexpr uint64_t cache_line_bytes = 64;
+// The hardware's prefetcher stops at each 4 KiB page, and starts slowly on the next.
+constexpr uint64_t prefetch_bytes = 4096;
+
+using Panel = Slice[panel_rows][stretch_slices];
+using PanelSums = FourFloats[panel_rows / 4];
+
+template <class Element>
+const Element* packed_token(const Projection& job, uint64_t token) {
+  const uint64_t skipped = std::is_same_v<Element, Slice> ? job.layout.float_bytes : 0;
+  return reinterpret_cast<const Element*>(static_cast<const std::byte*>(job.in.data) +
+                                          token * job.layout.token_bytes() + skipped);
+}
+
+ALWAYS_INLINE void deliver(const Projection& job, uint64_t token, uint64_t row, float product) {
+  float& out = row_of(job.out, token)[row];
+  if (job.bias.type != SPW_TYPE_ABSENT) product += row_of(job.bias, 0)[row];
+  out = job.accumulate ? out + product : product;
+}
+
+ALWAYS_INLINE void prefetch(const void* address, uint64_t ahead, uint64_t bytes) {
+  UNROLLED for (uint64_t i = 0; i < bytes; i += cache_line_bytes) {
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + ahead + i), 0,
+                       2);
+  }
+}
+
+// A row as whole chunks: a last one that is short is read from a copy padded with zeros.
+template <class Block>
+class Chunks {
+ public:
+  static constexpr uint64_t blocks = chunk_columns / Block::weights;
+
+  explicit Chunks(const spw_operand& weights)
+      : weights_(weights),
+        whole_(weights.columns / chunk_columns),
+        tail_bytes_(weights.columns % chunk_columns / Block::weights * sizeof(Block)) {}
+
+  uint64_t count() const { return whole_ + (tail_bytes_ > 0 ? 1 : 0); }
+
+  // Calls `use(slice, index)` for the slices of the stretch that starts at chunk `first`.
+  template <class Use>
+  ALWAYS_INLINE void unpack_stretch(uint64_t row, uint64_t first, uint64_t ahead, Use use) {
+    const uint64_t end = std::min(first + stretch_chunks, count());
+    for (uint64_t chunk = first; chunk < end; ++chunk) {
+      const Block* source = row_of<const Block>(weights_, row) + chunk * blocks;
+      prefetch(source, ahead, sizeof tail_);
+      if (blocks > 1 && chunk == whole_) [[unlikely]] {
+        std::memcpy(tail_, source, tail_bytes_);
+        source = tail_;
+      }
+      UNROLLED for (int i = 0; i < chunk_slices; ++i) {
+        use(unpack(source, i), (chunk - first) * chunk_slices + i);
+      }
+    }
+  }
+
+ private:
+  spw_operand weights_;
+  uint64_t whole_;
+  uint64_t tail_bytes_;
+  Block tail_[blocks] = {};
+};
+
+template <class Block>
+[[gnu::flatten, gnu::noinline]] void project_token(const Projection& job, uint64_t token,
+                                                   Range rows) {
+  Chunks<Block> chunks(job.weights);
+  for (uint64_t row = rows.begin; row < rows.end; ++row) {
+    float product = 0;
+    for (uint64_t first = 0; first < chunks.count(); first += stretch_chunks) {
+      const Slice* in = packed_token<Slice>(job, token) + first * chunk_slices;
+      Floats total{};
+      chunks.unpack_stretch(row, first, prefetch_bytes, [&](const Slice& weights, uint64_t i) {
+        total = add_product<quants_of<Block>>(total, weights, in[i]);
+      });
+      product += sum(total);
+    }
+    deliver(job, token, row, product);
+  }
+}
+
+template <class Block>
+[[gnu::flatten]] void unpack_panel(const spw_operand& weights, Range rows, uint64_t first,
+                                   Panel& panel) {
+  Chunks<Block> chunks(weights);
+  for (uint64_t row = rows.begin; row < rows.end; ++row) {
+    chunks.unpack_stretch(
+        row, first, panel_rows * weights.stride,
+        [&](const Slice& slice, uint64_t i) { panel[row - rows.begin][i] = slice; });
+  }
+}
+
+template <Quants quants, int Tokens>
+[[gnu::flatten, gnu::noinline]] void multiply_panel(const Panel& panel, uint64_t rows,
+                                                    uint64_t slices, const Slice* in,
+                                                    uint64_t token_bytes, PanelSums* out) {
+  for (uint64_t row = 0; row < rows; row += 4) {
+    Floats totals[Tokens][4] = {};
+    for (uint64_t i = 0; i < slices; ++i) {
+      UNROLLED for (int t = 0; t < Tokens; ++t) {
+        const auto* token = reinterpret_cast<const std::byte*>(in + i) + t * token_bytes;
+        UNROLLED for (int r = 0; r < 4; ++r) {
+          totals[t][r] = add_product<quants>(totals[t][r], panel[row + r][i],
+                                             *reinterpret_cast<const Slice*>(token));
+        }
+      }
+    }
+    UNROLLED for (int t = 0; t < Tokens; ++t) {
+      out[t][row / 4] += sums(totals[t][0], totals[t][1], totals[t][2], totals[t][3]);
+    }
+  }
+}
+
+template <Quants quants>
+[[gnu::noinline]] void project_tokens(const Projection& job, Range tokens, Range all_rows,
+                                      void (*unpack_rows)(const spw_operand&, Range, uint64_t,
+                                                          Panel&)) {
+  constexpr int together = lanes == 16 ? 2 : 1;
+  const uint64_t slices = job.layout.slice_bytes / sizeof(Slice);
+  Panel panel;
+  PanelSums products[batch_tokens];
+  for (uint64_t begin = all_rows.begin; begin < all_rows.end; begin += panel_rows) {
+    const Range rows{begin, std::min(begin + panel_rows, all_rows.end)};
+    std::memset(products, 0, tokens.size() * sizeof(PanelSums));
+    for (uint64_t row = rows.size(); row % 4 != 0; ++row) std::memset(panel[row], 0, sizeof *panel);
+    for (uint64_t first = 0; first < slices; first += stretch_slices) {
+      unpack_rows(job.weights, rows, first / chunk_slices, panel);
+      const uint64_t count = std::min(stretch_slices, slices - first);
+      for (uint64_t t = 0; t < tokens.size();) {
+        const bool several = tokens.size() - t >= together;
+        (several ? multiply_panel<quants, together>
+                 : multiply_panel<quants, 1>)(panel, rows.size(), count,
+                                              packed_token<Slice>(job, tokens.begin + t) + first,
+                                              job.layout.token_bytes(), products + t);
+        t += several ? together : 1;
+      }
+    }
+    for (uint64_t t = 0; t < tokens.size(); ++t) {
+      for (uint64_t r = 0; r < rows.size(); ++r) {
+        deliver(job, tokens.begin + t, begin + r, products[t][r / 4][r % 4]);
+      }
+    }
+  }
+}
+
+// Up to four rows of a float format.
+template <class Block, int Tokens>
+[[gnu::flatten, gnu::noinline]] void multiply_floats(const Projection& job, uint64_t token,
+                                                     Range rows) {
+  const uint64_t columns = job.weights.columns;
+  const Block* weights[4];
+  const float* in[Tokens];
+  for (uint64_t r = 0; r < 4; ++r) {
+    weights[r] = row_of<const Block>(job.weights, std::min(rows.begin + r, rows.end - 1));
+  }
+  for (int t = 0; t < Tokens; ++t) in[t] = packed_token<float>(job, token + t);
+  Floats totals[Tokens][4] = {};
+  const auto step = [&](uint64_t i, uint64_t count) {
+    UNROLLED for (int r = 0; r < 4; ++r) {
+      if (Tokens == 1) prefetch(weights[r] + i, 4 * job.weights.stride, 1);
+      const Floats w = load(weights[r] + i, count);
+      UNROLLED for (int t = 0; t < Tokens; ++t) {
+        totals[t][r] = multiply_add(w, load(in[t] + i), totals[t][r]);
+      }
+    }
+  };
+  uint64_t i = 0;
+  for (; i + lanes <= columns; i += lanes) step(i, lanes);
+  if (i < columns) step(i, columns - i);
+  UNROLLED for (int t = 0; t < Tokens; ++t) {
+    const FourFloats products = sums(totals[t][0], totals[t][1], totals[t][2], totals[t][3]);
+    for (uint64_t r = 0; r < rows.size(); ++r) deliver(job, token + t, rows.begin + r, products[r]);
+  }
+}
+
+template <class Block>
+void project_floats(const Projection& job, Range tokens, Range rows) {
+  constexpr int together = lanes == 16 ? 4 : 3;
+  for (uint64_t panel = rows.begin; panel < rows.end; panel += panel_rows) {
+    const uint64_t end = std::min(panel + panel_rows, rows.end);
+    for (uint64_t token = tokens.begin; token < tokens.end;) {
+      const bool several = tokens.end - token >= together;
+      for (uint64_t row = panel; row < end; row += 4) {
+        (several ? multiply_floats<Block, together>
+                 : multiply_floats<Block, 1>)(job, token, {row, std::min(row + 4, end)});
+      }
+      token += several ? together : 1;
+    }
+  }
+}
+
+}  // namespace
+
+void project(const Projection& job, Range tokens, Range rows) {
+  spw::with_format(job.weights.type, [&]<class Block>(Block) {
+    if constexpr (!Block::quantised) {
+      project_floats<Block>(job, tokens, rows);
+    } else if (lanes > 4 && tokens.size() == 1) {
+      project_token<Block>(job, tokens.begin, rows);
+    } else {
+      project_tokens<quants_of<Block>>(job, tokens, rows, unpack_panel<Block>);
+    }
+  });
+}
+
+}  // namespace cpu::ISA

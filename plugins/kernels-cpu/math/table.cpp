@@ -1,0 +1,7 @@
+#include "functions.hpp"
+
+namespace cpu::ISA {
+
+constinit const Math math{ISA_NAME, pack, project, store, attend, top_k};
+
+}  // namespace cpu::ISA

@@ -1,0 +1,103 @@
+// `unpack(blocks, index)` is slice `index` of the chunk at `blocks`, for the formats whose quants
+// are evenly spaced.
+#pragma once
+
+#include "spans.hpp"
+
+namespace cpu::ISA {
+
+template <>
+inline constexpr Quants quants_of<spw::Q6_K> = on_avx2(Quants::six_bits);
+template <>
+inline constexpr Quants quants_of<spw::Q8_0> = on_avx2(Quants::with_sign);
+
+// A run of blocks of 32 weights with four or five bits each.
+template <class Block>
+ALWAYS_INLINE Words small_block_run(const Block* blocks, int index, int run) {
+  Words quants = split_nibbles(index, [&](int span) { return blocks[4 * span + run].low; });
+  if constexpr (requires { blocks->high; }) {
+    const auto high = [&](int span) { return read<uint32_t>(blocks[4 * span + run].high); };
+    quants |= Words(spread_bits(index, high) & 16);
+  }
+  return quants;
+}
+
+template <class Block>
+requires(Block::type == SPW_TYPE_Q4_0 || Block::type == SPW_TYPE_Q5_0) ALWAYS_INLINE Slice
+    unpack(const Block* blocks, int index) {
+  const Floats scales = block_halves(index, blocks, &Block::step);
+  return make_slice(scales, scales * (Block::type == SPW_TYPE_Q4_0 ? 8.0F : 16.0F),
+                    [&](int run) { return small_block_run(blocks, index, run); });
+}
+
+template <class Block>
+requires(Block::type == SPW_TYPE_Q4_1 || Block::type == SPW_TYPE_Q5_1) ALWAYS_INLINE Slice
+    unpack(const Block* blocks, int index) {
+  return make_slice(block_halves(index, blocks, &Block::step),
+                    -block_halves(index, blocks, &Block::base),
+                    [&](int run) { return small_block_run(blocks, index, run); });
+}
+
+ALWAYS_INLINE Slice unpack(const spw::Q8_0* blocks, int index) {
+  return make_signed_slice(block_halves(index, blocks, &spw::Q8_0::step), [&](int run) {
+    return by_span(index, [&](int span) { return read<__m256i>(blocks[4 * span + run].quants); });
+  });
+}
+
+ALWAYS_INLINE Words crumbs(int index, const uint8_t* bytes, int run) {
+  return read_spans(index, bytes, 32) >> 2 * run & 0x03030303;
+}
+
+ALWAYS_INLINE Slice unpack(const spw::Q2_K* block, int index) {
+  const auto factors = read<__m128i>(block->factors);
+  const __m128i nibble = _mm_set1_epi8(15);
+  return make_slice(
+      splat_half(block->step) * by_lane<1>(index, factors & nibble),
+      splat_half(block->offset_step) * by_lane<1>(index, _mm_srli_epi16(factors, 4) & nibble),
+      [&](int run) { return crumbs(index, block->low, run); });
+}
+
+ALWAYS_INLINE Slice unpack(const spw::Q3_K* block, int index) {
+  const __m128i low =
+      _mm_srlv_epi32(_mm_set1_epi64x(read<int64_t>(block->factors)), _mm_setr_epi32(0, 0, 4, 4));
+  const __m128i top =
+      _mm_srlv_epi32(_mm_set1_epi32(read<int32_t>(block->factors + 8)), _mm_setr_epi32(0, 2, 4, 6));
+  const __m128i factors = (low & _mm_set1_epi8(15)) | _mm_slli_epi16(top & _mm_set1_epi8(3), 4);
+  const Floats scales =
+      splat_half(block->step) * by_lane<1>(index, _mm_sub_epi8(factors, _mm_set1_epi8(32)));
+  return make_slice(scales, scales * 4.0F, [&](int run) {
+    return crumbs(index, block->low, run) | plane_bits(index, block->high, run) << 2;
+  });
+}
+
+template <class Block>
+requires(Block::type == SPW_TYPE_Q4_K || Block::type == SPW_TYPE_Q5_K) ALWAYS_INLINE Slice
+    unpack(const Block* block, int index) {
+  const spw::SixBitScales& head = block->scales;
+  // `side` is as in SixBitScales::factor.
+  const auto factors = [&](int side) {
+    const auto first = read<uint32_t>(head.factors + side);
+    const uint32_t second =
+        (read<uint32_t>(head.factors + 8) >> side & 0x0f0f0f0f) | (first >> 2 & 0x30303030);
+    const uint64_t all = (first & 0x3f3f3f3f) | uint64_t{second} << 32;
+    return by_lane<2>(index, _mm_cvtsi64_si128(static_cast<int64_t>(all)));
+  };
+  return make_slice(
+      splat_half(head.step) * factors(0), splat_half(head.offset_step) * factors(4), [&](int run) {
+        Words quants = read_spans(index, block->low + run / 2 * 32, 64) >> run % 2 * 4 & 0x0f0f0f0f;
+        if constexpr (requires { block->high; }) quants |= plane_bits(index, block->high, run) << 4;
+        return quants;
+      });
+}
+
+ALWAYS_INLINE Slice unpack(const spw::Q6_K* block, int index) {
+  const Floats scales = splat_half(block->step) * by_lane<1>(index, read<__m128i>(block->factors));
+  const Words high = read_spans(index, block->high, 32);
+  return make_slice(scales, scales * 32.0F, [&](int run) {
+    const Words low = read_spans(index, block->low + run % 2 * 32, 64) >> run / 2 * 4;
+    const Words top = run < 3 ? high << (4 - 2 * run) : high >> 2;
+    return (low & 0x0f0f0f0f) | (top & 0x30303030);
+  });
+}
+
+}  // namespace cpu::ISA

@@ -1,0 +1,111 @@
+#include "pool.hpp"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+
+#include "spillway/plugin.hpp"
+
+namespace cpu {
+namespace {
+
+// Less than this is done sooner than another core can fetch its operands.
+constexpr uint64_t least_claim_products = 1 << 15;
+constexpr uint64_t least_shared_products = 1 << 18;
+// Longer than the GPU's turn between two of the host's runs.
+constexpr std::chrono::microseconds patience{1500};
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+// Spins for a few microseconds, and then lets other threads have the core.
+template <class Condition>
+bool spin_until(Condition condition) {
+  for (int turn = 0; turn < 256; ++turn) {
+    if (condition()) return true;
+    relax();
+  }
+  std::this_thread::yield();
+  return condition();
+}
+
+}  // namespace
+
+Pool::Pool(uint64_t threads) : threads_(threads) {
+  try {
+    while (workers_.size() + 1 < threads) workers_.emplace_back(&Pool::serve, this);
+  } catch (const std::system_error& failure) {
+    stop();
+    throw spw::Failure(SPW_FAILED, "cannot start " + std::to_string(threads) + " threads: " +
+                                       failure.what() + ". Lower the option `threads`.");
+  }
+}
+
+Pool::~Pool() { stop(); }
+
+void Pool::stop() {
+  stopping_ = true;
+  wake_sleepers();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void Pool::share_job(const Job& job, uint64_t unit_products) {
+  if (job.units == 0) return;
+  if (threads_ == 1 || job.units == 1 || job.units * unit_products < least_shared_products) {
+    return job.call(job.body, {0, job.units});
+  }
+  job_ = job;
+  least_units_.store(spw::divide_up(least_claim_products, unit_products),
+                     std::memory_order_relaxed);
+  unfinished_.store(job.units, std::memory_order_relaxed);
+  unclaimed_ = job.units;
+  wake_sleepers();
+  take_units();
+  while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+  }
+}
+
+// Claims shrink as the job goes: long ones stream well, and short ones end together.
+void Pool::take_units() {
+  for (uint64_t left = unclaimed_; left > 0;) {
+    const uint64_t wanted =
+        std::max(left / (3 * threads_), least_units_.load(std::memory_order_relaxed));
+    const uint64_t count = std::min(wanted, left);
+    if (!unclaimed_.compare_exchange_weak(left, left - count)) continue;
+    const uint64_t begin = job_.units - left;
+    job_.call(job_.body, {begin, begin + count});
+    unfinished_.fetch_sub(count, std::memory_order_release);
+    left = unclaimed_;
+  }
+}
+
+void Pool::serve() {
+  const auto wanted = [&] { return unclaimed_ > 0 || stopping_; };
+  while (!stopping_) {
+    take_units();
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (!spin_until(wanted)) {
+      if (std::chrono::steady_clock::now() < deadline) continue;
+      const uint32_t alarm = alarm_;
+      ++sleepers_;
+      if (!wanted()) syscall(SYS_futex, &alarm_, FUTEX_WAIT_PRIVATE, alarm, nullptr);
+      --sleepers_;
+      break;
+    }
+  }
+}
+
+void Pool::wake_sleepers() {
+  if (sleepers_ == 0) return;
+  ++alarm_;
+  syscall(SYS_futex, &alarm_, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+}  // namespace cpu

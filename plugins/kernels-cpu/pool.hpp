@@ -1,0 +1,63 @@
+// Threads that share the units of one job at a time. The calling thread is one of them.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "math.hpp"
+
+namespace cpu {
+
+class Pool {
+ public:
+  explicit Pool(uint64_t threads);
+  ~Pool();
+
+  uint64_t threads() const { return threads_; }
+
+  // Calls `body(Range)` for ranges that cover [0, units), and returns when all are done. A unit is
+  // worth about `unit_products` multiplications. `body` must not throw.
+  template <class Body>
+  void share(uint64_t units, uint64_t unit_products, const Body& body) {
+    share_job(
+        {&body, [](const void* self, Range range) { (*static_cast<const Body*>(self))(range); },
+         units},
+        unit_products);
+  }
+
+  // The same, with `body(unit)` for each unit.
+  template <class Body>
+  void for_each(uint64_t units, uint64_t unit_products, const Body& body) {
+    share(units, unit_products, [&](Range range) {
+      for (uint64_t unit = range.begin; unit < range.end; ++unit) body(unit);
+    });
+  }
+
+ private:
+  struct Job {
+    const void* body;
+    void (*call)(const void* body, Range range);
+    uint64_t units;
+  };
+
+  void share_job(const Job& job, uint64_t unit_products);
+  void take_units();
+  void serve();
+  void wake_sleepers();
+  void stop();
+
+  const uint64_t threads_;
+  // Read only by a thread that holds units, so the job ends without waiting for idle ones.
+  Job job_{};
+  std::atomic<uint64_t> least_units_ = 1;
+  std::atomic<bool> stopping_ = false;
+  alignas(64) std::atomic<uint64_t> unclaimed_ = 0;
+  alignas(64) std::atomic<uint64_t> unfinished_ = 0;
+  alignas(64) std::atomic<uint32_t> alarm_ = 0;  // a futex, which changes to wake the sleepers
+  std::atomic<uint32_t> sleepers_ = 0;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace cpu

@@ -1,0 +1,43 @@
+// Carries out operations: cuts each into units of work and shares them among the threads.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "math.hpp"
+#include "pool.hpp"
+
+namespace cpu {
+
+class Runner {
+ public:
+  Runner(const Math& math, uint64_t threads) : math_(math), pool_(threads) {}
+
+  const char* instructions() const { return math_.name; }
+  uint64_t threads() const { return pool_.threads(); }
+  void run(std::span<const spw_operation> operations);
+
+ private:
+  struct QueuedProjection {
+    Projection job;
+    uint64_t unit_rows;
+    uint64_t batch_size;   // tokens
+    uint64_t batch_units;  // those of one batch of tokens
+    Range units;
+  };
+
+  void embed(const spw_operation& operation);
+  void select(const spw_operation& operation);
+  void top_k(const spw_operation& operation);
+  void pack(const spw_operation& operation, Packing::Kind kind);
+  void attention(const spw_operation& operation);
+  void queue_projection(const spw_operation& operation);
+  void run_projections();
+  void project_units(Range units) const;
+
+  const Math& math_;
+  Pool pool_;
+  std::vector<QueuedProjection> projections_;  // neighbours, which make one job
+};
+
+}  // namespace cpu

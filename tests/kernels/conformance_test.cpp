@@ -1,0 +1,55 @@
+// The conformance suite, on each kernel set and each of its instruction sets.
+#include <gtest/gtest.h>
+
+#include "conformance/kernels.hpp"
+#include "subject.hpp"
+
+namespace spillway::test {
+namespace {
+
+struct Variant {
+  const char* suite;
+  std::string plugin;
+  std::map<std::string, std::string> options;
+};
+
+class Conformance : public testing::Test {
+ public:
+  Conformance(Variant variant, KernelCase kernel_case)
+      : variant_(std::move(variant)), case_(std::move(kernel_case)) {}
+
+  // A suite's cases share one instance, as the passes of a program do.
+  static void TearDownTestSuite() { subject_.reset(); }
+
+  void TestBody() override {
+    if (!subject_) subject_ = std::make_unique<Subject>(variant_.plugin, variant_.options);
+    if (!subject_->kernels) {
+      // Only a GPU or wide vectors may be missing.
+      ASSERT_STRNE(variant_.suite, "CpuPortable") << subject_->obstacle;
+      GTEST_SKIP() << subject_->obstacle;
+    }
+    case_.run(*subject_->kernels);
+  }
+
+ private:
+  static inline std::unique_ptr<Subject> subject_;
+  Variant variant_;
+  KernelCase case_;
+};
+
+const bool conformance_registered = [] {
+  const Variant variants[] = {{"CpuPortable", "kernels-cpu", {{"instructions", "portable"}}},
+                              {"CpuAvx2", "kernels-cpu", {{"instructions", "avx2"}}},
+                              {"CpuAvx512", "kernels-cpu", {{"instructions", "avx512"}}},
+                              {"Cuda", "kernels-cuda", {}}};
+  for (const Variant& variant : variants) {
+    for (const KernelCase& kernel_case : kernel_cases()) {
+      testing::RegisterTest(variant.suite, kernel_case.name.c_str(), nullptr, nullptr, __FILE__,
+                            __LINE__, [=] { return new Conformance(variant, kernel_case); });
+    }
+  }
+  return true;
+}();
+
+}  // namespace
+}  // namespace spillway::test
