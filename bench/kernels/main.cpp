@@ -1,0 +1,120 @@
+// Times a kernel set on passes through a model's shapes, with every weight resident.
+#include <algorithm>
+#include <cstdio>
+#include <sstream>
+
+#include "host/error.hpp"
+#include "host/plugin_host.hpp"
+#include "host/units.hpp"
+#include "spillway/formats.hpp"
+#include "synthetic_pass.hpp"
+
+namespace spillway::bench {
+namespace {
+
+constexpr const char* usage =
+    "Usage: bench-kernels PLUGIN CASE...\n"
+    "A case is 1b, 8b or 70b, and then any of ,tokens=N ,context=N ,sequences=N ,weights=FORMAT\n"
+    "and ,cache=q8. For example: bench-kernels kernels-cuda 8b,context=128 70b,tokens=4096";
+
+constexpr LlamaShape models[] = {
+    {"1b", 16, 2048, 8192, 32}, {"8b", 32, 4096, 14336, 32}, {"70b", 80, 8192, 28672, 64}};
+
+bool apply_field(PassShape& shape, const std::string& field) {
+  bool known = field == "cache=q8";
+  if (known) shape.cache_type = SPW_TYPE_KV_Q8;
+  spw::Formats::for_each([&]<class Block>(const Block&) {
+    if (field != "weights=" + std::string(Block::name)) return;
+    shape.weight_type = Block::type;
+    known = true;
+  });
+  const auto number = [&](std::string_view name, uint64_t& value) {
+    if (!field.starts_with(name)) return false;
+    std::istringstream text(field.substr(name.size()));
+    return text >> value && text.eof() && value <= 1 << 20;
+  };
+  return known || number("tokens=", shape.tokens) || number("context=", shape.context) ||
+         number("sequences=", shape.sequences);
+}
+
+PassShape parse_case(const std::string& text) {
+  std::istringstream fields(text);
+  std::string field;
+  std::getline(fields, field, ',');
+  const auto* model = std::ranges::find(models, field, &LlamaShape::name);
+  if (model == std::end(models)) refuse("There is no model \"{}\".\n{}", field, usage);
+  PassShape shape{*model};
+  while (std::getline(fields, field, ',')) {
+    if (!apply_field(shape, field) || shape.tokens * shape.sequences == 0) {
+      refuse("\"{}\" is not valid in a case.\n{}", field, usage);
+    }
+  }
+  return shape;
+}
+
+template <class Work>
+double milliseconds_of(Work work) {
+  const uint64_t start = now_ns();
+  work();
+  return static_cast<double>(now_ns() - start) / 1e6;
+}
+
+// The median, for the operations of this name or for all. The first two runs load and record.
+double time_pass(KernelSet& kernels, const SyntheticPass& pass, std::string_view name = "") {
+  std::vector<spw_operation> run;
+  for (const spw::Operation& operation : pass.operations()) {
+    if (name.empty() || name == operation.name) run.push_back(operation.view());
+  }
+  const uint64_t key = now_ns();
+  std::vector<double> times;
+  for (double total = 0;
+       times.size() < 3 || total<30; total += times.size()> 2 ? times.back() : 0) {
+    times.push_back(milliseconds_of([&] {
+      kernels.run(run, pass.scratch(), key);
+      kernels.finish(SPW_QUEUE_COMPUTE);
+    }));
+  }
+  std::sort(times.begin() + 2, times.end());
+  return times[1 + times.size() / 2];
+}
+
+void run_cases(const std::string& plugin, std::span<char*> cases) {
+  std::vector<PassShape> shapes(cases.size());
+  std::ranges::transform(cases, shapes.begin(), parse_case);
+  const PluginHost host;
+  std::optional<KernelSet> kernels;
+  const double start = milliseconds_of([&] { kernels.emplace(host.create(make_slot(plugin))); });
+  const spw_device device = kernels->describe();
+  fmt::print("{}: started in {:.0f} ms, with {} of {} free\n", device.name, start,
+             binary_size(device.free_bytes), binary_size(device.total_bytes));
+  fmt::print("{:<40}{:>10}{:>10}{:>14}{:>12}\n", "case", "pass ms", "tok/s", "attention ms",
+             "scratch");
+  {
+    WeightPools pools(*kernels);
+    for (size_t i = 0; i < cases.size(); ++i) {
+      const SyntheticPass pass(*kernels, pools, shapes[i]);
+      const double whole = time_pass(*kernels, pass);
+      fmt::print("{:<40}{:>10.3f}{:>10.0f}{:>14.3f}{:>12}\n", cases[i], whole,
+                 static_cast<double>(shapes[i].tokens * shapes[i].sequences) * 1e3 / whole,
+                 time_pass(*kernels, pass, SPW_ATTENTION), binary_size(pass.scratch().size()));
+      std::fflush(stdout);
+    }
+  }
+  const uint64_t left = std::min(kernels->describe().free_bytes, device.free_bytes);
+  fmt::print("The kernel set has taken {} of its margin of {}.\n",
+             binary_size(device.free_bytes - left), binary_size(device.margin_bytes));
+}
+
+}  // namespace
+}  // namespace spillway::bench
+
+int main(int count, char** words) {
+  spw_error error;
+  const spw_status status = spw::guard(&error, [&] {
+    if (count < 3) spillway::refuse("{}", spillway::bench::usage);
+    spillway::bench::run_cases(words[1], {words + 2, words + count});
+  });
+  if (status == SPW_OK) return 0;
+  std::fprintf(stderr, "%s\n", error.message);
+  return status == SPW_BAD_INPUT ? 2 : 1;
+}

@@ -1,0 +1,154 @@
+// The plugin: one GPU behind spw.kernels/1.
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "copier.hpp"
+#include "graphs.hpp"
+#include "operations.hpp"
+#include "projection.hpp"
+#include "queue.hpp"
+#include "regions.hpp"
+
+namespace spw::cuda {
+namespace {
+
+// CUDA cannot tell this process's memory from that of others. A context takes no more than this.
+constexpr uint64_t most_context_bytes = 384 * mebibyte;
+// For kernels and cuBLAS, which load on first use, for graphs and for the rounding of regions.
+constexpr uint64_t margin_bytes = 128 * mebibyte;
+
+class CudaKernels {
+ public:
+  static void probe(Host /*host*/) {
+    count_gpus();
+    Blas::probe();
+  }
+
+  CudaKernels(Host host, const Options& options)
+      : gpu_(open_gpu(options.integer("gpu"))),
+        regions_(gpu_),
+        compute_(host, "device compute"),
+        link_(host, "link") {
+    cudaDeviceProp properties{};
+    require(cudaGetDeviceProperties(&properties, gpu_.ordinal), "ask the GPU for its properties");
+    std::snprintf(device_.name, sizeof device_.name, "%.127s", properties.name);
+    device_.margin_bytes = margin_bytes;
+    const spw_device now = describe();
+    device_.runtime_bytes = std::min(now.total_bytes - now.free_bytes, most_context_bytes);
+  }
+  ~CudaKernels() { cudaSetDevice(gpu_.ordinal); }
+
+  // The instance, with its GPU made the calling thread's.
+  static CudaKernels& enter(void* self) {
+    auto& kernels = *static_cast<CudaKernels*>(self);
+    cudaSetDevice(kernels.gpu_.ordinal);
+    return kernels;
+  }
+
+  const Gpu& gpu() const { return gpu_; }
+  Regions& regions() { return regions_; }
+  Copier& copier() { return copier_; }
+  Queue& queue(int32_t index) { return index == SPW_QUEUE_COPY ? link_ : compute_; }
+
+  spw_device describe() const {
+    spw_device device = device_;
+    require(cudaMemGetInfo(&device.free_bytes, &device.total_bytes), "ask for the free VRAM");
+    return device;
+  }
+
+  void copy(int32_t index, const spw_copy& copy) {
+    if (copy.rows == 0 || copy.row_bytes == 0) return;
+    queue(index).add("copy", [&] {
+      if (index == SPW_QUEUE_COPY) return Copier::copy_in_turn(link_.stream(), copy);
+      copier_.copy_at_once({gpu_, compute_.stream()}, copy);
+    });
+  }
+
+  void run(const spw_run& run) {
+    compute_.add(run.operation_count == 1 ? run.operations->name : "run", [&] {
+      graphs_.run(run, compute_.stream(), [&](cudaStream_t stream) {
+        launch_run({gpu_, stream}, blas_, run);
+      });
+    });
+  }
+
+ private:
+  spw_device device_{sizeof(spw_device)};
+  Gpu gpu_;
+  Regions regions_;
+  Copier copier_;
+  Blas blas_;
+  Graphs graphs_;
+  // Last, so that their work ends before anything that it uses is freed.
+  Queue compute_;
+  Queue link_;
+};
+
+constexpr auto enter = CudaKernels::enter;
+
+constexpr spw_kernels kernels_table{
+    sizeof(spw_kernels),
+    [](void* self, spw_device* device, spw_error* error) {
+      return guard(error, [&] { *device = enter(self).describe(); });
+    },
+    [](void* self, uint64_t most_bytes, void** region, spw_error* error) {
+      return guard(error, [&] { *region = enter(self).regions().reserve(most_bytes); });
+    },
+    [](void* self, void* region, uint64_t bytes, spw_error* error) {
+      return guard(error, [&] { enter(self).regions().resize(region, bytes); });
+    },
+    [](void* self, void* region) { enter(self).regions().release(region); },
+    [](void* self, void* address, uint64_t bytes, int32_t memory, void** mapped, spw_error* error) {
+      return guard(error,
+                   [&] { *mapped = enter(self).copier().register_memory(address, bytes, memory); });
+    },
+    [](void* self, void* address) { enter(self).copier().unregister_memory(address); },
+    [](void* self, void** event, spw_error* error) {
+      enter(self);
+      return guard(error, [&] { *event = new Event; });
+    },
+    [](void*, void* event) { delete static_cast<Event*>(event); },
+    [](void* self, int32_t queue, void* event, spw_error* error) {
+      return guard(error, [&] {
+        static_cast<Event*>(event)->record(enter(self).queue(queue), queue == SPW_QUEUE_COPY);
+      });
+    },
+    [](void* self, int32_t queue, void* event, spw_error* error) {
+      return guard(error, [&] { static_cast<Event*>(event)->await_in(enter(self).queue(queue)); });
+    },
+    [](void* self, void* event, int32_t block, int32_t* reached, spw_error* error) {
+      enter(self);
+      return guard(error, [&] { *reached = static_cast<Event*>(event)->reached(block != 0); });
+    },
+    [](void* self, int32_t queue, const spw_copy* copy, spw_error* error) {
+      return guard(error, [&] { enter(self).copy(queue, *copy); });
+    },
+    [](void*, const spw_operation* operation, spw_error* error) {
+      return guard(error, [&] { check_supported(*operation); });
+    },
+    [](void* self, const spw_operation* operation) {
+      return scratch_bytes(static_cast<CudaKernels*>(self)->gpu(), *operation);
+    },
+    [](void* self, uint64_t tokens, uint64_t columns, uint64_t weight_types) {
+      return packed_bytes(static_cast<CudaKernels*>(self)->gpu(), tokens, columns, weight_types);
+    },
+    [](void* self, const spw_run* run, spw_error* error) {
+      return guard(error, [&] { enter(self).run(*run); });
+    }};
+
+constexpr std::array cuda_options{
+    spw_option{"gpu", SPW_OPTION_INTEGER, "0", "Which of the visible GPUs to use"},
+};
+
+}  // namespace
+}  // namespace spw::cuda
+
+const spw_plugin* spw_plugin_entry() {
+  static constexpr spw_plugin plugin = spw::make_plugin<spw::cuda::CudaKernels>(
+      "kernels-cuda", "Computes on an NVIDIA GPU", spw::cuda::cuda_options,
+      [](const char* id) -> const void* {
+        return std::string_view(id) == SPW_KERNELS_INTERFACE ? &spw::cuda::kernels_table : nullptr;
+      });
+  return &plugin;
+}

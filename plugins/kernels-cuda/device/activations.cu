@@ -1,0 +1,197 @@
+// The kernels that go over activations once: packing, selecting, adding a bias and copying.
+#include <algorithm>
+
+#include "common.cuh"
+
+namespace spw::cuda {
+namespace {
+
+constexpr int row_threads = 256;
+constexpr int slice_columns = 4 * row_threads;
+
+// Four columns of a row, with zeros beyond its end.
+__device__ __forceinline__ float4 load_four(const float* row, int column, int columns, bool whole) {
+  if (whole) return column < columns ? *reinterpret_cast<const float4*>(row + column) : float4{};
+  const auto at = [&](int i) { return column + i < columns ? row[column + i] : 0.0F; };
+  return {at(0), at(1), at(2), at(3)};
+}
+
+__device__ __forceinline__ float inverse_rms(const float* row, int columns, bool whole,
+                                             float epsilon) {
+  constexpr int batch = 4;
+  float sum = 0;
+  for (int first = 4 * threadIdx.x; first < columns; first += batch * slice_columns) {
+    float4 x[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i)
+      x[i] = load_four(row, first + i * slice_columns, columns, whole);
+#pragma unroll
+    for (const float4& v : x)
+      sum = fmaf(v.x, v.x, fmaf(v.y, v.y, fmaf(v.z, v.z, fmaf(v.w, v.w, sum))));
+  }
+  constexpr int warps = row_threads / warp_lanes;
+  __shared__ float warp_sums[warps];
+  sum = lane_sum(sum);
+  if (threadIdx.x % warp_lanes == 0) warp_sums[threadIdx.x / warp_lanes] = sum;
+  __syncthreads();
+  return rsqrtf(lane_sum<warps>(warp_sums[threadIdx.x % warps]) / columns + epsilon);
+}
+
+// Four neighbouring lanes hold a group. The whole warp calls this.
+__device__ __forceinline__ void store_quants(const Packed& out, int column, const float (&x)[4]) {
+  const float largest =
+      __uint_as_float(lane_max<4>(max(max(magnitude_bits(x[0]), magnitude_bits(x[1])),
+                                      max(magnitude_bits(x[2]), magnitude_bits(x[3])))));
+  const float inverse = largest > 1e-35F ? 127 / largest : 0;
+  unsigned word = 0;
+  int sum = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int quant = __float2int_rn(x[i] * inverse);
+    word |= (quant & 255U) << 8 * i;
+    sum += quant;
+  }
+  sum = lane_sum<4>(sum);
+  if (column >= out.columns) return;
+  const unsigned place = blockIdx.x * out.groups + group_place(column / group_weights);
+  reinterpret_cast<unsigned*>(out.quants + place)[threadIdx.x % 4] = word;
+  const float step = largest * (1.0F / 127);
+  if (threadIdx.x % 4 == 0) out.scales[place] = {step, step * sum};
+}
+
+// Four neighbouring lanes read four pieces of one token, and a warp reads eight tokens.
+__device__ __forceinline__ void store_fragments(const Packed& out, int column, uint2 four) {
+  const unsigned group = column / group_weights;
+  if (group >= out.groups) return;
+  const unsigned token = blockIdx.x;
+#pragma unroll
+  for (int index = 0; index < piece_shapes; ++index) {
+    if (out.fragments[index] == nullptr) continue;
+    const auto shape = static_cast<PieceShape>(index);
+    const unsigned size = shape == PieceShape::pair ? 2 : 4;
+    const unsigned piece = shape == PieceShape::spaced ? group / 8 * 2 + group % 2 : group / size;
+    const unsigned i = shape == PieceShape::spaced ? group % 8 / 2 : group % size;
+    const unsigned load = (piece / 4 * size + i) * 2 + column / 8 % 2;
+    uint4* to = out.fragments[index] + token / 8 * out.groups * group_weights + load * warp_lanes +
+                token % 8 * 4 + piece % 4;
+    reinterpret_cast<uint2*>(to)[column / 4 % 2] = four;
+  }
+}
+
+__device__ __forceinline__ void store_four(const Packed& out, int column, const float (&x)[4]) {
+  if (out.quants != nullptr) store_quants(out, column, x);
+  const uint2 four = {bf16_pair(x[0], x[1]), bf16_pair(x[2], x[3])};
+  store_fragments(out, column, four);
+  const uint64_t at = uint64_t{blockIdx.x} * out.columns + column;
+  if (out.columns % 4 == 0) {
+    if (column >= out.columns) return;
+    if (out.floats != nullptr)
+      *reinterpret_cast<float4*>(out.floats + at) = {x[0], x[1], x[2], x[3]};
+    if (out.bf16 != nullptr) *reinterpret_cast<uint2*>(out.bf16 + at) = four;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (column + i >= out.columns) return;
+    if (out.floats != nullptr) out.floats[at + i] = x[i];
+    if (out.bf16 != nullptr) out.bf16[at + i] = bf16_pair(x[i], 0);
+  }
+}
+
+// The grid is tokens by blocks that share a row's slices.
+template <PackKind Kind>
+__global__ void __launch_bounds__(row_threads) pack(const __grid_constant__ PackJob job) {
+  admit_next_kernel();
+  const int columns = job.out.columns;
+  const int first = blockIdx.y * slice_columns;
+  const int own = 4 * threadIdx.x;
+  const float* row = job.in[blockIdx.x];
+  const float* factors = job.factor[Kind == PackKind::swiglu ? blockIdx.x : 0];
+  const bool whole = columns % 4 == 0 && job.in.aligned(16) && job.factor.aligned(16);
+  if (Kind == PackKind::rms_norm && first + own < columns) prefetch_line(factors + first + own);
+  await_earlier_kernels();
+
+  float norm = 1;
+  for (int slice = first; slice < columns; slice += gridDim.y * slice_columns) {
+    const float4 in = load_four(row, slice + own, columns, whole);
+    float x[4] = {in.x, in.y, in.z, in.w};
+    if constexpr (Kind != PackKind::plain) {
+      const float4 loaded = load_four(factors, slice + own, columns, whole);
+      const float factor[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+      if (Kind == PackKind::rms_norm && slice == first) {
+        norm = inverse_rms(row, columns, whole, job.epsilon);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        x[i] = (Kind == PackKind::rms_norm ? x[i] * norm : x[i] / (1 + expf(-x[i]))) * factor[i];
+      }
+    }
+    store_four(job.out, slice + own, x);
+  }
+}
+
+__global__ void select_rows(const SelectJob job) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int column = blockIdx.y * row_threads + threadIdx.x;
+  if (column < job.columns) job.out[blockIdx.x][column] = job.in[*job.indices[blockIdx.x]][column];
+}
+
+__global__ void add_bias(const BiasJob job) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  for (int column = threadIdx.x; column < job.columns; column += row_threads) {
+    job.out[blockIdx.x][column] += job.bias[column];
+  }
+}
+
+// A copy is launched alone, so it overlaps nothing.
+template <class Word>
+__global__ void copy_words(const spw_copy copy) {
+  const uint64_t row_words = copy.row_bytes / sizeof(Word);
+  for (uint64_t at = uint64_t{blockIdx.x} * row_threads + threadIdx.x; at < row_words * copy.rows;
+       at += uint64_t{gridDim.x} * row_threads) {
+    const uint64_t row = at / row_words;
+    const uint64_t offset = at % row_words * sizeof(Word);
+    const char* from = static_cast<const char*>(copy.source) + row * copy.source_stride + offset;
+    char* to = static_cast<char*>(copy.destination) + row * copy.destination_stride + offset;
+    *reinterpret_cast<Word*>(to) = *reinterpret_cast<const Word*>(from);
+  }
+}
+
+}  // namespace
+
+void launch(Launcher& launcher, const PackJob& job) {
+  const auto kernel = job.kind == PackKind::plain      ? pack<PackKind::plain>
+                      : job.kind == PackKind::rms_norm ? pack<PackKind::rms_norm>
+                                                       : pack<PackKind::swiglu>;
+  // Each block of a norm reads the whole row, which pays only while processors would stand idle.
+  const bool one_block =
+      job.kind == PackKind::rms_norm && job.out.tokens > launcher.gpu().processors;
+  const unsigned blocks = one_block ? 1 : units_for(job.out.columns, slice_columns);
+  launcher(kernel, dim3(job.out.tokens, blocks), row_threads, job);
+}
+
+void launch(Launcher& launcher, const SelectJob& job) {
+  launcher(select_rows, dim3(job.rows, units_for(job.columns, row_threads)), row_threads, job);
+}
+
+void launch(Launcher& launcher, const BiasJob& job) {
+  launcher(add_bias, job.rows, row_threads, job);
+}
+
+void launch(Launcher& launcher, const spw_copy& copy) {
+  uint64_t bits = reinterpret_cast<uint64_t>(copy.destination) |
+                  reinterpret_cast<uint64_t>(copy.source) | copy.row_bytes;
+  if (copy.rows > 1) bits |= copy.destination_stride | copy.source_stride;
+  const int width = bits % 16 == 0 ? 16 : bits % 4 == 0 ? 4 : 1;
+  const auto kernel = width == 16  ? copy_words<uint4>
+                      : width == 4 ? copy_words<uint32_t>
+                                   : copy_words<uint8_t>;
+  const unsigned blocks = units_for(copy.row_bytes * copy.rows, width * row_threads);
+  launcher(kernel, std::min(blocks, 8U * launcher.gpu().processors), row_threads, copy);
+}
+
+const void* any_kernel() { return reinterpret_cast<const void*>(select_rows); }
+
+}  // namespace spw::cuda

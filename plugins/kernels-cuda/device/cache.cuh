@@ -1,0 +1,71 @@
+// The paged cache, and which slots a token sees.
+//
+// A slot is 2 * kv_heads parts, keys first, and then a scale for each part. An element stands for
+// its value times that scale.
+#pragma once
+
+#include <cfloat>
+
+#include "common.cuh"
+
+namespace spw::cuda {
+
+inline constexpr float log2_e = 1.4426950408889634F;
+// No scale is smaller, so that its inverse can be summed.
+inline constexpr float least_scale = 0x1p-60F;
+
+__device__ __forceinline__ int part_offset(const AttentionJob& job, int part) {
+  return part * job.head_size * (job.eight_bits ? 1 : 2);
+}
+
+__device__ __forceinline__ int scale_offset(const AttentionJob& job, int part) {
+  return part_offset(job, 2 * job.kv_heads) + part * 4;
+}
+
+__device__ __forceinline__ char* slot_address(const AttentionJob& job, const spw_segment& segment,
+                                              unsigned slot) {
+  return job.pages[job.tables[segment.pages + slot / SPW_PAGE_SLOTS]] +
+         slot % SPW_PAGE_SLOTS * job.slot_bytes;
+}
+
+// The last segment whose `start(index)` is at most `target`. The whole warp calls this.
+template <class Start>
+__device__ __forceinline__ int find_segment(const AttentionJob& job, int target, Start start) {
+  int found = 0;
+  for (int first = 1; first < job.segment_count; first += warp_lanes) {
+    const int index = first + threadIdx.x % warp_lanes;
+    found += __popc(__ballot_sync(all_lanes, index < job.segment_count && start(index) <= target));
+  }
+  return found;
+}
+
+__device__ __forceinline__ spw_segment segment_of_token(const AttentionJob& job, int token) {
+  return *job.segments[find_segment(job, token,
+                                    [&](int index) { return job.segments[index]->first_token; })];
+}
+
+// Bit b says whether the segment's token `i` sees slot first + b.
+__device__ __forceinline__ unsigned seen_slots(const AttentionJob& job, const spw_segment& segment,
+                                               int i, int first) {
+  const int count = segment.first_slot + i + 1 - first;
+  if (count <= 0) return 0;
+  const unsigned causal = count >= 32 ? ~0U : (1U << count) - 1;
+  const int bit = first - segment.tree_slot;
+  if (bit <= -32) return causal;
+  const int32_t* mask = job.tables + segment.masks + int64_t{i} * segment.mask_words;
+  const auto word = [&](int at) -> unsigned {
+    return at < 0 ? ~0U : at < segment.mask_words ? mask[at] : 0;
+  };
+  return causal & __funnelshift_r(word(bit >> 5), word((bit >> 5) + 1), bit & 31);
+}
+
+// The tensor cores take this head size on this GPU.
+bool flash_takes(const Gpu& gpu, int head_size);
+// How many parts the slots are split into, at most `most_splits`. With more than one, the partial
+// results have at most `most_partial_rows` rows.
+int flash_splits(const Gpu& gpu, const AttentionJob& job);
+inline constexpr int most_splits = 64;
+uint64_t most_partial_rows(const Gpu& gpu);
+void launch_flash(Launcher& launcher, const AttentionJob& job);
+
+}  // namespace spw::cuda

@@ -1,0 +1,89 @@
+// The shared memory of the flash kernel, and how slots get there.
+#pragma once
+
+#include "cache.cuh"
+#include "tensor_cores.cuh"
+
+namespace spw::cuda {
+
+inline constexpr int flash_warps = 4;
+inline constexpr int flash_threads = flash_warps * warp_lanes;
+
+// F16 [Height, Width] in chunks of 8, shuffled so that 8 rows of one column use all the banks.
+template <int Height, int Width>
+struct HalfTile {
+  static constexpr int chunks = Width / 8;
+
+  __device__ uint4* at(int row, int chunk) { return &data[row][chunk ^ (row & 7)]; }
+
+  // Calls `visit(row, chunk)` for this thread's chunks.
+  template <class Visitor>
+  __device__ __forceinline__ static void for_own(Visitor visit) {
+    constexpr int step = flash_threads / chunks;
+#pragma unroll
+    for (int i = 0; i < Height / step; ++i)
+      visit(i * step + threadIdx.x / chunks, threadIdx.x % chunks);
+  }
+
+  // Starts to load one part of `count` slots. The rest of the tile is zero.
+  __device__ __forceinline__ void fetch(const AttentionJob& job, const char* slots, int part,
+                                        int count) {
+    const char* start = slots + part_offset(job, part);
+    const auto copy = [&](auto vector) {
+      for_own([&](int row, int chunk) {
+        start_copy<decltype(vector)>(at(row, chunk),
+                                     start + (row * job.slot_bytes + chunk * int{sizeof vector}),
+                                     row < count && chunk * 8 < job.head_size);
+      });
+    };
+    if (job.eight_bits) {
+      copy(uint2{});
+    } else {
+      copy(uint4{});
+    }
+  }
+
+  // Each thread turns the bytes that it fetched into F16: 0x6400 + n is 1024 + n.
+  __device__ __forceinline__ void widen() {
+    for_own([&](int row, int chunk) {
+      const uint2 bytes = *reinterpret_cast<uint2*>(at(row, chunk));
+      const auto pair = [](unsigned word, unsigned selector) {
+        const unsigned biased = __byte_perm(word ^ 0x80808080U, 0x64, selector);
+        const __half2 exact =
+            __hsub2(reinterpret_cast<const __half2&>(biased), __float2half2_rn(1152));
+        return reinterpret_cast<const unsigned&>(exact);
+      };
+      *at(row, chunk) = {pair(bytes.x, 0x4140), pair(bytes.x, 0x4342), pair(bytes.y, 0x4140),
+                         pair(bytes.y, 0x4342)};
+    });
+  }
+
+  // A slot that no token sees may hold NaN, which a weight of 0 would not remove.
+  __device__ __forceinline__ void clear_non_finite() {
+    for_own([&](int row, int chunk) {
+      const auto clear = [](unsigned pair) {
+        return pair & __vcmpne2(pair & 0x7c007c00U, 0x7c007c00U);
+      };
+      uint4& halves = *at(row, chunk);
+      halves = {clear(halves.x), clear(halves.y), clear(halves.z), clear(halves.w)};
+    });
+  }
+
+  uint4 data[Height][chunks];
+};
+
+// `Width` is the padded head size, and each warp has `Strips` strips of 16 query rows.
+template <int Width, int Strips>
+struct FlashTiles {
+  static constexpr int rows = flash_warps * Strips * 16;
+  static constexpr int slots = Width > 128 ? 32 : 64;
+
+  HalfTile<rows, Width> queries;
+  HalfTile<slots, Width> keys;
+  HalfTile<slots, Width> values;
+  float key_scales[slots];
+  float value_logs[slots];  // of the values' scales
+  float value_inverses[slots];
+};
+
+}  // namespace spw::cuda

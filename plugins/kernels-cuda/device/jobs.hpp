@@ -1,0 +1,218 @@
+// The kernels as host code sees them: a struct of arguments and a `launch` for each.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "spillway/formats.hpp"
+#include "spillway/kernels.h"
+
+namespace spw::cuda {
+
+struct Gpu {
+  int ordinal = 0;
+  int capability = 0;  // of the code that it runs, as in 86
+  int processors = 0;
+  uint64_t most_shared_bytes = 0;  // of one block
+};
+
+// Launches kernels on one stream. Where the GPU can, each after the first starts before the one
+// in front has ended, and fetches what no operation writes while it waits.
+class Launcher {
+ public:
+  Launcher(const Gpu& gpu, cudaStream_t stream) : gpu_(gpu), stream_(stream) {}
+  const Gpu& gpu() const { return gpu_; }
+  // For a library's kernels, which ours must not overlap.
+  cudaStream_t lend_stream() {
+    first_ = true;
+    return stream_;
+  }
+
+  template <class Job>
+  void operator()(void (*kernel)(Job), dim3 grid, int threads, const Job& job,
+                  size_t shared_bytes = 0) {
+    launch(reinterpret_cast<const void*>(kernel), grid, threads, &job, shared_bytes);
+  }
+
+ private:
+  void launch(const void* kernel, dim3 grid, int threads, const void* job, size_t shared_bytes);
+
+  const Gpu& gpu_;
+  cudaStream_t stream_;
+  bool first_ = true;
+};
+
+template <class Element>
+struct Rows {
+  Rows() = default;
+  Rows(const spw_operand& operand)
+      : data(operand.type == SPW_TYPE_ABSENT ? nullptr : static_cast<char*>(operand.data)),
+        stride(operand.stride) {}
+  SPW_INLINE Element* operator[](uint64_t row) const {
+    return reinterpret_cast<Element*>(data + row * stride);
+  }
+  SPW_INLINE bool aligned(uint64_t bytes) const {
+    return (reinterpret_cast<uint64_t>(data) | stride) % bytes == 0;
+  }
+
+  char* data = nullptr;
+  uint64_t stride = 0;
+};
+
+// The most tokens that the matrix-vector kernel takes.
+inline constexpr int few_tokens = 8;
+// The tensor-core kernel reads the fragments of this many tokens at a time.
+inline constexpr int fragment_tokens = 32;
+// The groups of a row of 8-bit activations are shuffled within runs of this many.
+inline constexpr uint64_t shuffled_groups = 32;
+
+// A piece is the groups of weights that share their bytes, and is one thread's work. It has two
+// neighbouring groups, four, or four that are two apart.
+enum class PieceShape { pair, four, spaced };
+inline constexpr int piece_shapes = 3;
+
+template <class Block>
+inline constexpr PieceShape piece_shape =
+    Block::weights == 32 ? PieceShape::pair
+    : Block::type == SPW_TYPE_Q2_K || Block::type == SPW_TYPE_Q3_K || Block::type == SPW_TYPE_Q6_K
+        ? PieceShape::spaced
+        : PieceShape::four;
+
+// The forms of a packed operand. Those that no projection will read are null.
+struct Packed {
+  int tokens = 0;
+  int columns = 0;
+  int groups = 0;            // of a row, padded
+  int4* quants = nullptr;    // [tokens, groups]: 16 values of 8 bits
+  float2* scales = nullptr;  // [tokens, groups]: the step, and the sum of the rounded values
+  float* floats = nullptr;   // [tokens, columns]
+  uint16_t* bf16 = nullptr;  // [tokens, columns]
+  // [tokens / 8, groups * 16]: 8 BF16 values each, in the order in which lanes with pieces of that
+  // shape hand them to the tensor cores.
+  uint4* fragments[piece_shapes] = {};
+};
+
+enum class PackKind { plain, rms_norm, swiglu };
+
+struct PackJob {
+  PackKind kind;
+  Packed out;
+  Rows<const float> in;
+  Rows<const float> factor;
+  float epsilon;
+};
+void launch(Launcher& launcher, const PackJob& job);
+
+struct Tile {
+  const char* weights;
+  const float* bias;
+  Rows<float> out;
+  uint64_t row_bytes;
+  int rows;
+  int32_t type;
+  bool accumulate;
+};
+
+// Projections of the same tokens that read the weights as they are stored.
+struct ProjectJob {
+  static constexpr int most_tiles = 16;
+  Packed in;
+  int tile_count = 0;
+  Tile tiles[most_tiles];
+};
+void launch_matvec(Launcher& launcher, const ProjectJob& job);
+// Reads the fragments, and takes quantised weights only.
+void launch_matmul(Launcher& launcher, const ProjectJob& job);
+
+// Turns `count` weights into F32 or BF16.
+struct ExpandJob {
+  void* out;
+  int32_t out_type;
+  const void* weights;
+  int32_t type;
+  uint64_t count;
+};
+void launch(Launcher& launcher, const ExpandJob& job);
+
+struct EmbedJob {
+  Rows<float> out;
+  Rows<const uint64_t> addresses;
+  int32_t type;
+  int tokens;
+  int columns;
+};
+void launch(Launcher& launcher, const EmbedJob& job);
+
+struct SelectJob {
+  Rows<float> out;
+  Rows<const float> in;
+  Rows<const int32_t> indices;
+  int rows;
+  int columns;
+};
+void launch(Launcher& launcher, const SelectJob& job);
+
+struct TopKJob {
+  Rows<float> values;
+  Rows<int32_t> indices;
+  Rows<const float> in;
+  int rows;
+  int columns;
+  int k;
+  float scale;
+};
+void launch(Launcher& launcher, const TopKJob& job);
+
+struct BiasJob {
+  Rows<float> out;
+  const float* bias;
+  int rows;
+  int columns;
+};
+void launch(Launcher& launcher, const BiasJob& job);
+
+// Both sides are addresses on the device.
+void launch(Launcher& launcher, const spw_copy& copy);
+
+inline constexpr int most_head_size = 1024;
+
+struct AttentionJob {
+  Rows<float> out;
+  Rows<float> query;
+  Rows<float> key;
+  Rows<float> value;
+  Rows<char> pages;
+  Rows<const int32_t> positions;
+  Rows<const spw_segment> segments;
+  const int32_t* tables;
+  const float* frequencies;
+  const float* query_norm;
+  const float* key_norm;
+  int tokens;
+  int segment_count;
+  int heads;
+  int kv_heads;
+  int head_size;
+  int rotary_pairs;
+  int slot_bytes;
+  int slot_bound;
+  float scale;
+  float epsilon;
+  bool rotary_halves;
+  bool eight_bits;
+
+  // Scratch, which `launch` lays out. Without `half_queries`, queries are turned in place.
+  uint16_t* half_queries;  // [tokens, heads, head_size]
+  float* query_scales;     // [tokens, heads]
+  float* partial_outs;     // [tokens, heads, splits, head_size]
+  float2* partial_sums;    // [tokens, heads, splits]: the largest score, the sum of the weights
+  int splits;
+};
+uint64_t attention_scratch_bytes(const Gpu& gpu, const AttentionJob& job);
+void launch(Launcher& launcher, AttentionJob job, void* scratch);
+
+// A kernel to ask the driver about.
+const void* any_kernel();
+
+}  // namespace spw::cuda

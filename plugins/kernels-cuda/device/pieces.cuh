@@ -1,0 +1,187 @@
+// Reads the quantised formats of formats.hpp a piece at a time, with whole words.
+#pragma once
+
+#include "common.cuh"
+
+namespace spw::cuda {
+
+// Sixteen bytes, treated alike.
+struct Bytes {
+  unsigned words[4];
+
+  // The `Width` bits from bit `first` of each byte.
+  template <int Width>
+  __device__ __forceinline__ Bytes bits(unsigned first) const {
+    Bytes result;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      result.words[i] = words[i] >> first & 0x01010101U * ((1 << Width) - 1);
+    return result;
+  }
+
+  // These bytes of `Width` bits, with `top` above them.
+  template <int Width>
+  __device__ __forceinline__ Bytes under(const Bytes& top) const {
+    Bytes result;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) result.words[i] = words[i] | top.words[i] << Width;
+    return result;
+  }
+};
+
+// Tiles start at a multiple of 256, so a block is aligned as its size is. This may read a word
+// beyond the bytes, which the padding of a tile allows.
+template <class Block>
+__device__ __forceinline__ Bytes load_bytes(const void* address) {
+  if constexpr (sizeof(Block) % 16 == 0) {
+    const uint4 vector = __ldg(static_cast<const uint4*>(address));
+    return {{vector.x, vector.y, vector.z, vector.w}};
+  } else {
+    const unsigned skew = sizeof(Block) % 4 == 0 ? 0 : reinterpret_cast<uint64_t>(address) & 2;
+    const auto* words = reinterpret_cast<const unsigned*>(static_cast<const char*>(address) - skew);
+    Bytes result;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      result.words[i] = __funnelshift_r(__ldg(words + i), __ldg(words + i + 1), skew * 8);
+    }
+    return result;
+  }
+}
+
+// Weight i is scale * (signed byte i) - offset.
+struct Group {
+  Bytes quants;
+  float scale;
+  float offset;
+};
+
+template <class Block>
+struct Piece {
+  static constexpr PieceShape shape = piece_shape<Block>;
+  static constexpr int size = shape == PieceShape::pair ? 2 : 4;
+  static constexpr int per_block = Block::weights / group_weights / size;
+  static constexpr bool interleaved = shape == PieceShape::spaced;
+  static constexpr bool signed_bytes = Block::type == SPW_TYPE_Q8_0;
+
+  // Which group of the row is group `i` of piece `index`.
+  __device__ static unsigned group_of(unsigned index, int i) {
+    return interleaved ? index / 2 * 8 + index % 2 + 2 * i : index * size + i;
+  }
+
+  __device__ __forceinline__ Piece(const void* row, unsigned index) {
+    const Block& block = static_cast<const Block*>(row)[index / per_block];
+    if constexpr (size == 2) {
+      read_short(block);
+    } else if constexpr (interleaved) {
+      read_interleaved(block, index % per_block);
+    } else {
+      read_six_bit_scaled(block, index % per_block);
+    }
+  }
+
+  // Weights `at` and `at + 1` of group `i`, as BF16. A byte is put into the fraction of a power of
+  // two, which is much faster than a conversion.
+  __device__ __forceinline__ unsigned pair(int i, int at) const {
+    const Group& group = groups[i];
+    const unsigned word = group.quants.words[at / 4] ^ (signed_bytes ? 0x80808080U : 0);
+    const float base = fmaf(group.scale, signed_bytes ? -32896.0F : -128.0F, -group.offset);
+    const auto weight = [&](int byte) {
+      const unsigned bits = signed_bytes ? __byte_perm(word, 0x47000000U, 0x7404 | byte << 4)
+                                         : __byte_perm(word, 0x43000000U, 0x7044 | byte << 8);
+      return fmaf(group.scale, __uint_as_float(bits), base);
+    };
+    return bf16_pair(weight(at % 4), weight(at % 4 + 1));
+  }
+
+  Group groups[size];
+
+ private:
+  // `zero` is the stored number that stands for a quant of 0.
+  __device__ __forceinline__ void set(int i, const Bytes& quants, const Block& block, int group,
+                                      float zero) {
+    const float scale = block.scale(group);
+    groups[i] = {quants, scale, zero != 0 ? zero * scale : block.offset(group)};
+  }
+
+  __device__ __forceinline__ void read_short(const Block& block) {
+#pragma unroll
+    for (int i = 0; i < size; ++i) {
+      if constexpr (Block::type == SPW_TYPE_Q8_0) {
+        set(i, load_bytes<Block>(block.quants + 16 * i), block, i, 0);
+      } else if constexpr (Block::type == SPW_TYPE_Q4_0 || Block::type == SPW_TYPE_Q4_1) {
+        const Bytes low = load_bytes<Block>(block.low);
+        set(i, low.bits<4>(4 * i), block, i, Block::type == SPW_TYPE_Q4_0 ? 8 : 0);
+      } else {
+        const Bytes low = load_bytes<Block>(block.low);
+        const unsigned serial = __ldg(reinterpret_cast<const uint16_t*>(block.high) + i);
+        Bytes high;
+#pragma unroll
+        for (int word = 0; word < 4; ++word) {
+          high.words[word] = (serial >> 4 * word & 15) * 0x00204081U & 0x01010101U;
+        }
+        set(i, low.bits<4>(4 * i).under<4>(high), block, i, Block::type == SPW_TYPE_Q5_0 ? 16 : 0);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void read_interleaved(const Block& block, unsigned part) {
+    const unsigned half = part / 2;
+    const unsigned start = part % 2 * 16;
+#pragma unroll
+    for (int i = 0; i < size; ++i) {
+      const int group = group_of(part, i);
+      if constexpr (Block::type == SPW_TYPE_Q6_K) {
+        const Bytes low = load_bytes<Block>(block.low + half * 64 + start + i % 2 * 32);
+        const Bytes high = load_bytes<Block>(block.high + half * 32 + start);
+        set(i, low.bits<4>(i / 2 * 4).under<4>(high.bits<2>(2 * i)), block, group, 32);
+      } else {
+        const Bytes low = load_bytes<Block>(block.low + half * 32 + start);
+        if constexpr (Block::type == SPW_TYPE_Q3_K) {
+          const Bytes high = load_bytes<Block>(block.high + start);
+          set(i, low.bits<2>(2 * i).under<2>(high.bits<1>(half * 4 + i)), block, group, 4);
+        } else {
+          set(i, low.bits<2>(2 * i), block, group, 0);
+        }
+      }
+    }
+  }
+
+  // Decodes SixBitScales from one load, for two pairs of groups at once.
+  __device__ __forceinline__ void read_six_bit_scaled(const Block& block, unsigned part) {
+    const Bytes head = load_bytes<Block>(&block.scales);
+    const unsigned shift = part % 2 * 16;
+    const unsigned tails = head.words[3] >> shift;
+    float factors[2][2];
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const unsigned heads = head.words[1 + side] >> shift;
+      const unsigned two =
+          part < 2 ? heads & 0x3f3f : (tails >> 4 * side & 0x0f0f) | (heads >> 2 & 0x3030);
+      const float step = float_from_half(head.words[0] >> 16 * side);
+      factors[side][0] = step * static_cast<int>(two & 255);
+      factors[side][1] = step * static_cast<int>(two >> 8);
+    }
+#pragma unroll
+    for (int i = 0; i < size; ++i) {
+      const Bytes low = load_bytes<Block>(block.low + part * 32 + i % 2 * 16);
+      Bytes quants = low.bits<4>(i / 2 * 4);
+      if constexpr (Block::type == SPW_TYPE_Q5_K) {
+        const Bytes high = load_bytes<Block>(block.high + i % 2 * 16);
+        quants = quants.under<4>(high.bits<1>(2 * part + i / 2));
+      }
+      groups[i] = {quants, factors[0][i / 2], factors[1][i / 2]};
+    }
+  }
+};
+
+template <class Block>
+struct Tag {
+  using Type = Block;
+};
+
+template <class Visitor, class... Blocks>
+__device__ __forceinline__ void visit_format(FormatList<Blocks...>, int32_t type, Visitor visit) {
+  (void)((type == Blocks::type && (visit(Tag<Blocks>{}), true)) || ...);
+}
+
+}  // namespace spw::cuda
