@@ -26,7 +26,17 @@ enum {
   SPW_TYPE_Q4_K = 12,
   SPW_TYPE_Q5_K = 13,
   SPW_TYPE_Q6_K = 14,
+  SPW_TYPE_IQ2_XXS = 16,
+  SPW_TYPE_IQ2_XS = 17,
+  SPW_TYPE_IQ3_XXS = 18,
+  SPW_TYPE_IQ1_S = 19,
+  SPW_TYPE_IQ4_NL = 20,
+  SPW_TYPE_IQ3_S = 21,
+  SPW_TYPE_IQ2_S = 22,
+  SPW_TYPE_IQ4_XS = 23,
+  SPW_TYPE_IQ1_M = 29,
   SPW_TYPE_BF16 = 30,
+  SPW_TYPE_MXFP4 = 39,
 
   SPW_TYPE_ABSENT = 1000, /* an optional operand that is left out */
   SPW_TYPE_I32 = 1001,
