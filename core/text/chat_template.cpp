@@ -127,15 +127,17 @@ bool opens_thinking(const Text& prompt) {
 
 }  // namespace
 
-ChatTemplate::ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
+ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, const std::string& replacement)
+    : tokenizer_(tokenizer),
+      source_(replacement.empty() ? tokenizer.vocabulary().chat_template : replacement) {
   const Vocabulary& vocabulary = tokenizer.vocabulary();
-  if (!exists(tokenizer)) {
+  if (source_.empty()) {
     refuse(
         "this model has no chat template, so it can only continue plain text. For a conversation, "
-        "use an instruct model.");
+        "use an instruct model or --chat-template.");
   }
-  plain_ = std::make_unique<jinja::Template>(vocabulary.chat_template);
-  if (!vocabulary.tool_template.empty()) {
+  plain_ = std::make_unique<jinja::Template>(source_);
+  if (replacement.empty() && !vocabulary.tool_template.empty()) {
     with_tools_ = std::make_unique<jinja::Template>(vocabulary.tool_template);
   }
 }
@@ -163,8 +165,7 @@ ChatPrompt ChatTemplate::apply(const Json& messages, const ChatOptions& options)
   }
   define("messages", std::move(turns));
   if (has_tools) {
-    describe_tools(*options.tools, second ? vocabulary.tool_template : vocabulary.chat_template,
-                   prompt.reply);
+    describe_tools(*options.tools, second ? vocabulary.tool_template : source_, prompt.reply);
   }
   define("tools", has_tools ? template_value(*options.tools) : nullptr);
   define("documents", nullptr);

@@ -40,8 +40,9 @@ struct ChatPrompt {
 // from the messages. Any thread may call `apply`.
 class ChatTemplate {
  public:
-  // Refuses a model that has no template. The tokenizer must outlive this.
-  explicit ChatTemplate(const Tokenizer& tokenizer);
+  // Takes the model's template, unless there is a `replacement`, and refuses if there is neither.
+  // The tokenizer must outlive this.
+  explicit ChatTemplate(const Tokenizer& tokenizer, const std::string& replacement = {});
   ~ChatTemplate();
 
   static bool exists(const Tokenizer& tokenizer) {
@@ -55,6 +56,7 @@ class ChatTemplate {
 
  private:
   const Tokenizer& tokenizer_;
+  std::string source_;
   std::unique_ptr<const jinja::Template> plain_;
   std::unique_ptr<const jinja::Template> with_tools_;  // if the model has a second one
 };

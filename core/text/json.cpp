@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "host/error.hpp"
+#include "text/utf8.hpp"
 
 namespace spillway {
 namespace {
@@ -33,8 +34,12 @@ class LimitChecker final : public nlohmann::json_sax<Json> {
 
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& error) override {
-    const std::string_view cause = error.what();  // starts with "[json.exception...] "
-    refuse("{} is not valid JSON: {}", what_, cause.substr(cause.find(' ') + 1, 300));
+    std::string_view cause = error.what();  // starts with "[json.exception...] "
+    cause = cause.substr(cause.find(' ') + 1, 300);
+    // In one line of a file, "line 1" would mislead.
+    constexpr std::string_view first_line = "parse error at line 1, ";
+    if (cause.starts_with(first_line)) cause.remove_prefix(first_line.size());
+    refuse("{} is not valid JSON: {}", what_, repair_utf8(cause));
   }
 
  private:
