@@ -36,8 +36,13 @@ __device__ __forceinline__ Bytes load_bytes(const void* address) {
   if constexpr (sizeof(Block) % 16 == 0) {
     const uint4 vector = __ldg(static_cast<const uint4*>(address));
     return {{vector.x, vector.y, vector.z, vector.w}};
+  } else if constexpr (sizeof(Block) % 8 == 0) {
+    const uint2 first = __ldg(static_cast<const uint2*>(address));
+    const uint2 second = __ldg(static_cast<const uint2*>(address) + 1);
+    return {{first.x, first.y, second.x, second.y}};
   } else {
-    const unsigned skew = sizeof(Block) % 4 == 0 ? 0 : reinterpret_cast<uint64_t>(address) & 2;
+    constexpr unsigned skews = sizeof(Block) % 4 == 0 ? 0 : sizeof(Block) % 2 == 0 ? 2 : 3;
+    const unsigned skew = reinterpret_cast<uint64_t>(address) & skews;
     const auto* words = reinterpret_cast<const unsigned*>(static_cast<const char*>(address) - skew);
     Bytes result;
 #pragma unroll
@@ -47,6 +52,29 @@ __device__ __forceinline__ Bytes load_bytes(const void* address) {
     return result;
   }
 }
+
+// Byte i is the byte of `table` that nibble i of `choices` names, from 0 to 7.
+__device__ __forceinline__ unsigned pick_bytes(uint64_t table, unsigned choices) {
+  unsigned bytes;
+  asm("prmt.b32 %0, %1, %2, %3;"
+      : "=r"(bytes)
+      : "r"(static_cast<unsigned>(table)), "r"(static_cast<unsigned>(table >> 32)), "r"(choices));
+  return bytes;
+}
+
+// Byte i is bit i of `bits`.
+__device__ __forceinline__ unsigned spread_bits(unsigned bits) {
+  return (bits & 15) * 0x00204081U & 0x01010101U;
+}
+
+template <class Block>
+concept HasLevels = requires {
+  typename Block::Levels;
+};
+template <class Block>
+concept HasPoints = requires {
+  typename Block::Codebook;
+};
 
 // Weight i is scale * (signed byte i) - offset.
 struct Group {
@@ -61,7 +89,8 @@ struct Piece {
   static constexpr int size = shape == PieceShape::pair ? 2 : 4;
   static constexpr int per_block = Block::weights / group_weights / size;
   static constexpr bool interleaved = shape == PieceShape::spaced;
-  static constexpr bool signed_bytes = Block::type == SPW_TYPE_Q8_0;
+  static constexpr bool signed_bytes =
+      Block::type == SPW_TYPE_Q8_0 || HasLevels<Block> || HasPoints<Block>;
 
   // Which group of the row is group `i` of piece `index`.
   __device__ static unsigned group_of(unsigned index, int i) {
@@ -70,7 +99,11 @@ struct Piece {
 
   __device__ __forceinline__ Piece(const void* row, unsigned index) {
     const Block& block = static_cast<const Block*>(row)[index / per_block];
-    if constexpr (size == 2) {
+    if constexpr (HasLevels<Block>) {
+      read_levels(block, index % per_block);
+    } else if constexpr (HasPoints<Block>) {
+      read_points(block, index % per_block);
+    } else if constexpr (size == 2) {
       read_short(block);
     } else if constexpr (interleaved) {
       read_interleaved(block, index % per_block);
@@ -117,7 +150,7 @@ struct Piece {
         Bytes high;
 #pragma unroll
         for (int word = 0; word < 4; ++word) {
-          high.words[word] = (serial >> 4 * word & 15) * 0x00204081U & 0x01010101U;
+          high.words[word] = spread_bits(serial >> 4 * word);
         }
         set(i, low.bits<4>(4 * i).under<4>(high), block, i, Block::type == SPW_TYPE_Q5_0 ? 16 : 0);
       }
@@ -143,6 +176,66 @@ struct Piece {
           set(i, low.bits<2>(2 * i), block, group, 0);
         }
       }
+    }
+  }
+
+  // The low nibbles of 16 bytes are one group, and the high ones the next.
+  __device__ __forceinline__ void read_levels(const Block& block, unsigned part) {
+    const auto four = [](unsigned nibbles) {
+      const uint64_t low = pick_bytes(Block::Levels::low, nibbles & 0x7777);
+      const uint64_t high = pick_bytes(Block::Levels::high, nibbles & 0x7777);
+      return pick_bytes(low | high << 32, 0x3210 | (nibbles >> 1 & 0x4444));
+    };
+#pragma unroll
+    for (int i = 0; i < size; i += 2) {
+      const Bytes nibbles = load_bytes<Block>(block.low + (part * size + i) * 8);
+      Bytes quants[2];
+#pragma unroll
+      for (int word = 0; word < 4; ++word) {
+        const unsigned first = four(nibbles.words[word]);
+        const unsigned second = four(nibbles.words[word] >> 16);
+        quants[0].words[word] = __byte_perm(first, second, 0x6420);
+        quants[1].words[word] = __byte_perm(first, second, 0x7531);
+      }
+      set(i, quants[0], block, part * size + i, 0);
+      set(i + 1, quants[1], block, part * size + i, 0);
+    }
+  }
+
+  __device__ __forceinline__ void read_points(const Block& block, unsigned part) {
+    using Codebook = typename Block::Codebook;
+    constexpr int points = size * group_weights / Codebook::width;
+    const auto point = [&](int i) -> unsigned {
+      const unsigned whole = block.point(part * points + i);
+      if constexpr (requires { block.low; }) {
+        // The same, with a few wide loads in place of one for each byte.
+        const Bytes low = load_bytes<Block>(block.low + part * points);
+        return (whole & ~255U) | (low.words[i / 4] >> i % 4 * 8 & 255);
+      } else {
+        return whole;
+      }
+    };
+#pragma unroll
+    for (int i = 0; i < size; ++i) {
+      Bytes quants;
+#pragma unroll
+      for (int word = 0; word < 4; ++word) {
+        const int at = i * group_weights + 4 * word;
+        const unsigned code =
+            Codebook::code(point(at / Codebook::width)) >> at % Codebook::width * 4;
+        if constexpr (Block::has_signs) {
+          // No level is 0, so a negation carries nothing into the next byte.
+          const unsigned negated = spread_bits(block.signs(2 * part + at / 32) >> at % 32);
+          quants.words[word] = (pick_bytes(Codebook::levels, code) ^ negated * 255) + negated;
+        } else {
+          const auto levels_less = [](unsigned amount) {
+            return (Codebook::levels + (128 - amount) * 0x010101U) ^ 0x808080U;
+          };
+          const bool lowered = block.lowered(8 * part + at / 8);
+          quants.words[word] = pick_bytes(lowered ? levels_less(9) : levels_less(7), code);
+        }
+      }
+      set(i, quants, block, part * size + i, 0);
     }
   }
 
