@@ -54,6 +54,9 @@ Vocabulary read_vocabulary(const Metadata& metadata) {
     vocabulary.scores = metadata.get<Metadata::Reals>("tokenizer.ggml.scores");
     vocabulary.add_space_prefix =
         metadata.find<bool>("tokenizer.ggml.add_space_prefix").value_or(true);
+    const std::string scheme = text_or_empty("tokenizer.ggml.prepend_scheme");
+    vocabulary.prefix_before_space = scheme.empty();
+    vocabulary.prefix_after_special = scheme != "first";
   } else {
     vocabulary.algorithm = Vocabulary::Algorithm::byte_level_bpe;
     vocabulary.merges = metadata.get<Metadata::Texts>("tokenizer.ggml.merges");

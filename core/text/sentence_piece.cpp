@@ -37,7 +37,10 @@ class SentencePiece final : public Subwords {
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
-    std::string marked(vocabulary_.add_space_prefix ? space_mark : "");
+    const bool prefixed = vocabulary_.add_space_prefix &&
+                          (vocabulary_.prefix_before_space || !text.starts_with(' ')) &&
+                          (vocabulary_.prefix_after_special || tokens.empty());
+    std::string marked(prefixed ? space_mark : "");
     for (const char& byte : text) marked += byte == ' ' ? space_mark : std::string_view(&byte, 1);
     const std::string_view view = marked;
 

@@ -24,6 +24,9 @@ struct Vocabulary {
   // SentencePiece only.
   std::vector<float> scores;
   bool add_space_prefix = true;
+  // Newer tokenizer.json files leave it out before a space, and most also after a special token.
+  bool prefix_before_space = true;
+  bool prefix_after_special = true;
 
   // Byte-level BPE only.
   std::vector<std::string> merges;  // "left right", the first to apply first
