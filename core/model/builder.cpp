@@ -24,6 +24,9 @@ ModelBuilder::ModelBuilder(const ModelFiles& files)
 
   if (unclaimed_.contains("rope_freqs.weight")) {
     frequencies_ = vector("rope_freqs.weight", sizes_.rotary_pairs);
+  } else if (sizes_.llama3_scaling) {
+    model_.vectors.push_back(
+        sizes_.llama3_scaling->divisors(sizes_.rotary_base, sizes_.rotary_pairs));
   } else {
     model_.vectors.emplace_back(sizes_.rotary_pairs, 1.0F);
   }
@@ -110,7 +113,7 @@ void ModelBuilder::add_feed_forward_block(uint32_t layer) {
   model_.blocks.push_back({Block::Kind::feed_forward, layer, {in, out}});
 }
 
-Model ModelBuilder::finish(ByteSource& source) && {
+void ModelBuilder::add_output() {
   const bool tied = !unclaimed_.contains("output.weight");
   model_.output = {
       norm("output_norm"),
@@ -123,6 +126,9 @@ Model ModelBuilder::finish(ByteSource& source) && {
         files_.metadata.origin(), printable(unclaimed_.begin()->first), model_.architecture,
         sizes_.layers);
   }
+}
+
+Model ModelBuilder::finish(ByteSource& source) && {
   read_vectors(source);
   settle_frequencies();
   return std::move(model_);

@@ -28,7 +28,10 @@ class ModelBuilder {
   // residual += down(silu(gate) * up), with gate and up of norm(residual)
   void add_feed_forward_block(uint32_t layer);
 
-  // Adds the output, and reads the vectors.
+  // Comes after every block.
+  void add_output();
+
+  // Reads the vectors.
   Model finish(ByteSource& source) &&;
 
  private:

@@ -21,9 +21,7 @@ constexpr std::array architectures = {
     Architecture{"qwen3", describe_qwen3},
 };
 
-}  // namespace
-
-Model describe_model(const ModelFiles& files, ByteSource& source) {
+ModelBuilder lay_out_steps(const ModelFiles& files) {
   const std::string& path = files.metadata.origin();
   if (files.tensors.empty()) {
     refuse("{} has no weights, so it can only tokenize. Use the model's full file.", path);
@@ -39,12 +37,21 @@ Model describe_model(const ModelFiles& files, ByteSource& source) {
     if (architecture.name == name) {
       ModelBuilder builder(files);
       architecture.describe(builder);
-      return std::move(builder).finish(source);
+      builder.add_output();
+      return builder;
     }
     supported += fmt::format("{}{}", supported.empty() ? "" : ", ", architecture.name);
   }
   refuse("{} has the architecture {}, which is not supported. Supported: {}.", path,
          printable(name), supported);
 }
+
+}  // namespace
+
+Model describe_model(const ModelFiles& files, ByteSource& source) {
+  return lay_out_steps(files).finish(source);
+}
+
+void check_describable(const ModelFiles& files) { lay_out_steps(files); }
 
 }  // namespace spillway

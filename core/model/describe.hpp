@@ -11,4 +11,7 @@ namespace spillway {
 // setting or a tensor that the steps would not honour.
 Model describe_model(const ModelFiles& files, ByteSource& source);
 
+// Makes those refusals alone, from the headers.
+void check_describable(const ModelFiles& files);
+
 }  // namespace spillway

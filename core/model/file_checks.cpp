@@ -58,6 +58,12 @@ void check_not_a_stand_in(const std::string& path, std::string_view start) {
   }
 }
 
+void check_document_size(const std::string& path, uint64_t bytes) {
+  if (bytes <= most_document_bytes) return;
+  refuse("{} has {} bytes of text, and the limit is {}.", path, bytes,
+         binary_size(most_document_bytes));
+}
+
 Tensor make_tensor(const std::string& path, std::string name, uint32_t type,
                    std::span<const uint64_t> dimensions) {
   const spw::FormatInfo format = spw::format_info(static_cast<int32_t>(type));

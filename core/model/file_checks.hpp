@@ -18,12 +18,18 @@ inline constexpr uint64_t most_list_items = 1 << 23;  // in all of a header's li
 inline constexpr uint64_t most_tensors = 1 << 18;
 inline constexpr uint64_t most_tensor_weights = uint64_t{1} << 40;
 inline constexpr uint64_t most_shards = 1000;
+// Of one JSON file or template. Llama 3's tokenizer.json has 17 MB and a million values.
+inline constexpr uint64_t most_document_bytes = 64 * MiB;
+inline constexpr uint64_t most_document_values = 1 << 21;
+inline constexpr uint64_t most_document_depth = 64;
 
 // A file's own text as a message may show it: short, and without control characters.
 std::string printable(std::string_view text);
 
 // Refuses a file whose first bytes show that a download went wrong, saying how.
 void check_not_a_stand_in(const std::string& path, std::string_view start);
+
+void check_document_size(const std::string& path, uint64_t bytes);
 
 // `dimensions` start with the fastest. Refuses an unsupported type and an impossible shape.
 Tensor make_tensor(const std::string& path, std::string name, uint32_t type,

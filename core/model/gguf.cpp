@@ -5,6 +5,7 @@
 #include "host/error.hpp"
 #include "model/file_checks.hpp"
 #include "model/gguf_format.hpp"
+#include "model/safetensors.hpp"
 
 namespace spillway {
 
@@ -82,7 +83,8 @@ ModelFiles read_gguf(ByteSource& source, const std::string& path) {
 }  // namespace
 
 ModelFiles read_model_files(ByteSource& source, const std::string& path) {
-  ModelFiles files = read_gguf(source, path);
+  const std::optional<std::string> folder = safetensors_folder_of(path);
+  ModelFiles files = folder ? read_safetensors_folder(source, *folder) : read_gguf(source, path);
   std::set<std::string_view> names;
   for (const Tensor& tensor : files.tensors) {
     if (!names.insert(tensor.name).second) {

@@ -27,7 +27,8 @@ struct ModelFiles {
   bool rows_as_trained = false;
 };
 
-// `path` is a GGUF file, any shard of a split one, or a folder. Reads no weights.
+// `path` is a GGUF file, any shard of a split one, or a folder. Where the source has no file
+// system, a folder's name ends in a slash. Reads no weights.
 ModelFiles read_model_files(ByteSource& source, const std::string& path);
 
 }  // namespace spillway

@@ -105,6 +105,15 @@ void read_rotary_keys(const ArchitectureKeys& keys, Hyperparameters& sizes) {
   if (scaling == "linear") {
     sizes.rotary_stretch =
         keys.positive_or("rope.scaling.factor", keys.positive_or("rope.scale_linear", 1));
+  } else if (scaling == "llama3") {
+    const Llama3Scaling read{keys.positive("rope.scaling.factor"),
+                             keys.positive("rope.scaling.original_context_length"),
+                             keys.positive("rope.scaling.low_freq_factor"),
+                             keys.positive("rope.scaling.high_freq_factor")};
+    if (read.high_turns < read.low_turns) {
+      keys.reject("rope.scaling.high_freq_factor", read.high_turns, "at least low_freq_factor");
+    }
+    sizes.llama3_scaling = read;
   } else if (scaling != "none") {
     keys.unsupported("a kind of rotary scaling", "rope.scaling.type", printable(scaling));
   }

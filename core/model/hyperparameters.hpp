@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "model/metadata.hpp"
@@ -8,6 +9,17 @@
 namespace spillway {
 
 inline constexpr uint32_t most_layers = 1024;
+
+// Llama 3.1 slows its long waves by `factor`, keeps its short ones, and blends those between.
+struct Llama3Scaling {
+  double factor = 8;
+  double original_context = 8192;
+  double low_turns = 1;   // a pair that turns less often over the original context is slowed fully
+  double high_turns = 4;  // one that turns more often is kept
+
+  // What each frequency is divided by, as GGUF's rope_freqs.weight holds it.
+  std::vector<float> divisors(double base, uint32_t pairs) const;
+};
 
 // The `<architecture>.*` keys.
 struct Hyperparameters {
@@ -20,7 +32,8 @@ struct Hyperparameters {
   uint32_t head_size = 0;
   uint32_t rotary_pairs = 0;
   double rotary_base = 0;
-  double rotary_stretch = 1;  // linear scaling: positions are divided by it
+  double rotary_stretch = 1;                    // linear scaling: positions are divided by it
+  std::optional<Llama3Scaling> llama3_scaling;  // a GGUF file has rope_freqs.weight instead
   float attention_scale = 0;
   float epsilon = 0;
 };
@@ -30,16 +43,5 @@ Hyperparameters read_hyperparameters(const Metadata& metadata);
 
 // Radians per position for each rotary pair, before any scaling.
 std::vector<double> rotary_frequencies(double base, uint32_t pairs);
-
-// Llama 3.1 slows its long waves by `factor`, keeps its short ones, and blends those between.
-struct Llama3Scaling {
-  double factor = 8;
-  double original_context = 8192;
-  double low_turns = 1;   // a pair that turns less often over the original context is slowed fully
-  double high_turns = 4;  // one that turns more often is kept
-
-  // What each frequency is divided by, as GGUF's rope_freqs.weight holds it.
-  std::vector<float> divisors(double base, uint32_t pairs) const;
-};
 
 }  // namespace spillway

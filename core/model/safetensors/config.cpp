@@ -1,0 +1,100 @@
+// config.json. The defaults are those of transformers' configuration classes.
+#include <array>
+
+#include "host/error.hpp"
+#include "model/safetensors/parts.hpp"
+
+namespace spillway {
+
+namespace {
+
+struct ModelType {
+  std::string_view name;  // model_type
+  std::string_view architecture;
+  int64_t context;
+  int64_t head_size = 0;  // or hidden / heads
+};
+
+constexpr std::array model_types = {
+    ModelType{"llama", "llama", 2048},
+    ModelType{"mistral", "llama", 131072},
+    ModelType{"qwen2", "qwen2", 32768},
+    ModelType{"qwen3", "qwen3", 32768, 128},
+};
+
+const ModelType& model_type_of(const JsonValue& config) {
+  std::string supported;
+  for (const ModelType& type : model_types) {
+    if (type.name == config["model_type"].get<std::string_view>()) return type;
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", type.name);
+  }
+  config["model_type"].unsupported(fmt::format("Supported: {}.", supported));
+}
+
+// 0 when every layer sees the whole context.
+int64_t sliding_window_of(const JsonValue& config, const ModelType& type) {
+  const bool used = type.name == "mistral" || config["use_sliding_window"].get_or(false);
+  const JsonValue window = config["sliding_window"];
+  if (!used) return 0;
+  return window.is_missing() ? 4096 : window.get_or<int64_t>(0);
+}
+
+// transformers 5 has rope_parameters, where 4 has rope_scaling and keys at the top level.
+void translate_rotary_keys(const JsonValue& config, const auto& set) {
+  const JsonValue rope = config[config["rope_scaling"] ? "rope_scaling" : "rope_parameters"];
+  const auto either = [&](std::string_view key) { return rope[key] ? rope[key] : config[key]; };
+  set("rope.freq_base", either("rope_theta").get_or(10000.0));
+  if (const JsonValue part = either("partial_rotary_factor"); part.get_or(1.0) != 1) {
+    part.unsupported("Use another model.");
+  }
+
+  const JsonValue kind = rope[rope["rope_type"] ? "rope_type" : "type"];
+  const std::string name(kind.text_or("default"));
+  if (name == "default") return;
+  if (name != "linear" && name != "llama3") kind.unsupported("Supported: linear, llama3.");
+  set("rope.scaling.type", name);
+  set("rope.scaling.factor", rope["factor"].get<double>());
+  if (name == "llama3") {
+    set("rope.scaling.original_context_length",
+        rope["original_max_position_embeddings"].get<int64_t>());
+    set("rope.scaling.low_freq_factor", rope["low_freq_factor"].get<double>());
+    set("rope.scaling.high_freq_factor", rope["high_freq_factor"].get<double>());
+  }
+}
+
+}  // namespace
+
+void translate_config(const JsonValue& config, Metadata& metadata) {
+  const ModelType& type = model_type_of(config);
+  if (const JsonValue quantization = config["quantization_config"]) {
+    (quantization["quant_method"] ? quantization["quant_method"] : quantization)
+        .unsupported("Use the model's unquantised safetensors, or a GGUF file.");
+  }
+  if (const auto name = config["hidden_act"].text_or("silu"); name != "silu" && name != "swish") {
+    config["hidden_act"].unsupported("Supported: silu.");
+  }
+
+  const auto set = [&](std::string_view key, Metadata::Value value) {
+    metadata.set(fmt::format("{}.{}", type.architecture, key), std::move(value));
+  };
+  metadata.set("general.architecture", std::string(type.architecture));
+  set("block_count", config["num_hidden_layers"].get<int64_t>());
+  set("context_length", config["max_position_embeddings"].get_or(type.context));
+  set("embedding_length", config["hidden_size"].get<int64_t>());
+  set("feed_forward_length", config["intermediate_size"].get<int64_t>());
+  set("vocab_size", config["vocab_size"].get<int64_t>());
+  const auto heads = config["num_attention_heads"].get<int64_t>();
+  set("attention.head_count", heads);
+  set("attention.head_count_kv", config["num_key_value_heads"].get_or(heads));
+  set("attention.layer_norm_rms_epsilon", config["rms_norm_eps"].get_or(1e-6));
+  if (const int64_t head_size = config["head_dim"].get_or(type.head_size); head_size != 0) {
+    set("attention.key_length", head_size);
+    set("attention.value_length", head_size);
+  }
+  if (const int64_t window = sliding_window_of(config, type); window != 0) {
+    set("attention.sliding_window", window);
+  }
+  translate_rotary_keys(config, set);
+}
+
+}  // namespace spillway

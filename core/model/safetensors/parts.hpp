@@ -1,0 +1,21 @@
+// Each translates one part of a folder into GGUF's keys and names.
+#pragma once
+
+#include "model/gguf.hpp"
+#include "model/safetensors/folder.hpp"
+
+namespace spillway {
+
+// `general.architecture` and `<architecture>.*`.
+void translate_config(const JsonValue& config, Metadata& metadata);
+
+// The tensors and the shards.
+void translate_weights(const ModelFolder& folder, const JsonValue& config, ModelFiles& files);
+
+// `tokenizer.*`: the tables, the tokens with a role, and the chat templates.
+void translate_tokenizer(const ModelFolder& folder, const JsonValue& config, Metadata& metadata);
+
+// How tokenizer.json prepares text for its merges. Returns whether it is SentencePiece.
+bool translate_text_rules(const JsonValue& tokenizer, Metadata& metadata);
+
+}  // namespace spillway
