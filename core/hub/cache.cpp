@@ -1,0 +1,142 @@
+#include "hub/cache.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <iterator>
+#include <optional>
+
+#include "host/error.hpp"
+#include "host/units.hpp"
+
+namespace spillway {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<uint64_t> size_of_file(const fs::path& path) {
+  std::error_code absent;
+  const uint64_t bytes = fs::file_size(path, absent);
+  return absent ? std::nullopt : std::optional(bytes);
+}
+
+// A name beside `path` from which a rename replaces it at once.
+fs::path draft_of(const fs::path& path) {
+  return fmt::format("{}.{}.draft", path.string(), gettid());
+}
+
+void link_to_blob(const fs::path& blob, const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  const fs::path draft = draft_of(path);
+  fs::remove(draft, error);
+  fs::create_symlink(blob.lexically_relative(path.parent_path()), draft, error);
+  // On a file system without links, such as exFAT, the snapshot holds the file itself.
+  fs::rename(error ? blob : draft, path, error);
+  if (error) fail("cannot create {}: {}.", path.string(), error.message());
+}
+
+}  // namespace
+
+std::string read_cached_text(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+RepositoryCache::RepositoryCache(fs::path root, std::string repository)
+    : root_(std::move(root)),
+      folder_(root_ / ("models--" + repository.replace(repository.find('/'), 1, "--"))) {}
+
+fs::path RepositoryCache::blob(const RepositoryFile& file) const {
+  return folder_ / "blobs" / file.hash;
+}
+fs::path RepositoryCache::partial(const RepositoryFile& file) const {
+  return blob(file) += ".incomplete";
+}
+fs::path RepositoryCache::lock(const RepositoryFile& file) const {
+  return root_ / ".locks" / folder_.filename() / (file.hash + ".lock");
+}
+fs::path RepositoryCache::snapshot(const std::string& commit) const {
+  return folder_ / "snapshots" / commit;
+}
+
+bool RepositoryCache::has_blob(const RepositoryFile& file) const {
+  return size_of_file(blob(file)) == file.bytes;
+}
+
+bool RepositoryCache::has_in_snapshot(const std::string& commit, const RepositoryFile& file) const {
+  return size_of_file(snapshot(commit) / file.path) == file.bytes;
+}
+
+uint64_t RepositoryCache::begun_bytes(const RepositoryFile& file) const {
+  return std::min(size_of_file(partial(file)).value_or(0), file.bytes);
+}
+
+uint64_t RepositoryCache::missing_bytes(const std::string& commit,
+                                        const RepositoryFile& file) const {
+  // In this order, a file that another process finishes meanwhile is still seen.
+  const uint64_t begun = begun_bytes(file);
+  return has_blob(file) || has_in_snapshot(commit, file) ? 0 : file.bytes - begun;
+}
+
+void RepositoryCache::prepare(uint64_t bytes) const {
+  std::error_code error;
+  for (const fs::path& folder : {folder_ / "blobs", lock({}).parent_path()}) {
+    fs::create_directories(folder, error);
+    if (error) {
+      refuse("cannot create {}: {}. Set HF_HOME to a folder that you can write to.",
+             folder.string(), error.message());
+    }
+  }
+  const uint64_t room = fs::space(folder_ / "blobs", error).available;
+  if (!error && room < bytes) {
+    refuse(
+        "the download needs {}, but {} has room for {}. Free some space, or set HF_HOME to a "
+        "folder on another disk.",
+        decimal_size(bytes), root_.string(), decimal_size(room));
+  }
+}
+
+std::string RepositoryCache::main_commit() const {
+  return read_cached_text(folder_ / "refs/main").substr(0, 40);
+}
+
+void RepositoryCache::publish(const std::string& commit,
+                              const std::vector<RepositoryFile>& files) const {
+  for (const RepositoryFile& file : files) {
+    if (!has_in_snapshot(commit, file)) link_to_blob(blob(file), snapshot(commit) / file.path);
+  }
+  if (main_commit() == commit) return;
+  // A cache that is shared and read-only serves without this.
+  const fs::path reference = folder_ / "refs/main";
+  std::error_code error;
+  fs::create_directories(reference.parent_path(), error);
+  if ((std::ofstream(draft_of(reference)) << commit).flush()) {
+    fs::rename(draft_of(reference), reference, error);
+  }
+  fs::remove(draft_of(reference), error);
+}
+
+std::vector<Listing> RepositoryCache::snapshots() const {
+  const std::string main = main_commit();
+  std::multimap<fs::file_time_type, Listing, std::greater<>> by_age;
+  std::error_code error;
+  for (const auto& folder : fs::directory_iterator(folder_ / "snapshots", error)) {
+    Listing listing{folder.path().filename()};
+    for (const auto& entry : fs::recursive_directory_iterator(folder, error)) {
+      const std::string path = entry.path().lexically_relative(folder);
+      if (const auto bytes = size_of_file(entry)) listing.files[path] = {path, *bytes};
+    }
+    const auto age =
+        listing.commit == main ? fs::file_time_type::max() : folder.last_write_time(error);
+    by_age.emplace(age, std::move(listing));
+  }
+  std::vector<Listing> listings;
+  listings.reserve(by_age.size());
+  for (auto& [age, listing] : by_age) listings.push_back(std::move(listing));
+  return listings;
+}
+
+}  // namespace spillway

@@ -1,0 +1,40 @@
+// Models by name: hf:owner/repo[:quant], kept in the cache that Hugging Face's own tools use.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "host/units.hpp"
+
+namespace spillway {
+
+inline constexpr std::string_view hub_prefix = "hf:";
+
+struct HubSettings {
+  std::string endpoint;  // without a closing slash
+  std::string token;
+  std::filesystem::path cache;
+  bool offline = false;
+
+  std::chrono::milliseconds first_pause{500};  // before a retry; each further one doubles it
+  // A download this large starts only once the model's headers have been read and accepted.
+  uint64_t preview_bytes = GiB;
+
+  // HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_CACHE, HF_HOME and HF_HUB_OFFLINE.
+  static HubSettings from_environment();
+};
+
+// Called at least once a second while bytes are awaited. Until there is something to download,
+// `total` is 0. It may throw, and what has arrived stays.
+using HubProgress = std::function<void(std::string_view what, uint64_t done, uint64_t total)>;
+
+// The GGUF file or the folder in the cache, once every file of the model is whole. Takes the cached
+// copy when the hub is out of reach.
+std::filesystem::path fetch_model(std::string_view name, const HubSettings& settings,
+                                  const HubProgress& progress);
+
+}  // namespace spillway

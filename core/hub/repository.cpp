@@ -1,0 +1,174 @@
+#include "hub/repository.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "host/log.hpp"
+#include "model/file_checks.hpp"
+#include "model/json_document.hpp"
+
+namespace spillway {
+
+namespace {
+
+constexpr int most_attempts = 5;
+constexpr int most_pages = 100;  // of a thousand files each
+constexpr uint64_t most_file_bytes = uint64_t{1} << 50;
+
+// Hashes and paths become names in the cache, so the server's word is not enough.
+std::string hash_in(const JsonValue& value, size_t digits) {
+  const auto text = value.get<std::string_view>();
+  if (text.size() != digits || text.find_first_not_of("0123456789abcdef") != text.npos) {
+    value.reject(fmt::format("{} hexadecimal digits", digits));
+  }
+  return std::string(text);
+}
+
+bool stays_inside(std::string_view path) {
+  const std::string walled = fmt::format("/{}/", path);
+  return walled.find("/../") == walled.npos && walled.find("//") == walled.npos &&
+         std::ranges::none_of(path, [](unsigned char c) { return c < ' '; });
+}
+
+// Link: <https://...>; rel="next"
+std::string next_page_of(const HttpReply& reply) {
+  const std::string link = reply.header("link");
+  const size_t relation = link.find("rel=\"next\"");
+  const size_t open = link.rfind('<', relation);
+  if (relation == link.npos || open == link.npos) return "";
+  return link.substr(open + 1, link.find('>', open) - open - 1);
+}
+
+}  // namespace
+
+Repository::Repository(const HubSettings& settings, std::string name, std::function<void()> tick)
+    : settings_(settings),
+      name_(std::move(name)),
+      tick_(std::move(tick)),
+      client_(settings.endpoint, settings.token, tick_) {}
+
+void Repository::refuse_gated() const {
+  refuse(
+      "{} is gated. Accept its terms at {}/{}, {}.", name_, settings_.endpoint, name_,
+      settings_.token.empty()
+          ? fmt::format("then set HF_TOKEN to a token from {}/settings/tokens", settings_.endpoint)
+          : "with the account of your HF_TOKEN, and let that token read gated repositories");
+}
+
+HttpReply Repository::get(const HttpRequest& request) {
+  HttpReply reply = client_.get(request);
+  if (reply.succeeded()) return reply;
+  const std::string code = reply.header("x-error-code");
+  const std::string message = reply.header("x-error-message");
+  const std::string answer = fmt::format("{} answered {}{}{}", reply.origin, reply.status,
+                                         message.empty() ? "" : ": ", printable(message));
+  // Files come from other hosts, under links that expire.
+  const bool passing = reply.status >= 500 || reply.status == 408 || reply.status == 429;
+  if (passing || reply.origin != client_.home_origin()) throw Outage(answer);
+
+  if (code == "GatedRepo") refuse_gated();
+  if (message.starts_with("Invalid credentials")) {
+    refuse("{} rejects your token. Set HF_TOKEN to a new one from {}/settings/tokens.",
+           settings_.endpoint, settings_.endpoint);
+  }
+  // The hub answers 401 for a repository that does not exist, so as not to reveal private ones.
+  if (code == "RepoNotFound" || reply.status == 401) {
+    refuse("{} has no model {}. Check the name; for a private model, set HF_TOKEN.",
+           settings_.endpoint, name_);
+  }
+  refuse("cannot get {}: {}.", name_, answer);
+}
+
+std::string Repository::get_text(const std::string& url, HttpReply& reply) {
+  std::string text;
+  reply = get({.url = url, .receive = [&](std::string_view data) {
+                 check_document_size(url, text.size() + data.size());
+                 text += data;
+               }});
+  // As a hotel's network does, with its login page.
+  if (const size_t first = text.find_first_not_of(" \t\r\n");
+      first == text.npos || (text[first] != '{' && text[first] != '[')) {
+    throw Outage(fmt::format("{} answered with something other than JSON", reply.origin));
+  }
+  return text;
+}
+
+void Repository::add_files(const std::string& page, Listing& listing) const {
+  const JsonDocument entries("the hub's list of " + name_, page);
+  for (const JsonValue& entry : entries.root().items()) {
+    if (entry["type"].text_or() != "file") continue;
+    const std::string path(entry["path"].get<std::string_view>());
+    if (!stays_inside(path)) entry["path"].reject("a path inside the repository");
+    const JsonValue large = entry["lfs"];
+    // Those who may not download a file are shown asterisks for its hash.
+    if (large["oid"].text_or().starts_with('*')) refuse_gated();
+    listing.files[path] = {path, (large ? large : entry)["size"].count(most_file_bytes),
+                           large ? hash_in(large["oid"], 64) : hash_in(entry["oid"], 40)};
+  }
+}
+
+Listing Repository::list() {
+  const std::string api = fmt::format("{}/api/models/{}", settings_.endpoint, name_);
+  HttpReply reply;
+  const JsonDocument revision("the hub's record of " + name_,
+                              get_text(api + "/revision/main", reply));
+  commit_ = hash_in(revision.root()["sha"], 40);
+
+  Listing listing{commit_};
+  std::string url = fmt::format("{}/tree/{}?recursive=true&expand=false", api, commit_);
+  for (int pages = 0; !url.empty(); ++pages, url = next_page_of(reply)) {
+    if (pages == most_pages) refuse("{} lists more than {} pages of files.", name_, most_pages);
+    add_files(get_text(url, reply), listing);
+  }
+  return listing;
+}
+
+Listing Repository::list_patiently() {
+  Listing listing;
+  persist([&] { listing = list(); }, 0);
+  return listing;
+}
+
+void Repository::read(const RepositoryFile& file, uint64_t first_byte, uint64_t bytes,
+                      const Receiver& receive) {
+  const std::string url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, name_, commit_,
+                                      percent_encoded(file.path));
+  uint64_t done = 0;
+  const auto count = [&](std::string_view data) {
+    if (data.size() > bytes - done) {
+      fail("the hub sends more of {} than the {} bytes that it lists.", file.path, file.bytes);
+    }
+    receive(data);
+    done += data.size();
+  };
+  const bool to_end = first_byte + bytes == file.bytes;
+  persist(
+      [&] {
+        if (done == bytes) return;
+        get({url, first_byte + done, to_end ? std::nullopt : std::optional(bytes - done), count});
+        if (done < bytes) throw Outage(fmt::format("{} ended early", file.path));
+      },
+      done);
+}
+
+void Repository::persist(const std::function<void()>& attempt, const uint64_t& progress) {
+  for (int failures = 0;;) {
+    const uint64_t before = progress;
+    try {
+      return attempt();
+    } catch (const Outage& outage) {
+      failures = progress != before ? 1 : failures + 1;
+      if (failures == most_attempts) {
+        throw Outage(fmt::format("cannot download {} ({}). Run the command again to go on.", name_,
+                                 outage.what()));
+      }
+      debug("{}; trying again.", outage.what());
+    }
+    for (int pauses = 1 << (failures - 1); pauses > 0; --pauses) {
+      std::this_thread::sleep_for(settings_.first_pause);
+      tick_();
+    }
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,44 @@
+// One model's repository on the hub, through the hub's HTTP API.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "hub/http.hpp"
+#include "hub/hub.hpp"
+#include "hub/listing.hpp"
+
+namespace spillway {
+
+class Repository {
+ public:
+  using Receiver = std::function<void(std::string_view)>;
+
+  Repository(const HubSettings& settings, std::string name, std::function<void()> tick);
+
+  const std::string& name() const { return name_; }
+
+  // The main branch as it is now. Later reads are of that commit. Tries once, and throws Outage.
+  Listing list();
+  Listing list_patiently();
+
+  // `bytes` of a file from `first_byte` on. Resumes for as long as attempts bring something.
+  void read(const RepositoryFile& file, uint64_t first_byte, uint64_t bytes,
+            const Receiver& receive);
+
+ private:
+  HttpReply get(const HttpRequest& request);
+  std::string get_text(const std::string& url, HttpReply& reply);
+  void add_files(const std::string& page, Listing& listing) const;
+  // Repeats `attempt` after an Outage, with growing pauses. Any progress forgives the failures.
+  void persist(const std::function<void()>& attempt, const uint64_t& progress);
+  [[noreturn]] void refuse_gated() const;
+
+  const HubSettings& settings_;
+  std::string name_;
+  std::function<void()> tick_;
+  HttpClient client_;
+  std::string commit_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,1 @@
+spillway_test(hub LINK spillway_hub)
