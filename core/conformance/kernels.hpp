@@ -14,6 +14,8 @@ struct KernelCase {
   std::string name;  // an identifier that states a behaviour
   // Throws a Failure that gives the shape, the place, both values and the bound.
   std::function<void(KernelSet&)> run;
+  // A kernel set may lack what this case needs. Then `run` throws its SPW_UNSUPPORTED.
+  bool optional = false;
 };
 
 std::vector<KernelCase> kernel_cases();

@@ -11,6 +11,7 @@ using KernelCases = std::vector<KernelCase>;
 KernelCases device_cases();
 KernelCases refusal_cases();
 KernelCases row_cases();
+KernelCases top_k_cases();
 KernelCases projection_cases();
 KernelCases attention_cases();
 

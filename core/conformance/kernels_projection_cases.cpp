@@ -50,24 +50,25 @@ void packs_with(KernelSet& kernels, const char* packer) {
 }
 
 // Every format in a run, then tiles of one format, with each mix of bias and accumulation.
-std::vector<TileShape> mixed_tiles() {
+std::vector<TileShape> mixed_tiles(KernelSet& kernels) {
   std::vector<TileShape> tiles;
-  spw::Formats::for_each([&](auto block) {
+  for (const int32_t type : weight_types_of(kernels)) {
     const uint64_t i = tiles.size();
-    tiles.push_back({decltype(block)::type, 1 + i * 7 % 20, i % 2 == 0, i % 3 == 0});
-  });
+    tiles.push_back({type, 1 + i * 7 % 20, i % 2 == 0, i % 3 == 0});
+  }
   for (uint64_t i = 0; i < 22; ++i) tiles.push_back({SPW_TYPE_Q4_K, 1 + i % 9, i > 18, i % 4 == 3});
   return tiles;
 }
 
 void projects_mixed_neighbours(KernelSet& kernels) {
-  for (const uint64_t tokens : {1, 7, 33}) try_projection(kernels, {tokens, 512, mixed_tiles()});
+  for (const uint64_t tokens : {1, 7, 33})
+    try_projection(kernels, {tokens, 512, mixed_tiles(kernels)});
 }
 
 void projects_extremes(KernelSet& kernels) {
   for (const char* packer : {SPW_PACK, SPW_RMS_NORM, SPW_SWIGLU}) {
     for (const uint64_t tokens : {1, 4, 33}) {
-      try_projection(kernels, {tokens, 768, mixed_tiles(), packer, Activations::extreme});
+      try_projection(kernels, {tokens, 768, mixed_tiles(kernels), packer, Activations::extreme});
     }
   }
 }
@@ -85,7 +86,7 @@ void grouping_keeps_the_bits(KernelSet& kernels) {
       for (const size_t run_length : {100, 1, 3}) {
         Rig rig(kernels);
         rig.allocate(run_length * 256);
-        Projection projection(rig, {tokens, 768, mixed_tiles(), packer});
+        Projection projection(rig, {tokens, 768, mixed_tiles(kernels), packer});
         projection.fill(5);
         const std::vector<spw::Operation>& all = projection.operations();
         for (size_t first = 0; first < all.size(); first += run_length) {
@@ -164,7 +165,8 @@ KernelCases projection_cases() {
   spw::Formats::for_each([&](auto block) {
     using Block = decltype(block);
     cases.push_back({fmt::format("Projects{}", Block::name),
-                     [](KernelSet& kernels) { projects_format(kernels, Block::type); }});
+                     [](KernelSet& kernels) { projects_format(kernels, Block::type); },
+                     !spw::LinearFormats::has(Block::type)});
   });
   return cases;
 }

@@ -24,6 +24,7 @@ std::vector<spw::Operation> valid_operations(uint64_t tokens, uint64_t width = 5
   const spw_attribute types{"weight_types", sample_types};
   return {{SPW_EMBED, {in, {nullptr, tokens, 1, 8, SPW_TYPE_ADDRESS}}, {{"type", SPW_TYPE_Q4_K}}},
           {SPW_SELECT, {in, in, indices}, {}},
+          {SPW_TOP_K, {floats(tokens, 40), spw::integers(nullptr, tokens, 40), in}, {{"scale", 1}}},
           {SPW_PACK, {packed, in}, {types}},
           {SPW_RMS_NORM, {packed, in, floats(1, width)}, {types, {"epsilon", 1e-5}}},
           {SPW_SWIGLU, {packed, in, in}, {types}},
@@ -84,6 +85,12 @@ void refuses_the_malformed(KernelSet& kernels) {
   spw::Operation embed = operations.front();
   embed.attributes[0].value = 63;
   expect_refusal(kernels, embed, "an unknown weight type");
+  spw::Operation top_k = operations[2];
+  top_k.attributes[0].value = 0;
+  expect_refusal(kernels, top_k, "a scale of 0");
+  top_k = operations[2];
+  top_k.operands[SPW_TOP_K_IN].columns = 39;
+  expect_refusal(kernels, top_k, "k = 40 of 39 columns");
   spw::Operation attention = operations.back();
   attention.operands[SPW_ATTENTION_FREQUENCIES].columns = 33;
   expect_refusal(kernels, attention, "33 rotary pairs in a head of 64");

@@ -111,6 +111,19 @@ void Rig::expect_margins_untouched(const std::string& what) {
   }
 }
 
+std::vector<int32_t> weight_types_of(KernelSet& kernels) {
+  std::vector<int32_t> types;
+  for (int32_t type = 0; type < 64; ++type) {
+    const spw::Operation embed{SPW_EMBED,
+                               {spw::floats(nullptr, 1, 256), {nullptr, 1, 1, 8, SPW_TYPE_ADDRESS}},
+                               {{"type", static_cast<double>(type)}}};
+    spw_error ignored;
+    const bool taken = spw::guard(&ignored, [&] { kernels.check(embed.view()); }) == SPW_OK;
+    if (spw::LinearFormats::has(type) || (spw::Formats::has(type) && taken)) types.push_back(type);
+  }
+  return types;
+}
+
 uint64_t fresh_replay_key() { return now_ns(); }
 
 }  // namespace spillway::conformance

@@ -64,6 +64,9 @@ class Rig {
   std::vector<Buffer> buffers_;
 };
 
+// The linear formats, which every kernel set must have, and the others that this one takes.
+std::vector<int32_t> weight_types_of(KernelSet& kernels);
+
 // One that this process has not used before.
 uint64_t fresh_replay_key();
 

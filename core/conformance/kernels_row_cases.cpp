@@ -39,11 +39,11 @@ void embeds_rows(KernelSet& kernels, int32_t type, uint64_t tokens, uint64_t col
 }
 
 void embeds_every_format(KernelSet& kernels) {
-  spw::Formats::for_each([&](auto block) {
-    using Block = decltype(block);
-    embeds_rows(kernels, Block::type, 1, 8192);
-    embeds_rows(kernels, Block::type, 33, Block::quantised ? 3 * Block::weights : 173);
-  });
+  for (const int32_t type : weight_types_of(kernels)) {
+    const uint64_t block = spw::format_info(type).block_weights;
+    embeds_rows(kernels, type, 1, 8192);
+    embeds_rows(kernels, type, 33, block > 1 ? 3 * block : 173);
+  }
 }
 
 spw::Operation selection(Rig& rig, const spw_operand& in, const std::vector<int32_t>& indices,

@@ -27,6 +27,8 @@ void tame(Random& random, Block& block) {
   if constexpr (requires { block.step; }) {
     block.step = random_half(random, Block::weights == 256 ? -15 : -9);
   }
+  if constexpr (Block::type == SPW_TYPE_IQ1_M) block.set_step(random_half(random, -15));
+  if constexpr (Block::type == SPW_TYPE_MXFP4) block.exponent = 120 + random.below(4);
   if constexpr (requires { block.base; }) block.base = random_half(random, -6);
   if constexpr (requires { block.offset_step; }) block.offset_step = random_half(random, -15);
   if constexpr (requires { block.scales; }) {
@@ -62,9 +64,9 @@ Matrix random_matrix(Random& random, uint64_t rows, uint64_t columns, float devi
   return matrix;
 }
 
-Weights random_weights(Random& random, int32_t type, uint64_t rows, uint64_t columns) {
-  Weights weights{type, random.bytes(rows * spw::format_info(type).row_bytes(columns)),
-                  Matrix(rows, columns)};
+Weights weights_from_bytes(Random& random, int32_t type, uint64_t rows, uint64_t columns,
+                           std::vector<uint8_t> bytes) {
+  Weights weights{type, std::move(bytes), Matrix(rows, columns)};
   spw::with_format(type, [&](auto block) {
     for (size_t at = 0; at < weights.bytes.size(); at += sizeof block) {
       std::memcpy(&block, &weights.bytes[at], sizeof block);
@@ -74,6 +76,11 @@ Weights random_weights(Random& random, int32_t type, uint64_t rows, uint64_t col
   });
   spw::decode_row(type, weights.bytes.data(), rows * columns, weights.decoded[0]);
   return weights;
+}
+
+Weights random_weights(Random& random, int32_t type, uint64_t rows, uint64_t columns) {
+  return weights_from_bytes(random, type, rows, columns,
+                            random.bytes(rows * spw::format_info(type).row_bytes(columns)));
 }
 
 void expect_close(std::string_view what, const Matrix& got, const Table<Expected>& expected) {

@@ -46,7 +46,9 @@ struct Weights {
   Matrix decoded;
 };
 
-// Every bit of a quantised block is random, except for the exponents of its steps.
+// Floats and the steps of quantised blocks are replaced with random ones of a usual size.
+Weights weights_from_bytes(Random& random, int32_t type, uint64_t rows, uint64_t columns,
+                           std::vector<uint8_t> bytes);
 Weights random_weights(Random& random, int32_t type, uint64_t rows, uint64_t columns);
 
 // A rounding error is modelled as independent and uniform over one step. A sum of such errors

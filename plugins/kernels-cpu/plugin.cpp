@@ -2,12 +2,12 @@
 // copy queue are ever waited for.
 #include <array>
 
-#include "checks.hpp"
 #include "copy_queue.hpp"
 #include "instructions.hpp"
 #include "regions.hpp"
 #include "runner.hpp"
 #include "spillway/kernels.h"
+#include "spillway/operation_rules.hpp"
 
 namespace cpu {
 namespace {
@@ -90,8 +90,10 @@ constexpr spw_kernels kernels_table{
             queue == SPW_QUEUE_COPY ? instance(self).copies.add(*copy) : copy_now(*copy);
           });
         },
-    .check = [](void*, const spw_operation* operation,
-                spw_error* error) { return spw::guard(error, [&] { check(*operation); }); },
+    .check =
+        [](void*, const spw_operation* operation, spw_error* error) {
+          return spw::guard(error, [&] { spw::check_operation(*operation, spw::Formats::mask); });
+        },
     .scratch_bytes = [](void*, const spw_operation*) { return uint64_t{0}; },
     .packed_bytes =
         [](void*, uint64_t tokens, uint64_t columns, uint64_t weight_types) {

@@ -1,7 +1,7 @@
 #include "operations.hpp"
 
-#include "operation_rules.hpp"
 #include "projection.hpp"
+#include "spillway/operation_rules.hpp"
 #include "spillway/operations.hpp"
 
 namespace spw::cuda {
@@ -83,7 +83,7 @@ void launch_single(Launcher& launcher, const spw_operation& operation, void* scr
 }  // namespace
 
 void check_supported(const spw_operation& operation) {
-  check_operation(operation);
+  check_operation(operation, Formats::mask);
   const auto limit = [&](const char* what, uint64_t value, uint64_t most) {
     if (value <= most) return;
     throw Failure(SPW_UNSUPPORTED, std::string(operation.name) + " has " + what + " of " +

@@ -28,7 +28,13 @@ class Conformance : public testing::Test {
       ASSERT_STRNE(variant_.suite, "CpuPortable") << subject_->obstacle;
       GTEST_SKIP() << subject_->obstacle;
     }
-    case_.run(*subject_->kernels);
+    try {
+      case_.run(*subject_->kernels);
+    } catch (const Failure& failure) {
+      const bool may_refuse = case_.optional && variant_.plugin != "kernels-cpu";
+      if (!may_refuse || failure.status() != SPW_UNSUPPORTED) throw;
+      GTEST_SKIP() << failure.what();
+    }
   }
 
  private:

@@ -75,16 +75,19 @@ class TensorList {
     constexpr int32_t finer = SPW_TYPE_Q6_K;
 
     if (shape_.scaling) add_vector("rope_freqs.weight", shape_.head_size / 2);
-    add_matrix("token_embd", shape_.vocabulary, hidden, shape_.tied ? finer : usual);
+    add_matrix("token_embd", shape_.vocabulary, hidden, shape_.tied ? finer : usual, false,
+               shape_.tied ? finer : SPW_TYPE_IQ4_XS);
     for (uint32_t layer = 0; layer < shape_.layers; ++layer) {
       const auto name = [layer](std::string_view part) { return in_layer(layer, part); };
       const bool fine = is_sensitive(layer);
       // With eight query heads to a value head, as in the 70B, finer values cost little.
       const int32_t usual_value = shape_.heads >= 8 * shape_.kv_heads ? SPW_TYPE_Q5_K : usual;
+      const bool finer_values = is_iq4_mix() && shape_.heads >= 4 * shape_.kv_heads;
       add_vector(name("attn_norm.weight"), hidden);
       add_matrix(name("attn_q"), queries, hidden, usual, some_biases);
       add_matrix(name("attn_k"), keys, hidden, usual, some_biases);
-      add_matrix(name("attn_v"), keys, hidden, fine ? finer : usual_value, some_biases);
+      add_matrix(name("attn_v"), keys, hidden, fine ? finer : usual_value, some_biases,
+                 finer_values ? SPW_TYPE_Q5_K : SPW_TYPE_IQ4_XS);
       if (shape_.architecture == "qwen3") {
         add_vector(name("attn_q_norm.weight"), shape_.head_size);
         add_vector(name("attn_k_norm.weight"), shape_.head_size);
@@ -96,11 +99,14 @@ class TensorList {
       add_matrix(name("ffn_down"), hidden, shape_.feed_forward, fine ? finer : usual, all_biases);
     }
     add_vector("output_norm.weight", hidden);
-    if (!shape_.tied) add_matrix("output", shape_.vocabulary, hidden, finer);
+    if (!shape_.tied) add_matrix("output", shape_.vocabulary, hidden, finer, false, finer);
     return std::move(tensors_);
   }
 
  private:
+  // As in the published files of that name, a few of its matrices are finer.
+  bool is_iq4_mix() const { return mix_ < types_.size() && types_[mix_] == SPW_TYPE_IQ4_XS; }
+
   // The first and last eighth of the layers, and every third between.
   bool is_sensitive(uint32_t layer) const {
     const uint32_t eighth = shape_.layers / 8;
@@ -117,9 +123,10 @@ class TensorList {
   }
 
   void add_matrix(const std::string& stem, uint64_t rows, uint64_t columns, int32_t medium_type,
-                  bool bias = false) {
+                  bool bias = false, int32_t iq4_type = SPW_TYPE_IQ4_XS) {
     int32_t type = medium_type;
     if (mix_ < types_.size()) type = types_[mix_];
+    if (is_iq4_mix()) type = iq4_type;
     if (synth_mixes()[mix_] == every_type_mix) type = types_[matrices_++ % types_.size()];
     if (columns % spw::format_info(type).block_weights != 0) type = SPW_TYPE_Q8_0;
     add(stem + ".weight", type, rows, columns);

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 #include "spillway/formats.hpp"
 
@@ -123,6 +124,49 @@ void shape_quantised(std::span<Block> blocks, float deviation, RandomBits random
   }
 }
 
+// For MXFP4, `size` is a power of two.
+template <class Block>
+void set_step(Block& block, float size) {
+  if constexpr (Block::type == SPW_TYPE_MXFP4) {
+    block.exponent = static_cast<uint8_t>((std::bit_cast<uint32_t>(size) >> 23) + 1);
+  } else if constexpr (Block::type == SPW_TYPE_IQ1_M) {
+    block.set_step(half_from_float(size));
+  } else {
+    block.step = half_from_float(size);
+  }
+}
+
+// The root mean square of a format's weights when its step is 1.
+template <class Block>
+float unit_deviation() {
+  static const float deviation = [] {
+    constexpr uint64_t count = 1 << 16;
+    std::vector<Block> blocks(count / Block::weights);
+    RandomBits{}.fill(std::as_writable_bytes(std::span(blocks)));
+    for (Block& block : blocks) set_step(block, 1);
+    double squares = 0;
+    for (uint64_t i = 0; i < count; ++i) squares += std::pow(spw::weight_at(blocks.data(), i), 2);
+    return static_cast<float>(std::sqrt(squares / count));
+  }();
+  return deviation;
+}
+
+template <class Block>
+void shape_codebook(std::span<Block> blocks, float deviation, RandomBits random) {
+  const float step = deviation / unit_deviation<Block>();
+  for (Block& block : blocks) {
+    const uint64_t bits = random();
+    const float fraction = static_cast<float>(bits & 1023) / 1024;
+    if constexpr (Block::type == SPW_TYPE_MXFP4) {
+      // Picks between two powers of two so that the mean square is right.
+      const float below = std::bit_cast<float>(std::bit_cast<uint32_t>(step) & 0x7f800000);
+      set_step(block, below * below * (1 + 3 * fraction) < step * step ? 2 * below : below);
+    } else {
+      set_step(block, step * (0.75F + fraction / 2) * ((bits >> 63) != 0 ? -1.0F : 1.0F));
+    }
+  }
+}
+
 // Uniform, between -sqrt(3) and sqrt(3) deviations.
 template <class Block>
 void shape_floats(std::span<Block> blocks, float deviation) {
@@ -153,7 +197,9 @@ void fill_random_weights(int32_t type, float deviation, uint64_t seed, std::span
   random.fill(out);
   spw::with_format(type, [&]<class Block>(Block) {
     const std::span blocks(reinterpret_cast<Block*>(out.data()), out.size() / sizeof(Block));
-    if constexpr (Block::quantised) {
+    if constexpr (spw::CodebookFormats::has(Block::type)) {
+      shape_codebook(blocks, deviation, random);
+    } else if constexpr (Block::quantised) {
       shape_quantised(blocks, deviation, random);
     } else {
       shape_floats(blocks, deviation);

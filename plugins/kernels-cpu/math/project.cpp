@@ -5,6 +5,7 @@
 #if ISA_LANES == 4
 #include "unpack_portable.hpp"
 #else
+#include "unpack_codebook.hpp"
 #include "unpack_linear.hpp"
 #endif
 

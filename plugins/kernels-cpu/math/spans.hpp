@@ -101,11 +101,10 @@ ALWAYS_INLINE Slice make_slice(Floats scales, Floats shifts, Run run) {
       shifts};
 }
 
-// The same for bytes of any sign and size. VNNI wants them unsigned.
-template <class Run>
-ALWAYS_INLINE Slice make_signed_slice(Floats scales, Run run) {
-  if constexpr (lanes == 8) return make_slice(scales, Floats{}, run);
-  return make_slice(scales, scales * 128.0F, [&](int i) { return Words(run(i)) ^ 0x80808080; });
+// VNNI wants unsigned bytes, where AVX2 has a way with signed ones.
+inline constexpr uint8_t signed_bias = lanes == 8 ? 0 : 128;
+ALWAYS_INLINE Floats signed_shifts(Floats scales) {
+  return lanes == 8 ? Floats{} : scales * 128.0F;
 }
 
 // With VNNI all bytes are alike.

@@ -39,8 +39,10 @@ requires(Block::type == SPW_TYPE_Q4_1 || Block::type == SPW_TYPE_Q5_1) ALWAYS_IN
 }
 
 ALWAYS_INLINE Slice unpack(const spw::Q8_0* blocks, int index) {
-  return make_signed_slice(block_halves(index, blocks, &spw::Q8_0::step), [&](int run) {
-    return by_span(index, [&](int span) { return read<__m256i>(blocks[4 * span + run].quants); });
+  const Floats scales = block_halves(index, blocks, &spw::Q8_0::step);
+  return make_slice(scales, signed_shifts(scales), [&](int run) {
+    const auto quants = [&](int span) { return read<__m256i>(blocks[4 * span + run].quants); };
+    return Bytes(by_span(index, quants)) ^ signed_bias;
   });
 }
 

@@ -64,32 +64,28 @@ struct MXFP4 : Format<SPW_TYPE_MXFP4, 32> {
 
 // The rest are made of a codebook's points. Each has
 //   point(n):      which point its weights from n * Codebook::width are
-//   signs(run):    bit j negates weight 32 * run + j; IQ1 has `lowered` instead
-//   factor(group): from 0 to 15; the scale is unit() * (2 * factor + 1)
-
-template <class Block>
-SPW_INLINE int point_level(const Block& block, int i) {
-  using Codebook = typename Block::Codebook;
-  const uint32_t code = Codebook::code(block.point(i / Codebook::width));
-  return static_cast<int>(Codebook::levels >> (code >> i % Codebook::width * 4 & 7) * 8 & 255);
-}
+//   signs(run):    bit j negates weight 32 * run + j; in IQ1, lowered(run) has such bits
+//   factor(group): from 0 to 15; the scale is step * unit * (2 * factor + 1)
 
 template <class Block, int32_t Type, class Points>
 struct PointFormat : Format<Type, 256> {
   using Codebook = Points;
   static constexpr bool has_signs = Type != SPW_TYPE_IQ1_S && Type != SPW_TYPE_IQ1_M;
   SPW_INLINE int quant(int i) const {
-    const int level = point_level(self(), i);
+    const uint32_t code = code_of<Codebook>(self().point(i / Codebook::width));
+    const int level = level_of<Codebook>(code, i % Codebook::width);
     if constexpr (has_signs) {
       return (self().signs(i / 32) >> i % 32 & 1) != 0 ? -level : level;
     } else {
-      return level - (self().lowered(i / 8) ? 9 : 7);
+      return level - ((self().lowered(i / 32) >> i % 32 & 1) != 0 ? 9 : 7);
     }
   }
   SPW_INLINE float scale(int group) const {
-    return self().unit() * static_cast<float>(2 * self().factor(group) + 1);
+    return float_from_half(self().step_bits()) * Block::unit *
+           static_cast<float>(2 * self().factor(group) + 1);
   }
   SPW_INLINE static float offset(int) { return 0; }
+  SPW_INLINE uint16_t step_bits() const { return self().step; }
   SPW_INLINE const Block& self() const { return static_cast<const Block&>(*this); }
 };
 
@@ -119,7 +115,7 @@ struct IQ3_XXS : PointFormat<IQ3_XXS, SPW_TYPE_IQ3_XXS, Iq3XxsCodebook> {
   SPW_INLINE int point(int n) const { return low[n]; }
   SPW_INLINE uint32_t signs(int run) const { return packed_signs(word_at(tails[run])); }
   SPW_INLINE int factor(int group) const { return tails[group / 2][1] >> 12; }
-  SPW_INLINE float unit() const { return float_from_half(step) / 4; }
+  static constexpr float unit = 0.25F;
 };
 
 struct IQ3_S : PointFormat<IQ3_S, SPW_TYPE_IQ3_S, Iq3SCodebook> {
@@ -132,7 +128,7 @@ struct IQ3_S : PointFormat<IQ3_S, SPW_TYPE_IQ3_S, Iq3SCodebook> {
   SPW_INLINE int point(int n) const { return low[n] | serial_bit(high, n) << 8; }
   SPW_INLINE uint32_t signs(int run) const { return word_at(sign_bits[run]); }
   SPW_INLINE int factor(int group) const { return nibble<1>(factors, group / 2); }
-  SPW_INLINE float unit() const { return float_from_half(step); }
+  static constexpr float unit = 1;
 };
 
 struct IQ2_XXS : PointFormat<IQ2_XXS, SPW_TYPE_IQ2_XXS, Iq2XxsCodebook> {
@@ -145,7 +141,7 @@ struct IQ2_XXS : PointFormat<IQ2_XXS, SPW_TYPE_IQ2_XXS, Iq2XxsCodebook> {
   SPW_INLINE int point(int n) const { return runs[n / 4].low[n % 4]; }
   SPW_INLINE uint32_t signs(int run) const { return packed_signs(word_at(runs[run].tail)); }
   SPW_INLINE int factor(int group) const { return runs[group / 2].tail[1] >> 12; }
-  SPW_INLINE float unit() const { return float_from_half(step) / 8; }
+  static constexpr float unit = 0.125F;
 };
 
 struct IQ2_XS : PointFormat<IQ2_XS, SPW_TYPE_IQ2_XS, Iq2XsCodebook> {
@@ -159,7 +155,7 @@ struct IQ2_XS : PointFormat<IQ2_XS, SPW_TYPE_IQ2_XS, Iq2XsCodebook> {
     return with_parity(seven(0) | seven(1) | seven(2) | seven(3));
   }
   SPW_INLINE int factor(int group) const { return nibble<1>(factors, group); }
-  SPW_INLINE float unit() const { return float_from_half(step) / 8; }
+  static constexpr float unit = 0.125F;
 };
 
 struct IQ2_S : PointFormat<IQ2_S, SPW_TYPE_IQ2_S, Iq2SCodebook> {
@@ -172,7 +168,7 @@ struct IQ2_S : PointFormat<IQ2_S, SPW_TYPE_IQ2_S, Iq2SCodebook> {
   SPW_INLINE int point(int n) const { return low[n] | (high[n / 4] >> n % 4 * 2 & 3) << 8; }
   SPW_INLINE uint32_t signs(int run) const { return word_at(sign_bits[run]); }
   SPW_INLINE int factor(int group) const { return nibble<1>(factors, group); }
-  SPW_INLINE float unit() const { return float_from_half(step) / 8; }
+  static constexpr float unit = 0.125F;
 };
 
 // In eighths, a weight is -8, 0 or 8, and its octet is raised or lowered by 1.
@@ -182,9 +178,9 @@ struct IQ1_S : PointFormat<IQ1_S, SPW_TYPE_IQ1_S, Iq1Codebook> {
   uint8_t low[32];
   uint16_t high[8];  // for each run: three bits for each point, three of factor, and `lowered`
   SPW_INLINE int point(int n) const { return low[n] | (high[n / 4] >> n % 4 * 3 & 7) << 8; }
-  SPW_INLINE bool lowered(int n) const { return high[n / 4] >> 15 != 0; }
+  SPW_INLINE uint32_t lowered(int run) const { return 0U - (high[run] >> 15); }
   SPW_INLINE int factor(int group) const { return high[group / 2] >> 12 & 7; }
-  SPW_INLINE float unit() const { return float_from_half(step) / 8; }
+  static constexpr float unit = 0.125F;
 };
 
 struct IQ1_M : PointFormat<IQ1_M, SPW_TYPE_IQ1_M, Iq1Codebook> {
@@ -193,11 +189,15 @@ struct IQ1_M : PointFormat<IQ1_M, SPW_TYPE_IQ1_M, Iq1Codebook> {
   uint8_t high[16];     // a nibble for each point: its three top bits, and `lowered`
   uint16_t factors[4];  // each has four factors of three bits, then a nibble of the step
   SPW_INLINE int point(int n) const { return low[n] | (nibble<1>(high, n) & 7) << 8; }
-  SPW_INLINE bool lowered(int n) const { return nibble<1>(high, n) >= 8; }
+  SPW_INLINE uint32_t lowered(int run) const {
+    const uint32_t pairs = high[2 * run] | uint32_t{high[2 * run + 1]} << 16;
+    return ((pairs >> 3 & 0x00010001) | (pairs << 1 & 0x01000100)) * 255;
+  }
   SPW_INLINE int factor(int group) const { return factors[group / 4] >> group % 4 * 3 & 7; }
-  SPW_INLINE float unit() const {
+  static constexpr float unit = 0.125F;
+  SPW_INLINE uint16_t step_bits() const {
     const auto part = [&](int i) { return factors[i] >> 12 << 4 * i; };
-    return float_from_half(static_cast<uint16_t>(part(0) | part(1) | part(2) | part(3))) / 8;
+    return static_cast<uint16_t>(part(0) | part(1) | part(2) | part(3));
   }
   SPW_INLINE void set_step(uint16_t half) {
     for (int i = 0; i < 4; ++i) {

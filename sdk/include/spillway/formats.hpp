@@ -174,6 +174,11 @@ SPW_INLINE float weight_at(const Block* row, uint64_t column) {
 
 template <class... Blocks>
 struct FormatList {
+  static constexpr uint64_t mask = ((uint64_t{1} << Blocks::type) | ...);  // a bit for each type
+  static constexpr bool has(int32_t type) { return ((type == Blocks::type) || ...); }
+  template <class... More>
+  FormatList<Blocks..., More...> operator+(FormatList<More...>) const;  // only for its type
+
   // Calls `visit(Block{})` for each format.
   template <class Visitor>
   static void for_each(Visitor&& visit) {
@@ -189,10 +194,10 @@ using CodebookFormats =
 using Formats = LinearFormats;
 
 // Calls `visit(Block{})` for the format of `type`. False when there is none.
-template <class Visitor>
+template <class List = Formats, class Visitor>
 bool with_format(int32_t type, Visitor&& visit) {
   bool found = false;
-  Formats::for_each([&](auto block) {
+  List::for_each([&](auto block) {
     if (decltype(block)::type != type) return;
     found = true;
     visit(block);

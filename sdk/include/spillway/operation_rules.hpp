@@ -12,7 +12,8 @@ namespace spw {
 
 class OperationRules {
  public:
-  explicit OperationRules(const spw_operation& operation) : operation_(operation) {}
+  OperationRules(const spw_operation& operation, uint64_t weight_types)
+      : operation_(operation), weight_types_(weight_types) {}
 
   void check() const {
     const std::string_view name = operation_.name;
@@ -57,6 +58,9 @@ class OperationRules {
   void is_format(int32_t type, uint64_t columns) const {
     const uint64_t block = format_info(type).block_weights;
     require(block != 0, "an unknown weight type");
+    if ((weight_types_ >> type & 1) == 0) {
+      require(false, std::string(format_info(type).name) + " weights, which this kernel set lacks");
+    }
     require(columns > 0 && columns % block == 0, "rows that are not whole blocks");
   }
 
@@ -129,8 +133,12 @@ class OperationRules {
   }
 
   const spw_operation& operation_;
+  uint64_t weight_types_;
 };
 
-inline void check_operation(const spw_operation& operation) { OperationRules(operation).check(); }
+// Throws SPW_UNSUPPORTED. `weight_types` is the mask of the formats that the kernel set has.
+inline void check_operation(const spw_operation& operation, uint64_t weight_types) {
+  OperationRules(operation, weight_types).check();
+}
 
 }  // namespace spw

@@ -1,0 +1,226 @@
+// What kernels-cpu promises beyond the interface.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numeric>
+#include <thread>
+
+#include "conformance/kernels_rig.hpp"
+#include "spillway/formats.hpp"
+#include "subject.hpp"
+
+namespace spillway::test {
+namespace {
+
+using conformance::Matrix;
+using conformance::Random;
+using conformance::Rig;
+
+Matrix rows_of(const Matrix& all, const std::vector<int32_t>& rows) {
+  Matrix some(rows.size(), all.columns);
+  for (size_t i = 0; i < rows.size(); ++i) std::copy_n(all[rows[i]], all.columns, some[i]);
+  return some;
+}
+
+std::vector<int32_t> run_of(int32_t first, size_t count) {
+  std::vector<int32_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+spw_operand upload(Rig& rig, const Matrix& values) {
+  const spw_operand operand = rig.matrix(values.rows, values.columns);
+  rig.write(operand, values);
+  return operand;
+}
+
+// The weights are cut into tiles of `tile_rows`.
+Matrix project(KernelSet& kernels, const Matrix& in, const conformance::Weights& weights,
+               uint64_t tile_rows) {
+  Rig rig(kernels);
+  const uint64_t mask = uint64_t{1} << weights.type;
+  const spw_attribute types{"weight_types", static_cast<double>(mask)};
+  const spw_operand packed = rig.packed(in.rows, in.columns, mask);
+  const spw_operand all = rig.weights(weights.type, weights.decoded.rows, in.columns);
+  rig.write(all.data, weights.bytes);
+  const spw_operand out = rig.matrix(in.rows, all.rows);
+  std::vector<spw::Operation> run{{SPW_PACK, {packed, upload(rig, in)}, {types}}};
+  for (uint64_t first = 0; first < all.rows; first += tile_rows) {
+    spw_operand tile = all;
+    spw_operand part = out;
+    tile.rows = part.columns = std::min(tile_rows, all.rows - first);
+    tile.data = static_cast<std::byte*>(all.data) + first * all.stride;
+    part.data = static_cast<float*>(out.data) + first;
+    run.push_back({SPW_PROJECT, {part, packed, tile}, {types}});
+  }
+  rig.run(run);
+  return rig.read(out);
+}
+
+// One sequence, with seven query heads for each of two KV heads.
+class History {
+ public:
+  static constexpr uint64_t head_size = 72;
+  static constexpr uint64_t width = 14 * head_size;
+
+  History(KernelSet& kernels, int32_t type) : rig_(kernels) {
+    const uint64_t stride = SPW_PAGE_SLOTS * spw_kv_slot_bytes(type, 2, head_size);
+    cache_ = {rig_.allocate(pages * stride), pages, SPW_PAGE_SLOTS, stride, type};
+  }
+
+  // A token's query, key and value all come from its row of `in`. `parents` makes a tree.
+  Matrix pass(const Matrix& in, const std::vector<int32_t>& parents = {}) {
+    const auto tokens = static_cast<int32_t>(in.rows);
+    const int32_t words = parents.empty() ? 0 : tokens / 32 + 1;
+    std::vector<int32_t> tables = run_of(0, pages);
+    tables.resize(pages + tokens * words);
+    std::vector<int32_t> positions = run_of(slots_, tokens);
+    for (int32_t i = 0; i < std::ssize(parents); ++i) {
+      positions[i] = parents[i] < 0 ? slots_ : positions[parents[i]] + 1;
+      for (int32_t node = i; node >= 0; node = parents[node]) {
+        tables[pages + i * words + node / 32] |= 1 << node % 32;
+      }
+    }
+    const auto list = [&](const std::vector<int32_t>& values, uint64_t columns) {
+      void* data = rig_.allocate(values.size() * sizeof(int32_t));
+      rig_.write(data, values);
+      return spw::integers(data, values.size() / columns, columns);
+    };
+    const auto two_heads = [&](uint64_t first) {
+      spw_operand part = upload(rig_, in);
+      part.data = static_cast<float*>(part.data) + first * head_size;
+      part.columns = 2 * head_size;
+      return part;
+    };
+    Random random(1);
+    const spw_operand out = rig_.matrix(tokens, width);
+    rig_.run(
+        {{SPW_ATTENTION,
+          {out, upload(rig_, in), two_heads(1), two_heads(5), cache_, list(positions, 1),
+           list({0, tokens, slots_, 0, words > 0 ? slots_ : INT32_MAX, pages, words, 0}, 8),
+           list(tables, 1), upload(rig_, conformance::random_matrix(random, 1, 32))},
+          {{"head_size", head_size}, {"scale", 0.03}, {"slot_bound", pages * SPW_PAGE_SLOTS}}}});
+    slots_ += tokens;
+    return rig_.read(out);
+  }
+
+ private:
+  static constexpr int32_t pages = 5;
+  Rig rig_;
+  spw_operand cache_{};
+  int32_t slots_ = 0;
+};
+
+// Two instances of one instruction set, with one thread and with five.
+class CpuBits : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    if (!one_.kernels) GTEST_SKIP() << one_.obstacle;
+  }
+
+  Subject one_{"kernels-cpu", {{"instructions", GetParam()}, {"threads", "1"}}};
+  Subject five_{"kernels-cpu", {{"instructions", GetParam()}, {"threads", "5"}}};
+  Random random_{11};
+};
+
+TEST_P(CpuBits, AProjectionDependsOnNeitherOtherTokensNorTilesNorThreads) {
+  spw::Formats::for_each([&]<class Block>(Block) {
+    const uint64_t columns = 1280 + (Block::weights == 1 ? 5 : Block::weights);
+    const auto weights = conformance::random_weights(random_, Block::type, 53, columns);
+    const Matrix in = conformance::random_matrix(random_, 75, columns);
+    const Matrix all = project(*five_.kernels, in, weights, 53);
+    for (const std::vector<int32_t>& tokens : {std::vector{0}, {74}, {9, 3}, run_of(35, 7)}) {
+      EXPECT_EQ(project(*one_.kernels, rows_of(in, tokens), weights, 18).values,
+                rows_of(all, tokens).values)
+          << Block::name << ", " << tokens.size() << " tokens";
+    }
+  });
+}
+
+TEST_P(CpuBits, AttentionIsTheSameInAPromptAStepAndATree) {
+  const Matrix in = conformance::random_matrix(random_, 200, History::width);
+  for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
+    const Matrix prompt = History(*one_.kernels, type).pass(rows_of(in, run_of(0, 140)));
+    History history(*five_.kernels, type);
+    int32_t done = 0;
+    for (const int32_t count : {1, 56, 1, 2}) {
+      const std::vector<int32_t> tokens = run_of(done, count);
+      EXPECT_EQ(history.pass(rows_of(in, tokens)).values, rows_of(prompt, tokens).values) << done;
+      done += count;
+    }
+    // The rest of the prompt as one path through a tree, with a stray leaf before every other node.
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> parents;
+    std::vector<int32_t> path;
+    for (int32_t token = done; token < 140; ++token) {
+      if (token % 2 == 0) tokens.push_back(token + 60);
+      tokens.push_back(token);
+      parents.resize(tokens.size(), path.empty() ? -1 : path.back());
+      path.push_back(static_cast<int32_t>(tokens.size()) - 1);
+    }
+    EXPECT_EQ(rows_of(history.pass(rows_of(in, tokens), parents), path).values,
+              rows_of(prompt, run_of(done, 140 - done)).values);
+  }
+}
+
+TEST_P(CpuBits, AnActivationThatIsNotFiniteShowsInItsTokenAlone) {
+  const auto weights = conformance::random_weights(random_, SPW_TYPE_Q4_K, 1, 256);
+  Matrix in = conformance::random_matrix(random_, 3, 256);
+  in[0][17] = std::nanf("");
+  in[2][255] = INFINITY;
+  const Matrix out = project(*one_.kernels, in, weights, 1);
+  EXPECT_FALSE(std::isfinite(out[0][0]));
+  EXPECT_TRUE(std::isfinite(out[1][0]));
+  EXPECT_FALSE(std::isfinite(out[2][0]));
+}
+
+// Random quants seldom come near the limits of the 16-bit sums, so these bytes are all alike.
+TEST_P(CpuBits, TheLargestQuantsDoNotOverflow) {
+  spw::Formats::for_each([&]<class Block>(Block) {
+    if constexpr (Block::quantised) {
+      for (const uint8_t byte : {0x00, 0x77, 0x80, 0x7f, 0xff}) {
+        const auto weights = conformance::weights_from_bytes(
+            random_, Block::type, 1, 256,
+            std::vector<uint8_t>(256 / Block::weights * sizeof(Block), byte));
+        Matrix in(1, 256);
+        std::ranges::fill(in.values, -1.0F);
+        const std::vector<float>& decoded = weights.decoded.values;
+        double size = 0;
+        for (const float weight : decoded) size += std::abs(weight);
+        EXPECT_NEAR(project(*one_.kernels, in, weights, 1)[0][0],
+                    -std::accumulate(decoded.begin(), decoded.end(), 0.0), 1e-4 * size + 1e-5)
+            << Block::name << " of bytes " << int{byte};
+      }
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, CpuBits, testing::Values("portable", "avx2", "avx512"),
+                         [](const auto& set) { return std::string(set.param); });
+
+TEST(CpuThreads, WorkIsWholeWhetherWorkersSpinOrSleep) {
+  const Subject one("kernels-cpu", {{"threads", "1"}});
+  const Subject many("kernels-cpu", {{"threads", "9"}});
+  Random random(12);
+  const auto weights = conformance::random_weights(random, SPW_TYPE_Q8_0, 700, 512);
+  for (int turn = 0; turn < 60; ++turn) {
+    const Matrix in = conformance::random_matrix(random, 1 + turn % 3, 512);
+    std::this_thread::sleep_for(std::chrono::microseconds(turn % 6 * 500));
+    ASSERT_EQ(project(*many.kernels, in, weights, 1 + turn * 7).values,
+              project(*one.kernels, in, weights, 700).values);
+  }
+}
+
+TEST(CpuOptions, BadValuesAreRefusedByName) {
+  for (const auto& option : {std::pair{"instructions", "neon"}, {"threads", "100000"}}) {
+    spw_error error{};
+    EXPECT_EQ(spw::guard(&error, [&] { const Subject subject("kernels-cpu", {option}); }),
+              SPW_BAD_INPUT);
+    EXPECT_THAT(error.message, testing::AllOf(testing::HasSubstr(option.first),
+                                              testing::HasSubstr(option.second)));
+  }
+}
+
+}  // namespace
+}  // namespace spillway::test

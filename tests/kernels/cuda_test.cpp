@@ -1,0 +1,134 @@
+// The ways of kernels-cuda that only large shapes take, and what it adds to the interface.
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "conformance/kernels_attention.hpp"
+#include "conformance/kernels_projection.hpp"
+#include "host/timeline.hpp"
+#include "host/units.hpp"
+#include "spillway/formats.hpp"
+#include "subject.hpp"
+#include "support/files.hpp"
+#include "support/refusals.hpp"
+
+namespace spillway::test {
+namespace {
+
+class Gpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!subject_.kernels) GTEST_SKIP() << subject_.obstacle;
+  }
+  KernelSet& kernels() const { return *subject_.kernels; }
+
+  Subject subject_{"kernels-cuda", {}};
+};
+
+// Each token is a single 1, so its result is a column of the weights.
+TEST_F(Gpu, ProjectsATileTooLargeToExpandAtOnce) {
+  constexpr uint64_t rows = 16700;
+  constexpr uint64_t columns = 4096;
+  conformance::Random random(1);
+  const conformance::Weights weights = random_weights(random, SPW_TYPE_Q4_K, rows, columns);
+  conformance::Rig rig(kernels());
+  const spw_operand tile = rig.weights(weights.type, rows, columns);
+  rig.write(tile.data, weights.bytes);
+  const spw_attribute types{"weight_types", 1 << SPW_TYPE_Q4_K};
+  for (const uint64_t tokens : {5, 17, 64, 127, 129}) {
+    conformance::Matrix in(tokens, columns);
+    conformance::Table<conformance::Expected> expected(tokens, rows);
+    for (uint64_t token = 0; token < tokens; ++token) {
+      const uint64_t column = random.below(columns);
+      in[token][column] = 1;
+      for (uint64_t row = 0; row < rows; ++row) {
+        const auto* blocks = reinterpret_cast<const spw::Q4_K*>(&weights.bytes[row * tile.stride]);
+        // A weight is a difference of terms that are up to 256 steps large.
+        const double terms = 256 * std::abs(blocks[column / 256].scale(column % 256 / 16));
+        const double weight = weights.decoded[row][column];
+        expected[token][row] = {
+            weight, std::abs(weight) * conformance::bf16_step / 2 + terms * conformance::f32_step};
+      }
+    }
+    const spw_operand source = rig.matrix(tokens, columns);
+    const spw_operand packed = rig.packed(tokens, columns, 1 << SPW_TYPE_Q4_K);
+    const spw_operand out = rig.matrix(tokens, rows);
+    rig.write(source, in);
+    rig.run({{SPW_PACK, {packed, source}, {types}}, {SPW_PROJECT, {out, packed, tile}, {types}}});
+    expect_close(fmt::format("{} tokens", tokens), rig.read(out), expected);
+  }
+  rig.expect_margins_untouched("a large tile");
+}
+
+TEST_F(Gpu, AttendsInPassesThatFillEveryProcessor) {
+  for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
+    for (const uint64_t size : {64, 128}) {
+      conformance::Rig rig(kernels());
+      conformance::Attention attention(rig, {size, 64, 8, type}, 2, 1024);
+      attention.pass({{0, 701}, {1, 70}});
+      conformance::Step tree{1, 750};
+      for (int32_t node = 0; node < tree.tokens; ++node) tree.parents.push_back(node / 3 - 1);
+      attention.pass({{0, 1}, tree});
+    }
+  }
+}
+
+TEST_F(Gpu, AttendsWithHeadsTooWideForTheTensorCores) {
+  for (const uint64_t size : {258, 576, 1024}) {
+    conformance::Rig rig(kernels());
+    conformance::Attention attention(rig, {.head_size = size, .norms = true}, 1, 128);
+    for (const int32_t tokens : {70, 1}) attention.pass({{0, tokens}});
+  }
+}
+
+TEST_F(Gpu, ReplaysARunAfterItsGraphWasDropped) {
+  conformance::Rig rig(kernels());
+  const std::vector<conformance::TileShape> tiles(99, {SPW_TYPE_Q8_0, 2});
+  conformance::Projection projection(rig, {1, 64, tiles});
+  conformance::Rig::Run run = rig.prepare(projection.operations());
+  for (uint64_t turn = 0; turn < 2; ++turn) {
+    for (run.replay_key = 1; run.replay_key < 200; ++run.replay_key) {
+      rig.submit(run);
+      rig.submit(run);
+    }
+    run.replay_key = 1;
+    projection.fill(turn);
+    rig.submit(run);
+    projection.verify();
+  }
+}
+
+TEST_F(Gpu, ARegionThatCannotGrowKeepsItsSizeAndTakesNothing) {
+  const uint64_t too_many = kernels().describe().total_bytes + GiB;
+  Region region(kernels(), too_many);
+  region.resize(MiB);
+  EXPECT_THAT(failure_of([&] { region.resize(too_many); }), has_all({"out of memory"}));
+  EXPECT_GT(kernels().describe().free_bytes, 64 * MiB);
+  region.resize(8 * MiB);
+}
+
+TEST_F(Gpu, RefusesAGpuThatIsNotThere) {
+  const Slot slot = make_slot("kernels-cuda", {{"gpu", "99"}});
+  EXPECT_THAT(refusal_of([&] { subject_.host.create(slot); }), has_all({"gpu is 99"}));
+}
+
+TEST_F(Gpu, PutsBothQueuesOnTheTimeline) {
+  const TemporaryFolder folder;
+  {
+    Timeline timeline(folder / "trace.json");
+    const PluginHost host({}, &timeline);
+    KernelSet traced(host.create(make_slot("kernels-cuda")));
+    conformance::Rig rig(traced);
+    conformance::Projection projection(rig, {1, 256, {{SPW_TYPE_Q4_K, 8}}});
+    projection.fill(1);
+    rig.run(projection.operations());
+    traced.copy(SPW_QUEUE_COPY,
+                make_copy(SPW_COPY_WITHIN_DEVICE, rig.allocate(KiB), rig.allocate(KiB), KiB));
+    traced.finish(SPW_QUEUE_COPY);
+  }
+  EXPECT_THAT(read_file(folder / "trace.json"),
+              has_all({R"("device compute")", R"("link")", R"("run")", R"("copy")"}));
+}
+
+}  // namespace
+}  // namespace spillway::test
