@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "host/error.hpp"
+#include "host/pages.hpp"
 #include "host/plugin_host.hpp"
 #include "host/units.hpp"
 #include "spillway/formats.hpp"
@@ -78,6 +79,42 @@ double time_pass(KernelSet& kernels, const SyntheticPass& pass, std::string_view
   return times[1 + times.size() / 2];
 }
 
+// Streams tiles as the scheduler does, and meanwhile sends a row there and back in the other queue.
+void time_link(KernelSet& kernels) {
+  constexpr uint64_t tile_bytes = 32 * MiB;
+  constexpr uint64_t tiles = 128;
+  constexpr uint64_t row_bytes = 32 * KiB;
+  Region region(kernels, tile_bytes + row_bytes);
+  region.resize(tile_bytes + row_bytes);
+  Pages pages(tile_bytes + row_bytes);
+  std::fill_n(pages.data(), pages.size(), std::byte{1});
+  if (const auto obstacle = pages.pin(kernels)) fail("{}", *obstacle);
+  Event event(kernels);
+  const auto round_trip = [&] {
+    std::byte* near = pages.data() + tile_bytes;
+    std::byte* far = region.data() + tile_bytes;
+    kernels.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_DEVICE, far, near, row_bytes));
+    kernels.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, near, far, row_bytes));
+    event.record(SPW_QUEUE_COMPUTE);
+    event.wait();
+  };
+  round_trip();
+  const double idle = milliseconds_of(round_trip);
+  double busy = 0;
+  const double whole = milliseconds_of([&] {
+    for (uint64_t tile = 0; tile < tiles; ++tile) {
+      kernels.copy(SPW_QUEUE_COPY,
+                   make_copy(SPW_COPY_TO_DEVICE, region.data(), pages.data(), tile_bytes));
+      event.record(SPW_QUEUE_COPY);
+    }
+    busy = milliseconds_of(round_trip);
+    kernels.finish(SPW_QUEUE_COPY);
+  });
+  fmt::print(
+      "The link carries {:.1f} GB/s. A round trip takes {:.0f} us beside that, {:.0f} alone.\n",
+      tiles * tile_bytes / whole / 1e6, busy * 1e3, idle * 1e3);
+}
+
 void run_cases(const std::string& plugin, std::span<char*> cases) {
   std::vector<PassShape> shapes(cases.size());
   std::ranges::transform(cases, shapes.begin(), parse_case);
@@ -87,6 +124,7 @@ void run_cases(const std::string& plugin, std::span<char*> cases) {
   const spw_device device = kernels->describe();
   fmt::print("{}: started in {:.0f} ms, with {} of {} free\n", device.name, start,
              binary_size(device.free_bytes), binary_size(device.total_bytes));
+  if (!kernels->is_host()) time_link(*kernels);
   fmt::print("{:<40}{:>10}{:>10}{:>14}{:>12}\n", "case", "pass ms", "tok/s", "attention ms",
              "scratch");
   {

@@ -10,6 +10,8 @@ namespace {
 // The first two read the weights as stored. The others hand plain numbers to cuBLAS.
 enum class Way { matvec, matmul, bf16, f32 };
 
+// Where the tensor-core kernel cannot take over.
+constexpr uint64_t most_matvec_tokens = 2 * few_tokens;
 // Beyond this many tokens it pays to expand the weights once.
 constexpr uint64_t some_tokens = 128;
 // Bounds the scratch. It holds a whole tile of the usual size and formats.
@@ -19,8 +21,8 @@ constexpr uint64_t most_workspace_bytes = 8 * mebibyte;
 Way way_for(const Gpu& gpu, uint64_t tokens, int32_t type) {
   const bool has_bf16 = gpu.capability >= 80;
   const bool quantised = format_info(type).block_weights > 1;
-  if (quantised && has_bf16 && tokens > few_tokens / 2 && tokens <= some_tokens) return Way::matmul;
-  if (tokens <= few_tokens) return Way::matvec;
+  if (quantised && has_bf16 && tokens > few_tokens && tokens <= some_tokens) return Way::matmul;
+  if (tokens <= most_matvec_tokens) return Way::matvec;
   return has_bf16 && type != SPW_TYPE_F32 ? Way::bf16 : Way::f32;
 }
 
@@ -117,8 +119,7 @@ void project_by_blas(Launcher& launcher, Blas& blas, const spw_operation& projec
 uint64_t packed_bytes(const Gpu& gpu, uint64_t tokens, uint64_t columns, uint64_t weight_types) {
   // Fewer tokens may take more forms, and the size must not shrink as they grow.
   uint64_t most = 0;
-  for (const uint64_t bound :
-       {uint64_t{few_tokens / 2}, uint64_t{few_tokens}, some_tokens, tokens}) {
+  for (const uint64_t bound : {uint64_t{few_tokens}, most_matvec_tokens, some_tokens, tokens}) {
     uint64_t end = 1;
     lay_out_forms(gpu, std::min(tokens, bound), columns, weight_types, end);
     most = std::max(most, end - 1);

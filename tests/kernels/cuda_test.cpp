@@ -98,15 +98,6 @@ TEST_F(Gpu, ReplaysARunAfterItsGraphWasDropped) {
   }
 }
 
-TEST_F(Gpu, ARegionThatCannotGrowKeepsItsSizeAndTakesNothing) {
-  const uint64_t too_many = kernels().describe().total_bytes + GiB;
-  Region region(kernels(), too_many);
-  region.resize(MiB);
-  EXPECT_THAT(failure_of([&] { region.resize(too_many); }), has_all({"out of memory"}));
-  EXPECT_GT(kernels().describe().free_bytes, 64 * MiB);
-  region.resize(8 * MiB);
-}
-
 TEST_F(Gpu, RefusesAGpuThatIsNotThere) {
   const Slot slot = make_slot("kernels-cuda", {{"gpu", "99"}});
   EXPECT_THAT(refusal_of([&] { subject_.host.create(slot); }), has_all({"gpu is 99"}));

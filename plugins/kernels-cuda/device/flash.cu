@@ -3,7 +3,7 @@
 // A block takes one KV head and a run of a segment's rows, where a row is a token and one of the
 // query heads that share the KV head. Too few rows to fill the GPU are made up for by splitting
 // the slots. A value's scale is added to its score as a logarithm and taken out of the sum of the
-// weights again, so the F16 weights stay at most 1 whatever the magnitudes.
+// weights again, so the F16 weights stay in range whatever the magnitudes.
 #include <algorithm>
 
 #include "flash_tiles.cuh"
@@ -80,19 +80,35 @@ struct WarpRows {
     }
   }
 
-  __device__ __forceinline__ void weigh(const Tiles& tiles) {
+  // Moves each row's reference up to its largest score, but only once some weight would pass
+  // 2^`headroom`, which after the first slots is rare.
+  __device__ __forceinline__ void raise_tops() {
+    constexpr float headroom = 6;
+    float largest[own_rows];
+    bool passes = false;
 #pragma unroll
     for (int own = 0; own < own_rows; ++own) {
-      float top = tops[own];
+      largest[own] = tops[own];
 #pragma unroll
-      for (int column = 0; column < slots / 4; ++column) top = max(top, score(own, column));
-      top = lane_max<4>(top);
+      for (int column = 0; column < slots / 4; ++column) {
+        largest[own] = max(largest[own], score(own, column));
+      }
+      passes |= largest[own] > tops[own] + headroom;
+    }
+    if (!__any_sync(all_lanes, passes)) return;
+#pragma unroll
+    for (int own = 0; own < own_rows; ++own) {
+      const float top = lane_max<4>(largest[own]);
       const float fade = quick_exp2(tops[own] - top);
       tops[own] = top;
       totals[own] *= fade;
 #pragma unroll
       for (int column = 0; column < Width / 4; ++column) out(own, column) *= fade;
     }
+  }
+
+  __device__ __forceinline__ void weigh(const Tiles& tiles) {
+    raise_tops();
 #pragma unroll
     for (int column = 0; column < slots / 4; ++column) {
       const float inverse = of_slot(tiles.value_inverses, column);
@@ -160,7 +176,7 @@ struct WarpRows {
 };
 
 template <int Width, int Strips>
-__global__ void __launch_bounds__(flash_threads, Width* Strips > 128 ? 2 : 3)
+__global__ void __launch_bounds__(flash_threads, Strips > 1 || Width > 128 ? 2 : 3)
     flash(const __grid_constant__ AttentionJob job) {
   using Tiles = FlashTiles<Width, Strips>;
   using Warp = WarpRows<Width, Strips>;

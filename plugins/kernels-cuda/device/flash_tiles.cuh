@@ -13,13 +13,13 @@ inline constexpr int flash_threads = flash_warps * warp_lanes;
 template <int Height, int Width>
 struct HalfTile {
   static constexpr int chunks = Width / 8;
+  static constexpr int step = flash_threads / chunks;  // between the rows of one thread
 
   __device__ uint4* at(int row, int chunk) { return &data[row][chunk ^ (row & 7)]; }
 
   // Calls `visit(row, chunk)` for this thread's chunks.
   template <class Visitor>
   __device__ __forceinline__ static void for_own(Visitor visit) {
-    constexpr int step = flash_threads / chunks;
 #pragma unroll
     for (int i = 0; i < Height / step; ++i)
       visit(i * step + threadIdx.x / chunks, threadIdx.x % chunks);
@@ -28,13 +28,16 @@ struct HalfTile {
   // Starts to load one part of `count` slots. The rest of the tile is zero.
   __device__ __forceinline__ void fetch(const AttentionJob& job, const char* slots, int part,
                                         int count) {
-    const char* start = slots + part_offset(job, part);
+    const int own_row = threadIdx.x / chunks;
+    const int own_chunk = threadIdx.x % chunks;
+    const int rows_left = own_chunk * 8 < job.head_size ? count - own_row : 0;
     const auto copy = [&](auto vector) {
-      for_own([&](int row, int chunk) {
-        start_copy<decltype(vector)>(at(row, chunk),
-                                     start + (row * job.slot_bytes + chunk * int{sizeof vector}),
-                                     row < count && chunk * 8 < job.head_size);
-      });
+      const char* from = slots + (part_offset(job, part) + own_row * job.slot_bytes +
+                                  own_chunk * int{sizeof vector});
+#pragma unroll
+      for (int ahead = 0; ahead < Height; ahead += step, from += step * job.slot_bytes) {
+        start_copy<decltype(vector)>(at(own_row + ahead, own_chunk), from, ahead < rows_left);
+      }
     };
     if (job.eight_bits) {
       copy(uint2{});

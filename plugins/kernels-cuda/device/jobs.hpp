@@ -60,8 +60,8 @@ struct Rows {
   uint64_t stride = 0;
 };
 
-// The most tokens that the matrix-vector kernel takes.
-inline constexpr int few_tokens = 8;
+// The matrix-vector kernel goes over the weights once for each run of this many tokens.
+inline constexpr int few_tokens = 4;
 // The tensor-core kernel reads the fragments of this many tokens at a time.
 inline constexpr int fragment_tokens = 32;
 // The groups of a row of 8-bit activations are shuffled within runs of this many.
@@ -73,8 +73,17 @@ enum class PieceShape { pair, four, spaced };
 inline constexpr int piece_shapes = 3;
 
 template <class Block>
+concept HasLevels = requires {
+  typename Block::Levels;
+};
+template <class Block>
+concept HasPoints = requires {
+  typename Block::Codebook;
+};
+
+template <class Block>
 inline constexpr PieceShape piece_shape =
-    Block::weights == 32 ? PieceShape::pair
+    Block::weights == 32 || HasPoints<Block> ? PieceShape::pair
     : Block::type == SPW_TYPE_Q2_K || Block::type == SPW_TYPE_Q3_K || Block::type == SPW_TYPE_Q6_K
         ? PieceShape::spaced
         : PieceShape::four;

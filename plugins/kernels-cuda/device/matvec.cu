@@ -17,6 +17,11 @@ struct Share {
   unsigned step;
 };
 
+template <int Tokens>
+__device__ __forceinline__ unsigned input_row(const Packed& in, int token) {
+  return Tokens == 1 ? 0 : min(blockIdx.y * Tokens + token, in.tokens - 1U);
+}
+
 template <class Block, int Tokens>
 __device__ __forceinline__ void add_quantised(const Packed& in, const Share& share,
                                               float (&sums)[warp_rows][Tokens]) {
@@ -30,7 +35,7 @@ __device__ __forceinline__ void add_quantised(const Packed& in, const Share& sha
     for (int i = 0; i < P::size; ++i) {
 #pragma unroll
       for (int token = 0; token < Tokens; ++token) {
-        const unsigned row = Tokens <= 2 ? token : min(token, in.tokens - 1);
+        const unsigned row = input_row<Tokens>(in, token);
         const unsigned place = row * in.groups + (first_place ^ group_place(P::group_of(0, i)));
         const int4 quants = in.quants[place];
         const float2 scale = in.scales[place];
@@ -65,7 +70,7 @@ __device__ __forceinline__ void add_floats(const Packed& in, const Share& share,
                                         reinterpret_cast<const Weights*>(share.rows[1])[index]};
 #pragma unroll
     for (int token = 0; token < Tokens; ++token) {
-      const unsigned row = min(token, in.tokens - 1);
+      const unsigned row = input_row<Tokens>(in, token);
       const Inputs inputs = reinterpret_cast<const Inputs*>(in.floats)[row * count + index];
 #pragma unroll
       for (int i = 0; i < Width * warp_rows; ++i) {
@@ -95,7 +100,7 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
     share.rows[r] = weights + row * tile.row_bytes;
   }
   const int out_row = thread / Tokens;
-  const int out_token = thread % Tokens;
+  const int out_token = blockIdx.y * Tokens + thread % Tokens;
   const bool writes = out_row < rows && out_token < in.tokens;
   await_earlier_kernels();
   const float earlier = writes && tile.accumulate ? tile.out[out_token][first_row + out_row] : 0;
@@ -125,7 +130,7 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
   const int first_warp = out_row / warp_rows << sharing_log2;
 #pragma unroll 1
   for (int i = 0; i < 1 << sharing_log2; ++i) {
-    total += warp_sums[first_warp + i][out_row % warp_rows][out_token];
+    total += warp_sums[first_warp + i][out_row % warp_rows][thread % Tokens];
   }
   tile.out[out_token][first_row + out_row] = earlier + total;
 }
@@ -136,12 +141,9 @@ void launch_matvec(Launcher& launcher, const ProjectJob& job) {
   const TileGrid grid(job, block_warps * warp_rows, [&](const Tile&) {
     return job.in.columns <= warp_columns ? 0 : job.in.columns <= 2 * warp_columns ? 1 : 2;
   });
-  const int tokens = job.in.tokens;
-  const auto kernel = tokens == 1   ? matvec<1, 6>
-                      : tokens == 2 ? matvec<2, 5>
-                      : tokens <= 4 ? matvec<4, 4>
-                                    : matvec<few_tokens, 4>;
-  launcher(kernel, grid.blocks(), block_warps * warp_lanes, grid);
+  launcher(job.in.tokens == 1 ? matvec<1, 6> : matvec<few_tokens, 4>,
+           dim3(grid.blocks(), units_for(job.in.tokens, few_tokens)), block_warps * warp_lanes,
+           grid);
 }
 
 }  // namespace spw::cuda

@@ -67,15 +67,6 @@ __device__ __forceinline__ unsigned spread_bits(unsigned bits) {
   return (bits & 15) * 0x00204081U & 0x01010101U;
 }
 
-template <class Block>
-concept HasLevels = requires {
-  typename Block::Levels;
-};
-template <class Block>
-concept HasPoints = requires {
-  typename Block::Codebook;
-};
-
 // Weight i is scale * (signed byte i) - offset.
 struct Group {
   Bytes quants;
@@ -202,6 +193,7 @@ struct Piece {
     }
   }
 
+  // A piece is one run of 32 weights.
   __device__ __forceinline__ void read_points(const Block& block, unsigned part) {
     using Codebook = typename Block::Codebook;
     constexpr int points = size * group_weights / Codebook::width;
@@ -209,7 +201,7 @@ struct Piece {
       const unsigned whole = block.point(part * points + i);
       if constexpr (requires { block.low; }) {
         // The same, with a few wide loads in place of one for each byte.
-        const Bytes low = load_bytes<Block>(block.low + part * points);
+        const Bytes low = load_bytes<uint16_t>(block.low + part * points);
         return (whole & ~255U) | (low.words[i / 4] >> i % 4 * 8 & 255);
       } else {
         return whole;
@@ -222,16 +214,16 @@ struct Piece {
       for (int word = 0; word < 4; ++word) {
         const int at = i * group_weights + 4 * word;
         const unsigned code =
-            Codebook::code(point(at / Codebook::width)) >> at % Codebook::width * 4;
+            code_of<Codebook>(point(at / Codebook::width)) >> at % Codebook::width * 4;
         if constexpr (Block::has_signs) {
           // No level is 0, so a negation carries nothing into the next byte.
-          const unsigned negated = spread_bits(block.signs(2 * part + at / 32) >> at % 32);
+          const unsigned negated = spread_bits(block.signs(part) >> at);
           quants.words[word] = (pick_bytes(Codebook::levels, code) ^ negated * 255) + negated;
         } else {
           const auto levels_less = [](unsigned amount) {
             return (Codebook::levels + (128 - amount) * 0x010101U) ^ 0x808080U;
           };
-          const bool lowered = block.lowered(8 * part + at / 8);
+          const bool lowered = block.lowered(part) >> at & 1;
           quants.words[word] = pick_bytes(lowered ? levels_less(9) : levels_less(7), code);
         }
       }
