@@ -55,10 +55,10 @@ TEST(Gguf, ReadsEveryKindOfValueThatTheGgufPackageWrites) {
               has_all({"f32 is a real number, but must be an integer"}));
 }
 
-TEST(Gguf, EachWeightTypeDecodesAsTheGgufPackageDecodesIt) {
+TEST(Gguf, EachLinearWeightTypeDecodesAsTheGgufPackageDecodesIt) {
   FileSource source;
   ModelFiles files = read_model_files(source, fixture_shard(1));
-  spw::Formats::for_each([&](auto block) {
+  spw::LinearFormats::for_each([&](auto block) {
     const std::string name(decltype(block)::name);
     const Tensor& tensor = tensor_named(files, name);
     EXPECT_EQ(tensor.type, decltype(block)::type);
@@ -143,10 +143,10 @@ TEST(Gguf, AnUnsupportedTypeInTheLastLayerIsNamedBeforeAnyWeightIsRead) {
   const SyntheticModel model("tiny-llama", "F32");
   std::string bytes = read_file(model.path);
   const std::string name = "blk.3.ffn_down.weight";
-  bytes.replace(bytes.find(name) + name.size() + 4 + 2 * 8, 4, packed(23U));
+  bytes.replace(bytes.find(name) + name.size() + 4 + 2 * 8, 4, packed(35U));
   write_file(model.path, bytes);
   FileSource source;
-  EXPECT_THAT(refusal_of([&] { read_model_files(source, model.path); }), has_all({name, "IQ4_XS"}));
+  EXPECT_THAT(refusal_of([&] { read_model_files(source, model.path); }), has_all({name, "TQ2_0"}));
   EXPECT_EQ(source.reads, 1);
 }
 

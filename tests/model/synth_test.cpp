@@ -20,6 +20,7 @@ TEST(Synth, ShapesAreAsLargeAsThePublishedFiles) {
   const std::vector<std::tuple<std::string, std::string, double>> gigabytes = {
       {"llama-3.1-70b", "Q4_K_M", 42.52}, {"llama-3.1-70b", "Q6_K", 57.89},
       {"llama-3.1-8b", "Q4_K_M", 4.92},   {"llama-3.1-8b", "Q8_0", 8.54},
+      {"llama-3.1-70b", "IQ4_XS", 37.90}, {"llama-3.1-8b", "IQ4_XS", 4.45},
       {"llama-3.2-1b", "q4_k_m", 0.81},   {"Llama-3.2-1B", "F16", 2.48}};
   constexpr double vocabulary_gigabytes = 0.008;
   for (const auto& [shape, mix, size] : gigabytes) {
@@ -45,7 +46,7 @@ TEST(Synth, WeightsOfEveryTypeAreCentredAndKeepTheSizeOfTheirInput) {
     EXPECT_NEAR(sum / count, 0, 5 * deviation / std::sqrt(count)) << tensor.name;
     EXPECT_NEAR(std::sqrt(squares / count), deviation, 0.1 * deviation) << tensor.name;
   }
-  EXPECT_EQ(types.size(), 13);
+  EXPECT_EQ(types.size(), 23);
 }
 
 TEST(Synth, TheBytesDependOnTheSeedAndNotOnThreadsOrTheFileSystem) {

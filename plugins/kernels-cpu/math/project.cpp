@@ -5,8 +5,9 @@
 #if ISA_LANES == 4
 #include "unpack_portable.hpp"
 #else
-#include "unpack_codebook.hpp"
+#include "unpack_levels.hpp"
 #include "unpack_linear.hpp"
+#include "unpack_points.hpp"
 #endif
 
 namespace cpu::ISA {
@@ -213,9 +214,11 @@ void project(const Projection& job, Range tokens, Range rows) {
   spw::with_format(job.weights.type, [&]<class Block>(Block) {
     if constexpr (!Block::quantised) {
       project_floats<Block>(job, tokens, rows);
-    } else if (lanes > 4 && tokens.size() == 1) {
-      project_token<Block>(job, tokens.begin, rows);
     } else {
+      // The portable unpacking is too slow to gain from this.
+      if constexpr (lanes > 4) {
+        if (tokens.size() == 1) return project_token<Block>(job, tokens.begin, rows);
+      }
       project_tokens<quants_of<Block>>(job, tokens, rows, unpack_panel<Block>);
     }
   });

@@ -10,7 +10,7 @@ inline constexpr Quants quants_of = Quants::with_sign;
 
 // Slice `index` of the chunk at `blocks`.
 template <class Block>
-Slice unpack(const Block* blocks, int index) {
+[[gnu::noinline, gnu::flatten]] Slice unpack(const Block* blocks, int index) {
   int8_t planes[4][lanes][4];
   Slice slice;
   for (int lane = 0; lane < lanes; ++lane) {

@@ -54,15 +54,23 @@ ALWAYS_INLINE Floats subtract_product(Floats c, Floats a, Floats b) { return c -
 
 template <class Element>
 ALWAYS_INLINE Floats load(const Element* from) {
-  Floats values{};
-  for (int lane = 0; lane < lanes; ++lane) {
-    if constexpr (std::is_integral_v<Element>) {
-      values[lane] = from[lane];
-    } else {
-      values[lane] = from[lane].value();
-    }
-  }
-  return values;
+  return to_floats(Ints{from[0], from[1], from[2], from[3]});
+}
+
+template <class Half>
+ALWAYS_INLINE Words load_bits(const Half* from) {
+  using FourHalves = uint16_t __attribute__((vector_size(8)));
+  return __builtin_convertvector(read<FourHalves>(from), Words);
+}
+
+ALWAYS_INLINE Floats load(const spw::BF16* from) { return Floats(load_bits(from) << 16); }
+
+ALWAYS_INLINE Floats load(const spw::F16* from) {
+  const Words bits = load_bits(from);
+  const auto rest = Ints(bits & 0x7fff);
+  const Ints normal = (rest << 13) + (rest >= 0x7c00 ? Ints{} + (224 << 23) : Ints{} + (112 << 23));
+  const Ints size = rest < 0x0400 ? Ints(to_floats(rest) * 0x1p-24F) : normal;
+  return Floats(Words(size) | (bits & 0x8000) << 16);
 }
 
 // The sum of each vector's lanes.

@@ -94,16 +94,18 @@ SPW_INLINE uint32_t word_at(const uint16_t* halves) {
 }
 
 // Each byte holds seven signs. The eighth makes their count even.
-SPW_INLINE uint32_t with_parity(uint32_t bytes) {
-  uint32_t parity = bytes ^ bytes << 4;
+template <class Word>
+SPW_INLINE Word with_parity(Word bytes) {
+  Word parity = bytes ^ bytes << 4;
   parity ^= parity << 2;
   parity ^= parity << 1;
   return bytes | (parity & 0x80808080U);
 }
 
 // From four fields of seven bits.
-SPW_INLINE uint32_t packed_signs(uint32_t word) {
-  const uint32_t halves = (word & 0x3fff) | (word << 2 & 0x3fff0000);
+template <class Word>
+SPW_INLINE Word packed_signs(Word word) {
+  const Word halves = (word & 0x3fff) | (word << 2 & 0x3fff0000);
   return with_parity((halves & 0x007f007f) | (halves << 1 & 0x7f007f00));
 }
 

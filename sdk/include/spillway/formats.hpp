@@ -191,7 +191,7 @@ using LinearFormats =
     FormatList<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
 using CodebookFormats =
     FormatList<IQ4_NL, IQ4_XS, MXFP4, IQ3_XXS, IQ3_S, IQ2_XXS, IQ2_XS, IQ2_S, IQ1_S, IQ1_M>;
-using Formats = LinearFormats;
+using Formats = decltype(LinearFormats{} + CodebookFormats{});
 
 // Calls `visit(Block{})` for the format of `type`. False when there is none.
 template <class List = Formats, class Visitor>
