@@ -1,9 +1,7 @@
 // A pipeline, made ready to run: its plugins, its model with any draft, and the tokenizer.
 #pragma once
 
-#include <filesystem>
-#include <functional>
-#include <memory>
+#include <optional>
 #include <string>
 
 #include "engine/runner.hpp"
@@ -31,19 +29,28 @@ class Engine {
   Runtime& runtime() { return runtime_; }
   const StoredModel& stored() const { return stored_; }
   Runner& runner() { return *runner_; }
-  Runner* draft_runner() { return draft_runner_.get(); }
+  Runner* draft_runner() { return draft_runner_ ? &*draft_runner_ : nullptr; }
+  // Unless the user has asked for it, the policy drafts only where a pass is slow.
+  bool uses_draft_policy() const { return uses_draft_policy_; }
+  // The device memory that is set aside for the draft model.
+  uint64_t guest_bytes() const { return guest_bytes_; }
 
  private:
-  void open_draft();
-  void choose_context();
+  Guest allow_draft(Budgets& main, Allowance& draft);
+  void fit_context(const Limits& limits);
+  void choose_roads(Allowance& allowance, const Guest& guest);
 
   Runtime runtime_;
   StoredModel stored_;
   Tokenizer tokenizer_;
-  std::unique_ptr<StoredModel> stored_draft_;
-  std::unique_ptr<Runner> runner_;
-  std::unique_ptr<Runner> draft_runner_;
+  std::optional<StoredModel> stored_draft_;
+  std::optional<Footprint> footprint_;
+  std::optional<Footprint> draft_footprint_;
+  std::optional<Runner> runner_;
+  std::optional<Runner> draft_runner_;
   uint64_t context_ = 0;
+  uint64_t guest_bytes_ = 0;
+  bool uses_draft_policy_ = false;
 };
 
 }  // namespace spillway

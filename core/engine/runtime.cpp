@@ -10,6 +10,8 @@ namespace {
 
 // For the sampler, the text, the programs and the plugins' threads.
 constexpr uint64_t working_ram = 32 * MiB;
+// What a GPU's driver and libraries take.
+constexpr uint64_t usual_runtime_vram = 640 * MiB;
 
 uint64_t less(uint64_t bytes, uint64_t taken) { return bytes - std::min(bytes, taken); }
 
@@ -34,6 +36,7 @@ Runtime::Runtime(Pipeline pipeline, RuntimeOptions options)
                            &pipeline_.prefetch, &pipeline_.skip, &pipeline_.draft}) {
     plugins_.validate(*slot);
   }
+  plugins_.on_missing_device([this] { device(); });
   if (!pipeline_.host_memory.empty()) pages_ = PageSource(plugins_.create(pipeline_.host_memory));
 }
 
@@ -46,7 +49,8 @@ KernelSet& Runtime::device() {
 
 KernelSet* Runtime::host() {
   // Without a GPU both would be the same cores, so only a share given by hand asks for it.
-  const bool useful = pipeline_.host_share ? *pipeline_.host_share > 0 : !device().is_host();
+  const bool useful =
+      pipeline_.host_share ? *pipeline_.host_share > 0 : options_.imagined || !device().is_host();
   if (!host_ && useful && !pipeline_.host_kernels.empty()) {
     if (!host_.emplace(plugins_.create(pipeline_.host_kernels)).is_host()) {
       refuse("{}: {} does not compute in RAM, so it cannot fill this slot.",
@@ -63,6 +67,12 @@ Budgets Runtime::budgets() {
                   .device_ring = pipeline_.device_ring,
                   .host_weights = pipeline_.host_memory.empty() ? 0 : pipeline_.host_weights,
                   .host_ring = pipeline_.host_ring};
+  if (const auto& imagined = options_.imagined) {
+    budgets.device_is_host = false;
+    budgets.device_bytes = less(imagined->vram, usual_runtime_vram);
+    budgets.host_bytes = less(imagined->ram.value_or(available_ram()), 2 * GiB);
+    return budgets;
+  }
   // A share is left for the rest of the machine, so that nothing has to swap.
   const uint64_t available = available_ram();
   budgets.host_bytes = less(available, std::min(available / 8, 2 * GiB) + working_ram);
@@ -80,6 +90,7 @@ Budgets Runtime::budgets() {
 }
 
 const Roads& Runtime::roads() {
+  if (options_.imagined) return options_.imagined->roads;
   if (!roads_) {
     const Budgets room = budgets();
     const std::string settings = describe_slot(pipeline_.device_kernels) +

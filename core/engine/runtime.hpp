@@ -17,12 +17,20 @@ namespace spillway {
 // It may throw, to abandon the work.
 using Progress = std::function<void(std::string_view what, uint64_t done, uint64_t total)>;
 
+// A machine to plan for, in place of this one. Nothing can run on it.
+struct ImaginedMachine {
+  uint64_t vram = 0;
+  std::optional<uint64_t> ram;
+  Roads roads;
+};
+
 struct RuntimeOptions {
   std::filesystem::path trace;  // for a timeline
   Progress progress = [](std::string_view, uint64_t, uint64_t) {};
   // Called between the tiles of a pass. It may throw, to abandon the pass.
   std::function<void()> checkpoint = [] {};
   bool survey_afresh = false;  // rather than trust the cached widths of the roads
+  std::optional<ImaginedMachine> imagined;
 };
 
 class Runtime {

@@ -88,6 +88,7 @@ const std::map<std::string, Assign> value_keys = {
     {"tiers.host.ring", auto_size(&Pipeline::host_ring)},
     {"policies.draft.model", model_name(&Pipeline::draft_model)},
     {"policies.draft.nodes", auto_count(&Pipeline::draft_nodes, 1024)},
+    {"policies.draft.children", auto_count(&Pipeline::draft_children, SPW_MOST_TOP_K)},
     {"policies.draft.depth", auto_count(&Pipeline::draft_depth, 128)}};
 
 // Every key, and every section that leads to one.
@@ -186,7 +187,7 @@ class Layer {
 
   void choose_plugin(Slot Pipeline::*field, const Setting& setting) {
     using Names = std::vector<std::string>;
-    Slot chosen{setting.items, {}, setting.place};
+    Slot chosen{setting.items, {}, setting.place, defaults_ == nullptr};
     if (chosen.plugins == Names{"none"}) chosen.plugins.clear();
     if (chosen.plugins == Names{"auto"} && defaults_ != nullptr) {
       pipeline_.*field = defaults_->*field;
@@ -199,10 +200,11 @@ class Layer {
     note_choice(field);
   }
 
-  // Whoever sets up the storage slot gets that plugin for streaming too.
   void note_choice(Slot Pipeline::*field) {
-    if (field == &Pipeline::storage && defaults_ != nullptr &&
-        pipeline_.streaming_storage.place == defaults_->streaming_storage.place) {
+    if (defaults_ == nullptr) return;
+    (pipeline_.*field).built_in = false;
+    // Whoever sets up the storage slot gets that plugin for streaming too.
+    if (field == &Pipeline::storage && pipeline_.streaming_storage.built_in) {
       pipeline_.streaming_storage = {};
     }
   }

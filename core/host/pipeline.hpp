@@ -15,6 +15,7 @@ struct Slot {
   std::vector<std::string> plugins;
   std::map<std::string, Setting> options;
   std::string place;
+  bool built_in = false;  // the user has not touched it
 
   bool empty() const { return plugins.empty(); }
 };
@@ -51,6 +52,7 @@ struct Pipeline {
   std::string draft_model;
   std::optional<uint64_t> draft_nodes;
   std::optional<uint64_t> draft_depth;
+  std::optional<uint64_t> draft_children;  // the most guesses after one token; 1 makes a chain
 };
 
 // A key of the pipeline, set from the command line.

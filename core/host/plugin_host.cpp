@@ -115,7 +115,9 @@ PluginHost::PluginHost(const std::vector<std::filesystem::path>& paths, Timeline
   services_.register_memory = [](void* host, void* address, uint64_t bytes, int32_t memory,
                                  void** device_address, spw_error* error) {
     return spw::guard(error, [&] {
-      KernelSet* device = static_cast<PluginHost*>(host)->device_;
+      const auto& self = *static_cast<PluginHost*>(host);
+      if (self.device_ == nullptr && self.start_device_) self.start_device_();
+      KernelSet* device = self.device_;
       if (device == nullptr) throw Failure(SPW_UNSUPPORTED, "there is no device kernel set");
       *device_address = device->register_memory(address, bytes, memory);
     });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -35,6 +36,8 @@ class PluginHost {
 
   // The kernel set, or null, that serves plugins' requests to register memory.
   void set_device(KernelSet* device) { device_ = device; }
+  // Called at such a request while there is none, to give its owner the chance to set one.
+  void on_missing_device(std::function<void()> start) { start_device_ = std::move(start); }
   Timeline* timeline() const { return timeline_; }
 
  private:
@@ -43,6 +46,7 @@ class PluginHost {
   std::map<std::string, std::filesystem::path> files_;
   Timeline* timeline_;
   KernelSet* device_ = nullptr;
+  std::function<void()> start_device_;
   spw_host services_{};
 };
 

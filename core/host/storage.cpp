@@ -99,7 +99,7 @@ void Storage::unregister_buffer(void* address) {
 }
 
 void Storage::submit(const Extent& extent, void* destination, uint64_t tag, int32_t memory) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = lock_ahead_of_polling();
   submit_locked(extent, destination, tag, memory);
 }
 

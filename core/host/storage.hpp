@@ -40,7 +40,7 @@ class Storage : public ByteSource {
   void read(uint32_t shard, uint64_t offset, std::span<std::byte> out) override;
   void gather(std::span<const Extent> extents, std::span<std::byte* const> destinations);
 
-  // Streaming, by one thread at a time. Extents and destinations are aligned; tags are below 2^63.
+  // Streaming, for one user at a time. Extents and destinations are aligned; tags are below 2^63.
   void register_buffer(void* address, uint64_t bytes, int32_t memory = SPW_MEMORY_HOST);
   void unregister_buffer(void* address);
   void submit(const Extent& extent, void* destination, uint64_t tag,
@@ -65,6 +65,23 @@ class Storage : public ByteSource {
   std::atomic<int> waiting_ = 0;
   std::vector<uint64_t> streamed_tags_;
   std::optional<Failure> failure_;  // ended the streamed reads; reported until `drain`
+};
+
+// Keeps a buffer registered. No read into it may be outstanding when this ends.
+class StorageRegistration {
+ public:
+  StorageRegistration(Storage& storage, void* address, uint64_t bytes,
+                      int32_t memory = SPW_MEMORY_HOST)
+      : storage_(storage), address_(address) {
+    storage.register_buffer(address, bytes, memory);
+  }
+  StorageRegistration(const StorageRegistration&) = delete;
+  StorageRegistration& operator=(const StorageRegistration&) = delete;
+  ~StorageRegistration() { storage_.unregister_buffer(address_); }
+
+ private:
+  Storage& storage_;
+  void* address_;
 };
 
 }  // namespace spillway

@@ -1,0 +1,2 @@
+spillway_library(engine spillway_tiers spillway_model spillway_text spillway_hub)
+target_link_libraries(spillway_engine PRIVATE PkgConfig::XXHASH)

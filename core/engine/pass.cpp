@@ -1,0 +1,80 @@
+#include "engine/pass.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace spillway {
+
+namespace {
+
+uint64_t mask_words(uint64_t branches) { return spw::divide_up(branches, 32); }
+
+PassShape rounded(PassShape shape) {
+  shape.slot_bound = std::bit_ceil(std::max<uint64_t>(shape.slot_bound, 256));
+  shape.table_words = std::bit_ceil(std::max<uint64_t>(shape.table_words, 256));
+  return shape;
+}
+
+// Marks a branch and its ancestors, and returns how many those are.
+int32_t mark_ancestors(std::span<const Branch> branches, int32_t branch, std::span<int32_t> mask) {
+  int32_t depth = 0;
+  for (; branch >= 0; branch = branches[branch].parent, ++depth) {
+    mask[branch / 32] |= static_cast<int32_t>(1U << (branch % 32));
+  }
+  return depth;
+}
+
+}  // namespace
+
+PassShape shape_of(const Pass& pass) {
+  PassShape shape{.segments = pass.feeds.size(), .top_k = pass.top_k};
+  for (const Feed& feed : pass.feeds) {
+    const uint64_t slots = feed.sequence->slots() + feed.tokens();
+    shape.tokens += feed.tokens();
+    shape.outputs += feed.outputs();
+    shape.slot_bound = std::max(shape.slot_bound, slots);
+    shape.table_words +=
+        pages_for(slots) +
+        feed.tokens() * mask_words(feed.sequence->branches().size() + feed.branches.size());
+  }
+  return rounded(shape);
+}
+
+PassShape chain_shape(uint64_t tokens, uint64_t outputs, uint64_t context) {
+  return rounded({tokens, outputs, 1, context, pages_for(context)});
+}
+
+void fill_tables(const Pass& pass, const KvCache& cache, const PassTables& tables) {
+  int32_t token = 0;
+  size_t output = 0;
+  size_t word = 0;
+  for (size_t index = 0; index < pass.feeds.size(); ++index) {
+    const Feed& feed = pass.feeds[index];
+    const Sequence& sequence = *feed.sequence;
+    const auto branches = sequence.branches();
+    const auto length = static_cast<int32_t>(sequence.chain().size());
+    spw_segment& segment = tables.segments[index];
+    segment = {.first_token = token,
+               .token_count = static_cast<int32_t>(feed.tokens()),
+               .first_slot = static_cast<int32_t>(sequence.slots() - feed.tokens()),
+               .pages = static_cast<int32_t>(word),
+               .tree_slot = branches.empty() ? INT32_MAX : length,
+               .masks = static_cast<int32_t>(word + sequence.pages().size()),
+               .mask_words = static_cast<int32_t>(mask_words(branches.size()))};
+    for (const PageId page : sequence.pages()) tables.words[word++] = cache.place(page);
+
+    for (int32_t i = 0; i < segment.token_count; ++i, ++token) {
+      const auto mask = tables.words.subspan(word, segment.mask_words);
+      std::ranges::fill(mask, 0);
+      word += mask.size();
+      const int32_t slot = segment.first_slot + i;
+      const bool in_chain = slot < length;
+      tables.tokens[token] = in_chain ? sequence.chain()[slot] : branches[slot - length].token;
+      tables.positions[token] =
+          in_chain ? slot : length - 1 + mark_ancestors(branches, slot - length, mask);
+      if (i + feed.outputs() >= feed.tokens()) tables.outputs[output++] = token;
+    }
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,55 @@
+// A pass of one shape under one plan, worked out in advance: what runs where, and in which order.
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "engine/operation_writer.hpp"
+#include "tiers/roads.hpp"
+#include "tiers/scheduler.hpp"
+
+namespace spillway {
+
+struct Program {
+  // Operations on resident weights.
+  struct Run {
+    std::vector<spw_operation> operations;
+    uint64_t replay_key = 0;
+  };
+  // A projection by the route's next tile. Without one, the tile only comes to its place.
+  struct Streamed {
+    spw::Operation* operation = nullptr;
+  };
+  // Hands a step's input to the host. The device's own tiles of the step are queued next.
+  struct Download {
+    std::vector<spw_copy> copies;
+  };
+  struct HostRun {
+    std::vector<spw_operation> operations;
+    std::vector<spw_copy> uploads;
+  };
+  struct Observe {
+    size_t block = 0;
+  };
+  using Stage = std::variant<Run, Streamed, Download, HostRun, Observe>;
+
+  std::deque<spw::Operation> operations;  // own what the stages point to
+  std::vector<Stage> stages;
+  Route route;
+  TierBytes bytes;
+  Traffic traffic;
+  uint64_t loading_bytes = 0;  // of tiles that reach their place in this pass
+};
+
+struct ProgramContext {
+  const Tiling& tiling;
+  const TileStore& store;
+  const KvCache& cache;
+  const OperationWriter& device;
+  const OperationWriter* host;  // null when the device computes everything
+  std::vector<bool> host_tiles;
+};
+
+Program write_program(const ProgramContext& context, const Pass& pass);
+
+}  // namespace spillway

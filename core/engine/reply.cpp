@@ -1,0 +1,61 @@
+#include "engine/reply.hpp"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace spillway {
+
+Reply::Reply(RequestId id, Request request, const Tokenizer& tokenizer, uint64_t context)
+    : tokenizer_(tokenizer),
+      history_(std::move(request.prompt)),
+      // The last token is never fed back, so it needs no place in the context.
+      most_tokens_(std::min(request.most_tokens, context + 1 - history_.size())),
+      ignore_turn_end_(request.ignore_turn_end),
+      hash_logits_(request.hash_logits),
+      logprobs_(request.logprobs),
+      sampler_(std::move(request.sampling)),
+      text_(std::move(request.stops)),
+      output_{.request = id},
+      ending_{.prompt_tokens = history_.size()} {
+  if (most_tokens_ == 0) end(Ending::Reason::length);
+}
+
+Token Reply::advance(std::span<const float> logits) {
+  if (hash_logits_) {
+    ending_.logits_hash =
+        XXH3_64bits_withSeed(logits.data(), logits.size_bytes(), ending_.logits_hash);
+  }
+  const Token token = sampler_.sample(logits, history_, generated());
+  if (!ignore_turn_end_ && tokenizer_.ends_turn(token)) {
+    end(Ending::Reason::stop);
+    return token;
+  }
+  history_.push_back(token);
+  ++ending_.generated_tokens;
+  output_.tokens.push_back(token);
+  output_.text += text_.push(tokenizer_.piece(token));
+  if (logprobs_) output_.logprobs.push_back(logprobs(logits, token, *logprobs_));
+  if (text_.stopped()) {
+    end(Ending::Reason::stop);
+  } else if (tokens_left() == 0) {
+    end(Ending::Reason::length);
+  }
+  return token;
+}
+
+void Reply::end(Ending::Reason reason, std::string error) {
+  if (std::exchange(ended_, true)) return;
+  output_.text += text_.finish();
+  ending_.reason = reason;
+  ending_.error = std::move(error);
+  output_.ending = ending_;
+}
+
+std::optional<Output> Reply::take_output() {
+  if (output_.tokens.empty() && !output_.ending) return std::nullopt;
+  return std::exchange(output_, {.request = id()});
+}
+
+}  // namespace spillway

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "engine/generator.hpp"
+#include "text/text_stream.hpp"
+#include "text/tokenizer.hpp"
+
+namespace spillway {
+
+// One request's tokens and text, from logits to its ending.
+class Reply {
+ public:
+  Reply(RequestId id, Request request, const Tokenizer& tokenizer, uint64_t context);
+
+  RequestId id() const { return output_.request; }
+  std::span<const Token> history() const { return history_; }
+  uint64_t generated() const { return ending_.generated_tokens; }
+  uint64_t tokens_left() const { return most_tokens_ - generated(); }
+  const SamplingSettings& sampling() const { return sampler_.settings(); }
+  bool ended() const { return ended_; }
+
+  void note_cached(uint64_t tokens) { ending_.cached_tokens = tokens; }
+  // Samples the token that follows the history.
+  Token advance(std::span<const float> logits);
+  void end(Ending::Reason reason, std::string error = {});
+  // What has come since the last call, if anything.
+  std::optional<Output> take_output();
+
+ private:
+  const Tokenizer& tokenizer_;
+  std::vector<Token> history_;
+  uint64_t most_tokens_;
+  bool ignore_turn_end_;
+  bool hash_logits_;
+  std::optional<size_t> logprobs_;
+  Sampler sampler_;
+  TextStream text_;
+  Output output_;
+  Ending ending_;
+  bool ended_ = false;
+};
+
+}  // namespace spillway

@@ -1,0 +1,51 @@
+// Which requests run and which wait, and how many tokens each puts into the next pass.
+#pragma once
+
+#include <list>
+
+#include "engine/engine.hpp"
+#include "engine/prefix_cache.hpp"
+#include "engine/reply.hpp"
+
+namespace spillway {
+
+struct Job {
+  Reply reply;
+  std::optional<Context> context;  // while it runs
+  uint64_t share = 0;              // its tokens in the next pass
+
+  std::span<const Token> pending() const {
+    return reply.history().subspan(context->main.chain().size());
+  }
+};
+
+class Roster {
+ public:
+  explicit Roster(Engine& engine) : engine_(engine), runner_(engine.runner()) {}
+
+  void add(Reply reply) { waiting_.push_back({std::move(reply)}); }
+  void remove(RequestId request);
+  std::list<Job>& running() { return running_; }
+  std::list<Job>& waiting() { return waiting_; }
+
+  // Admits whom there is room for and gives out the shares. When the cache is full the youngest
+  // go back to wait, and are computed again later. Returns the pages that stay free.
+  uint64_t arrange_pass();
+  uint64_t cached_tokens() const { return cached_tokens_; }
+
+ private:
+  void admit();
+  bool should_wait_for_prefix(std::span<const Token> tokens, size_t held) const;
+  void give_shares();
+  uint64_t pages_wanted() const;
+  void trim_prefixes();
+
+  Engine& engine_;
+  Runner& runner_;
+  std::list<Job> running_;  // the oldest first
+  std::list<Job> waiting_;
+  PrefixCache prefixes_;
+  uint64_t cached_tokens_ = 0;
+};
+
+}  // namespace spillway

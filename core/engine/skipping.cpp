@@ -1,0 +1,154 @@
+#include "engine/skipping.hpp"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "engine/runner.hpp"
+#include "host/log.hpp"
+#include "host/units.hpp"
+#include "spillway/skip.h"
+
+namespace spillway {
+
+namespace {
+
+constexpr std::string_view probe_text =
+    "The old bridge over the river was built of stone in 1742. Every spring, when the snow melts, "
+    "the water rises almost to its arches, and the people of the town come out to watch. \"Will "
+    "it hold this year?\" asked the girl. Her father said that it always had.";
+
+double cosine(std::span<const float> one, std::span<const float> other) {
+  const auto dot = [](auto left, auto right) {
+    return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+  };
+  return std::min(dot(one, other) / std::sqrt(dot(one, one) * dot(other, other)), 1.0);
+}
+
+void report(const Model& model, std::span<const spw_block> blocks, const spw_skip_advice& advice) {
+  size_t count = 0;
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    count += advice.skipped[i] != 0 ? 1 : 0;
+    bytes += advice.skipped[i] != 0 ? blocks[i].bytes : 0;
+  }
+  if (count == 0) {
+    inform("the skip policy leaves out nothing of {}.", model.name);
+    return;
+  }
+  const std::string cost =
+      advice.measured != 0
+          ? fmt::format(
+                "Measured cost: perplexity {:.3f} against {:.3f}, KL divergence {:.4f}, the same "
+                "top token {:.1f}% of the time.",
+                advice.perplexity, advice.full_perplexity, advice.kl_divergence,
+                100 * advice.top_agreement)
+          : "The cost was not measured; `spillway calibrate` does that.";
+  warn("skipping {} of {} blocks ({}), which changes the answers. {}", count, blocks.size(),
+       decimal_size(bytes), cost);
+}
+
+}  // namespace
+
+std::string fingerprint(const StoredModel& stored) {
+  uint64_t hash = 0;
+  const auto add = [&](const void* data, size_t bytes) {
+    hash = XXH3_64bits_withSeed(data, bytes, hash);
+  };
+  for (const auto& vector : stored.model.vectors) add(vector.data(), vector.size() * sizeof(float));
+  for (const Tensor& tensor : stored.model.tensors) {
+    const std::array<uint64_t, 3> shape{static_cast<uint64_t>(tensor.type), tensor.rows,
+                                        tensor.columns};
+    std::vector<std::byte> sample(std::min<uint64_t>(tensor.bytes(), 256));
+    stored.storage->read(tensor.shard, tensor.offset, sample);
+    add(shape.data(), sizeof shape);
+    add(sample.data(), sample.size());
+  }
+  return fmt::format("{:016x}", hash);
+}
+
+uint64_t block_bytes(const Model& model, const Block& block) {
+  uint64_t bytes = 0;
+  for (const Step& step : block.steps) {
+    const auto* linear = std::get_if<Linear>(&step);
+    if (linear == nullptr) continue;
+    for (const Projection& next : linear->projections) bytes += model.tensors[next.weights].bytes();
+  }
+  return bytes;
+}
+
+std::vector<double> measure_similarity(Runtime& runtime, const StoredModel& stored,
+                                       const Tokenizer& tokenizer) {
+  const Model& model = stored.model;
+  std::vector<Token> tokens = tokenizer.encode(probe_text);
+  // Each weight is needed once, so none is kept.
+  Budgets budgets = runtime.budgets();
+  budgets.device_weights = budgets.host_weights = 0;
+  const Footprint footprint(model, runtime.device(), runtime.pipeline());
+  const Limits limits = footprint.limits(budgets, tokens.size(), tokens.size(), {});
+  tokens.resize(std::min({tokens.size(), limits.pass_tokens, limits.pages * SPW_PAGE_SLOTS}));
+  Runner runner(runtime, footprint, *stored.storage, {budgets, limits});
+
+  std::vector<double> similarity(model.layers);
+  std::vector<float> input;
+  const auto observe = [&](size_t block, std::span<const float> residual) {
+    const bool inside = block > 0 && block < model.blocks.size() &&
+                        model.blocks[block].layer == model.blocks[block - 1].layer;
+    if (inside) return;
+    const size_t hidden = residual.size() / tokens.size();
+    // The first token is left out: it soaks up attention, and is like no other.
+    const size_t first = tokens.size() > 1 ? 1 : 0;
+    for (size_t token = first; block > 0 && token < tokens.size(); ++token) {
+      similarity[model.blocks[block - 1].layer] +=
+          cosine(std::span(input).subspan(token * hidden, hidden),
+                 residual.subspan(token * hidden, hidden)) /
+          static_cast<double>(tokens.size() - first);
+    }
+    input.assign(residual.begin(), residual.end());
+  };
+  Sequence sequence(runner.cache());
+  runner.run({.feeds = {{&sequence, tokens}}, .observe = observe});
+  for (double& mean : similarity) mean = std::min(mean, 1.0);
+  return similarity;
+}
+
+void skip_blocks(Runtime& runtime, StoredModel& stored, const Tokenizer& tokenizer) {
+  Model& model = stored.model;
+  std::vector<spw_block> blocks;
+  for (const Block& block : model.blocks) {
+    const bool attention = block.kind == Block::Kind::attention;
+    blocks.push_back({block_bytes(model, block), block.layer,
+                      attention ? SPW_BLOCK_ATTENTION : SPW_BLOCK_FEED_FORWARD});
+  }
+  std::function measure = [&] { return measure_similarity(runtime, stored, tokenizer); };
+  const std::string print = fingerprint(stored);
+  const spw_skip_view view{sizeof view,
+                           model.name.c_str(),
+                           print.c_str(),
+                           model.layers,
+                           blocks.data(),
+                           blocks.size(),
+                           &measure,
+                           [](void* context, double* similarity, spw_error* error) {
+                             return spw::guard(error, [&] {
+                               std::ranges::copy((*static_cast<decltype(measure)*>(context))(),
+                                                 similarity);
+                             });
+                           }};
+  std::vector<uint8_t> skipped(blocks.size());
+  spw_skip_advice advice{.size = sizeof advice, .skipped = skipped.data()};
+  const Plugin policy = runtime.plugins().create(runtime.pipeline().skip);
+  policy.call(policy.table<spw_skip>(SPW_SKIP_INTERFACE).choose, &view, &advice);
+  advice.skipped = skipped.data();
+  report(model, blocks, advice);
+
+  std::vector<Block> kept;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (skipped[i] == 0) kept.push_back(std::move(model.blocks[i]));
+  }
+  model.blocks = std::move(kept);
+}
+
+}  // namespace spillway

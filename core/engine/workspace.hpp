@@ -1,0 +1,35 @@
+// Where a pass keeps its inputs and activations, as offsets into one region.
+#pragma once
+
+#include <array>
+
+#include "engine/pass.hpp"
+
+namespace spillway {
+
+struct Workspace {
+  Workspace(const Model& model, const KernelSet& kernels, const PassShape& shape);
+
+  // The inputs come first, so that one copy brings them all.
+  uint64_t positions = 0;
+  uint64_t outputs = 0;
+  uint64_t segments = 0;
+  uint64_t row_addresses = 0;
+  uint64_t words = 0;
+  uint64_t input_bytes = 0;
+
+  std::array<uint64_t, activation_count> activations{};
+  std::array<uint64_t, activation_count> strides{};
+  uint64_t embedding_rows = 0;  // those that are not resident; gone once the first block starts
+  uint64_t embedding_stride = 0;
+  uint64_t selected = 0;  // the residual of the tokens that give logits
+  uint64_t top_values = 0;
+  uint64_t top_indices = 0;
+  uint64_t packed = 0;
+  uint64_t scratch = 0;  // comes last, and is as long as the kernel set asks
+};
+
+// The mask of SPW_PACK's `weight_types`.
+uint64_t weight_types(const Model& model, const Linear& linear);
+
+}  // namespace spillway

@@ -1,0 +1,1 @@
+spillway_library(tiers spillway_host)

@@ -1,0 +1,72 @@
+// Where each tile lives: a pure function of the tiles and the budgets.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "tiers/tile.hpp"
+
+namespace spillway {
+
+struct Budgets {
+  // For tiles, rings and the caller's demand together.
+  uint64_t device_bytes = 0;
+  uint64_t host_bytes = 0;
+  // Without a GPU, what the device tier takes comes out of `host_bytes` too.
+  bool device_is_host = false;
+
+  // The user's own choices. Weights are capped by them, and rings take exactly this much.
+  std::optional<uint64_t> device_weights;
+  std::optional<uint64_t> device_ring;
+  std::optional<uint64_t> host_weights;
+  std::optional<uint64_t> host_ring;
+
+  // The RAM that a tile takes in the host tier.
+  std::function<uint64_t(const Tile&)> host_footprint = [](const Tile& tile) {
+    return tile.extent.bytes;
+  };
+};
+
+struct Placement {
+  Tier tier = Tier::storage;
+  uint64_t device_offset = 0;
+
+  bool operator==(const Placement&) const = default;
+};
+
+struct Plan {
+  std::vector<Placement> placements;  // one for each tile
+  TierBytes weights;
+  bool streams = false;        // some tile that every pass needs is not resident
+  uint64_t device_region = 0;  // holds the device tier's tiles
+  uint64_t device_ring = 0;
+  uint64_t host_ring = 0;  // between storage and the link
+
+  bool operator==(const Plan&) const = default;
+};
+
+// What a prefetch policy may change. The user's rings come first, and these are clamped.
+struct Layout {
+  std::optional<uint64_t> device_ring;
+  std::optional<uint64_t> host_ring;
+  std::vector<TileId> keep_order;  // empty for `residency_order`
+};
+
+// The tiles, from the last to spill to the first. Any tail of it is spread evenly over a pass.
+std::vector<TileId> residency_order(std::span<const Tile> tiles);
+
+// The memory that must be free for any plan at all: the smallest rings.
+uint64_t least_device_bytes(std::span<const Tile> tiles, const Budgets& budgets);
+uint64_t least_host_bytes(std::span<const Tile> tiles, const Budgets& budgets);
+
+// `demand` is the device memory wanted for other things, such as the KV cache. As it changes, all
+// but a few tiles keep their place. Refuses a budget that is too small, saying what is needed.
+Plan make_plan(std::span<const Tile> tiles, const Budgets& budgets, uint64_t demand,
+               const Layout& layout = {});
+
+// Marks about `share` of the host tier's bytes, evenly spread, for the host to compute in place.
+std::vector<bool> choose_host_tiles(std::span<const Tile> tiles, const Plan& plan, double share);
+
+}  // namespace spillway

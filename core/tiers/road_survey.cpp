@@ -1,0 +1,240 @@
+#include "tiers/road_survey.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "host/machine.hpp"
+#include "host/units.hpp"
+#include "spillway/formats.hpp"
+#include "spillway/operations.hpp"
+
+namespace spillway {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Roads, device, device_flops, link, host, host_flops, link_shared,
+                                   host_shared)
+
+namespace {
+
+// Larger than the last-level caches of CPUs and GPUs.
+constexpr uint64_t full_sample_bytes = 512 * MiB;
+constexpr uint64_t sample_columns = 8192;
+constexpr uint64_t sample_row_bytes = sample_columns / spw::Q4_K::weights * sizeof(spw::Q4_K);
+constexpr double trial_seconds = 0.05;
+
+// `bytes` of Q4_K weights times `tokens` tokens, with buffers of its own.
+class SampleProduct {
+ public:
+  SampleProduct(KernelSet& kernels, std::byte* weights, uint64_t bytes, uint64_t tokens)
+      : kernels_(kernels), rows_(bytes / sample_row_bytes), tokens_(tokens), memory_(kernels, GiB) {
+    const uint64_t types = uint64_t{1} << SPW_TYPE_Q4_K;
+    const spw_attribute mask{"weight_types", static_cast<double>(types)};
+    const uint64_t in_bytes = tokens * sample_columns * sizeof(float);
+    const uint64_t out_bytes = spw::round_up(tokens * rows_ * sizeof(float), device_alignment);
+    std::byte* const in = memory_.data();
+    const spw_operand packed{in + in_bytes + out_bytes, tokens, sample_columns, 0, SPW_TYPE_PACKED};
+    pack_ = {SPW_PACK, {packed, spw::floats(in, tokens, sample_columns)}, {mask}};
+    project_ = {SPW_PROJECT,
+                {spw::floats(in + in_bytes, tokens, rows_),
+                 packed,
+                 {weights, rows_, sample_columns, sample_row_bytes, SPW_TYPE_Q4_K}},
+                {mask}};
+    const uint64_t used = spw::round_up(
+        in_bytes + out_bytes + kernels.packed_bytes(tokens, sample_columns, types), page_bytes);
+    scratch_ = {in + used, std::max(kernels.scratch_bytes(pack_.view()),
+                                    kernels.scratch_bytes(project_.view()))};
+    memory_.resize(used + scratch_.size());
+    // Any finite numbers will do, and the weights' bytes are some.
+    kernels.copy(SPW_QUEUE_COMPUTE,
+                 make_copy(SPW_COPY_WITHIN_DEVICE, in, weights, sample_columns * sizeof(float),
+                           tokens, sample_columns * sizeof(float), 0));
+  }
+
+  void run() {
+    const std::array operations{pack_.view(), project_.view()};
+    kernels_.run(operations, scratch_);
+  }
+  double bytes() const { return static_cast<double>(rows_ * sample_row_bytes); }
+  double flops() const { return static_cast<double>(2 * rows_ * sample_columns * tokens_); }
+
+  double runs_per_second() {
+    run();
+    kernels_.finish(SPW_QUEUE_COMPUTE);
+    const uint64_t start_ns = now_ns();
+    int runs = 0;
+    for (int batch = 1; seconds_since(start_ns) < trial_seconds / 2; batch *= 2) {
+      for (int i = 0; i < batch; ++i, ++runs) run();
+      kernels_.finish(SPW_QUEUE_COMPUTE);
+    }
+    return runs / seconds_since(start_ns);
+  }
+
+ private:
+  KernelSet& kernels_;
+  uint64_t rows_;
+  uint64_t tokens_;
+  Region memory_;
+  spw::Operation pack_;
+  spw::Operation project_;
+  std::span<std::byte> scratch_;
+};
+
+// Copies of one tile each, from all over `source`, that can be counted while they run.
+class SampleCopies {
+ public:
+  SampleCopies(KernelSet& device, const Pages& source, std::byte* destination, uint64_t tile_bytes,
+               uint64_t count)
+      : tile_bytes_(tile_bytes), start_ns_(now_ns()) {
+    for (uint64_t i = 0; i < count; ++i) {
+      const std::byte* from = source.data() + i % (source.size() / tile_bytes) * tile_bytes;
+      device.copy(SPW_QUEUE_COPY, make_copy(SPW_COPY_TO_DEVICE, destination, from, tile_bytes));
+      done_.emplace_back(device).record(SPW_QUEUE_COPY);
+    }
+  }
+
+  double rate_so_far() {
+    const double seconds = seconds_since(start_ns_);
+    const auto count = std::ranges::count_if(done_, [](Event& event) { return event.reached(); });
+    return static_cast<double>(count * tile_bytes_) / seconds;
+  }
+  double final_rate() {
+    done_.back().wait();
+    return rate_so_far();
+  }
+
+ private:
+  uint64_t tile_bytes_;
+  uint64_t start_ns_;
+  std::deque<Event> done_;
+};
+
+Roads measure_roads(const SurveyGround& ground, uint64_t sample_bytes) {
+  KernelSet& device = ground.device;
+  const uint64_t tile_bytes = sample_bytes / 16;
+  Pages sample(sample_bytes, ground.pages);
+  std::memset(sample.data(), 0x25, sample.size());
+  sample.pin(device);
+  Region resident(device, sample_bytes + page_bytes);
+  resident.resize(sample_bytes + page_bytes);
+  device.copy(SPW_QUEUE_COPY,
+              make_copy(SPW_COPY_TO_DEVICE, resident.data(), sample.data(), sample_bytes));
+  device.finish(SPW_QUEUE_COPY);
+
+  Roads roads;
+  const auto copies = [&](uint64_t count) {
+    return SampleCopies(device, sample, resident.data(), tile_bytes, count);
+  };
+  for (int trial = 0; trial < 2; ++trial)
+    roads.link = std::max(roads.link, copies(24).final_rate());
+  const auto bandwidth = [&](KernelSet& kernels, std::byte* weights) {
+    SampleProduct product(kernels, weights, sample_bytes, 1);
+    return product.runs_per_second() * product.bytes();
+  };
+  const auto flops = [&](KernelSet& kernels, std::byte* weights, uint64_t tokens) {
+    SampleProduct product(kernels, weights, tile_bytes, tokens);
+    return product.runs_per_second() * product.flops();
+  };
+  roads.device = bandwidth(device, resident.data());
+  roads.device_flops = flops(device, resident.data(),
+                             device.is_host() ? 32 : 2048 * sample_bytes / full_sample_bytes);
+  if (ground.host == nullptr) return roads;
+
+  roads.host = bandwidth(*ground.host, sample.data());
+  roads.host_flops = flops(*ground.host, sample.data(), most_host_tokens);
+  SampleProduct product(*ground.host, sample.data(), sample_bytes, 1);
+  const double busy_seconds = 2 * (trial_seconds + product.bytes() / roads.host);
+  SampleCopies beside = copies(
+      std::clamp<uint64_t>(static_cast<uint64_t>(busy_seconds * roads.link) / tile_bytes, 1, 400));
+  roads.host_shared = product.runs_per_second() * product.bytes();
+  const double link_so_far = beside.rate_so_far();
+  const double link_in_all = beside.final_rate();
+  roads.link_shared = link_so_far > 0 ? link_so_far : link_in_all;
+  return roads;
+}
+
+std::filesystem::path roads_file() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  const char* home = std::getenv("HOME");
+  if (cache != nullptr && *cache == '/')
+    return std::filesystem::path(cache) / "spillway/roads.json";
+  if (home != nullptr) return std::filesystem::path(home) / ".cache/spillway/roads.json";
+  return {};
+}
+
+// A cache that cannot be written only costs another survey.
+void save_roads(const std::filesystem::path& file, const nlohmann::json& known) {
+  std::error_code ignored;
+  std::filesystem::create_directories(file.parent_path(), ignored);
+  const std::string draft = fmt::format("{}.{}", file.string(), getpid());
+  if ((std::ofstream(draft) << known.dump(1)).flush())
+    std::filesystem::rename(draft, file, ignored);
+  std::filesystem::remove(draft, ignored);
+}
+
+}  // namespace
+
+Roads survey_roads(const SurveyGround& ground, bool afresh) {
+  // A home folder may be shared between machines.
+  std::array<char, 256> machine{};
+  gethostname(machine.data(), machine.size() - 1);
+  const std::string key =
+      fmt::format("{}; {}; {} cores; {}", machine.data(), ground.device.describe().name,
+                  usable_cores(), ground.settings);
+  const std::filesystem::path file = roads_file();
+  nlohmann::json known = nlohmann::json::parse(std::ifstream(file), nullptr, false);
+  if (!known.is_object()) known = nlohmann::json::object();
+  try {
+    if (!afresh) return known.at(key).get<Roads>();
+  } catch (const nlohmann::json::exception&) {
+    known.erase(key);
+  }
+
+  uint64_t sample_bytes = full_sample_bytes;
+  while (sample_bytes > MiB &&
+         3 * sample_bytes > std::min(ground.device_bytes, ground.host_bytes)) {
+    sample_bytes /= 2;
+  }
+  const Roads roads = measure_roads(ground, sample_bytes);
+  if (sample_bytes == full_sample_bytes && !file.empty()) {
+    known[key] = roads;
+    save_roads(file, known);
+  }
+  return roads;
+}
+
+double survey_drive(Storage& storage, std::span<const Tile> tiles, const Plan& plan) {
+  std::vector<Extent> extents;
+  uint64_t slot = 0;
+  for (size_t id = 0; id < tiles.size(); ++id) {
+    if (plan.placements[id].tier != Tier::storage) continue;
+    extents.push_back(storage.aligned(tiles[id].extent));
+    slot = std::max(slot, spw::round_up(extents.back().bytes, page_bytes));
+  }
+  if (extents.empty()) return 0;
+
+  const Pages ring(plan.host_ring);
+  std::memset(ring.data(), 0, ring.size());
+  const StorageRegistration registration(storage, ring.data(), ring.size());
+  std::vector<uint64_t> free_slots(plan.host_ring / slot);
+  std::iota(free_slots.begin(), free_slots.end(), 0);
+  const size_t slots = free_slots.size();
+  uint64_t bytes = 0;
+  const uint64_t start_ns = now_ns();
+  for (const Extent& extent : extents) {
+    while (free_slots.empty()) storage.poll(1'000'000, free_slots);
+    if (seconds_since(start_ns) > 6 * trial_seconds) break;
+    storage.submit(extent, ring.data() + free_slots.back() * slot, free_slots.back());
+    free_slots.pop_back();
+    bytes += extent.bytes;
+  }
+  while (free_slots.size() < slots) storage.poll(1'000'000, free_slots);
+  return static_cast<double>(bytes) / seconds_since(start_ns);
+}
+
+}  // namespace spillway

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "host/storage.hpp"
+
+namespace spillway {
+
+// Tiers and roles are numbered as in prefetch.h.
+enum class Tier { device, host, storage };
+
+// One number for each tier.
+struct TierBytes {
+  std::array<uint64_t, 3> bytes{};
+
+  uint64_t& operator[](Tier tier) { return bytes[static_cast<size_t>(tier)]; }
+  uint64_t operator[](Tier tier) const { return bytes[static_cast<size_t>(tier)]; }
+  bool operator==(const TierBytes&) const = default;
+  TierBytes& operator+=(const TierBytes& more) {
+    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] += more.bytes[i];
+    return *this;
+  }
+};
+
+// What a tile is for, in the order in which tiles keep their place in VRAM.
+enum class TileRole {
+  ordinary,
+  // The widest projections of a layer. One small input feeds them all and their outputs are
+  // disjoint, so the host can take a share of them for a single round trip.
+  shareable,
+  // Embedding rows, of which a pass needs only a few.
+  lookup
+};
+
+// A run of rows of one tensor. A model's tiles are listed in order of use.
+struct Tile {
+  Extent extent;
+  uint64_t weights = 0;  // how many
+  uint32_t layer = 0;
+  uint32_t step = 0;  // tiles of one step share an input
+  TileRole role = TileRole::ordinary;
+};
+
+using TileId = uint32_t;
+
+// Kernels want tiles at multiples of this, and may read as much past the last one.
+inline constexpr uint64_t device_alignment = 256;
+
+inline uint64_t device_footprint(const Tile& tile) {
+  return spw::round_up(tile.extent.bytes, device_alignment);
+}
+
+}  // namespace spillway
