@@ -37,8 +37,8 @@ class Attention {
   // Runs a pass with new random tokens, holds it against the reference and returns its output.
   // With a `replay_key`, the operands keep the addresses and shapes of the first such pass.
   Matrix pass(const std::vector<Step>& steps, uint64_t replay_key = 0);
-  // Ends a sequence's tree, moving the path to `node` onto the trunk with plain copies.
-  void keep_path(size_t sequence, int32_t node);
+  // Ends the tree of sequence `index`, moving the path to `node` onto the trunk with plain copies.
+  void keep_path(size_t index, int32_t node);
 
  private:
   // A head after its norm and rotation, with the variance of each element's allowed error.

@@ -11,5 +11,5 @@ import gguf
 import numpy as np
 
 for path in list(Path(sys.argv[1]).iterdir()):
-    blocks = np.fromfile(path, dtype=np.uint8)
-    gguf.dequantize(blocks, gguf.GGMLQuantizationType[path.name]).tofile(f"{path}.decoded")
+    kind = gguf.GGMLQuantizationType[path.name]
+    gguf.dequantize(np.fromfile(path, dtype=np.uint8), kind).tofile(f"{path}.decoded")

@@ -9,13 +9,14 @@
 namespace cpu::ISA {
 namespace {
 
-constexpr uint64_t block_slots = 64;
+constexpr uint64_t block_slots = SPW_PAGE_SLOTS;
 constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
 // Entries past `count` repeat the last one.
 struct SlotBlock {
   const std::byte* slots[block_slots];
   uint64_t count = 0;
+  const std::byte* following = nullptr;  // where the next block is likely to lie
 };
 
 // Walks through the slots that a token sees.
@@ -30,13 +31,21 @@ class Sight {
   }
 
   bool next(const Attention& job, SlotBlock& block) {
+    if (slot_ == end_) return false;
     uint64_t count = 0;
+    // Blocks below the tree are whole pages.
+    if (slot_ + block_slots <= std::min<uint64_t>(end_, segment_->tree_slot)) {
+      const std::byte* page = slot_address(job, *segment_, slot_);
+      for (; count < block_slots; ++count) block.slots[count] = page + count * job.slot_bytes;
+      slot_ += block_slots;
+    }
     for (; slot_ < end_ && count < block_slots; ++slot_) {
       if (sees(job)) block.slots[count++] = slot_address(job, *segment_, slot_);
     }
     if (count == 0) return false;
     std::fill(block.slots + count, std::end(block.slots), block.slots[count - 1]);
     block.count = count;
+    block.following = slot_ < end_ ? slot_address(job, *segment_, slot_) : block.slots[0];
     return true;
   }
 
@@ -91,7 +100,7 @@ class BlockStep {
       Floats totals[Heads][4] = {};
       const auto step = [&](uint64_t i, uint64_t count) {
         UNROLLED for (int s = 0; s < 4; ++s) {
-          __builtin_prefetch(elements(slot + s, values) + i, 0, 2);
+          prefetch(elements(slot + s, values), i * sizeof(Element), 1);
           const Floats key = load(elements(slot + s, keys) + i, count);
           UNROLLED for (int h = 0; h < Heads; ++h) {
             totals[h][s] = multiply_add(key, load(query_ + h * size_ + i, count), totals[h][s]);
@@ -143,8 +152,13 @@ class BlockStep {
   template <int Vectors>
   void add_values(uint64_t first, uint64_t count) {
     const uint64_t values = head_offset<Element>(job_, job_.kv_heads + key_head_);
+    const uint64_t keys = head_offset<Element>(job_, key_head_) + first * sizeof(Element);
     Floats totals[Heads][Vectors] = {};
     for (uint64_t slot = 0; slot < block_.count; ++slot) {
+      // Slots lie too far apart for the hardware's prefetcher.
+      prefetch(block_.following, slot * job_.slot_bytes + scale_offset(key_head_), 1);
+      prefetch(block_.following, slot * job_.slot_bytes + keys,
+               Vectors * lanes * sizeof(Element) + 63);
       UNROLLED for (int v = 0; v < Vectors; ++v) {
         const Floats value = load(elements(slot, values) + first + v * lanes, count);
         UNROLLED for (int h = 0; h < Heads; ++h) {

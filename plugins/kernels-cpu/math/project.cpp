@@ -16,7 +16,6 @@ namespace {
 // The lanes are summed after each stretch of chunks, so that a panel's stretch fits the L1 cache.
 constexpr uint64_t stretch_chunks = 4;
 constexpr uint64_t stretch_slices = stretch_chunks * chunk_slices;
-constexpr uint64_t cache_line_bytes = 64;
 // The hardware's prefetcher stops at each 4 KiB page, and starts slowly on the next.
 constexpr uint64_t prefetch_bytes = 4096;
 
@@ -34,13 +33,6 @@ ALWAYS_INLINE void deliver(const Projection& job, uint64_t token, uint64_t row, 
   float& out = row_of(job.out, token)[row];
   if (job.bias.type != SPW_TYPE_ABSENT) product += row_of(job.bias, 0)[row];
   out = job.accumulate ? out + product : product;
-}
-
-ALWAYS_INLINE void prefetch(const void* address, uint64_t ahead, uint64_t bytes) {
-  UNROLLED for (uint64_t i = 0; i < bytes; i += cache_line_bytes) {
-    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + ahead + i), 0,
-                       2);
-  }
 }
 
 // A row as whole chunks: a last one that is short is read from a copy padded with zeros.

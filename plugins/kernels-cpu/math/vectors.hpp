@@ -39,6 +39,15 @@ ALWAYS_INLINE void write(void* to, Value value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+// Into the L2 cache. The bytes need not exist.
+ALWAYS_INLINE void prefetch(const void* address, uint64_t ahead, uint64_t bytes) {
+  constexpr uint64_t cache_line_bytes = 64;
+  UNROLLED for (uint64_t i = 0; i < bytes; i += cache_line_bytes) {
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + ahead + i), 0,
+                       2);
+  }
+}
+
 ALWAYS_INLINE Floats splat(float value) { return value - Floats{}; }
 ALWAYS_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 ALWAYS_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }  // b, if either is NaN
