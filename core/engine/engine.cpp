@@ -35,6 +35,14 @@ Budgets budgets_for(Runtime& runtime, const StoredModel& stored) {
   budgets.host_footprint = [&](const Tile& tile) {
     return runtime.pages().footprint(stored.storage->aligned(tile.extent).bytes);
   };
+  if (!budgets.device_is_host) {
+    // The GPU keeps 8 bytes of page table in VRAM for each 4 KiB of pinned RAM.
+    uint64_t bytes = 0;
+    for (const Tensor& tensor : stored.model.tensors) bytes += tensor.bytes();
+    const uint64_t spilled = bytes - std::min(bytes, budgets.device_bytes);
+    budgets.device_bytes -=
+        std::min(budgets.device_bytes, std::min(spilled, budgets.host_bytes) / 512);
+  }
   return budgets;
 }
 
