@@ -57,6 +57,18 @@ INSTANTIATE_TEST_SUITE_P(
          {{"simulate_bandwidth", "1GB"}, {"simulate_latency_us", "80"}}},
         {"UringInAContainer", "storage-uring", {}, {{SYS_io_uring_setup, EPERM}}},
         {"UringWithoutFixedBuffers", "storage-uring", {}, {{SYS_io_uring_register, ENOMEM}}},
+        {"Nvme", "storage-vfio-sim"},
+        {"NvmeWithLargeBlocks",
+         "storage-vfio-sim",
+         {{"block_size", "4096"}, {"transfer_size", "8MiB"}}},
+        {"NvmeWithTheSmallestQueue",
+         "storage-vfio-sim",
+         {{"largest_queue", "2"}, {"transfer_size", "8KiB"}}},
+        {"NvmeWithWideDoorbells",
+         "storage-vfio-sim",
+         {{"doorbell_stride", "4096"}, {"largest_queue", "7"}, {"ready_delay_ms", "10"}}},
+        {"NvmeIssuedByTheGpu", "storage-vfio-sim", {{"issuer", "gpu"}}, {}, true},
+        {"Gds", "storage-gds", {}, {}, true},
     }),
     [](const auto& instance) { return instance.param.name; });
 

@@ -1,0 +1,1 @@
+spillway_library(nvme spillway_host spillway_model PkgConfig::XXHASH)
