@@ -65,7 +65,7 @@ Value tool_calls_value(Json calls, const std::string& where) {
     const std::string function = fmt::format("{}.tool_calls[{}].function", where, index);
     text_member(member(calls[index], "function"), "name", function);
     Json& arguments = calls[index]["function"]["arguments"];
-    if (arguments.is_null() || arguments == "") arguments = Json::object();
+    if (arguments.is_null() || arguments == Json("")) arguments = Json::object();
     if (arguments.is_string()) {
       arguments = parse_json(arguments.get<std::string>(), function + ".arguments");
     }

@@ -87,7 +87,7 @@ std::vector<ToolCall> bare_calls(std::string_view text, const ReplyFormat& forma
 
 }  // namespace
 
-Reply& Reply::operator+=(const Reply& more) {
+ReplyParts& ReplyParts::operator+=(const ReplyParts& more) {
   reasoning += more.reasoning;
   content += more.content;
   calls.insert(calls.end(), more.calls.begin(), more.calls.end());
@@ -99,7 +99,7 @@ ReplyParser::ReplyParser(ReplyFormat format)
       state_(format_.starts_thinking ? State::reasoning : State::opening),
       after_tag_(format_.starts_thinking) {}
 
-Reply ReplyParser::push(std::string_view text) {
+ReplyParts ReplyParser::push(std::string_view text) {
   if (!text.empty() && std::exchange(format_.starts_with_space, false) && text[0] == ' ') {
     text.remove_prefix(1);
   }
@@ -107,10 +107,10 @@ Reply ReplyParser::push(std::string_view text) {
   return advance(false);
 }
 
-Reply ReplyParser::finish() { return advance(true); }
+ReplyParts ReplyParser::finish() { return advance(true); }
 
-Reply ReplyParser::advance(bool last) {
-  Reply reply;
+ReplyParts ReplyParser::advance(bool last) {
+  ReplyParts reply;
   for (;;) {
     switch (state_) {
       case State::opening:
@@ -173,7 +173,7 @@ bool ReplyParser::read_until(std::string_view tag, bool last, std::string& out) 
   return found != nowhere;
 }
 
-bool ReplyParser::read_tagged_call(bool last, Reply& reply) {
+bool ReplyParser::read_tagged_call(bool last, ReplyParts& reply) {
   const size_t start = pending_.find(call_tag) + call_tag.size();
   // The closing tag may also be inside one of the call's strings, or missing at the very end.
   for (size_t end = start; end < pending_.size();) {

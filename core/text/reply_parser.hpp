@@ -29,12 +29,12 @@ struct ToolCall {
   std::string arguments;  // a JSON object
 };
 
-struct Reply {
+struct ReplyParts {
   std::string reasoning;
   std::string content;
   std::vector<ToolCall> calls;
 
-  Reply& operator+=(const Reply& more);
+  ReplyParts& operator+=(const ReplyParts& more);
 };
 
 // Sorts a streamed answer into reasoning, content and tool calls. However the text is cut into
@@ -44,17 +44,17 @@ class ReplyParser {
   explicit ReplyParser(ReplyFormat format);
 
   // Each returns what has become certain.
-  Reply push(std::string_view text);
-  Reply finish();
+  ReplyParts push(std::string_view text);
+  ReplyParts finish();
 
  private:
   enum class State { opening, reasoning, content, tagged_call, bare_call };
 
-  Reply advance(bool last);
+  ReplyParts advance(bool last);
   // Each of these says whether it has moved to another state.
   bool read_opening(bool last);
   bool read_until(std::string_view tag, bool last, std::string& out);
-  bool read_tagged_call(bool last, Reply& reply);
+  bool read_tagged_call(bool last, ReplyParts& reply);
 
   ReplyFormat format_;
   State state_;

@@ -158,7 +158,8 @@ Token Sampler::sample(std::span<const float> logits, std::span<const Token> hist
   } else {
     top_logits(logits, 1, candidates_);
   }
-  const auto [likeliest, highest] = candidates_.front();
+  const Token likeliest = candidates_.front().token;
+  const float highest = candidates_.front().score;
   if (greedy) return likeliest;
 
   const Noise noise(settings_.seed, generated);

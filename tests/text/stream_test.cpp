@@ -45,7 +45,7 @@ std::string parsed_reply(std::string_view text, ReplyFormat::Calls calls, bool t
   std::string whole;
   for (const size_t piece : {text.size(), size_t{1}, size_t{3}}) {
     ReplyParser parser({calls, {{"f", {"zip"}}}, thinking});
-    Reply reply;
+    ReplyParts reply;
     for (size_t at = 0; at < text.size(); at += piece) reply += parser.push(text.substr(at, piece));
     reply += parser.finish();
     std::string summary = reply.reasoning + "|" + reply.content + "|";
