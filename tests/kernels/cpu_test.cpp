@@ -130,7 +130,8 @@ TEST_P(CpuBits, AProjectionDependsOnNeitherOtherTokensNorTilesNorThreads) {
     const auto weights = conformance::random_weights(random_, Block::type, 53, columns);
     const Matrix in = conformance::random_matrix(random_, 75, columns);
     const Matrix all = project(*five_.kernels, in, weights, 53);
-    for (const std::vector<int32_t>& tokens : {std::vector{0}, {74}, {9, 3}, run_of(35, 7)}) {
+    for (const std::vector<int32_t>& tokens :
+         {std::vector{0}, {74}, {9, 3}, run_of(1, 3), run_of(70, 4), run_of(35, 7)}) {
       EXPECT_EQ(project(*one_.kernels, rows_of(in, tokens), weights, 18).values,
                 rows_of(all, tokens).values)
           << Block::name << ", " << tokens.size() << " tokens";

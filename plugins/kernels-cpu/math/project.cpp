@@ -1,4 +1,4 @@
-// One token streams through the weights and unpacks them in registers. Several tokens share a
+// A few tokens stream through the weights and unpack them in registers. More tokens share a
 // panel of weights that is unpacked into the L1 cache. Both add the same numbers in the same order.
 #include "functions.hpp"
 
@@ -72,21 +72,36 @@ class Chunks {
   Block tail_[blocks] = {};
 };
 
-template <class Block>
-[[gnu::flatten, gnu::noinline]] void project_token(const Projection& job, uint64_t token,
-                                                   Range rows) {
+// For at most `Tokens` tokens. One token goes through whole rows. More would push each other out of
+// the L1 cache that way, so they take a stretch of several rows at a time.
+template <class Block, int Tokens>
+[[gnu::flatten, gnu::noinline]] void project_few(const Projection& job, Range tokens, Range rows) {
+  constexpr uint64_t together = Tokens == 1 ? 1 : 8;
+  const uint64_t ahead = Tokens == 1 ? prefetch_bytes : together * job.weights.stride;
   Chunks<Block> chunks(job.weights);
-  for (uint64_t row = rows.begin; row < rows.end; ++row) {
-    float product = 0;
+  const Slice* in[Tokens];
+  for (int t = 0; t < Tokens; ++t) {
+    in[t] = packed_token<Slice>(job, std::min(tokens.begin + t, tokens.end - 1));
+  }
+  for (uint64_t begin = rows.begin; begin < rows.end; begin += together) {
+    const uint64_t count = std::min(together, rows.end - begin);
+    FourFloats products[together] = {};
     for (uint64_t first = 0; first < chunks.count(); first += stretch_chunks) {
-      const Slice* in = packed_token<Slice>(job, token) + first * chunk_slices;
-      Floats total{};
-      chunks.unpack_stretch(row, first, prefetch_bytes, [&](const Slice& weights, uint64_t i) {
-        total = add_product<quants_of<Block>>(total, weights, in[i]);
-      });
-      product += sum(total);
+      for (uint64_t r = 0; r < count; ++r) {
+        Floats totals[Tokens] = {};
+        chunks.unpack_stretch(begin + r, first, ahead, [&](const Slice& weights, uint64_t i) {
+          UNROLLED for (int t = 0; t < Tokens; ++t) {
+            totals[t] =
+                add_product<quants_of<Block>>(totals[t], weights, in[t][first * chunk_slices + i]);
+          }
+        });
+        products[r] += sums(totals[0], totals[1 % Tokens], totals[2 % Tokens], totals[3 % Tokens]);
+      }
     }
-    deliver(job, token, row, product);
+    for (uint64_t t = 0; t < std::min<uint64_t>(Tokens, tokens.size()); ++t) {
+      for (uint64_t r = 0; r < count; ++r)
+        deliver(job, tokens.begin + t, begin + r, products[r][t]);
+    }
   }
 }
 
@@ -123,9 +138,9 @@ template <Quants quants, int Tokens>
 }
 
 template <Quants quants>
-[[gnu::noinline]] void project_tokens(const Projection& job, Range tokens, Range all_rows,
-                                      void (*unpack_rows)(const spw_operand&, Range, uint64_t,
-                                                          Panel&)) {
+[[gnu::noinline]] void project_many(const Projection& job, Range tokens, Range all_rows,
+                                    void (*unpack_rows)(const spw_operand&, Range, uint64_t,
+                                                        Panel&)) {
   constexpr int together = lanes == 16 ? 2 : 1;
   const uint64_t slices = job.layout.slice_bytes / sizeof(Slice);
   Panel panel;
@@ -207,11 +222,15 @@ void project(const Projection& job, Range tokens, Range rows) {
     if constexpr (!Block::quantised) {
       project_floats<Block>(job, tokens, rows);
     } else {
-      // The portable unpacking is too slow to gain from this.
+      // Where unpacking takes most of the time, the panel costs little more.
       if constexpr (lanes > 4) {
-        if (tokens.size() == 1) return project_token<Block>(job, tokens.begin, rows);
+        if (tokens.size() == 1) return project_few<Block, 1>(job, tokens, rows);
       }
-      project_tokens<quants_of<Block>>(job, tokens, rows, unpack_panel<Block>);
+      if constexpr (lanes > 4 && !requires { typename Block::Codebook; }) {
+        if (tokens.size() == 2) return project_few<Block, 2>(job, tokens, rows);
+        if (tokens.size() <= 4) return project_few<Block, 4>(job, tokens, rows);
+      }
+      project_many<quants_of<Block>>(job, tokens, rows, unpack_panel<Block>);
     }
   });
 }
