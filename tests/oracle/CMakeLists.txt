@@ -1,0 +1,2 @@
+spillway_test(oracle LINK spillway_engine
+              NEEDS kernels-cpu kernels-cuda storage-mmap storage-pinned storage-uring)

@@ -1,0 +1,69 @@
+#include "loaded_model.hpp"
+
+#include <cmath>
+
+#include "support/saved_model.hpp"
+
+namespace spillway::test {
+
+void OnEachKernelSet::SetUp() {
+  if (GetParam() == "cpu") return;
+  if (const auto obstacle = PluginHost().obstacle("kernels-" + GetParam())) {
+    GTEST_SKIP() << "needs a GPU: " << *obstacle;
+  }
+}
+
+Pipeline OnEachKernelSet::pipeline_for(const std::string& model, std::vector<Override> overrides) {
+  overrides.push_back({"model", model, "-m"});
+  overrides.push_back({"context", "128"});
+  overrides.push_back({"kernels.device.plugin", "kernels-" + GetParam()});
+  overrides.push_back({"kernels.host.plugin", "none"});
+  return read_pipeline({}, overrides);
+}
+
+double OnEachKernelSet::allowed_error(const JsonValue& expected) {
+  return expected[GetParam() == "cpu" ? "float16_error" : "bfloat16_error"].get<double>();
+}
+
+JsonDocument read_expected(const std::string& relative) {
+  return {relative, read_file(saved_model_path(relative))};
+}
+
+std::vector<Token> tokens_in(const JsonValue& list) {
+  std::vector<Token> tokens;
+  for (const JsonValue& id : list.items()) tokens.push_back(static_cast<Token>(id.get<int64_t>()));
+  return tokens;
+}
+
+std::vector<std::vector<float>> logits_of(Engine& engine, std::span<const Token> tokens,
+                                          size_t at_once) {
+  Runner& runner = engine.runner();
+  Sequence sequence(runner.cache());
+  std::vector<std::vector<float>> rows;
+  for (size_t count = at_once; rows.size() < tokens.size(); count = 1) {
+    runner.run({.feeds = {{&sequence, tokens.subspan(rows.size(), count), count}}});
+    for (size_t output = 0; output < count; ++output) {
+      const std::span<const float> row = runner.logits(output);
+      rows.emplace_back(row.begin(), row.end());
+    }
+  }
+  return rows;
+}
+
+double worst_error(Engine& engine, const JsonValue& expected, size_t at_once) {
+  const auto computed = logits_of(engine, tokens_in(expected["tokens"]), at_once);
+  double worst = -1;
+  for (const JsonValue& row : expected["rows"].items()) {
+    const std::vector<float>& logits = computed.at(row["position"].get<int64_t>());
+    const std::vector<JsonValue> values = row["logits"].items();
+    size_t index = 0;
+    for (const Token id : tokens_in(row["ids"])) {
+      const double error = std::abs(logits.at(id) - values.at(index++).get<double>());
+      if (std::isnan(error)) return error;
+      worst = std::max(worst, error);
+    }
+  }
+  return worst >= 0 ? worst : std::nan("");
+}
+
+}  // namespace spillway::test
