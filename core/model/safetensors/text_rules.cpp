@@ -11,38 +11,32 @@ namespace {
 constexpr std::string_view use_gguf = "Use a GGUF file of this model.";
 constexpr std::string_view metaspace_mark = "▁";
 
+// As the makers' files spell them.
+constexpr std::string_view llama3_cuts =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+;)";
+constexpr std::string_view qwen2_cuts =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+;)";
+constexpr std::string_view tekken_cuts =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+;)";
+
 struct Splitting {
   std::string_view family;  // tokenizer.ggml.pre
-  bool ignore_merges;
-  std::string cuts;  // the patterns in order, one on each line
+  std::string_view cuts;    // the pre-tokenizer's steps, each ended by a semicolon
+  bool ignore_merges = false;
 };
 
-std::array<Splitting, 8> known_splittings() {
-  const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
-  const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
-  const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
-  const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
-  const auto rest = [](std::string_view digits, std::string_view after_punctuation) {
-    return fmt::format(R"(|\p{{N}}{}| ?[^\s\p{{L}}\p{{N}}]+[{}]*|\s*[\r\n]+|\s+(?!\S)|\s+)"
-                       "\n",
-                       digits, after_punctuation);
-  };
-  const std::string words = contraction + "|" + lead + R"(\p{L}+)";
-  const auto cased = [&](const std::string& ending) {
-    return lead + upper + "*" + lower + "+" + ending + "|" + lead + upper + "+" + lower + "*" +
-           ending;
-  };
-  return {{
-      {"gpt-2", false, "ByteLevel\n"},
-      {"smollm", false, "Digits\nByteLevel\n"},
-      {"llama-bpe", true, words + rest("{1,3}", R"(\r\n)")},
-      {"smaug-bpe", false, words + rest("{1,3}", R"(\r\n)")},
-      {"qwen2", false, words + rest("", R"(\r\n)")},
-      {"qwen2", false, words + rest("{1}", R"(\r\n)")},
-      {"tekken", true, cased("") + rest("", R"(\r\n/)")},
-      {"gpt-4o", false, cased(contraction + "?") + rest("{1,3}", R"(\r\n/)")},
-  }};
-}
+constexpr std::array known_splittings = {
+    Splitting{"gpt-2", "ByteLevel;"},
+    Splitting{"smollm", "Digits;ByteLevel;"},
+    Splitting{"llama-bpe", llama3_cuts, true},
+    Splitting{"smaug-bpe", llama3_cuts},
+    Splitting{"qwen2", qwen2_cuts},
+    Splitting{"tekken", tekken_cuts, true},
+};
 
 // A stage is null, one step, or a Sequence of them under `list`.
 std::vector<JsonValue> steps_of(const JsonValue& stage, std::string_view list) {
@@ -66,17 +60,17 @@ std::string byte_level_family_of(const JsonValue& tokenizer) {
     const std::string_view type = step["type"].text_or();
     if (type == "ByteLevel" && !step["add_prefix_space"].get_or(false)) {
       byte_level = true;
-      if (step["use_regex"].get_or(true)) cuts += "ByteLevel\n";
+      if (step["use_regex"].get_or(true)) cuts += "ByteLevel;";
     } else if (type == "Digits" && step["individual_digits"].get_or(false)) {
-      cuts += "Digits\n";
+      cuts += "Digits;";
     } else if (type == "Split" && splits_off_matches(step)) {
-      cuts += fmt::format("{}\n", step["pattern"]["Regex"].text_or());
+      cuts += fmt::format("{};", step["pattern"]["Regex"].text_or());
     } else {
-      cuts += "unknown\n";
+      cuts += "unknown;";
     }
   }
   const bool ignore_merges = tokenizer["model"]["ignore_merges"].get_or(false);
-  for (const Splitting& known : known_splittings()) {
+  for (const Splitting& known : known_splittings) {
     if (byte_level && known.cuts == cuts && known.ignore_merges == ignore_merges) {
       return std::string(known.family);
     }
