@@ -11,6 +11,9 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
+# The program and its plugins, without the tests.
+add_custom_target(program)
+
 add_subdirectory(sdk)
 spillway_add_folders(core)
 spillway_add_folders(plugins)

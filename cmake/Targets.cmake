@@ -35,6 +35,7 @@ function(spillway_plugin name)
     spillway_sources(PLUGIN_SOURCES)
   endif()
   add_library(${name} MODULE ${PLUGIN_SOURCES})
+  add_dependencies(program ${name})
   set_target_properties(${name} PROPERTIES
     PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/spillway
     C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

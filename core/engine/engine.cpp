@@ -6,6 +6,7 @@
 #include "engine/vocabulary_reader.hpp"
 #include "host/log.hpp"
 #include "host/units.hpp"
+#include "tiers/road_survey.hpp"
 
 namespace spillway {
 
@@ -143,8 +144,12 @@ void Engine::choose_roads(Allowance& allowance, const Guest& guest) {
   uses_draft_policy_ =
       !pipeline.draft.empty() && (!pipeline.draft.built_in || first.streams || stored_draft_);
   const bool may_stream = plan_for(allowance.limits.workspace_bytes, pages_for(context_)).streams;
-  if (may_stream || uses_draft_policy_ || stored_draft_ || runtime_.options().survey_afresh) {
+  if (may_stream || uses_draft_policy_ || stored_draft_ ||
+      runtime_.options().survey != Survey::if_needed) {
     allowance.roads = runtime_.roads();
+  }
+  if (reads_every_pass(tiles, first) && !runtime_.options().imagined) {
+    allowance.roads.drive = survey_drive(*stored_.storage, tiles, first);
   }
 }
 

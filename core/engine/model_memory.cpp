@@ -64,12 +64,15 @@ uint64_t ModelMemory::choose_pages(uint64_t needed) const {
   return std::min(spw::round_up(needed, step), cache_.most_pages());
 }
 
+Plan ModelMemory::plan_for(const Allowance& allowance, const Demand& demand) {
+  return policy_ ? policy_->plan(store_.tiles(), allowance.budgets, demand, allowance.roads)
+                 : make_plan(store_.tiles(), allowance.budgets, demand.bytes);
+}
+
 void ModelMemory::rearrange(uint64_t workspace_bytes, uint64_t pages) {
   Demand demand = footprint_.demand(workspace_bytes, pages);
   demand.bytes += guest_bytes_;
-  const auto& tiles = store_.tiles();
-  Plan plan = policy_ ? policy_->plan(tiles, allowance_.budgets, demand, allowance_.roads)
-                      : make_plan(tiles, allowance_.budgets, demand.bytes);
+  Plan plan = plan_for(allowance_, demand);
   if (landlord_ != nullptr) {
     landlord_->host_guest(demand.bytes + plan.device_region + plan.device_ring);
   }

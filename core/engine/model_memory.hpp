@@ -27,6 +27,9 @@ class ModelMemory {
   // Counts the plans so far, since what was worked out for one does not hold for the next.
   uint64_t plan_number() const { return plan_number_; }
 
+  // What the planner and the prefetch policy would make of these.
+  Plan plan_for(const Allowance& allowance, const Demand& demand);
+
   // Before each pass.
   void fit(uint64_t workspace_bytes, uint64_t pages);
   // From now on, this model's device memory comes out of the other's budget.

@@ -45,7 +45,8 @@ const Prediction& Runner::prediction(uint64_t tokens) {
   if (is_new) {
     entry->second =
         predict(footprint_.tiling().tiles, memory_.store().plan(), memory_.allowance().roads,
-                tokens, host_ ? runtime_.pipeline().host_share : 0);
+                tokens, host_ ? runtime_.pipeline().host_share : 0,
+                cache().backed_pages() * footprint_.kv().page_size());
   }
   return entry->second;
 }

@@ -97,7 +97,7 @@ const Roads& Runtime::roads() {
                                  (host() != nullptr ? describe_slot(pipeline_.host_kernels) : "") +
                                  describe_slot(pipeline_.host_memory);
     roads_ = survey_roads({device(), host(), pages_, room.device_bytes, room.host_bytes, settings},
-                          options_.survey_afresh);
+                          options_.survey == Survey::afresh);
   }
   return *roads_;
 }

@@ -24,12 +24,15 @@ struct ImaginedMachine {
   Roads roads;
 };
 
+// When the roads are measured. Their widths are cached for all but `afresh`.
+enum class Survey { if_needed, always, afresh };
+
 struct RuntimeOptions {
   std::filesystem::path trace;  // for a timeline
   Progress progress = [](std::string_view, uint64_t, uint64_t) {};
   // Called between the tiles of a pass. It may throw, to abandon the pass.
   std::function<void()> checkpoint = [] {};
-  bool survey_afresh = false;  // rather than trust the cached widths of the roads
+  Survey survey = Survey::if_needed;
   std::optional<ImaginedMachine> imagined;
 };
 

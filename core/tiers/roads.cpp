@@ -17,7 +17,7 @@ constexpr double elementwise_share = 0.2;
 double time_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
 Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Roads& roads,
-                         uint64_t tokens, double share) {
+                         uint64_t tokens, double share, uint64_t kv_bytes) {
   Prediction result{.host_share = share};
   const std::vector<bool> on_host = choose_host_tiles(tiles, plan, share);
   double device_flops = 0;
@@ -36,7 +36,7 @@ Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Ro
   const auto bytes = [&](Road road) { return static_cast<double>(result.traffic[road]); };
 
   const double device =
-      steps * step_seconds +
+      steps * step_seconds + time_for(static_cast<double>(kv_bytes), roads.device) +
       std::max(time_for(bytes(Road::device) + bytes(Road::link), roads.device),
                time_for(device_flops, roads.device_flops) * (1 + elementwise_share));
   const double host =
@@ -74,15 +74,15 @@ void Traffic::add(Tier tier, bool host_computes, uint64_t count) {
 }
 
 Prediction predict(std::span<const Tile> tiles, const Plan& plan, const Roads& roads,
-                   uint64_t tokens, std::optional<double> host_share) {
+                   uint64_t tokens, std::optional<double> host_share, uint64_t kv_bytes) {
   const bool may_share = tokens <= most_host_tokens && plan.weights[Tier::host] > 0;
   Prediction best =
-      predict_share(tiles, plan, roads, tokens, may_share ? host_share.value_or(0) : 0);
+      predict_share(tiles, plan, roads, tokens, may_share ? host_share.value_or(0) : 0, kv_bytes);
   if (!may_share || host_share || roads.host == 0) return best;
   constexpr int shares = 100;
   for (int i = 1; i <= shares; ++i) {
     const Prediction next =
-        predict_share(tiles, plan, roads, tokens, static_cast<double>(i) / shares);
+        predict_share(tiles, plan, roads, tokens, static_cast<double>(i) / shares, kv_bytes);
     if (next.seconds < best.seconds) best = next;
   }
   return best;

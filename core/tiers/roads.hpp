@@ -47,8 +47,9 @@ struct Prediction {
 // Passes of more tokens send everything over the link.
 inline constexpr uint64_t most_host_tokens = 8;
 
-// Without `host_share`, takes the share that makes the pass shortest.
+// Without `host_share`, takes the share that makes the pass shortest. Attention reads `kv_bytes`.
 Prediction predict(std::span<const Tile> tiles, const Plan& plan, const Roads& roads,
-                   uint64_t tokens, std::optional<double> host_share = std::nullopt);
+                   uint64_t tokens, std::optional<double> host_share = std::nullopt,
+                   uint64_t kv_bytes = 0);
 
 }  // namespace spillway

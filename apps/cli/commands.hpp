@@ -1,0 +1,18 @@
+// Each command is a file of its own, and returns the exit status.
+#pragma once
+
+#include "flags.hpp"
+
+namespace spillway::cli {
+
+int run_command(const Arguments& arguments);
+int plan_command(const Arguments& arguments);
+int bench_command(const Arguments& arguments);
+int synth_command(const Arguments& arguments);
+int tokenize_command(const Arguments& arguments);
+int perplexity_command(const Arguments& arguments);
+int plugins_command(const Arguments& arguments);
+int nvme_command(const Arguments& arguments);
+int doctor_command(const Arguments& arguments);
+
+}  // namespace spillway::cli

@@ -1,0 +1,154 @@
+#include "common_flags.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+
+#include "host/log.hpp"
+#include "host/units.hpp"
+#include "terminal.hpp"
+
+namespace spillway::cli {
+
+namespace {
+
+constexpr uint64_t most_text_bytes = 64 * MiB;
+
+struct KeyFlag {
+  const char* name;
+  const char* value_name;
+  const char* key;
+  const char* help;
+};
+
+constexpr std::array key_flags{
+    KeyFlag{"model,m", "MODEL", "model", "A GGUF file, a folder, or hf:owner/repo[:quant]"},
+    KeyFlag{"ctx-size,c", "N", "context", "The most tokens in a sequence; unused context is free"},
+    KeyFlag{"vram", "SIZE", "tiers.vram", "Cap all the VRAM that the process takes"},
+    KeyFlag{"ram", "SIZE", "tiers.ram", "Cap all the RAM that the process takes"},
+    KeyFlag{"draft-model", "MODEL", "policies.draft.model",
+            "A small model of the same family, for more speed with the same answers"},
+    KeyFlag{"skip-threshold", "X", "policies.skip.options.threshold",
+            "Skip layers whose output has a cosine similarity to their input above X"},
+    KeyFlag{"skip-profile", "FILE", "policies.skip.options.profile",
+            "Skip the blocks that `spillway calibrate` found cheapest"}};
+
+std::string long_name(const KeyFlag& flag) { return {flag.name, std::strcspn(flag.name, ",")}; }
+
+std::string read_stream(std::istream& stream, const std::string& name) {
+  std::string text;
+  std::array<char, 64 * KiB> piece;
+  while (stream.read(piece.data(), piece.size()).gcount() > 0) {
+    text.append(piece.data(), stream.gcount());
+    if (text.size() > most_text_bytes) {
+      refuse("{} is larger than a text may be ({}).", name, binary_size(most_text_bytes));
+    }
+  }
+  if (stream.bad()) refuse("cannot read {}: {}.", name, std::strerror(errno));
+  return text;
+}
+
+}  // namespace
+
+void add_pipeline_flags(Flags& flags) {
+  flags.section("Model and memory");
+  for (const KeyFlag& flag : key_flags) flags.add(flag.name, flag.value_name, flag.help);
+  flags.add("config", "FILE", "A pipeline file; flags take precedence");
+  flags.add("set", "KEY=VALUE",
+            "Any key of the pipeline, such as tiers.host.weights=0; repeatable");
+  flags.add("trace", "FILE", "Write a timeline of reads, copies and kernels, for Perfetto");
+  flags.add_switch("verbose,v", "Say what is chosen, and why");
+}
+
+Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& file,
+                       std::vector<Override> defaults) {
+  if (flags.has("verbose")) set_log_level(SPW_LOG_DEBUG);
+  std::vector<Override> overrides = std::move(defaults);
+  if (flags.has("skip-threshold") || flags.has("skip-profile")) {
+    overrides.push_back({"policies.skip.plugin", "skip-policy"});
+  }
+  for (const std::string& assignment : flags.all("set")) {
+    const size_t equals = assignment.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      refuse("--set takes KEY=VALUE, not \"{}\".", assignment);
+    }
+    overrides.push_back({assignment.substr(0, equals), assignment.substr(equals + 1)});
+  }
+  for (const KeyFlag& flag : key_flags) {
+    const std::string name = long_name(flag);
+    if (flags.has(name)) overrides.push_back({flag.key, flags.text(name), "--" + name});
+  }
+  const std::string path = file.value_or(flags.text("config"));
+  return read_pipeline(Setting{{path}, "--config", {}}.path(), overrides);
+}
+
+RuntimeOptions runtime_options_from(const Flags& flags) {
+  return {.trace = flags.text("trace"), .progress = progress_bar(), .checkpoint = check_interrupt};
+}
+
+void add_sampling_flags(Flags& flags) {
+  const SamplingSettings usual;
+  flags.section("Sampling");
+  flags.add("n-tokens,n", "N", "The most tokens to generate; -1 for no limit, the default");
+  flags.add("temperature,t", "X", fmt::format("0 is greedy; {} by default", usual.temperature));
+  flags.add("top-k", "N", fmt::format("0 keeps all; {} by default", usual.top_k));
+  flags.add("top-p", "X", fmt::format("1 keeps all; {} by default", usual.top_p));
+  flags.add("min-p", "X", "Drop tokens below this share of the likeliest; off by default");
+  flags.add("repeat-penalty", "X", "Discourage recent tokens; off by default");
+  flags.add("seed", "N", "For repeatable samples; random by default");
+  flags.add("stop", "TEXT", "End before this text; repeatable");
+  flags.add_switch("ignore-eos", "Go on past the end of the turn");
+}
+
+Request request_from(const Flags& flags) {
+  Request request{.stops = flags.all("stop"), .ignore_turn_end = flags.has("ignore-eos")};
+  if (flags.text("n-tokens") != "-1") request.most_tokens = flags.integer("n-tokens", UINT64_MAX);
+  SamplingSettings& sampling = request.sampling;
+  const auto read = [&](const char* name, float& value) {
+    value = static_cast<float>(flags.real(name, value));
+  };
+  read("temperature", sampling.temperature);
+  read("top-p", sampling.top_p);
+  read("min-p", sampling.min_p);
+  read("repeat-penalty", sampling.repeat_penalty);
+  sampling.top_k =
+      static_cast<int32_t>(std::min<uint64_t>(flags.integer("top-k", sampling.top_k), INT32_MAX));
+  sampling.seed = flags.text("seed", "-1") == "-1" ? random_seed() : flags.get("seed").integer();
+  sampling.validate();
+  return request;
+}
+
+void add_text_flags(Flags& flags) {
+  flags.add("prompt,p", "TEXT", "The text");
+  flags.add("file,f", "FILE", "Read the text from a file; standard input by default");
+}
+
+std::string text_from(const Flags& flags) {
+  if (flags.has("prompt") && flags.has("file")) refuse("give -p or -f, not both.");
+  if (flags.has("prompt")) return flags.text("prompt");
+  if (!flags.has("file") && isatty(STDIN_FILENO) != 0) {
+    refuse("give the text with -p TEXT or -f FILE, or pipe it in.");
+  }
+  return read_text_file(flags.text("file", "-"));
+}
+
+std::string read_text_file(const std::string& path) {
+  std::ifstream file;
+  if (path != "-") file.open(Setting{{path}, "--file", {}}.path(), std::ios::binary);
+  if (path != "-" && !file) refuse("cannot read {}: {}.", path, std::strerror(errno));
+  const std::string name = path == "-" ? "standard input" : path;
+  const std::string raw = read_stream(path == "-" ? std::cin : file, name);
+  if (raw.starts_with("\xFF\xFE") || raw.starts_with("\xFE\xFF")) {
+    refuse("{} is UTF-16. Save it as UTF-8.", name);
+  }
+  std::string text;
+  for (size_t i = raw.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < raw.size(); ++i) {
+    if (raw[i] != '\r' || raw[i + 1] != '\n') text += raw[i];
+  }
+  return text;
+}
+
+}  // namespace spillway::cli

@@ -1,0 +1,29 @@
+// The flags that several commands share.
+#pragma once
+
+#include "engine/generator.hpp"
+#include "engine/runtime.hpp"
+#include "flags.hpp"
+
+namespace spillway::cli {
+
+void add_pipeline_flags(Flags& flags);
+// `file` stands in for --config. `defaults` come after the file and before the flags.
+Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& file = {},
+                       std::vector<Override> defaults = {});
+// With a progress bar, and with passes that Ctrl-C interrupts once `catch_interrupts` is called.
+RuntimeOptions runtime_options_from(const Flags& flags);
+
+// -n, -t, --top-k and the like.
+void add_sampling_flags(Flags& flags);
+// All but the prompt.
+Request request_from(const Flags& flags);
+
+// -p and -f.
+void add_text_flags(Flags& flags);
+// From either, or else from standard input.
+std::string text_from(const Flags& flags);
+// Without a byte-order mark, and with plain line feeds. "-" is standard input.
+std::string read_text_file(const std::string& path);
+
+}  // namespace spillway::cli

@@ -1,0 +1,58 @@
+#include "figures.hpp"
+
+namespace spillway::cli {
+
+std::string three_figures(double value) {
+  return fmt::format("{:.{}f}", value, value >= 100 ? 0 : value >= 10 ? 1 : 2);
+}
+
+Road bottleneck(Runner& runner, const RunnerTotals& passes, uint64_t tokens) {
+  // A drive's speed depends on the page cache, so waiting for it says more than its survey did.
+  if (passes.traffic[Road::drive] > 0 && passes.read_stall_seconds > passes.seconds / 3) {
+    return Road::drive;
+  }
+  return runner.memory().store().plan().streams ? runner.prediction(tokens).bottleneck
+                                                : Road::device;
+}
+
+std::string road_rates(const RunnerTotals& passes) {
+  std::string text;
+  for (const Road road : all_roads) {
+    if (passes.traffic[road] == 0) continue;
+    text += fmt::format("{}{} {} GB/s", text.empty() ? "" : ", ", road_name(road),
+                        three_figures(rate(passes.traffic[road], passes.seconds) / 1e9));
+  }
+  return text;
+}
+
+std::string road_widths(const Roads& roads) {
+  const auto in_gigabytes = [](double width) { return three_figures(width / 1e9); };
+  std::string text = fmt::format("device {} GB/s, link {} GB/s", in_gigabytes(roads.device),
+                                 in_gigabytes(roads.link));
+  if (roads.host > 0) {
+    text +=
+        fmt::format(", host {} GB/s, link and host at once {} + {} GB/s", in_gigabytes(roads.host),
+                    in_gigabytes(roads.link_shared), in_gigabytes(roads.host_shared));
+  }
+  return roads.drive > 0 ? fmt::format("{}, drive {} GB/s", text, in_gigabytes(roads.drive)) : text;
+}
+
+std::string closing_line(const GeneratorTotals& totals, Runner& runner,
+                         const RunnerTotals& passes) {
+  std::string line = fmt::format(
+      "prompt: {} tokens in {} s, loading included. generated: {} tokens", totals.prompt_tokens,
+      three_figures(totals.prompt_seconds), totals.generated_tokens);
+  if (totals.decode_passes == 0) return line + ".";
+  line +=
+      fmt::format(" at {} tok/s", three_figures(rate(totals.decode_tokens, totals.decode_seconds)));
+  if (totals.drafted_tokens > 0) {
+    line += fmt::format(", {:.1f} a pass",
+                        rate(totals.decode_tokens, static_cast<double>(totals.decode_passes)));
+  }
+  if (passes.steady_passes == 0) return line + ".";
+  const uint64_t tokens = 1 + totals.drafted_tokens / totals.decode_passes;
+  return fmt::format("{}. {}. bottleneck: {}.", line, road_rates(passes),
+                     road_name(bottleneck(runner, passes, tokens)));
+}
+
+}  // namespace spillway::cli

@@ -1,0 +1,29 @@
+// The speeds of a run, as people read them.
+#pragma once
+
+#include <string>
+
+#include "engine/generator.hpp"
+#include "engine/runner.hpp"
+
+namespace spillway::cli {
+
+inline double rate(uint64_t amount, double seconds) {
+  return seconds > 0 ? static_cast<double>(amount) / seconds : 0;
+}
+
+// "1234", "45.6" or "0.78".
+std::string three_figures(double value);
+
+// The road that held these passes back, of about `tokens` tokens each.
+Road bottleneck(Runner& runner, const RunnerTotals& passes, uint64_t tokens);
+// "device 94.1 GB/s, link 39.0 GB/s", for the roads that were taken.
+std::string road_rates(const RunnerTotals& passes);
+
+// The same for their measured widths.
+std::string road_widths(const Roads& roads);
+
+// Tokens per second, GB/s on each road, and the bottleneck.
+std::string closing_line(const GeneratorTotals& totals, Runner& runner, const RunnerTotals& passes);
+
+}  // namespace spillway::cli

@@ -1,0 +1,122 @@
+#include "flags.hpp"
+
+#include <boost/program_options.hpp>
+#include <deque>
+#include <iostream>
+
+#include "host/error.hpp"
+#include "host/spelling.hpp"
+
+namespace spillway::cli {
+
+namespace options = boost::program_options;
+
+namespace {
+
+constexpr unsigned help_columns = 100;
+
+}  // namespace
+
+struct Flags::State {
+  std::string usage;
+  std::string summary;
+  std::deque<options::options_description> sections;
+  Arguments names{"--help"};
+  std::map<std::string, Arguments> values;
+  Arguments words;
+};
+
+Flags::Flags(std::string usage, std::string summary)
+    : state_(std::make_unique<State>(std::move(usage), std::move(summary))) {
+  section("Flags");
+  add_switch("help,h", "Show this text");
+}
+
+Flags::~Flags() = default;
+
+void Flags::section(const std::string& heading) {
+  state_->sections.emplace_back(heading, help_columns);
+}
+
+void Flags::add(const std::string& name, const std::string& value_name, const std::string& help) {
+  state_->names.push_back("--" + name.substr(0, name.find(',')));
+  state_->sections.back().add_options()(
+      name.c_str(), options::value<std::string>()->value_name(value_name), help.c_str());
+}
+
+void Flags::add_switch(const std::string& name, const std::string& help) {
+  state_->names.push_back("--" + name.substr(0, name.find(',')));
+  state_->sections.back().add_options()(name.c_str(), help.c_str());
+}
+
+void Flags::parse(const Arguments& arguments, size_t most_words) {
+  options::options_description known(help_columns);
+  for (const auto& section : state_->sections) known.add(section);
+  // The word after a flag is its value, even if it looks like a flag: a prompt may be anything.
+  const auto take_value = [&](Arguments& rest) -> std::vector<options::option> {
+    const std::string& word = rest[0];
+    if (rest.size() < 2 || !word.starts_with('-') || word.size() < 2 || word == "--") return {};
+    const auto* flag = known.find_nothrow(word.starts_with("--") ? word.substr(2) : word, false);
+    if (flag == nullptr || flag->semantic()->max_tokens() == 0) return {};
+    const options::option taken(flag->long_name(), {rest[1]});
+    rest.erase(rest.begin(), rest.begin() + 2);
+    return {taken};
+  };
+  try {
+    // An abbreviation would break when a later release adds a flag.
+    const int style =
+        options::command_line_style::unix_style & ~options::command_line_style::allow_guessing;
+    auto parser = options::command_line_parser(arguments).options(known).style(style);
+    for (const options::option& given : parser.extra_style_parser(take_value).run().options) {
+      Arguments& values =
+          given.position_key >= 0 ? state_->words : state_->values[given.string_key];
+      values.insert(values.end(), given.value.begin(), given.value.end());
+    }
+  } catch (const options::unknown_option& unknown) {
+    const std::string name =
+        unknown.get_option_name().substr(0, unknown.get_option_name().find('='));
+    refuse("{} is not a flag of this command. The nearest is {}; --help lists all.", name,
+           nearest_word(name, state_->names));
+  } catch (const options::error& problem) {
+    refuse("{}.", problem.what());
+  }
+  if (has("help")) {
+    std::cout << "Usage: spillway " << state_->usage << "\n\n" << state_->summary << "\n" << known;
+    throw HelpShown();
+  }
+  if (words().size() > most_words) {
+    refuse("\"{}\" is not expected here. Usage: spillway {}", words()[most_words], state_->usage);
+  }
+}
+
+const Arguments& Flags::words() const { return state_->words; }
+
+bool Flags::has(const std::string& name) const { return state_->values.contains(name); }
+
+Arguments Flags::all(const std::string& name) const {
+  return has(name) ? state_->values.at(name) : Arguments{};
+}
+
+std::optional<Setting> Flags::find(const std::string& name) const {
+  if (!has(name)) return std::nullopt;
+  return Setting{{state_->values.at(name).back()}, "--" + name, {}};
+}
+
+Setting Flags::get(const std::string& name) const {
+  if (!has(name)) refuse("--{} is needed. Usage: spillway {}", name, state_->usage);
+  return *find(name);
+}
+
+std::string Flags::text(const std::string& name, const std::string& otherwise) const {
+  return has(name) ? get(name).text() : otherwise;
+}
+
+uint64_t Flags::integer(const std::string& name, uint64_t otherwise) const {
+  return has(name) ? get(name).integer() : otherwise;
+}
+
+double Flags::real(const std::string& name, double otherwise) const {
+  return has(name) ? get(name).real() : otherwise;
+}
+
+}  // namespace spillway::cli

@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "common_flags.hpp"
+#include "engine/engine.hpp"
+#include "figures.hpp"
+#include "terminal.hpp"
+#include "text/chat_template.hpp"
+
+namespace spillway::cli {
+
+namespace {
+
+std::vector<Token> encode_prompt(const Flags& flags, const std::string& text,
+                                 const Tokenizer& tokenizer) {
+  if (flags.has("raw") || !ChatTemplate::exists(tokenizer)) {
+    if (flags.has("system")) refuse("--system needs a model with a chat template, and no --raw.");
+    return tokenizer.encode(text, {.parse_special = flags.has("special")});
+  }
+  if (flags.has("special")) refuse("--special needs --raw.");
+  std::vector<ChatMessage> messages;
+  if (flags.has("system")) messages.push_back({"system", flags.text("system")});
+  messages.push_back({"user", text});
+  return ChatTemplate(tokenizer).apply_to_texts(messages).tokens;
+}
+
+std::string as_json(const Output& whole, const GeneratorTotals& totals, uint64_t passes,
+                    const TierBytes& bytes) {
+  const Ending& ending = *whole.ending;
+  const Json stats{{"prompt_tokens", ending.prompt_tokens},
+                   {"generated_tokens", ending.generated_tokens},
+                   {"passes", passes},
+                   {"prompt_tokens_per_second", rate(totals.prompt_tokens, totals.prompt_seconds)},
+                   {"tokens_per_second", rate(totals.decode_tokens, totals.decode_seconds)},
+                   {"bytes",
+                    {{"device", bytes[Tier::device]},
+                     {"host", bytes[Tier::host]},
+                     {"storage", bytes[Tier::storage]}}}};
+  return Json{{"text", whole.text},
+              {"tokens", whole.tokens},
+              {"finish_reason", ending.reason == Ending::Reason::stop ? "stop" : "length"},
+              {"logits_hash", fmt::format("{:016x}", ending.logits_hash)},
+              {"stats", stats}}
+      .dump();
+}
+
+// ntransformer's switches for what are commands here.
+std::optional<int> divert(const Flags& flags, Arguments arguments) {
+  if (!flags.has("benchmark")) return std::nullopt;
+  std::erase(arguments, "--benchmark");
+  return bench_command(arguments);
+}
+
+}  // namespace
+
+int run_command(const Arguments& arguments) {
+  Flags flags("run [-m MODEL] [-p TEXT | -f FILE] [FLAGS]",
+              "Generates text. The model's chat template is applied, if it has one.");
+  add_text_flags(flags);
+  flags.add("system", "TEXT", "A system prompt");
+  flags.add_switch("raw", "Continue the text as it is, without the chat template");
+  flags.add_switch("special", "With --raw, read special tokens in the text");
+  flags.add_switch("json", "Print one object with the text, the tokens and the figures");
+  flags.add_switch("benchmark", "The same as `spillway bench`");
+  add_pipeline_flags(flags);
+  add_sampling_flags(flags);
+  flags.parse(arguments);
+  if (const auto status = divert(flags, arguments)) return *status;
+
+  const Pipeline pipeline = pipeline_from(flags);
+  Request request = request_from(flags);
+  const std::string text = text_from(flags);
+  const bool json = request.hash_logits = flags.has("json");
+  catch_interrupts();
+  Engine engine(pipeline, runtime_options_from(flags));
+  request.prompt = encode_prompt(flags, text, engine.tokenizer());
+  Generator generator(engine);
+  generator.submit(std::move(request));
+
+  Output whole;
+  uint64_t passes = 0;
+  TierBytes bytes;
+  Runner& runner = engine.runner();
+  // The roads' figures are those of decoding, so the totals start again after the prompt.
+  const auto count_passes = [&] {
+    passes += runner.totals().passes;
+    bytes += runner.totals().bytes;
+  };
+  while (!whole.ending) {
+    check_interrupt();
+    for (Output& output : generator.step()) {
+      if (!json) print(output.text);
+      whole.text += output.text;
+      whole.tokens.insert(whole.tokens.end(), output.tokens.begin(), output.tokens.end());
+      whole.ending = std::move(output.ending);
+    }
+    if (generator.totals().decode_passes == 0) {
+      count_passes();
+      runner.reset_totals();
+    }
+  }
+  count_passes();
+
+  if (!json && !whole.text.empty() && !whole.text.ends_with('\n')) print("\n");
+  if (whole.ending->reason == Ending::Reason::error) fail("{}", whole.ending->error);
+  if (json) print(as_json(whole, generator.totals(), passes, bytes) + "\n");
+  fmt::print(stderr, "{}\n", closing_line(generator.totals(), runner, runner.totals()));
+  return 0;
+}
+
+}  // namespace spillway::cli

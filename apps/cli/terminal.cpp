@@ -1,0 +1,82 @@
+#include "terminal.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+#include "host/units.hpp"
+
+namespace spillway::cli {
+
+namespace {
+
+std::atomic<bool> interrupted = false;
+
+class ProgressBar {
+ public:
+  void operator()(std::string_view what, uint64_t done, uint64_t total) {
+    check_interrupt();
+    if (what != what_ || done < done_) start(what);
+    done_ = done;
+    const bool finished = done >= total;
+    if (finished ? shown_ : seconds_since(start_ns_) >= next_seconds_) draw(total, finished);
+    if (finished) what_.clear();
+  }
+
+ private:
+  void start(std::string_view what) {
+    what_ = what;
+    start_ns_ = now_ns();
+    next_seconds_ = 1;
+    shown_ = false;
+  }
+
+  void draw(uint64_t total, bool finished) {
+    constexpr size_t width = 30;
+    const double seconds = seconds_since(start_ns_);
+    const size_t filled = finished ? width : done_ * width / total;
+    const std::string line =
+        fmt::format("{} [{:#<{}}{:.<{}}] {} of {}, {:.0f} s", what_, "", filled, "", width - filled,
+                    decimal_size(done_), decimal_size(total), seconds);
+    // A log file gets a line now and then instead.
+    const bool terminal = isatty(STDERR_FILENO) != 0;
+    fmt::print(stderr, "{}", terminal ? "\r\033[K" + (finished ? "" : line) : line + "\n");
+    next_seconds_ = seconds + (terminal ? 0.1 : 10);
+    shown_ = true;
+  }
+
+  std::string what_;
+  uint64_t done_ = 0;
+  uint64_t start_ns_ = 0;
+  double next_seconds_ = 0;
+  bool shown_ = false;
+};
+
+}  // namespace
+
+void catch_interrupts() {
+  struct sigaction action {};
+  action.sa_handler = [](int) { interrupted = true; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+void check_interrupt() {
+  if (interrupted) throw Interrupted();
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
+    return;
+  }
+  if (errno == EPIPE) throw OutputClosed();
+  fail("cannot write to standard output: {}.", std::strerror(errno));
+}
+
+Progress progress_bar() { return ProgressBar(); }
+
+}  // namespace spillway::cli

@@ -1,0 +1,34 @@
+#include <fmt/ranges.h>
+
+#include "commands.hpp"
+#include "common_flags.hpp"
+#include "engine/model_location.hpp"
+#include "engine/vocabulary_reader.hpp"
+#include "host/storage.hpp"
+#include "model/gguf.hpp"
+#include "terminal.hpp"
+#include "text/tokenizer.hpp"
+
+namespace spillway::cli {
+
+int tokenize_command(const Arguments& arguments) {
+  Flags flags("tokenize [-m MODEL] [-p TEXT | -f FILE] [FLAGS]",
+              "Prints the ids of a text's tokens as one JSON array.");
+  add_text_flags(flags);
+  flags.add_switch("no-bos", "Leave out the token that begins a text");
+  flags.add_switch("special", "Read special tokens in the text");
+  add_pipeline_flags(flags);
+  flags.parse(arguments);
+
+  Runtime runtime(pipeline_from(flags), runtime_options_from(flags));
+  const std::string text = text_from(flags);
+  Storage storage(runtime.plugins().create(runtime.pipeline().storage));
+  const std::string path = locate_model(runtime.pipeline().model, runtime.options().progress);
+  const Tokenizer tokenizer(read_vocabulary(read_model_files(storage, path).metadata));
+  const auto tokens = tokenizer.encode(
+      text, {.add_bos = !flags.has("no-bos"), .parse_special = flags.has("special")});
+  print(fmt::format("[{}]\n", fmt::join(tokens, ", ")));
+  return 0;
+}
+
+}  // namespace spillway::cli
