@@ -1,0 +1,220 @@
+#include "batch/batch.hpp"
+
+#include <fmt/ranges.h>
+
+#include <list>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "batch/answer_file.hpp"
+#include "batch/line_forms.hpp"
+#include "batch/progress.hpp"
+#include "engine/engine.hpp"
+#include "host/log.hpp"
+#include "openai/answer.hpp"
+
+namespace spillway {
+namespace {
+
+constexpr size_t most_warnings = 10;
+// Each append waits for the drive, so answers that come faster than this go together.
+constexpr double seconds_between_appends = 0.1;
+
+// All that decides an answer besides its line. Budgets, plugins and drafts do not, and a run may
+// resume with others. Part of the stored format.
+uint64_t hash_settings(const Engine& engine, const QueryDefaults& defaults) {
+  uint64_t weight_bytes = 0;
+  for (const Tensor& tensor : engine.stored().model.tensors) weight_bytes += tensor.bytes();
+  const Request& request = defaults.request;
+  const SamplingSettings& sampling = request.sampling;
+  return hash_text(
+      fmt::format("{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}", engine.name(), weight_bytes,
+                  request.most_tokens, fmt::join(request.stops, "\x1f"), request.ignore_turn_end,
+                  sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+                  sampling.repeat_penalty, sampling.repeat_window, sampling.presence_penalty,
+                  sampling.frequency_penalty, defaults.seed ? std::to_string(*defaults.seed) : "",
+                  defaults.thinking ? int{*defaults.thinking} : -1, defaults.parse_special,
+                  defaults.chat_template));
+}
+
+class BatchRun {
+ public:
+  BatchRun(Engine& engine, const QueryDefaults& defaults, std::span<const InputLine> lines,
+           const BatchOptions& options)
+      : engine_(engine),
+        options_(options),
+        generator_(engine),
+        reader_(engine, generator_, defaults),
+        file_(options.output, lines, hash_settings(engine, defaults)),
+        earlier_(file_.read()),
+        label_(options.rank.count > 1 ? fmt::format("Rank {}: ", options.rank.index) : ""),
+        display_(label_) {
+    for (size_t index = options.rank.index; index < lines.size(); index += options.rank.count) {
+      const auto record = earlier_.find(lines[index].key);
+      if (record == earlier_.end() || record->second.is_error) pending_.push_back(&lines[index]);
+      ++progress_.lines;
+    }
+    progress_.lines_done = progress_.lines - pending_.size();
+  }
+
+  void run() {
+    if (progress_.lines_done > 0) inform("{}Going on from {}.", label_, progress_.text());
+    admit();
+    if (!generator_.idle()) engine_.load();
+    const uint64_t start_ns = now_ns();
+    for (; !generator_.idle(); admit()) {
+      if (seconds_since(saved_ns_) + pass_seconds_ > seconds_between_appends) save();
+      const uint64_t pass_start_ns = now_ns();
+      for (const Output& output : generator_.step()) absorb(output);
+      pass_seconds_ = seconds_since(pass_start_ns);
+      progress_.seconds = seconds_since(start_ns);
+      display_.update(progress_);
+    }
+    save();
+    finish();
+  }
+
+ private:
+  struct Task {
+    const InputLine* line;
+    Answer answer;
+    std::vector<RequestId> requests;  // one for each choice
+    uint64_t tokens = 0;
+    uint64_t token_limit = 0;
+  };
+  using Tasks = std::list<Task>;
+
+  void admit() {
+    for (; !pending_.empty() && task_of_.size() < options_.parallel; pending_.pop_front()) {
+      const InputLine& line = *pending_.front();
+      try {
+        start(line, read_line_query(line.parse(), reader_, [&](const std::string& unknown) {
+                warn_once(unknown + " It is ignored.");
+              }));
+      } catch (const Failure& failure) {
+        if (!is_refusal(failure)) throw;
+        warn_once(fmt::format("line {}: {}", line.number, failure.what()));
+        record(line, error_record(line, ApiError::from(failure)));
+        ++errors_;
+      }
+    }
+  }
+
+  void start(const InputLine& line, Query query) {
+    if (query.endpoint == Endpoint::completions && ChatTemplate::exists(engine_.tokenizer())) {
+      warn_once(R"("prompt" is continued as it stands. For the chat template, use "messages".)");
+    }
+    const auto task =
+        tasks_.insert(tasks_.end(), {&line, {query, engine_.tokenizer(), engine_.name()}});
+    for (Request& request : query.choices) {
+      task->token_limit +=
+          std::min(request.most_tokens, engine_.context() + 1 - request.prompt.size());
+      task->requests.push_back(generator_.submit(std::move(request)));
+      task_of_[task->requests.back()] = task;
+    }
+    ++progress_.running;
+    progress_.running_limit += task->token_limit;
+  }
+
+  void absorb(const Output& output) {
+    const auto found = task_of_.find(output.request);
+    if (found == task_of_.end()) return;  // another choice of its line has failed
+    const auto task = found->second;
+    task->tokens += output.tokens.size();
+    progress_.running_tokens += output.tokens.size();
+    if (output.ending && output.ending->reason == Ending::Reason::error) {
+      warn_once(fmt::format("line {} failed: {}", task->line->number, output.ending->error));
+      ++failures_;
+      retire(task);
+      return;
+    }
+    task->answer.add(std::ranges::find(task->requests, output.request) - task->requests.begin(),
+                     output);
+    if (!task->answer.complete()) return;
+    record(*task->line, answer_record(*task->line, task->answer.response()));
+    ++progress_.answered;
+    progress_.answered_tokens += task->tokens;
+    retire(task);
+  }
+
+  void retire(Tasks::iterator task) {
+    for (const RequestId request : task->requests) {
+      generator_.cancel(request);
+      task_of_.erase(request);
+    }
+    --progress_.running;
+    progress_.running_tokens -= task->tokens;
+    progress_.running_limit -= task->token_limit;
+    tasks_.erase(task);
+  }
+
+  void record(const InputLine& line, Json answer) {
+    const std::string text = file_.stamp(std::move(answer), line);
+    const auto earlier = earlier_.find(line.key);
+    if (earlier == earlier_.end() || earlier->second.hash != hash_text(text))
+      unsaved_ += text + '\n';
+    ++progress_.lines_done;
+  }
+
+  void save() {
+    if (unsaved_.empty()) return;
+    file_.append(std::exchange(unsaved_, {}));
+    saved_ns_ = now_ns();
+  }
+
+  void warn_once(const std::string& message) {
+    if (warnings_.size() == most_warnings || !warnings_.insert(message).second) return;
+    display_.clear();
+    warn("{}", message);
+  }
+
+  void finish() {
+    display_.clear();
+    inform("{}{}{}.", label_, progress_.text(),
+           errors_ > 0 ? fmt::format(", {} with an error", errors_) : "");
+    if (failures_ > 0) {
+      fail("{} of the lines failed while running. Run the same command again to retry them.",
+           failures_);
+    }
+    if (const size_t missing = file_.merge(); missing > 0) {
+      inform("{}The other ranks have {} to go.", label_, missing);
+    } else {
+      inform("{}{} is complete.", label_, options_.output.string());
+    }
+    // Not under a launcher, which would end the other ranks.
+    if (errors_ > 0 && errors_ == progress_.lines && options_.rank.count == 1) {
+      refuse("no line is a valid request. Each must be like {}",
+             R"({"id": 1, "prompt": "Once upon a time"})");
+    }
+  }
+
+  Engine& engine_;
+  const BatchOptions& options_;
+  Generator generator_;
+  QueryReader reader_;
+  AnswerFile file_;
+  AnswerFile::Records earlier_;
+  std::string label_;
+  ProgressDisplay display_;
+
+  std::deque<const InputLine*> pending_;
+  Tasks tasks_;
+  std::map<RequestId, Tasks::iterator> task_of_;
+  std::string unsaved_;
+  uint64_t saved_ns_ = 0;
+  double pass_seconds_ = 0;
+
+  BatchProgress progress_;
+  size_t errors_ = 0;
+  size_t failures_ = 0;
+  std::set<std::string> warnings_;
+};
+
+}  // namespace
+
+void answer_batch(Engine& engine, const QueryDefaults& defaults, std::span<const InputLine> lines,
+                  const BatchOptions& options) {
+  BatchRun(engine, defaults, lines, options).run();
+}
+
+}  // namespace spillway

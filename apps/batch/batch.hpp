@@ -1,0 +1,23 @@
+// `spillway batch`: answers a JSON Lines file, and can be run again to go on.
+#pragma once
+
+#include <filesystem>
+
+#include "batch/input.hpp"
+#include "batch/rank.hpp"
+#include "openai/query.hpp"
+
+namespace spillway {
+
+struct BatchOptions {
+  std::filesystem::path output;
+  size_t parallel = 256;  // sequences at once
+  Rank rank;
+};
+
+// A bad line gets an error as its answer. Lines whose pass failed get none, so that the next run
+// tries them again, and this then fails once the rest are done.
+void answer_batch(Engine& engine, const QueryDefaults& defaults, std::span<const InputLine> lines,
+                  const BatchOptions& options);
+
+}  // namespace spillway

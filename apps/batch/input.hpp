@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "text/json.hpp"
+
+namespace spillway {
+
+struct InputLine {
+  size_t number = 0;    // in the file, from 1
+  size_t position = 0;  // among the lines that are not blank, from 1
+  std::string text;
+  // What ties an answer to this line. It depends on the line's meaning, not on its spacing, and
+  // differs between copies of a line.
+  uint64_t key = 0;
+
+  // Refuses a line that is too long, or is not a JSON object.
+  Json parse() const;
+};
+
+// The lines that are not blank, malformed ones too.
+std::vector<InputLine> read_input(const std::filesystem::path& path);
+
+uint64_t hash_text(std::string_view text, uint64_t seed = 0);
+
+}  // namespace spillway

@@ -1,0 +1,88 @@
+#include "batch/locked_file.hpp"
+
+#include "host/error.hpp"
+
+namespace spillway {
+namespace {
+
+void require_written(bool written, const std::filesystem::path& path) {
+  if (written) return;
+  fail("cannot write {}: {}. Run the same command again to go on.", path.string(),
+       spw::error_text());
+}
+
+void write_fully(const spw::Descriptor& file, std::string_view bytes,
+                 const std::filesystem::path& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
+    require_written(count >= 0 || errno == EINTR, path);
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+}
+
+struct stat status_of(const spw::Descriptor& file) {
+  struct stat status {};
+  fstat(file.get(), &status);
+  return status;
+}
+
+}  // namespace
+
+LockedFile::LockedFile(const std::filesystem::path& path) : path_(path) {
+  // The holder that we waited for may have replaced the file.
+  for (struct stat named{};;) {
+    descriptor_ =
+        spw::Descriptor(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+    if (!descriptor_) refuse("cannot write {}: {}.", path.string(), spw::error_text());
+    if (!S_ISREG(status_of(descriptor_).st_mode)) {
+      refuse("{} must be a regular file, because a batch resumes from it.", path.string());
+    }
+    // Unlike flock, this kind reaches other machines on every network file system that locks.
+    struct flock whole {
+      .l_type = F_WRLCK
+    };
+    while (fcntl(descriptor_.get(), F_OFD_SETLKW, &whole) != 0) {
+      if (errno != EINTR) fail("cannot lock {}: {}.", path.string(), spw::error_text());
+    }
+    if (stat(path.c_str(), &named) == 0 && named.st_ino == status_of(descriptor_).st_ino) return;
+  }
+}
+
+uint64_t LockedFile::size() const { return status_of(descriptor_).st_size; }
+
+std::string LockedFile::read(uint64_t offset, uint64_t bytes) const {
+  std::string text(bytes, '\0');
+  for (uint64_t done = 0; done < bytes;) {
+    const ssize_t count = pread(descriptor_.get(), &text[done], bytes - done, offset + done);
+    if (count == 0 || (count < 0 && errno != EINTR)) {
+      fail("cannot read {}: {}.", path_.string(), count == 0 ? "it ends early" : spw::error_text());
+    }
+    done += std::max<ssize_t>(count, 0);
+  }
+  return text;
+}
+
+void LockedFile::append(std::string_view bytes) const {
+  write_fully(descriptor_, bytes, path_);
+  require_written(fdatasync(descriptor_.get()) == 0, path_);
+}
+
+void LockedFile::replace(const std::function<void(const Writer&)>& write_all) const {
+  const std::filesystem::path target = canonical(path_);
+  // The lock makes the name ours, and what a killed run left under it is removed.
+  const std::filesystem::path draft =
+      target.parent_path() / ("." + target.filename().string() + ".spillway-merge");
+  unlink(draft.c_str());
+  const spw::Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  require_written(static_cast<bool>(file), draft);
+  try {
+    write_all([&](std::string_view bytes) { write_fully(file, bytes, draft); });
+    fchmod(file.get(), status_of(descriptor_).st_mode);
+    require_written(fsync(file.get()) == 0 && rename(draft.c_str(), target.c_str()) == 0, target);
+  } catch (...) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "spillway/posix.hpp"
+
+namespace spillway {
+
+// A file that no other process which uses this class touches meanwhile. It is created if need be.
+class LockedFile {
+ public:
+  using Writer = std::function<void(std::string_view)>;
+
+  // Waits for the lock.
+  explicit LockedFile(const std::filesystem::path& path);
+
+  uint64_t size() const;
+  std::string read(uint64_t offset, uint64_t bytes) const;
+  // On the drive when it returns.
+  void append(std::string_view bytes) const;
+  // Puts what `write_all` writes in the file's place, all at once. This object keeps the old file.
+  void replace(const std::function<void(const Writer&)>& write_all) const;
+
+ private:
+  std::filesystem::path path_;
+  spw::Descriptor descriptor_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,62 @@
+#include "batch/progress.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <utility>
+
+#include "host/log.hpp"
+
+namespace spillway {
+namespace {
+
+std::string rough_duration(double seconds) {
+  const auto whole = static_cast<uint64_t>(std::ceil(seconds));
+  if (whole < 100) return fmt::format("{} s", whole);
+  const uint64_t minutes = (whole + 30) / 60;
+  return minutes < 60 ? fmt::format("{} min", minutes)
+                      : fmt::format("{} h {:02} min", minutes / 60, minutes % 60);
+}
+
+}  // namespace
+
+std::optional<double> BatchProgress::seconds_left() const {
+  const auto tokens = static_cast<double>(answered_tokens + running_tokens);
+  if (tokens == 0) return std::nullopt;
+  // Short answers end first. Tokens spent for each line that has ended is free of that bias.
+  double tokens_per_line = answered > 0 ? tokens / answered : INFINITY;
+  if (running > 0) tokens_per_line = std::min(tokens_per_line, running_limit / running);
+  const double tokens_left = (lines - lines_done) * tokens_per_line - running_tokens;
+  return std::max(tokens_left, 0.0) * seconds / tokens;
+}
+
+std::string BatchProgress::text() const {
+  std::string line = fmt::format("{} of {} lines", lines_done, lines);
+  if (const auto left = seconds_left()) {
+    line += fmt::format(", {:.1f} tok/s", (answered_tokens + running_tokens) / seconds);
+    if (lines_done < lines) line += fmt::format(", about {} left", rough_duration(*left));
+  }
+  return line;
+}
+
+ProgressDisplay::ProgressDisplay(std::string label)
+    : label_(std::move(label)), in_place_(label_.empty() && isatty(STDERR_FILENO) != 0) {}
+
+void ProgressDisplay::update(const BatchProgress& progress) {
+  if (progress.seconds < next_seconds_) return;
+  next_seconds_ = progress.seconds + (in_place_ ? 0.5 : std::min(progress.seconds, 30.0));
+  if (in_place_) {
+    fmt::print(stderr, "\r{}\x1b[K", progress.text());
+    showing_ = true;
+  } else {
+    inform("{}{}", label_, progress.text());
+  }
+}
+
+void ProgressDisplay::clear() {
+  if (std::exchange(showing_, false)) std::fputs("\r\x1b[K", stderr);
+}
+
+}  // namespace spillway

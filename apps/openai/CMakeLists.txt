@@ -1,0 +1,1 @@
+spillway_library(openai spillway_engine)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "host/error.hpp"
+#include "text/json.hpp"
+
+namespace spillway {
+
+// A failure with what OpenAI's error object says besides the message.
+class ApiError : public Failure {
+ public:
+  ApiError(int http_status, const std::string& message, std::string code = {},
+           std::string parameter = {});
+  // A refusal becomes status 400, and whatever else went wrong 500.
+  static ApiError from(const std::exception& problem);
+
+  int http_status() const { return http_status_; }
+  const std::string& code() const { return code_; }
+  // {"error": {"message": ..., "type": ..., "param": ..., "code": ...}}
+  Json body() const;
+  std::string body_text() const;
+
+ private:
+  int http_status_;
+  std::string code_;
+  std::string parameter_;
+};
+
+}  // namespace spillway

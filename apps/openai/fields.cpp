@@ -1,0 +1,81 @@
+#include "openai/fields.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "host/spelling.hpp"
+#include "openai/api_error.hpp"
+
+namespace spillway {
+
+namespace {
+constexpr size_t excerpt_bytes = 60;
+}
+
+std::string excerpt(const Json& value) {
+  const std::string text = json_text(value);
+  return text.size() > excerpt_bytes ? text.substr(0, excerpt_bytes) + "..." : text;
+}
+
+const Json& Fields::any(const std::string& name) {
+  known_.push_back(name);
+  return member(object_, name);
+}
+
+std::optional<bool> Fields::flag(const std::string& name) {
+  const Json& value = any(name);
+  if (value.is_null()) return std::nullopt;
+  if (!value.is_boolean()) reject(name, "true or false");
+  return value.get<bool>();
+}
+
+std::optional<float> Fields::real(const std::string& name) {
+  const Json& value = any(name);
+  if (value.is_null()) return std::nullopt;
+  if (!value.is_number()) reject(name, "a number");
+  return static_cast<float>(std::clamp(value.get<double>(), -1e30, 1e30));
+}
+
+std::optional<int64_t> Fields::integer(const std::string& name, int64_t lowest, int64_t highest) {
+  const Json& value = any(name);
+  if (value.is_null()) return std::nullopt;
+  // Tables of data turn 64 into 64.0.
+  const double number = value.is_number() ? value.get<double>() : NAN;
+  const bool whole =
+      value.is_number_integer() || (number == std::floor(number) && std::abs(number) < 0x1p63);
+  if (!whole || number < static_cast<double>(lowest) || number > static_cast<double>(highest)) {
+    reject(name, fmt::format("a whole number from {} to {}", lowest, highest));
+  }
+  return value.get<int64_t>();
+}
+
+std::optional<std::string> Fields::text(const std::string& name) {
+  const Json& value = any(name);
+  if (value.is_null()) return std::nullopt;
+  if (!value.is_string()) reject(name, "a string");
+  return value.get<std::string>();
+}
+
+std::vector<std::string> Fields::unread() const {
+  std::vector<std::string> names;
+  for (auto field = object_.begin(); field != object_.end(); ++field) {
+    if (!field->is_null() && std::ranges::count(known_, field.key()) == 0) {
+      names.push_back(field.key());
+    }
+  }
+  return names;
+}
+
+std::string Fields::describe_unknown(const std::string& name) const {
+  return fmt::format("{} is not a parameter here (the nearest is \"{}\").", excerpt(name),
+                     nearest_word(name.substr(0, excerpt_bytes), known_));
+}
+
+void Fields::reject(const std::string& name, std::string_view expected) const {
+  throw ApiError(
+      400, fmt::format("{} must be {}, not {}.", name, expected, excerpt(member(object_, name))),
+      "invalid_value", name);
+}
+
+}  // namespace spillway

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "engine/generator.hpp"
+#include "text/json.hpp"
+#include "text/tokenizer.hpp"
+
+namespace spillway {
+
+struct ListedToken {
+  Token token = 0;
+  Logprobs logprobs;
+  size_t offset = 0;  // in characters, from the start of the prompt
+};
+
+// Holds each token back until its text has gone out, so that the list gives away no stop string.
+class LogprobQueue {
+ public:
+  LogprobQueue(const Tokenizer& tokenizer, std::string_view prompt);
+
+  std::vector<ListedToken> push(const Output& output);
+
+ private:
+  const Tokenizer& tokenizer_;
+  std::deque<ListedToken> held_;
+  size_t characters_;
+  int64_t unlisted_bytes_ = 0;  // of the text that has gone out
+};
+
+// The two endpoints' forms of the `logprobs` object.
+Json chat_logprobs(const Tokenizer& tokenizer, std::span<const ListedToken> tokens);
+Json completion_logprobs(const Tokenizer& tokenizer, std::span<const ListedToken> tokens);
+
+}  // namespace spillway

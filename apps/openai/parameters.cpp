@@ -1,0 +1,129 @@
+#include "openai/parameters.hpp"
+
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "openai/api_error.hpp"
+
+namespace spillway {
+namespace {
+
+constexpr size_t most_stops = 64;
+constexpr size_t most_stop_bytes = 1024;
+
+// Bookkeeping and hints about speed.
+constexpr const char* without_effect[] = {"model",
+                                          "user",
+                                          "metadata",
+                                          "store",
+                                          "service_tier",
+                                          "safety_identifier",
+                                          "prediction",
+                                          "prompt_cache_key",
+                                          "prompt_cache_options",
+                                          "prompt_cache_retention",
+                                          "cache_prompt",
+                                          "keep_alive"};
+
+// Front ends send many of these unasked, with the value that switches them off.
+constexpr std::pair<const char*, const char*> neutral_values[] = {
+    {"response_format", R"({"type":"text"})"},
+    {"modalities", R"(["text"])"},
+    {"verbosity", R"("medium")"},
+    {"audio", "null"},
+    {"moderation", "null"},
+    {"web_search_options", "null"},
+    {"functions", "[]"},
+    {"function_call", R"("none")"},
+    {"best_of", "1"},
+    {"suffix", R"("")"},
+    {"grammar", R"("")"},
+    {"json_schema", "null"},
+    {"min_tokens", "0"},
+    {"typical_p", "1"},
+    {"tfs_z", "1"},
+    {"top_a", "0"},
+    {"mirostat", "0"}};
+
+std::vector<std::string> stop_strings(Fields& fields, const Json& given) {
+  std::vector<std::string> stops;
+  for (const Json& stop : given) {  // a string iterates as itself
+    if (given.is_object() || !stop.is_string() || stops.size() == most_stops ||
+        stop.get_ref<const std::string&>().size() > most_stop_bytes) {
+      fields.reject("stop",
+                    fmt::format("up to {} strings of up to {} bytes", most_stops, most_stop_bytes));
+    }
+    stops.push_back(stop);
+  }
+  return stops;
+}
+
+std::map<Token, float> logit_biases(Fields& fields, size_t vocabulary_size) {
+  const Json& given = fields.any("logit_bias");
+  std::map<Token, float> biases;
+  for (auto entry = given.begin(); entry != given.end(); ++entry) {
+    const std::string key = given.is_object() ? entry.key() : "";
+    size_t token = SIZE_MAX;
+    const char* end = key.data() + key.size();
+    if (std::from_chars(key.data(), end, token).ptr != end || token >= vocabulary_size ||
+        !entry->is_number() || std::abs(entry->get<double>()) > 100) {
+      fields.reject("logit_bias",
+                    fmt::format("an object from token ids below {} to numbers from -100 to 100",
+                                vocabulary_size));
+    }
+    biases[static_cast<Token>(token)] = entry->get<float>();
+  }
+  return biases;
+}
+
+}  // namespace
+
+void read_generation(Fields& fields, size_t vocabulary_size, Request& request) {
+  // Where two names mean the same, the later one here wins. Some clients write "no limit" as -1.
+  for (const char* name : {"max_tokens", "max_completion_tokens"}) {
+    if (fields.any(name) == -1) {
+      request.most_tokens = UINT64_MAX;
+    } else {
+      request.most_tokens = fields.integer(name, 1, INT32_MAX).value_or(request.most_tokens);
+    }
+  }
+  if (const Json& stop = fields.any("stop"); !stop.is_null()) {
+    request.stops = stop_strings(fields, stop);
+  }
+  request.ignore_turn_end = fields.flag("ignore_eos").value_or(request.ignore_turn_end);
+
+  SamplingSettings& sampling = request.sampling;
+  const auto read_real = [&](const char* name, float& setting) {
+    setting = fields.real(name).value_or(setting);
+  };
+  read_real("temperature", sampling.temperature);
+  read_real("top_p", sampling.top_p);
+  read_real("min_p", sampling.min_p);
+  read_real("repetition_penalty", sampling.repeat_penalty);
+  read_real("repeat_penalty", sampling.repeat_penalty);
+  read_real("presence_penalty", sampling.presence_penalty);
+  read_real("frequency_penalty", sampling.frequency_penalty);
+  sampling.top_k =
+      std::max<int64_t>(0, fields.integer("top_k", -1, INT32_MAX).value_or(sampling.top_k));
+  sampling.repeat_window =
+      fields.integer("repeat_last_n", -1, INT32_MAX).value_or(sampling.repeat_window);
+  sampling.logit_bias = logit_biases(fields, vocabulary_size);
+  sampling.validate();
+}
+
+void screen_unsupported(Fields& fields) {
+  for (const char* name : without_effect) fields.any(name);
+  for (const auto& [name, neutral] : neutral_values) {
+    const Json& value = fields.any(name);
+    if (value.is_null() || value == parse_json(neutral, name)) continue;
+    refuse_unsupported(name, fmt::format("Leave it out, or set it to {}.", neutral));
+  }
+}
+
+void refuse_unsupported(const std::string& parameter, std::string_view advice) {
+  throw ApiError(400,
+                 fmt::format("{} asks for something that is not supported. {}", parameter, advice),
+                 "unsupported_parameter", parameter);
+}
+
+}  // namespace spillway

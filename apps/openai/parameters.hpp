@@ -1,0 +1,18 @@
+// The parameters that both endpoints share.
+#pragma once
+
+#include "engine/generator.hpp"
+#include "openai/fields.hpp"
+
+namespace spillway {
+
+// Overrides the length, the stop strings and the sampling settings, except for the seed.
+void read_generation(Fields& fields, size_t vocabulary_size, Request& request);
+
+// Passes over parameters that cannot change the answer, and refuses those that would but are not
+// supported.
+void screen_unsupported(Fields& fields);
+
+[[noreturn]] void refuse_unsupported(const std::string& parameter, std::string_view advice);
+
+}  // namespace spillway

@@ -1,0 +1,178 @@
+#include "openai/query.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "engine/engine.hpp"
+#include "openai/api_error.hpp"
+#include "openai/parameters.hpp"
+
+namespace spillway {
+namespace {
+
+constexpr int64_t most_top_logprobs = 20;
+
+const Json& required(Fields& fields, const std::string& name) {
+  const Json& value = fields.any(name);
+  if (value.is_null()) {
+    throw ApiError(400, name + " is missing.", "missing_required_parameter", name);
+  }
+  return value;
+}
+
+// Forcing a call, or a schema on its arguments, would need constrained sampling.
+const Json* offered_tools(Fields& fields) {
+  const Json& tools = fields.any("tools");
+  const Json& choice = fields.any("tool_choice");
+  if (choice == "none") return nullptr;
+  if (!choice.is_null() && choice != "auto") {
+    refuse_unsupported("tool_choice", R"(Use "auto" or "none".)");
+  }
+  if (!tools.is_null() && !tools.is_array()) fields.reject("tools", "a list");
+  for (const Json& tool : tools) {
+    if (member(member(tool, "function"), "strict") == true) {
+      refuse_unsupported("tools", "Set each function's strict to false.");
+    }
+  }
+  return &tools;
+}
+
+// The template's own variable beats the other ways to say it.
+std::optional<bool> thinking_switch(Fields& fields, std::optional<bool> thinking) {
+  if (const auto effort = fields.text("reasoning_effort")) thinking = *effort != "none";
+  if (const auto flag = fields.flag("enable_thinking")) thinking = flag;
+  return fields.any("chat_template_kwargs").contains("enable_thinking") ? std::nullopt : thinking;
+}
+
+std::vector<Token> token_ids(Fields& fields, const Json& list, size_t vocabulary_size) {
+  const auto is_id = [&](const Json& id) {
+    return id.is_number_unsigned() && id.get<uint64_t>() < vocabulary_size;
+  };
+  if (!list.is_array() || !std::ranges::all_of(list, is_id)) {
+    fields.reject("prompt",
+                  fmt::format("a string, a list of token ids below {}, or a list of either",
+                              vocabulary_size));
+  }
+  return list.get<std::vector<Token>>();
+}
+
+}  // namespace
+
+std::optional<Endpoint> endpoint_at(std::string_view path) {
+  if (path == "/v1/chat/completions") return Endpoint::chat;
+  if (path == "/v1/completions") return Endpoint::completions;
+  return std::nullopt;
+}
+
+QueryReader::QueryReader(const Engine& engine, const Generator& generator, QueryDefaults defaults)
+    : engine_(engine), generator_(generator), defaults_(std::move(defaults)) {
+  defaults_.request.sampling.validate();
+  try {
+    template_.emplace(engine.tokenizer(), defaults_.chat_template);
+  } catch (const Failure& failure) {
+    // Completions need no template, so only the user's own is worth stopping for.
+    if (!defaults_.chat_template.empty()) throw;
+    why_no_template_ = failure.what();
+  }
+}
+
+Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParameter& report) const {
+  if (!body.is_object()) refuse("the request must be a JSON object, not {}.", excerpt(body));
+  Fields fields(body);
+  screen_unsupported(fields);
+
+  Query query{.endpoint = endpoint};
+  query.samples = fields.integer("n", 1, most_choices).value_or(1);
+  query.stream = fields.flag("stream").value_or(false);
+  query.stream_usage = member(fields.any("stream_options"), "include_usage") == true;
+
+  Request request = defaults_.request;
+  read_generation(fields, engine_.tokenizer().size(), request);
+  const auto given_seed = fields.integer("seed", INT64_MIN, INT64_MAX);
+  const uint64_t seed = given_seed ? *given_seed : defaults_.seed.value_or(random_seed());
+
+  Prompts prompts = endpoint == Endpoint::chat ? read_chat(fields, query, request)
+                                               : read_completion(fields, query, request);
+  for (const std::string& name : fields.unread()) {
+    if (!report) throw ApiError(400, fields.describe_unknown(name), "unknown_parameter", name);
+    report(fields.describe_unknown(name));
+  }
+  for (std::vector<Token>& prompt : prompts) {
+    request.prompt = std::move(prompt);
+    check(request, endpoint);
+    for (size_t sample = 0; sample < query.samples; ++sample) {
+      request.sampling.seed = seed + sample;
+      query.choices.push_back(request);
+    }
+  }
+  return query;
+}
+
+QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Request& request) const {
+  const Json& messages = required(fields, "messages");
+  const auto top_count = fields.integer("top_logprobs", 0, most_top_logprobs).value_or(0);
+  if (fields.flag("logprobs").value_or(false)) {
+    request.logprobs = top_count;
+  } else if (top_count > 0) {
+    fields.reject("logprobs", "true when top_logprobs is set");
+  }
+  query.parallel_calls = fields.flag("parallel_tool_calls").value_or(true);
+
+  if (!template_) refuse("{}", why_no_template_);
+  ChatPrompt prompt =
+      template_->apply(messages, {.tools = offered_tools(fields),
+                                  .thinking = thinking_switch(fields, defaults_.thinking),
+                                  .variables = &fields.any("chat_template_kwargs")});
+  if (prompt.reply.calls == ReplyFormat::Calls::unknown) {
+    refuse_unsupported("tools", "This model writes calls in neither Llama 3's format nor Qwen's.");
+  }
+  query.reply = std::move(prompt.reply);
+  return {std::move(prompt.tokens)};
+}
+
+QueryReader::Prompts QueryReader::read_completion(Fields& fields, Query& query,
+                                                  Request& request) const {
+  const Json& given = required(fields, "prompt");
+  request.logprobs = fields.any("logprobs") == false
+                         ? std::nullopt
+                         : fields.integer("logprobs", 0, most_top_logprobs);
+  query.echo = fields.flag("echo").value_or(false);
+  if (query.echo && request.logprobs) {
+    refuse_unsupported("echo", "A prompt's own tokens get no logprobs: use one of the two.");
+  }
+
+  const Tokenizer& tokenizer = engine_.tokenizer();
+  Prompts prompts;
+  const auto add = [&](const Json& prompt) {
+    if (prompt.is_string()) {
+      query.prompts.push_back(prompt);
+      prompts.push_back(
+          tokenizer.encode(query.prompts.back(), {.parse_special = defaults_.parse_special}));
+    } else {
+      prompts.push_back(token_ids(fields, prompt, tokenizer.size()));
+      query.prompts.push_back(tokenizer.decode(prompts.back()));
+    }
+  };
+  if (!given.is_array() || given.empty() || given[0].is_number()) {
+    add(given);
+  } else if (given.size() * query.samples > most_choices) {
+    refuse("the request asks for {} choices, but the limit is {}.", given.size() * query.samples,
+           most_choices);
+  } else {
+    std::ranges::for_each(given, add);
+  }
+  return prompts;
+}
+
+// Clients shorten a conversation when they see this code.
+void QueryReader::check(const Request& request, Endpoint endpoint) const {
+  try {
+    generator_.check(request);
+  } catch (const Failure& failure) {
+    if (request.prompt.size() <= engine_.context()) throw;
+    throw ApiError(400, failure.what(), "context_length_exceeded",
+                   endpoint == Endpoint::chat ? "messages" : "prompt");
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,75 @@
+// The body of an OpenAI request, turned into the generator's requests.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/generator.hpp"
+#include "host/units.hpp"
+#include "text/chat_template.hpp"
+
+namespace spillway {
+
+class Fields;
+
+inline constexpr uint64_t most_query_bytes = 8 * MiB;
+inline constexpr size_t most_choices = 128;
+
+enum class Endpoint { chat, completions };
+
+// "/v1/chat/completions" or "/v1/completions".
+std::optional<Endpoint> endpoint_at(std::string_view path);
+
+struct Query {
+  Endpoint endpoint = Endpoint::chat;
+  std::vector<Request> choices;  // `samples` of the first prompt, then of the next
+  size_t samples = 1;
+  bool stream = false;
+  bool stream_usage = false;
+
+  // Chat only.
+  ReplyFormat reply;
+  bool parallel_calls = true;
+
+  // Completions only.
+  std::vector<std::string> prompts;
+  bool echo = false;
+};
+
+// What the command line sets for all queries.
+struct QueryDefaults {
+  Request request;               // without a prompt
+  std::optional<uint64_t> seed;  // unset draws one for each query
+  std::optional<bool> thinking;
+  std::string chat_template;   // replaces the model's
+  bool parse_special = false;  // in the prompts of completions
+};
+
+// Any thread may read queries.
+class QueryReader {
+ public:
+  using UnknownParameter = std::function<void(const std::string& description)>;
+
+  QueryReader(const Engine& engine, const Generator& generator, QueryDefaults defaults);
+
+  // Refuses all that the generator would. An unknown parameter is refused too, unless there is a
+  // function to report it to.
+  Query read(Endpoint endpoint, const Json& body, const UnknownParameter& report = {}) const;
+
+ private:
+  using Prompts = std::vector<std::vector<Token>>;
+
+  Prompts read_chat(Fields& fields, Query& query, Request& request) const;
+  Prompts read_completion(Fields& fields, Query& query, Request& request) const;
+  void check(const Request& request, Endpoint endpoint) const;
+
+  const Engine& engine_;
+  const Generator& generator_;
+  QueryDefaults defaults_;
+  std::optional<ChatTemplate> template_;
+  std::string why_no_template_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,1 @@
+spillway_library(server spillway_openai Boost::headers Threads::Threads)

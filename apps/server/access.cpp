@@ -1,0 +1,88 @@
+#include "server/access.hpp"
+
+#include <algorithm>
+
+#include "openai/api_error.hpp"
+
+namespace spillway {
+namespace {
+
+std::string lower_case(std::string_view text) {
+  std::string lowered(text);
+  for (char& letter : lowered)
+    letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return lowered;
+}
+
+// As a browser writes it.
+std::string normal_origin(const std::string& given) {
+  std::string origin = lower_case(given);
+  if (origin.ends_with('/')) origin.pop_back();
+  const size_t scheme_end = origin.find("://");
+  const bool bare = scheme_end != std::string::npos &&
+                    origin.find_first_of("/*", scheme_end + 3) == std::string::npos;
+  if (!bare && origin != "*" && origin != "null") {
+    refuse("--allow-origin takes * or an origin such as http://localhost:3000, not {}.", given);
+  }
+  return origin;
+}
+
+// An address, or a name that no public DNS server answers for.
+bool is_private_host(std::string_view header) {
+  const std::string name = lower_case(header.substr(0, header.find(':')));
+  return name.starts_with('[') || name.find_first_not_of("0123456789.") == std::string::npos ||
+         name.find('.') == std::string::npos || name.ends_with(".localhost") ||
+         name.ends_with(".local") || name.ends_with(".internal");
+}
+
+// Takes as long wherever the two differ.
+bool same_secret(std::string_view given, std::string_view secret) {
+  size_t difference = given.size() ^ secret.size();
+  for (size_t at = 0; at < given.size(); ++at) {
+    difference |= static_cast<uint8_t>(given[at] ^ secret[at % secret.size()]);
+  }
+  return difference == 0;
+}
+
+}  // namespace
+
+Access::Access(std::string api_key, std::vector<std::string> origins, bool on_loopback)
+    : api_key_(std::move(api_key)), origins_(std::move(origins)), on_loopback_(on_loopback) {
+  for (std::string& origin : origins_) origin = normal_origin(origin);
+}
+
+void Access::check_origin(const HttpHead& head) const {
+  const std::string_view origin = head.header("origin");
+  const auto allows = [&](const std::string& allowed) {
+    return allowed == "*" || allowed == origin;
+  };
+  if (head.headers.contains("origin") && std::ranges::none_of(origins_, allows)) {
+    throw ApiError(403,
+                   fmt::format("pages from {0} may not use this server. To let them, start it with "
+                               "--allow-origin {0}.",
+                               origin),
+                   "origin_not_allowed");
+  }
+  // A page that points its own name at 127.0.0.1 can read with GET, which sends no Origin.
+  if (on_loopback_ && api_key_.empty() && !is_private_host(head.header("host"))) {
+    throw ApiError(403,
+                   fmt::format("this server answers to the name {} only when it has an --api-key.",
+                               head.header("host")),
+                   "host_not_allowed");
+  }
+}
+
+void Access::check_key(const HttpHead& head) const {
+  if (api_key_.empty()) return;
+  constexpr std::string_view scheme = "bearer ";
+  const std::string_view given = head.header("authorization");
+  if (lower_case(given).starts_with(scheme) && same_secret(given.substr(scheme.size()), api_key_)) {
+    return;
+  }
+  throw ApiError(401,
+                 fmt::format("the API key is {}. Send it as \"Authorization: Bearer KEY\".",
+                             given.empty() ? "missing" : "wrong"),
+                 "invalid_api_key");
+}
+
+}  // namespace spillway

@@ -1,0 +1,25 @@
+// `spillway serve`: OpenAI's API over HTTP.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "openai/query.hpp"
+
+namespace spillway {
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  uint16_t port = 8080;
+  std::string api_key;               // empty for none
+  std::vector<std::string> origins;  // of the web pages that may use it
+  size_t queue = 256;                // requests at once, running or waiting
+  double idle_seconds = 60;
+  double heartbeat_seconds = 10;
+};
+
+// Loads the model and serves until SIGTERM or SIGINT, then finishes the requests in hand. A second
+// signal ends the process. The calling thread runs the passes, and each connection gets its own.
+void serve(Engine& engine, const QueryDefaults& defaults, const ServerOptions& options);
+
+}  // namespace spillway
