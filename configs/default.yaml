@@ -24,6 +24,8 @@ tiers:
     streaming: {plugin: [storage-uring, storage-mmap]}
 
 policies:
-  prefetch: {plugin: none}
+  prefetch: {plugin: prefetch-policy}
   skip: {plugin: none}
-  draft: {plugin: none, nodes: auto, depth: auto}
+  # Unless you name it yourself, this plugin drafts only when weights are streamed.
+  # A number in nodes or depth turns self-tuning off; `children: 1` makes a chain.
+  draft: {plugin: draft-lookup, nodes: auto, depth: auto, children: auto}
