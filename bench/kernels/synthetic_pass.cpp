@@ -132,7 +132,7 @@ std::vector<spw_operand> SyntheticPass::filled_caches(uint64_t pages) {
   std::vector<spw_operand> caches;
   for (uint64_t i = 0; i < most_caches; ++i) {
     caches.push_back(
-        {start + i * pages * stride, pages, SPW_PAGE_SLOTS, stride, shape_.cache_type});
+        {start + i * stride, pages, SPW_PAGE_SLOTS, most_caches * stride, shape_.cache_type});
   }
   spw::Operation fill = attention(SPW_PAGE_SLOTS, 0, 1);
   fill.operands[SPW_ATTENTION_CACHE] = caches.front();

@@ -46,6 +46,7 @@ class Blas {
     uint64_t columns;
     uint64_t out_stride;
     uint64_t workspace_bytes;
+    // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is in what the compiler writes
     auto operator<=>(const Shape&) const = default;
   };
   struct Plan {

@@ -7,7 +7,7 @@
 namespace spw::cuda {
 namespace {
 
-// Kernels count rows and columns in 32 bits, and grids in 16.
+// Kernels count rows and columns in 32 bits, and a grid's second dimension has 16.
 constexpr uint64_t most_extent = 1 << 22;
 
 // An operation's operands and attributes as the types that jobs hold.

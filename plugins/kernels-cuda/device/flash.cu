@@ -20,7 +20,10 @@ struct WarpRows {
   static constexpr int slots = Tiles::slots;
 
   __device__ static int lane() { return threadIdx.x % warp_lanes; }
-  __device__ static int first_row() { return threadIdx.x / warp_lanes * Strips * 16; }
+  // With few rows only one warp works. Blocks take turns, so that all four schedulers get some.
+  __device__ static int first_row() {
+    return (threadIdx.x / warp_lanes + blockIdx.y) % flash_warps * Strips * 16;
+  }
   __device__ static int row(int own) { return first_row() + own * 8 + lane() / 4; }
   __device__ float& score(int own, int column) {
     return scores[own / 2][column / 2][own % 2 * 2 + column % 2];

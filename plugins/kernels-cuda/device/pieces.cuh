@@ -1,6 +1,8 @@
 // Reads the quantised formats of formats.hpp a piece at a time, with whole words.
 #pragma once
 
+#include <tuple>
+
 #include "common.cuh"
 
 namespace spw::cuda {
@@ -264,9 +266,28 @@ struct Tag {
   using Type = Block;
 };
 
-template <class Visitor, class... Blocks>
-__device__ __forceinline__ void visit_format(FormatList<Blocks...>, int32_t type, Visitor visit) {
-  (void)((type == Blocks::type && (visit(Tag<Blocks>{}), true)) || ...);
+// Calls `visit(Tag<Block>{})` for the format of `type`. Halving the list keeps the branches
+// shallow.
+template <int First = 0, int End = -1, class Visitor, class... Blocks>
+__device__ __forceinline__ void visit_format(FormatList<Blocks...> list, int32_t type,
+                                             Visitor visit) {
+  constexpr int end = End < 0 ? int{sizeof...(Blocks)} : End;
+  if constexpr (end - First == 1) {
+    visit(Tag<std::tuple_element_t<First, std::tuple<Blocks...>>>{});
+  } else {
+    constexpr int middle = (First + end) / 2;
+    constexpr uint64_t earlier = [] {
+      constexpr int32_t types[] = {Blocks::type...};
+      uint64_t mask = 0;
+      for (int i = First; i < middle; ++i) mask |= uint64_t{1} << types[i];
+      return mask;
+    }();
+    if (earlier >> type & 1) {
+      visit_format<First, middle>(list, type, visit);
+    } else {
+      visit_format<middle, end>(list, type, visit);
+    }
+  }
 }
 
 }  // namespace spw::cuda
