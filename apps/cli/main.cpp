@@ -20,6 +20,9 @@ struct Command {
 
 constexpr std::array commands{
     Command{"run", run_command, "Generate text from a prompt"},
+    Command{"chat", chat_command, "Hold a conversation"},
+    Command{"serve", serve_command, "Serve OpenAI's API"},
+    Command{"batch", batch_command, "Answer a JSON Lines file"},
     Command{"plan", plan_command, "Show where the weights would go, and the predicted speed"},
     Command{"bench", bench_command, "Measure speed beside this machine's limit"},
     Command{"synth", synth_command, "Write a model with real shapes and random weights"},

@@ -1,0 +1,37 @@
+#include "query_flags.hpp"
+
+#include "common_flags.hpp"
+#include "host/error.hpp"
+
+namespace spillway::cli {
+
+void add_query_flags(Flags& flags) {
+  flags.add("chat-template", "FILE", "A Jinja template to use instead of the model's");
+  flags.add_switch("think", "Have a reasoning model think first; its template decides by default");
+  flags.add_switch("no-think", "Have it answer at once");
+  add_pipeline_flags(flags);
+  add_sampling_flags(flags);
+}
+
+QueryDefaults query_defaults_from(const Flags& flags) {
+  QueryDefaults defaults{.request = request_from(flags), .parse_special = flags.has("special")};
+  if (flags.text("seed", "-1") != "-1") defaults.seed = defaults.request.sampling.seed;
+  if (flags.has("think") && flags.has("no-think")) refuse("give --think or --no-think, not both.");
+  if (flags.has("think") || flags.has("no-think")) defaults.thinking = flags.has("think");
+  if (flags.has("chat-template")) {
+    defaults.chat_template = read_text_file(flags.text("chat-template"));
+    if (defaults.chat_template.empty()) refuse("{} is empty.", flags.text("chat-template"));
+  }
+  return defaults;
+}
+
+uint64_t count_from(const Flags& flags, const std::string& name, uint64_t otherwise,
+                    uint64_t lowest, uint64_t highest) {
+  const uint64_t count = flags.integer(name, otherwise);
+  if (count < lowest || count > highest) {
+    refuse("--{} must be from {} to {}, not {}.", name, lowest, highest, count);
+  }
+  return count;
+}
+
+}  // namespace spillway::cli
