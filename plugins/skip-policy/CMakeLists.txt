@@ -1,0 +1,1 @@
+spillway_plugin(skip-policy LINK nlohmann_json::nlohmann_json)
