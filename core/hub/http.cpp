@@ -15,7 +15,6 @@ namespace {
 
 constexpr int most_redirects = 10;
 constexpr long connect_seconds = 10;
-constexpr long stall_seconds = 60;
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
@@ -58,7 +57,7 @@ class HttpClient::Exchange {
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_CONNECTTIMEOUT, connect_seconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, stall_seconds);
+    set(CURLOPT_LOW_SPEED_TIME, long{request.timeout.count()});
     set(CURLOPT_BUFFERSIZE, long{CURL_MAX_READ_SIZE});
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_ERRORBUFFER, error_.data());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -20,6 +21,7 @@ class Outage : public Failure {
 
 struct HttpRequest {
   std::string url;
+  std::chrono::seconds timeout;  // of a silence
   uint64_t first_byte = 0;
   std::optional<uint64_t> bytes;  // or all to the end
   // Gets only the bytes asked for, in order, even from a server that ignores ranges.

@@ -20,11 +20,14 @@ struct HubSettings {
   std::filesystem::path cache;
   bool offline = false;
 
+  // How long a silent server is waited for.
+  std::chrono::seconds list_timeout{10};
+  std::chrono::seconds download_timeout{60};
   std::chrono::milliseconds first_pause{500};  // before a retry; each further one doubles it
   // A download this large starts only once the model's headers have been read and accepted.
   uint64_t preview_bytes = GiB;
 
-  // HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_CACHE, HF_HOME and HF_HUB_OFFLINE.
+  // From HF_HOME, HF_TOKEN and the other variables that docs/models.md lists.
   static HubSettings from_environment();
 };
 

@@ -81,10 +81,11 @@ HttpReply Repository::get(const HttpRequest& request) {
 
 std::string Repository::get_text(const std::string& url, HttpReply& reply) {
   std::string text;
-  reply = get({.url = url, .receive = [&](std::string_view data) {
-                 check_document_size(url, text.size() + data.size());
-                 text += data;
-               }});
+  reply =
+      get({.url = url, .timeout = settings_.list_timeout, .receive = [&](std::string_view data) {
+             check_document_size(url, text.size() + data.size());
+             text += data;
+           }});
   // As a hotel's network does, with its login page.
   if (const size_t first = text.find_first_not_of(" \t\r\n");
       first == text.npos || (text[first] != '{' && text[first] != '[')) {
@@ -145,7 +146,8 @@ void Repository::read(const RepositoryFile& file, uint64_t first_byte, uint64_t 
   persist(
       [&] {
         if (done == bytes) return;
-        get({url, first_byte + done, to_end ? std::nullopt : std::optional(bytes - done), count});
+        get({url, settings_.download_timeout, first_byte + done,
+             to_end ? std::nullopt : std::optional(bytes - done), count});
         if (done < bytes) throw Outage(fmt::format("{} ended early", file.path));
       },
       done);

@@ -1,5 +1,6 @@
 // The variables mean what they mean to the huggingface_hub package.
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
@@ -35,6 +36,16 @@ std::string clean_token(std::string token, const std::string& origin) {
   return token;
 }
 
+std::chrono::seconds seconds_in(const char* name, std::chrono::seconds otherwise) {
+  const std::string text = variable(name, std::to_string(otherwise.count()));
+  int seconds = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+  if (error != std::errc() || *end != '\0' || seconds < 1) {
+    refuse("{} is {}, but must be a whole number of seconds.", name, text);
+  }
+  return std::chrono::seconds(seconds);
+}
+
 }  // namespace
 
 HubSettings HubSettings::from_environment() {
@@ -52,6 +63,9 @@ HubSettings HubSettings::from_environment() {
   std::string offline = variable("HF_HUB_OFFLINE");
   std::ranges::transform(offline, offline.begin(), [](unsigned char c) { return std::tolower(c); });
   settings.offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on";
+
+  settings.list_timeout = seconds_in("HF_HUB_ETAG_TIMEOUT", settings.list_timeout);
+  settings.download_timeout = seconds_in("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout);
 
   settings.token = clean_token(variable("HF_TOKEN"), "HF_TOKEN");
   const std::string saved = variable("HF_TOKEN_PATH", home + "/token");

@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <latch>
 
 #include "fake_hub.hpp"
 #include "model/describe.hpp"
@@ -291,6 +292,15 @@ TEST_F(Download, ACachedModelServesOfflineAndWhenTheHubFails) {
   EXPECT_EQ(fetch("Q4_K_M"), model);
   EXPECT_EQ(fetch("Q8_0"), finer);
   EXPECT_THAT(hub_.requests(), SizeIs(asked));
+}
+
+TEST_F(Download, ASilentHubIsGivenUpOnForTheCachedModel) {
+  const path model = fetch();
+  const auto released = std::make_shared<std::latch>(1);
+  meddle_with_hub_ = [released](const Request&, Reply&) { released->wait(); };
+  settings_.list_timeout = std::chrono::seconds(1);
+  EXPECT_EQ(fetch(), model);
+  released->count_down();
 }
 
 TEST_F(Download, ALargeModelThatCannotRunIsRefusedFromItsHeader) {

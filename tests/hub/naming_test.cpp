@@ -71,6 +71,9 @@ TEST(Naming, TheEnvironmentMeansWhatItMeansToHuggingFacesTools) {
   EXPECT_EQ(with("HF_TOKEN", "").token, "hf_saved");
   EXPECT_THAT(refusal_of([&] { with("HF_TOKEN", "a\r\nb"); }), has_all({"HF_TOKEN", "line break"}));
   EXPECT_EQ(with("HF_TOKEN", " hf_given\n").token, "hf_given");
+  EXPECT_THAT(refusal_of([&] { with("HF_HUB_ETAG_TIMEOUT", "5m"); }), has_all({"5m", "seconds"}));
+  EXPECT_EQ(with("HF_HUB_ETAG_TIMEOUT", "7").list_timeout.count(), 7);
+  EXPECT_EQ(with("HF_HUB_DOWNLOAD_TIMEOUT", "300").download_timeout.count(), 300);
   EXPECT_TRUE(with("HF_HUB_OFFLINE", "True").offline);
   EXPECT_FALSE(with("HF_HUB_OFFLINE", "0").offline);
   EXPECT_THAT(refusal_of([&] { with("HF_ENDPOINT", "mirror"); }), has_all({"HF_ENDPOINT"}));
