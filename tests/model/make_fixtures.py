@@ -9,7 +9,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-TYPES = "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K".split()
+TYPES = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
+TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 ROWS, COLUMNS = 2, 512
 
 
