@@ -60,7 +60,9 @@ class VfioDevice final : public PciFunction {
     const int container = container_.get();
     if (ioctl(group_.get(), VFIO_GROUP_SET_CONTAINER, &container) != 0 ||
         ioctl(container, VFIO_SET_IOMMU, VFIO_TYPE1v2_IOMMU) != 0) {
-      refuse("set up the IOMMU", "Interrupt remapping must be on in the firmware.");
+      refuse("set up the IOMMU", errno == ENODEV
+                                     ? "Run `sudo modprobe vfio_iommu_type1`."
+                                     : "Interrupt remapping must be on in the firmware.");
     }
   }
 

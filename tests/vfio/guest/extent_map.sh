@@ -1,0 +1,39 @@
+# shellcheck shell=dash source-path=SCRIPTDIR
+# shellcheck source=common.sh
+. /tests/common.sh
+take_reference
+
+for slot in 10.0 11.0; do
+  step "a map alone runs the model on the drive in slot $slot"
+  mount -t ext4 -o ro "$(node_of $slot)p1" /mnt
+  expect 0 'in [2-9] runs' spillway nvme map -m /mnt/stories260K.gguf -o model.map
+  expect 2 'spillway nvme bind' through 'map: model.map' -m stories260K.gguf
+  umount /mnt
+  expect 0 'to vfio-pci' spillway nvme bind --yes 00:$slot
+  expect 0 "$same_answer" through 'map: model.map' -m /mnt/stories260K.gguf
+  expect 0 "bytes match the map's checksums" spillway nvme verify --map model.map
+done
+expect 0 'GB/s' spillway nvme bench --map model.map --seconds 0.2
+
+step "the conformance suite passes"
+mount -t ext4 "$(node_of 12.0)p1" /mnt
+expect 2 'Put the map on another drive' spillway nvme map -m /mnt/stories260K.gguf -o /mnt/model.map
+vfio-conformance prepare /mnt suite.map
+expect 0 runs spillway nvme map -m /mnt/stories260K.gguf -o model.map
+printf stale | dd of=/mnt/stories260K.gguf bs=1 seek=1000000 conv=notrunc 2>err
+umount /mnt
+expect 0 'to vfio-pci' spillway nvme bind --yes SCRATCH
+vfio-conformance check /mnt suite.map
+
+step "five bytes that changed after the map was made are noticed"
+expect 2 'does not hold byte 999424 .* stale' through 'map: model.map' -m stories260K.gguf
+expect 2 stale spillway nvme verify --map model.map
+
+step "a map of another drive is refused"
+expect 2 'serial SCRATCH, but .* has serial SMALL' \
+  through 'map: model.map, address: "00:10.0"' -m stories260K.gguf
+
+step "unbinding brings the files back"
+expect 0 back spillway nvme unbind 00:10.0
+mount -t ext4 -o ro "$(node_of 10.0)p1" /mnt
+cmp /mnt/stories260K.gguf /data/stories260K.gguf
