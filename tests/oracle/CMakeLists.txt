@@ -1,2 +1,3 @@
 spillway_test(oracle LINK spillway_engine
-              NEEDS kernels-cpu kernels-cuda storage-mmap storage-pinned storage-uring)
+              NEEDS kernels-cpu kernels-cuda storage-mmap storage-pinned storage-uring
+                    prefetch-policy draft-lookup)
