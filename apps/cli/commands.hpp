@@ -14,6 +14,7 @@ int bench_command(const Arguments& arguments);
 int synth_command(const Arguments& arguments);
 int tokenize_command(const Arguments& arguments);
 int perplexity_command(const Arguments& arguments);
+int calibrate_command(const Arguments& arguments);
 int plugins_command(const Arguments& arguments);
 int nvme_command(const Arguments& arguments);
 int doctor_command(const Arguments& arguments);

@@ -34,7 +34,9 @@ constexpr std::array key_flags{
     KeyFlag{"skip-threshold", "X", "policies.skip.options.threshold",
             "Skip layers whose output has a cosine similarity to their input above X"},
     KeyFlag{"skip-profile", "FILE", "policies.skip.options.profile",
-            "Skip the blocks that `spillway calibrate` found cheapest"}};
+            "Skip the blocks that `spillway calibrate` found cheapest"},
+    KeyFlag{"skip-budget", "PERCENT", "policies.skip.options.budget",
+            "With a profile, the rise in perplexity to allow; 10 by default"}};
 
 std::string long_name(const KeyFlag& flag) { return {flag.name, std::strcspn(flag.name, ",")}; }
 
@@ -67,7 +69,7 @@ Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& fil
                        std::vector<Override> defaults) {
   if (flags.has("verbose")) set_log_level(SPW_LOG_DEBUG);
   std::vector<Override> overrides = std::move(defaults);
-  if (flags.has("skip-threshold") || flags.has("skip-profile")) {
+  if (flags.has("skip-threshold") || flags.has("skip-profile") || flags.has("skip-budget")) {
     overrides.push_back({"policies.skip.plugin", "skip-policy"});
   }
   for (const std::string& assignment : flags.all("set")) {

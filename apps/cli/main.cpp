@@ -28,6 +28,7 @@ constexpr std::array commands{
     Command{"synth", synth_command, "Write a model with real shapes and random weights"},
     Command{"tokenize", tokenize_command, "Print the tokens of a text"},
     Command{"perplexity", perplexity_command, "Score a text"},
+    Command{"calibrate", calibrate_command, "Measure which blocks can be skipped, and the cost"},
     Command{"plugins", plugins_command, "List the plugins, or check one"},
     Command{"nvme", nvme_command, "Prepare a drive for the NVMe driver, or measure one"},
     Command{"doctor", doctor_command, "Say what limits this machine, and how to fix it"},

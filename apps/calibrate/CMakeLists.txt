@@ -1,0 +1,2 @@
+spillway_library(calibrate spillway_engine)
+target_link_libraries(spillway_calibrate PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,177 @@
+#include "calibrate/calibrate.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "calibrate/ranking.hpp"
+#include "engine/scoring.hpp"
+#include "engine/skipping.hpp"
+#include "host/log.hpp"
+#include "host/units.hpp"
+
+namespace spillway::calibrate {
+
+namespace {
+
+using Chunks = std::vector<std::vector<Token>>;
+
+// Holds the model, with some blocks skipped, against the whole model on one text.
+class Judge {
+ public:
+  Judge(Engine& engine, Chunks chunks) : engine_(engine), chunks_(std::move(chunks)) {
+    QualityMeter meter;
+    score_chunks(engine_, chunks_, [&](std::span<const float> logits, Token next) {
+      meter.add(expected_.emplace_back(logits), logits, next);
+    });
+    whole_ = meter.quality();
+    if (!whole_.finite()) fail("the model gave a token of the text no chance at all.");
+  }
+
+  const Quality& whole() const { return whole_; }
+  Quality without(const std::vector<bool>& skipped) const {
+    QualityMeter meter;
+    const auto visit = [&](std::span<const float> logits, Token next) {
+      meter.add(expected_[meter.count()], logits, next);
+    };
+    score_chunks(engine_, chunks_, visit, skipped);
+    return meter.quality();
+  }
+
+ private:
+  Engine& engine_;
+  Chunks chunks_;
+  std::vector<Expectation> expected_;
+  Quality whole_;
+};
+
+struct Texts {
+  Chunks ranking;
+  Chunks test;
+};
+
+// The test takes the first chunks, as `perplexity --chunks` does. The ranking samples the rest.
+Texts split_text(Chunks chunks, const Settings& settings) {
+  if (chunks.size() < 2) {
+    refuse(
+        "the text fills one chunk of {} tokens, and calibration needs one to rank with and one to "
+        "test on. Use a longer text or a lower -c.",
+        settings.context);
+  }
+  const size_t ranking = std::min<size_t>(
+      settings.ranking_chunks,
+      std::max(chunks.size() / 2, chunks.size() - std::min(chunks.size(), settings.test_chunks)));
+  const size_t test = std::min<size_t>(settings.test_chunks, chunks.size() - ranking);
+  if (ranking < settings.ranking_chunks || test < settings.test_chunks) {
+    warn("the text has only {} chunks: {} to rank with and {} to test on.", chunks.size(), ranking,
+         test);
+  }
+  Texts texts;
+  for (size_t i = 0; i < ranking; ++i) {
+    texts.ranking.push_back(chunks[test + (2 * i + 1) * (chunks.size() - test) / (2 * ranking)]);
+  }
+  chunks.resize(test);
+  texts.test = std::move(chunks);
+  return texts;
+}
+
+// Of decoding, early in a sequence, were the model planned without those blocks.
+double predicted_speed(Engine& engine, const std::vector<bool>& skipped) {
+  Model model = engine.stored().model;
+  model.blocks.clear();
+  for (size_t i = 0; i < skipped.size(); ++i) {
+    if (!skipped[i]) model.blocks.push_back(engine.stored().model.blocks[i]);
+  }
+  Runtime& runtime = engine.runtime();
+  const Allowance& allowance = engine.runner().memory().allowance();
+  const Footprint footprint(model, runtime.device(), runtime.pipeline());
+  const auto& tiles = footprint.tiling().tiles;
+  const Demand demand =
+      footprint.demand(footprint.workspace_bytes(chain_shape(1, 1, SPW_PAGE_SLOTS)), 1);
+  const Prediction pass =
+      predict(tiles, make_plan(tiles, allowance.budgets, demand.bytes), allowance.roads, 1,
+              runtime.host() != nullptr ? runtime.pipeline().host_share : 0, demand.kv_bytes);
+  return 1 / pass.seconds;
+}
+
+class Reminder {
+ public:
+  bool due() {
+    if (seconds_since(told_ns_) < 10) return false;
+    told_ns_ = now_ns();
+    return true;
+  }
+
+ private:
+  uint64_t told_ns_ = now_ns();
+};
+
+std::string rough_time(double seconds) {
+  return seconds < 120 ? fmt::format("{:.0f} s", std::ceil(seconds))
+                       : fmt::format("{:.0f} minutes", seconds / 60);
+}
+
+std::vector<size_t> rank(Engine& engine, const Texts& texts, std::span<const uint64_t> bytes,
+                         uint64_t wanted_bytes, const Settings& settings) {
+  const uint64_t start_ns = now_ns();
+  const Judge judge(engine, texts.ranking);
+  const auto choices =
+      static_cast<size_t>(static_cast<double>(bytes.size()) * settings.most_percent / 100);
+  const size_t trials = bytes.size() + most_trials_per_choice * choices;
+  const size_t chunks = trials * texts.ranking.size() + (settings.points + 1) * texts.test.size();
+  inform("calibrating takes about {} trials and {} tokens in all, or {} here.", trials,
+         chunks * settings.context,
+         rough_time(seconds_since(start_ns) * static_cast<double>(chunks) /
+                    static_cast<double>(texts.ranking.size())));
+
+  Reminder reminder;
+  size_t done = 0;
+  return rank_blocks(bytes, wanted_bytes, [&](const std::vector<bool>& skipped) {
+    ++done;
+    if (reminder.due()) inform("ranking: trial {} of about {}", done, std::max(done, trials));
+    return judge.without(skipped).kl_divergence;
+  });
+}
+
+}  // namespace
+
+Profile measure_profile(Engine& engine, std::string_view text, const Settings& settings) {
+  const Texts texts =
+      split_text(cut_into_chunks(engine.tokenizer(), text, settings.context, UINT64_MAX), settings);
+  const Model& model = engine.stored().model;
+  std::vector<uint64_t> bytes;
+  for (const Block& block : model.blocks) bytes.push_back(block_bytes(model, block));
+  Profile profile{.model = model.name,
+                  .fingerprint = fingerprint(engine.stored()),
+                  .block_bytes = std::reduce(bytes.begin(), bytes.end()),
+                  .context = settings.context,
+                  .ranking_chunks = texts.ranking.size(),
+                  .test_chunks = texts.test.size()};
+  const auto wanted_bytes = std::max<uint64_t>(
+      std::llround(static_cast<double>(profile.block_bytes) * settings.most_percent / 100), 1);
+  engine.load();
+  const std::vector<size_t> ranking = rank(engine, texts, bytes, wanted_bytes, settings);
+
+  Reminder reminder;
+  const Judge judge(engine, texts.test);
+  std::vector<bool> skipped(bytes.size());
+  profile.whole = {0, 0, predicted_speed(engine, skipped), judge.whole()};
+  uint64_t saved = 0;
+  const auto steps_taken = [&] { return saved * settings.points / wanted_bytes; };
+  for (const size_t index : ranking) {
+    if (reminder.due()) inform("testing: {} of {} blocks", profile.ranking.size(), ranking.size());
+    const uint64_t steps_before = steps_taken();
+    const Block& block = model.blocks[index];
+    profile.ranking.push_back({block.layer, block.kind == Block::Kind::attention});
+    skipped[index] = true;
+    saved += bytes[index];
+    if (steps_taken() == steps_before && index != ranking.back()) continue;
+    const Quality quality = judge.without(skipped);
+    if (!quality.finite()) break;
+    profile.points.push_back(
+        {profile.ranking.size(), saved, predicted_speed(engine, skipped), quality});
+  }
+  return profile;
+}
+
+}  // namespace spillway::calibrate
