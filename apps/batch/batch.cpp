@@ -20,21 +20,31 @@ constexpr size_t most_warnings = 10;
 // Each append waits for the drive, so answers that come faster than this go together.
 constexpr double seconds_between_appends = 0.1;
 
-// All that decides an answer besides its line. Budgets, plugins and drafts do not, and a run may
+// Fine-tunes often share a name and a size, but seldom their last norm.
+std::string describe_weights(const Model& model) {
+  uint64_t bytes = 0;
+  for (const Tensor& tensor : model.tensors) bytes += tensor.bytes();
+  const std::vector<float>& norm = model.vectors[std::get<RmsNorm>(model.output.input).factor];
+  return fmt::format("{}|{}|{}", model.name, bytes, fmt::join(norm, ","));
+}
+
+// All that decides an answer besides its line. Budgets, storage and drafts do not, and a run may
 // resume with others. Part of the stored format.
-uint64_t hash_settings(const Engine& engine, const QueryDefaults& defaults) {
-  uint64_t weight_bytes = 0;
-  for (const Tensor& tensor : engine.stored().model.tensors) weight_bytes += tensor.bytes();
+uint64_t hash_settings(Engine& engine, const QueryDefaults& defaults) {
+  std::string text = describe_weights(engine.stored().model);
+  const auto add = [&](const auto&... values) { ((text += fmt::format("|{}", values)), ...); };
   const Request& request = defaults.request;
   const SamplingSettings& sampling = request.sampling;
-  return hash_text(
-      fmt::format("{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}|{}", engine.name(), weight_bytes,
-                  request.most_tokens, fmt::join(request.stops, "\x1f"), request.ignore_turn_end,
-                  sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
-                  sampling.repeat_penalty, sampling.repeat_window, sampling.presence_penalty,
-                  sampling.frequency_penalty, defaults.seed ? std::to_string(*defaults.seed) : "",
-                  defaults.thinking ? int{*defaults.thinking} : -1, defaults.parse_special,
-                  defaults.chat_template));
+  add(request.most_tokens, fmt::to_string(fmt::join(request.stops, "|")), request.ignore_turn_end);
+  add(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+      sampling.repeat_penalty);
+  add(defaults.seed.has_value(), defaults.seed.value_or(0));
+  add(defaults.thinking.has_value(), defaults.thinking.value_or(false));
+  add(defaults.parse_special, defaults.chat_template);
+  for (const auto& [name, value] : engine.runtime().pipeline().skip.options) {
+    add(name, fmt::to_string(fmt::join(value.items, ",")));
+  }
+  return hash_text(text);
 }
 
 class BatchRun {

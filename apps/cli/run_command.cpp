@@ -47,9 +47,9 @@ std::string as_json(const Output& whole, const GeneratorTotals& totals, uint64_t
 
 // ntransformer's switches for what are commands here.
 std::optional<int> divert(const Flags& flags, Arguments arguments) {
-  if (!flags.has("benchmark")) return std::nullopt;
-  std::erase(arguments, "--benchmark");
-  return bench_command(arguments);
+  if (!flags.has("benchmark") && !flags.has("chat")) return std::nullopt;
+  std::erase(arguments, flags.has("chat") ? "--chat" : "--benchmark");
+  return flags.has("chat") ? chat_command(arguments) : bench_command(arguments);
 }
 
 }  // namespace
@@ -62,6 +62,7 @@ int run_command(const Arguments& arguments) {
   flags.add_switch("raw", "Continue the text as it is, without the chat template");
   flags.add_switch("special", "With --raw, read special tokens in the text");
   flags.add_switch("json", "Print one object with the text, the tokens and the figures");
+  flags.add_switch("chat", "The same as `spillway chat`");
   flags.add_switch("benchmark", "The same as `spillway bench`");
   add_pipeline_flags(flags);
   add_sampling_flags(flags);

@@ -12,7 +12,7 @@ namespace spillway {
 std::optional<size_t> wait_for_any(std::initializer_list<pollfd> awaited, Deadline deadline) {
   std::vector<pollfd> polled = awaited;
   for (;;) {
-    const double seconds = (deadline - std::chrono::steady_clock::now()).count();
+    const double seconds = Seconds(deadline - std::chrono::steady_clock::now()).count();
     const auto milliseconds = static_cast<int>(std::ceil(std::clamp(seconds, 0.0, 3600.0) * 1000));
     if (poll(polled.data(), polled.size(), milliseconds) < 0 && errno != EINTR) {
       fail("cannot wait for the network: {}", spw::error_text());

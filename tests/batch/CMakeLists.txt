@@ -1,0 +1,3 @@
+include(../support/pytest.cmake)
+spillway_pytest(batch)
+spillway_test(batch LINK spillway_batch)

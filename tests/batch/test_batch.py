@@ -1,0 +1,316 @@
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from programs import STORY_PROMPT, STORY_TEMPLATE, command, greedy_story, require, run, story_model
+from scripted_model import write_failing_model, write_scripted_model
+
+HERE = Path(__file__).parent
+SAMPLE = (HERE / "requests.jsonl").read_text()
+
+
+class Batch:
+    def __init__(self, folder):
+        self.input, self.output = folder / "in.jsonl", folder / "out.jsonl"
+        self.model = story_model()
+
+    def write(self, *requests):
+        self.input.write_text("".join(json.dumps(request) + "\n" for request in requests))
+
+    def command(self, *flags):
+        return command(
+            "batch",
+            self.model,
+            "-f",
+            self.input,
+            "-o",
+            self.output,
+            "-t",
+            0,
+            *STORY_TEMPLATE,
+            *flags,
+        )
+
+    def run(self, *flags, launcher=(), status=0, **variables):
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        result = run([*launcher, *self.command(*flags)], env=environment)
+        assert (result.returncode, result.stdout) == (status, ""), result.stderr
+        return result.stderr
+
+    def answers(self):
+        return [json.loads(line) for line in self.output.read_bytes().splitlines()]
+
+    def take_output(self):
+        content = self.output.read_bytes()
+        self.output.unlink()
+        return content
+
+
+@pytest.fixture
+def batch(tmp_path):
+    return Batch(tmp_path)
+
+
+def stories(count, tokens=20):
+    """Sampled, and of uneven lengths, so that they finish out of order."""
+    return [
+        {
+            "id": f"story {index}",
+            "prompt": greedy_story()[: 10 + index],
+            "temperature": 1,
+            "seed": index,
+            "max_tokens": tokens + index * 7 % 11,
+        }
+        for index in range(count)
+    ]
+
+
+def test_each_form_of_line_gets_its_form_of_answer(batch):
+    batch.input.write_text(SAMPLE)
+    log = batch.run()
+    plain, chat, broken, openai, embedding = batch.answers()
+    assert (plain["id"], plain["finish_reason"]) == ("plain", "length")
+    assert plain["text"].startswith(", there was a little girl")
+    assert greedy_story().startswith(plain["text"])
+    assert plain["usage"] == {"prompt_tokens": 5, "completion_tokens": 12, "total_tokens": 17}
+    assert (chat["id"], chat["text"]) == (2, greedy_story().split(" named")[0])
+    assert broken["error"].startswith("line 3: it is not valid JSON")
+
+    assert (openai["custom_id"], openai["error"], openai["response"]["status_code"]) == (
+        "openai",
+        None,
+        200,
+    )
+    assert openai["response"]["body"]["choices"][0]["message"]["content"] == ", there was a"
+    assert (embedding["custom_id"], embedding["response"]["status_code"]) == ("embedding", 400)
+    assert embedding["error"]["message"].startswith("line 5: url must be")
+    assert "5 of 5 lines" in log
+    assert "2 with an error" in log
+
+
+def test_an_output_of_format_1_is_taken_up(batch):
+    stored = (HERE / "answers-format1.jsonl").read_bytes().splitlines(keepends=True)
+    batch.input.write_text(SAMPLE)
+    batch.output.write_bytes(stored[3] + stored[2] + stored[0])
+    assert "Going on from 2 of 5" in batch.run()
+    assert batch.output.read_bytes() == b"".join(stored)
+
+
+def test_a_line_gets_the_same_answer_alone_and_among_others(batch):
+    batch.write(*stories(24))
+    batch.run("--parallel", 1)
+    alone = batch.take_output()
+    batch.run()
+    assert [answer["id"] for answer in batch.answers()] == [f"story {index}" for index in range(24)]
+    assert batch.take_output() == alone
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\n" + text.replace("\n", "\n \t\n\n"),
+        lambda text: text.rstrip(),
+        lambda text: text.replace("\n", "\n\ufeff"),
+        lambda text: text.replace('": ', '":'),
+    ],
+    ids=["mark", "crlf", "blank lines", "no last break", "joined files", "compact"],
+)
+def test_how_the_input_was_saved_changes_nothing(batch, save):
+    batch.write(*stories(2), {"prompt": "No id", "max_tokens": 3})
+    batch.run()
+    clean = batch.take_output()
+    batch.input.write_bytes(save(batch.input.read_text()).encode())
+    batch.run()
+    assert batch.take_output() == clean
+
+
+def test_a_bad_line_gets_an_error_with_its_number_and_the_rest_go_on(batch):
+    bad = {
+        b"{not json": "not valid JSON",
+        b'"text"': "must be a JSON object",
+        b'{"id": 1}': '"prompt" or "messages"',
+        b'{"prompt": "caf\xe9"}': "UTF-8",
+        b'{"prompt": "A", "top_p": 2}': "top_p",
+        b'{"prompt": "A", "response_format": {"type": "json_object"}}': "response_format",
+        b'{"prompt": "%s"}' % (b" time" * 200): "128",
+        b'{"prompt": "%s"}' % (b"x" * (8 << 20)): "8.0 MiB",
+    }
+    batch.input.write_bytes(b"\r\n".join([b"", *bad, b'{"prompt": "A", "max_tokens": 3}']))
+    batch.run()
+    *errors, good = batch.answers()
+    for number, (answer, cause) in enumerate(zip(errors, bad.values(), strict=True), start=2):
+        assert answer["line"] == number
+        assert answer["error"].startswith(f"line {number}: ")
+        assert cause in answer["error"]
+    assert good["usage"]["completion_tokens"] == 3
+
+
+def test_a_data_sets_own_columns_are_ignored_with_one_warning(batch):
+    batch.write(*(request | {"category": "tales"} for request in stories(3)))
+    assert batch.run().count('"category"') == 1
+    assert all(answer["text"] for answer in batch.answers())
+
+
+def test_copies_of_a_line_and_several_samples_are_all_answered(batch):
+    line = {"id": 1, "prompt": STORY_PROMPT, "temperature": 2, "max_tokens": 30, "n": 2}
+    batch.write(line, line)
+    batch.run()
+    assert len({choice["text"] for answer in batch.answers() for choice in answer["choices"]}) == 4
+
+
+def test_reasoning_has_its_own_field(batch, tmp_path):
+    batch.model = write_scripted_model(
+        tmp_path / "model.gguf", "unused", ["<think>Hm.", "</think>Yes."]
+    )
+    batch.write({"messages": [{"role": "user", "content": "Hi"}]})
+    batch.run()
+    (answer,) = batch.answers()
+    assert (answer["reasoning_content"], answer["text"]) == ("Hm.", "Yes.")
+
+
+def test_after_kill_9_it_goes_on_with_no_line_lost_or_doubled(batch):
+    batch.model = story_model("stories-wide-Q8_0")
+    batch.write(*stories(60, tokens=40))
+    batch.run()
+    uninterrupted = batch.take_output()
+
+    saved = b""
+    for _ in range(3):
+        with subprocess.Popen(batch.command("--parallel", 2), stderr=subprocess.DEVNULL) as process:
+            while not batch.output.exists() or batch.output.stat().st_size == len(saved):
+                assert process.poll() is None
+                time.sleep(0.002)
+            process.kill()
+        assert batch.output.read_bytes().startswith(saved)
+        saved = batch.output.read_bytes()
+    assert len(saved) < len(uninterrupted)
+    assert "Going on from" in batch.run()
+    assert batch.output.read_bytes() == uninterrupted
+
+
+@pytest.mark.parametrize("kept_bytes", [1, 40, -1])
+def test_an_answer_that_was_cut_off_is_mended(batch, kept_bytes):
+    batch.write(*stories(3))
+    batch.run()
+    whole = batch.output.read_bytes()
+    first, second, _ = whole.splitlines(keepends=True)
+    batch.output.write_bytes(first + second[:kept_bytes])
+    batch.run()
+    assert batch.output.read_bytes() == whole
+
+
+def test_a_full_disk_loses_nothing(batch):
+    batch.write(*stories(12))
+    batch.run()
+    whole = batch.take_output()
+    small_disk = ["sh", "-c", 'trap "" XFSZ; ulimit -f 2; exec "$@"', "sh"]
+    assert "cannot write" in batch.run(launcher=small_disk, status=1)
+    assert "Going on from" in batch.run()
+    assert batch.output.read_bytes() == whole
+
+
+def test_a_line_that_fails_while_running_is_left_for_the_next_run(batch, tmp_path):
+    batch.model = write_failing_model(tmp_path / "model.gguf", "boom")
+    batch.write({"prompt": "boom", "n": 2}, {"prompt": "Hi"})
+    for _ in range(2):
+        assert "line 1 failed" in batch.run(status=1)
+        assert [(answer["id"], answer["text"]) for answer in batch.answers()] == [(2, "Fine.")]
+
+
+def test_mended_and_added_lines_are_answered_and_the_rest_kept(batch):
+    unseeded = {"id": "kept", "prompt": STORY_PROMPT, "temperature": 2, "max_tokens": 30}
+    too_long = {"id": "long", "prompt": " time" * 200, "max_tokens": 1}
+    batch.write(unseeded, {"id": "mended"}, too_long)
+    batch.run()
+    kept = batch.answers()[0]
+    batch.write(*stories(1), unseeded, {"id": "mended", "prompt": "A", "max_tokens": 1}, too_long)
+    batch.run("-c", 512)
+    answers = batch.answers()
+    assert [answer["id"] for answer in answers if "text" in answer] == [
+        "story 0",
+        "kept",
+        "mended",
+        "long",
+    ]
+    assert (len(answers), answers[1]) == (4, kept)
+
+
+def test_answers_to_something_else_are_never_mixed_in_or_overwritten(batch):
+    batch.write(*stories(2))
+    batch.run()
+    before = batch.output.read_bytes()
+    assert "other settings" in batch.run("-n", 5, status=2)
+    batch.model = story_model("stories-wide-Q8_0")
+    assert "another model" in batch.run(status=2)
+    batch.model = story_model()
+    batch.write(*stories(1))
+    assert '"story 1"' in batch.run(status=2)
+    assert batch.output.read_bytes() == before
+
+    newer = before.replace(b'"format":1', b'"format":2')
+    for content, cause in [
+        (b"notes", "not the output"),
+        (b'{"id":1}', "not the output"),
+        (newer, "newer"),
+    ]:
+        batch.output.write_bytes(content)
+        assert cause in batch.run(status=2)
+        assert batch.output.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (SAMPLE.encode("utf-16"), "Save it as UTF-8"),
+        (json.dumps([{"prompt": "A"}], indent=2).encode(), "one JSON array"),
+        (b"id,prompt\n1,Once\n", "no line is a valid request"),
+        (None, "No such file"),
+    ],
+    ids=["utf-16", "array", "csv", "missing"],
+)
+def test_a_file_of_another_kind_is_refused(batch, content, cause):
+    if content:
+        batch.input.write_bytes(content)
+    assert cause in batch.run(status=2)
+
+
+def test_two_ranks_under_mpirun_merge_into_the_file_that_one_writes(batch):
+    require(shutil.which("mpirun"), "mpirun")
+    batch.write(*stories(21))
+    batch.run()
+    alone = batch.take_output()
+    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
+    log = batch.run(launcher=launcher)
+    assert "Rank 0: 11 of 11 lines" in log
+    assert "Rank 1: 10 of 10 lines" in log
+    assert batch.output.read_bytes() == alone
+    assert sorted(os.listdir(batch.output.parent)) == ["in.jsonl", "out.jsonl"]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {
+            "SLURM_PROCID": 2,
+            "SLURM_STEP_NUM_TASKS": 3,
+            "SLURM_LOCALID": 1,
+            "SLURM_NODEID": 1,
+            "SLURM_STEP_TASKS_PER_NODE": "1,2",
+        },
+        {"PMI_RANK": 2, "PMI_SIZE": 3, "MPI_LOCALRANKID": 1, "MPI_LOCALNRANKS": 2},
+    ],
+    ids=["srun", "mpich"],
+)
+def test_a_rank_takes_its_share_and_its_gpu_and_any_number_can_finish(batch, variables):
+    batch.write(*stories(7))
+    assert "Rank 2 of 3 takes GPU 6." in batch.run(CUDA_VISIBLE_DEVICES="4,6", **variables)
+    assert {answer["id"] for answer in batch.answers()} == {"story 2", "story 5"}
+    # This is all that a script under sbatch has.
+    assert "Going on from 2 of 7" in batch.run(SLURM_PROCID=0, SLURM_NTASKS=3, SLURM_LOCALID=0)
+    assert [answer["id"] for answer in batch.answers()] == [f"story {index}" for index in range(7)]

@@ -1,0 +1,226 @@
+"""Answers, as the official client sees them."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from programs import STORY_PROMPT, data_file, greedy_story, story_model
+from serving import Server
+
+
+def streamed_text(chunks):
+    return "".join(chunk.choices[0].text for chunk in chunks)
+
+
+def test_a_completion_is_the_reference_story(stories):
+    answer = stories.complete(STORY_PROMPT, max_tokens=300)
+    assert answer.choices[0].text.startswith(greedy_story())
+    assert answer.choices[0].finish_reason == "length"
+    usage = answer.usage
+    assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == (5, 300, 305)
+    assert (
+        streamed_text(stories.complete(STORY_PROMPT, max_tokens=300, stream=True))
+        == answer.choices[0].text
+    )
+
+
+def test_a_chat_is_the_reference_story(stories):
+    answer = stories.chat(STORY_PROMPT, max_tokens=300)
+    assert answer.object == "chat.completion"
+    assert answer.choices[0].message.role == "assistant"
+    assert answer.choices[0].message.content.startswith(greedy_story())
+
+
+def test_a_streamed_chat_has_a_role_then_text_then_a_reason_then_usage(stories):
+    first, *middle, reason, usage = stories.chat(
+        STORY_PROMPT, max_tokens=300, stream=True, stream_options={"include_usage": True}
+    )
+    assert first.choices[0].delta.role == "assistant"
+    assert "".join(chunk.choices[0].delta.content for chunk in middle).startswith(greedy_story())
+    assert {(chunk.id, chunk.choices[0].finish_reason) for chunk in middle} == {(first.id, None)}
+    assert reason.choices[0].finish_reason == "length"
+    assert (usage.choices, usage.usage.completion_tokens) == ([], 300)
+
+
+def test_max_completion_tokens_is_max_tokens(stories):
+    newer = stories.chat(STORY_PROMPT, max_completion_tokens=7)
+    assert newer.usage.completion_tokens == 7
+    assert newer.choices == stories.chat(STORY_PROMPT, max_tokens=7).choices
+
+
+def test_no_part_of_a_stop_string_that_spans_tokens_is_sent(stories):
+    stop = " girl named Li"
+    before = greedy_story().split(stop)[0]
+    whole = stories.complete(STORY_PROMPT, stop=stop).choices[0]
+    assert (whole.text, whole.finish_reason) == (before, "stop")
+    chunks = list(stories.complete(STORY_PROMPT, stop=["never", stop], stream=True, logprobs=0))
+    assert streamed_text(chunks) == before
+    lists = [chunk.choices[0].logprobs for chunk in chunks]
+    assert "".join(token for each in lists if each for token in each.tokens) == before
+
+
+def test_a_seed_repeats_a_sample_and_choices_differ(stories):
+    def samples(**parameters):
+        answer = stories.complete(STORY_PROMPT, temperature=1.5, max_tokens=40, **parameters)
+        return [choice.text for choice in answer.choices]
+
+    three = samples(seed=7, n=3)
+    assert len(set(three)) == 3
+    assert samples(seed=7) + samples(seed=8) == three[:2]
+    assert samples() != samples()
+
+
+def test_prompts_may_be_lists_and_token_ids(stories):
+    once_upon_a_time = [1, 403, 407, 261, 378]
+    answer = stories.complete([once_upon_a_time, "Tom had"], n=2, echo=True)
+    texts = [choice.text for choice in answer.choices]
+    assert [choice.index for choice in answer.choices] == [0, 1, 2, 3]
+    assert texts[0] == texts[1]
+    assert (STORY_PROMPT + greedy_story()).startswith(texts[0].lstrip())
+    assert texts[2] == texts[3] == "Tom had" + stories.complete("Tom had").choices[0].text
+    assert answer.usage.completion_tokens == 80
+
+
+def test_logprobs_are_a_distribution_led_by_the_greedy_token(stories):
+    choice = stories.chat(STORY_PROMPT, max_tokens=9, logprobs=True, top_logprobs=20).choices[0]
+    entries = choice.logprobs.content
+    assert b"".join(bytes(entry.bytes) for entry in entries).decode() == choice.message.content
+    for entry in entries:
+        scores = [top.logprob for top in entry.top_logprobs]
+        assert (entry.token, entry.logprob) == (entry.top_logprobs[0].token, scores[0])
+        assert scores == sorted(scores, reverse=True)
+        assert len(scores) == 20
+        assert 0.9 < sum(map(math.exp, scores)) <= 1.0001
+
+    legacy = stories.complete(STORY_PROMPT, max_tokens=9, logprobs=2).choices[0]
+    assert legacy.logprobs.token_logprobs == [entry.logprob for entry in entries]
+    for token, offset in zip(legacy.logprobs.tokens, legacy.logprobs.text_offset, strict=True):
+        assert (STORY_PROMPT + legacy.text)[offset:].startswith(token)
+
+
+def test_a_bias_forces_a_token(stories):
+    assert (
+        stories.complete("A", max_tokens=3, logit_bias={"378": 100}).choices[0].text == " time" * 3
+    )
+
+
+def test_a_special_token_in_a_prompt_is_text_unless_the_server_allows_it(stories):
+    assert stories.complete("</s>").usage.prompt_tokens > 2
+    with Server(story_model(), "--special") as server:
+        assert server.complete("</s>").usage.prompt_tokens == 2
+
+
+def test_flags_are_defaults_that_a_request_overrides():
+    with Server(story_model(), "-n", 4, "-t", 0) as server:
+        plain = server.client.completions.create(model="any", prompt=STORY_PROMPT)
+        assert plain.usage.completion_tokens == 4
+        assert greedy_story().startswith(plain.choices[0].text)
+        assert server.complete(STORY_PROMPT, max_tokens=9).usage.completion_tokens == 9
+
+
+def test_32_clients_at_once_get_what_each_gets_alone():
+    prompts = [greedy_story()[5 * index : 9 * index + 20] for index in range(32)]
+
+    def ask(server, prompt):
+        return streamed_text(server.complete(prompt, max_tokens=100, stream=True))
+
+    # Two servers, so that neither run reuses what the other computed.
+    model = story_model("stories-wide-Q8_0")
+    with Server(model, "-c", 512) as server:
+        alone = [ask(server, prompt) for prompt in prompts]
+        passes_alone = server.metrics()["passes_total"]
+    with Server(model, "-c", 512) as server, ThreadPoolExecutor(32) as pool:
+        assert list(pool.map(lambda prompt: ask(server, prompt), prompts)) == alone
+        assert server.metrics()["passes_total"] < passes_alone / 2
+    assert len(set(alone)) > 16
+
+
+def test_the_second_turn_of_a_long_conversation_computes_under_5_percent(stories):
+    text = data_file("wikitext-2/wiki.test.raw").read_text()[:3300]
+    messages = [{"role": "user", "content": text}]
+    first = stories.chat(messages, max_tokens=40)
+    assert first.usage.prompt_tokens >= 2000
+
+    messages += [first.choices[0].message, {"role": "user", "content": "And then?"}]
+    before = stories.metrics()["prompt_tokens_total"]
+    usage = stories.chat(messages, max_tokens=5).usage
+    computed = stories.metrics()["prompt_tokens_total"] - before
+    assert computed == usage.prompt_tokens - usage.prompt_tokens_details.cached_tokens
+    assert 0 < computed < 0.05 * first.usage.prompt_tokens
+
+
+def test_a_prompt_longer_than_the_context_is_refused_with_both_lengths(stories):
+    with pytest.raises(openai.BadRequestError, match=r"5,?000.*4,?096") as refusal:
+        stories.complete([378] * 5000, stream=True)
+    assert refusal.value.code == "context_length_exceeded"
+
+
+def test_the_end_of_the_context_ends_an_answer():
+    with Server(story_model(), "-c", 64) as server:
+        answer = server.complete(STORY_PROMPT, max_tokens=1000)
+        # The last token is never read, so it needs no place.
+        assert (answer.choices[0].finish_reason, answer.usage.total_tokens) == ("length", 64 + 1)
+
+
+def test_a_model_without_a_template_says_so_when_asked_to_chat():
+    with (
+        Server(story_model()) as server,
+        pytest.raises(openai.BadRequestError, match="no chat template"),
+    ):
+        server.chat("Hello")
+
+
+def test_the_model_is_listed_under_the_name_in_its_answers(stories):
+    (model,) = stories.client.models.list()
+    assert model.id == stories.complete("A").model == stories.client.models.retrieve(model.id).id
+    assert model.max_model_len == 4096
+
+
+def tool(**function):
+    return [{"type": "function", "function": {"name": "f", **function}}]
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"response_format": {"type": "json_object"}},
+        {"tool_choice": "required", "tools": tool()},
+        {"tools": tool(strict=True)},
+        {"modalities": ["audio"]},
+        {"mirostat": 2},
+        {"temprature": 0},
+        {"temperature": "0"},
+        {"max_tokens": 0},
+        {"max_tokens": 1.5},
+        {"n": 129},
+        {"seed": 1e300},
+        {"stop": [1]},
+        {"stop": ["x"] * 65},
+        {"logit_bias": {"512": 1}},
+        {"logit_bias": [1]},
+        {"top_logprobs": 21},
+        {"messages": None},
+    ],
+    ids=str,
+)
+def test_a_bad_or_unsupported_parameter_is_refused_by_name(stories, parameters):
+    name = next(iter(parameters))
+    with pytest.raises(openai.BadRequestError, match=name) as refusal:
+        stories.chat("Hello", max_tokens=1, extra_body=parameters)
+    assert (refusal.value.param, refusal.value.type) == (name, "invalid_request_error")
+
+
+def test_parameters_that_change_nothing_are_accepted(stories):
+    harmless = {
+        "user": "a",
+        "store": False,
+        "response_format": {"type": "text"},
+        "tools": [],
+        "typical_p": 1.0,
+        "stop": None,
+        "later_invention": None,
+        "max_tokens": 5.0,
+    }
+    answer = stories.chat(STORY_PROMPT, extra_body=harmless)
+    assert answer.choices == stories.chat(STORY_PROMPT, max_tokens=5).choices

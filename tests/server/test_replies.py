@@ -1,0 +1,133 @@
+"""Tool calls and reasoning, through real templates and models that are wired to give them."""
+
+import json
+
+import openai
+import pytest
+from programs import data_file
+from scripted_model import write_failing_model, write_scripted_model
+from serving import Server
+
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
+QWEN = "Qwen-Qwen2.5-7B-Instruct"
+QWEN_CALL = [
+    "<tool_call>",
+    '\n{"name": "weather", ',
+    '"arguments": {"city": "Zür',
+    'ich"}}\n</tool',
+    "_call>",
+]
+SECOND_CALL = ['\n<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>']
+CALLS = {
+    QWEN: QWEN_CALL,
+    "Qwen3-Coder": [
+        "<tool_call>\n<function=weather>\n<param",
+        "eter=city>\nZürich\n</parameter>",
+        "\n</function>\n</tool_call>",
+    ],
+    "meta-llama-Llama-3.1-8B-Instruct": [
+        '{"name": "wea',
+        'ther", "parameters": {"city"',
+        ': "Zürich"}}',
+    ],
+}
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    def start(template, *script):
+        source = data_file(f"templates/{template}.jinja").read_text()
+        return Server(write_scripted_model(tmp_path / "model.gguf", source, *script))
+
+    return start
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def ask(request):
+    def whole(server, messages, **parameters):
+        return server.chat(messages, max_tokens=50, **parameters).choices[0]
+
+    def streamed(server, messages, **parameters):
+        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        for chunk in server.chat(messages, max_tokens=50, stream=True, **parameters):
+            state.handle_chunk(chunk)
+        return state.get_final_completion().choices[0]
+
+    return whole if request.param == "whole" else streamed
+
+
+def cities(choice):
+    return [json.loads(call.function.arguments)["city"] for call in choice.message.tool_calls]
+
+
+@pytest.mark.parametrize("template", CALLS)
+def test_a_tool_call_makes_the_round_trip(scripted, ask, template):
+    # The model gives its second answer only if the tool's result reaches it.
+    with scripted(template, CALLS[template], "drizzle", ["Take", " a coat."]) as server:
+        messages = [{"role": "user", "content": "What shall I wear?"}]
+        first = ask(server, messages, tools=TOOLS)
+        (call,) = first.message.tool_calls
+        assert (first.finish_reason, call.function.name) == ("tool_calls", "weather")
+        assert cities(first) == ["Zürich"]
+        assert not first.message.content
+
+        messages += [first.message, {"role": "tool", "tool_call_id": call.id, "content": "drizzle"}]
+        second = ask(server, messages, tools=TOOLS)
+        assert (second.message.content, second.finish_reason) == ("Take a coat.", "stop")
+        assert second.message.tool_calls is None
+
+
+def test_parallel_calls_have_their_own_ids_and_can_be_switched_off(scripted, ask):
+    with scripted(QWEN, QWEN_CALL + SECOND_CALL) as server:
+        both = ask(server, "Hi", tools=TOOLS)
+        assert cities(both) == ["Zürich", "Oslo"]
+        assert len({call.id for call in both.message.tool_calls}) == 2
+        assert cities(ask(server, "Hi", tools=TOOLS, parallel_tool_calls=False)) == ["Zürich"]
+        assert ask(server, "Hi", tools=TOOLS, tool_choice="none").message.tool_calls is None
+
+
+def test_tools_are_refused_where_their_calls_could_not_be_read(scripted):
+    with (
+        scripted("GLM-4.6", ["Yes."]) as server,
+        pytest.raises(openai.BadRequestError, match="neither"),
+    ):
+        server.chat("Hi", tools=TOOLS)
+
+
+def test_reasoning_is_kept_apart_from_content(scripted, ask):
+    with scripted("Qwen-Qwen3-0.6B", ["<think>", "\nHm", "m.\n</th", "ink>\n\n", "Yes."]) as server:
+        message = ask(server, "Hi").message
+        assert (message.reasoning_content, message.content) == ("Hmm.", "Yes.")
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        {"reasoning_effort": "none"},
+        {"enable_thinking": False},
+        {"chat_template_kwargs": {"enable_thinking": False}},
+    ],
+    ids=str,
+)
+def test_thinking_can_be_switched_off(scripted, switch):
+    # Qwen 3 is told not to think by an empty, closed thought in its prompt.
+    with scripted("Qwen-Qwen3-0.6B", ["On."], "\n\n</think>", ["Off."]) as server:
+        assert server.chat("Hi").choices[0].message.content == "On."
+        assert server.chat("Hi", extra_body=switch).choices[0].message.content == "Off."
+
+
+def test_a_character_of_several_tokens_is_streamed_whole(scripted):
+    with scripted(QWEN, [bytes([byte]) for byte in "歪".encode()]) as server:
+        chunks = [chunk.choices[0] for chunk in server.chat("Hi", stream=True, logprobs=True)]
+        assert [chunk.delta.content for chunk in chunks] == ["", "歪", None]
+        assert [entry.bytes for entry in chunks[1].logprobs.content] == [[0xE6], [0xAD], [0xAA]]
+
+
+def test_a_failure_while_running_reaches_its_client_and_the_server_goes_on(tmp_path):
+    with Server(write_failing_model(tmp_path / "model.gguf", "boom")) as server:
+        with pytest.raises(openai.InternalServerError, match="NaN"):
+            server.complete("boom")
+        with pytest.raises(openai.APIError, match="NaN"):
+            list(server.complete("boom", stream=True))
+        assert server.complete("Hi").choices[0].text == "Fine."
