@@ -126,8 +126,8 @@ def test_a_character_of_several_tokens_is_streamed_whole(scripted):
 
 def test_a_failure_while_running_reaches_its_client_and_the_server_goes_on(tmp_path):
     with Server(write_failing_model(tmp_path / "model.gguf", "boom")) as server:
-        with pytest.raises(openai.InternalServerError, match="NaN"):
+        with pytest.raises(openai.InternalServerError, match="logit nan"):
             server.complete("boom")
-        with pytest.raises(openai.APIError, match="NaN"):
+        with pytest.raises(openai.APIError, match="logit nan"):
             list(server.complete("boom", stream=True))
         assert server.complete("Hi").choices[0].text == "Fine."
