@@ -1,5 +1,6 @@
 #include "engine/runner.hpp"
 
+#include <cmath>
 #include <utility>
 
 #include "host/units.hpp"
@@ -42,13 +43,30 @@ void Runner::forget_old_plan() {
 const Prediction& Runner::prediction(uint64_t tokens) {
   forget_old_plan();
   const auto [entry, is_new] = predictions_.try_emplace(tokens);
-  if (is_new) {
-    entry->second =
-        predict(footprint_.tiling().tiles, memory_.store().plan(), memory_.allowance().roads,
-                tokens, host_ ? runtime_.pipeline().host_share : 0,
-                cache().backed_pages() * footprint_.kv().page_size());
+  if (!is_new) return entry->second;
+  Roads roads = memory_.allowance().roads;
+  if (tokens <= most_host_tokens && host_speeds_[tokens].planned_with > 0) {
+    roads.host = roads.host_shared = host_speeds_[tokens].planned_with;
+    roads.host_flops = 0;
   }
+  entry->second = predict(footprint_.tiling().tiles, memory_.store().plan(), roads, tokens,
+                          host_ ? runtime_.pipeline().host_share : 0,
+                          cache().backed_pages() * footprint_.kv().page_size());
   return entry->second;
+}
+
+// The survey knows neither this model's types nor what else the machine is doing.
+void Runner::learn_host_speed(double bytes_per_second) {
+  const uint64_t tokens = current_->shape.tokens;
+  HostSpeed& speed = host_speeds_[tokens];
+  speed.recent = speed.recent > 0 ? 0.8 * speed.recent + 0.2 * bytes_per_second : bytes_per_second;
+  // A new split empties the ring, so it waits for a clear change.
+  if (std::abs(speed.recent - speed.planned_with) < 0.08 * speed.recent) return;
+  speed.planned_with = speed.recent;
+  predictions_.erase(tokens);
+  for (auto& [shape, prepared] : prepared_) {
+    if (shape.tokens == tokens) prepared.program.reset();
+  }
 }
 
 Runner::Prepared& Runner::prepare(const Pass& pass) {
@@ -242,6 +260,9 @@ void Runner::account(const Program& program, uint64_t start_ns) {
   totals_.seconds += seconds_since(start_ns);
   totals_.host_seconds += host_seconds_;
   totals_.read_stall_seconds += stalled;
+  if (host_seconds_ > 0 && !runtime_.pipeline().host_share) {
+    learn_host_speed(static_cast<double>(program.traffic[Road::host]) / host_seconds_);
+  }
 }
 
 }  // namespace spillway

@@ -59,6 +59,7 @@ class Runner {
   const std::byte* download(const void* source, uint64_t bytes);
   void account(const Program& program, uint64_t start_ns);
   void forget_old_plan();
+  void learn_host_speed(double bytes_per_second);
 
   void perform(const Program::Run& run);
   void perform(const Program::Streamed& streamed);
@@ -82,6 +83,12 @@ class Runner {
   std::map<PassShape, Prepared> prepared_;
   std::map<uint64_t, Prediction> predictions_;
   uint64_t plan_number_ = 0;
+  // In bytes per second, for each number of tokens; 0 until the host has taken part in such a pass.
+  struct HostSpeed {
+    double recent = 0;
+    double planned_with = 0;
+  };
+  std::array<HostSpeed, most_host_tokens + 1> host_speeds_;
 
   // Of the pass in progress, or the last.
   const Pass* pass_ = nullptr;

@@ -23,16 +23,21 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Roads, device, device_flops, link, host, host
 namespace {
 
 // Larger than the last-level caches of CPUs and GPUs.
-constexpr uint64_t full_sample_bytes = 512 * MiB;
+constexpr uint64_t full_sample_bytes = GiB;
 constexpr uint64_t sample_columns = 8192;
 constexpr uint64_t sample_row_bytes = sample_columns / spw::Q4_K::weights * sizeof(spw::Q4_K);
 constexpr double trial_seconds = 0.05;
 
-// `bytes` of Q4_K weights times `tokens` tokens, with buffers of its own.
+// `bytes` of Q4_K weights times `tokens` tokens, with buffers of its own. Each run takes the next
+// `bytes` of the weights.
 class SampleProduct {
  public:
-  SampleProduct(KernelSet& kernels, std::byte* weights, uint64_t bytes, uint64_t tokens)
-      : kernels_(kernels), rows_(bytes / sample_row_bytes), tokens_(tokens), memory_(kernels, GiB) {
+  SampleProduct(KernelSet& kernels, std::span<std::byte> weights, uint64_t bytes, uint64_t tokens)
+      : kernels_(kernels),
+        weights_(weights),
+        rows_(whole_rows(bytes)),
+        tokens_(tokens),
+        memory_(kernels, GiB) {
     const uint64_t types = uint64_t{1} << SPW_TYPE_Q4_K;
     const spw_attribute mask{"weight_types", static_cast<double>(types)};
     const uint64_t in_bytes = tokens * sample_columns * sizeof(float);
@@ -43,7 +48,7 @@ class SampleProduct {
     project_ = {SPW_PROJECT,
                 {spw::floats(in + in_bytes, tokens, rows_),
                  packed,
-                 {weights, rows_, sample_columns, sample_row_bytes, SPW_TYPE_Q4_K}},
+                 {weights.data(), rows_, sample_columns, sample_row_bytes, SPW_TYPE_Q4_K}},
                 {mask}};
     const uint64_t used = spw::round_up(
         in_bytes + out_bytes + kernels.packed_bytes(tokens, sample_columns, types), page_bytes);
@@ -51,12 +56,15 @@ class SampleProduct {
                                     kernels.scratch_bytes(project_.view()))};
     memory_.resize(used + scratch_.size());
     // Any finite numbers will do, and the weights' bytes are some.
-    kernels.copy(SPW_QUEUE_COMPUTE,
-                 make_copy(SPW_COPY_WITHIN_DEVICE, in, weights, sample_columns * sizeof(float),
-                           tokens, sample_columns * sizeof(float), 0));
+    kernels.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_WITHIN_DEVICE, in, weights.data(),
+                                              sample_columns * sizeof(float), tokens,
+                                              sample_columns * sizeof(float), 0));
   }
 
   void run() {
+    const uint64_t step = rows_ * sample_row_bytes;
+    project_.operands[SPW_PROJECT_WEIGHTS].data =
+        &weights_[runs_++ % (weights_.size() / step) * step];
     const std::array operations{pack_.view(), project_.view()};
     kernels_.run(operations, scratch_);
   }
@@ -76,7 +84,15 @@ class SampleProduct {
   }
 
  private:
+  // Tensor cores are several times slower on ragged shapes, which tiles do not have.
+  static uint64_t whole_rows(uint64_t bytes) {
+    const uint64_t rows = bytes / sample_row_bytes;
+    return rows >= 256 ? rows / 256 * 256 : rows;
+  }
+
   KernelSet& kernels_;
+  std::span<std::byte> weights_;
+  uint64_t runs_ = 0;
   uint64_t rows_;
   uint64_t tokens_;
   Region memory_;
@@ -116,7 +132,9 @@ class SampleCopies {
 
 Roads measure_roads(const SurveyGround& ground, uint64_t sample_bytes) {
   KernelSet& device = ground.device;
-  const uint64_t tile_bytes = sample_bytes / 16;
+  const uint64_t tile_bytes = sample_bytes / 32;
+  // About what the host gets of one layer, so that waking its threads counts as it will then.
+  const uint64_t share_bytes = 4 * tile_bytes;
   Pages sample(sample_bytes, ground.pages);
   std::memset(sample.data(), 0x25, sample.size());
   sample.pin(device);
@@ -132,22 +150,22 @@ Roads measure_roads(const SurveyGround& ground, uint64_t sample_bytes) {
   };
   for (int trial = 0; trial < 2; ++trial)
     roads.link = std::max(roads.link, copies(24).final_rate());
-  const auto bandwidth = [&](KernelSet& kernels, std::byte* weights) {
-    SampleProduct product(kernels, weights, sample_bytes, 1);
+  const auto bandwidth = [&](KernelSet& kernels, std::byte* weights, uint64_t bytes) {
+    SampleProduct product(kernels, {weights, sample_bytes}, bytes, 1);
     return product.runs_per_second() * product.bytes();
   };
   const auto flops = [&](KernelSet& kernels, std::byte* weights, uint64_t tokens) {
-    SampleProduct product(kernels, weights, tile_bytes, tokens);
+    SampleProduct product(kernels, {weights, sample_bytes}, tile_bytes, tokens);
     return product.runs_per_second() * product.flops();
   };
-  roads.device = bandwidth(device, resident.data());
+  roads.device = bandwidth(device, resident.data(), device.is_host() ? tile_bytes : sample_bytes);
   roads.device_flops = flops(device, resident.data(),
-                             device.is_host() ? 32 : 2048 * sample_bytes / full_sample_bytes);
+                             device.is_host() ? 16 : 2048 * sample_bytes / full_sample_bytes);
   if (ground.host == nullptr) return roads;
 
-  roads.host = bandwidth(*ground.host, sample.data());
+  roads.host = bandwidth(*ground.host, sample.data(), share_bytes);
   roads.host_flops = flops(*ground.host, sample.data(), most_host_tokens);
-  SampleProduct product(*ground.host, sample.data(), sample_bytes, 1);
+  SampleProduct product(*ground.host, {sample.data(), sample_bytes}, share_bytes, 1);
   const double busy_seconds = 2 * (trial_seconds + product.bytes() / roads.host);
   SampleCopies beside = copies(
       std::clamp<uint64_t>(static_cast<uint64_t>(busy_seconds * roads.link) / tile_bytes, 1, 400));
@@ -201,7 +219,7 @@ Roads survey_roads(const SurveyGround& ground, bool afresh) {
     sample_bytes /= 2;
   }
   const Roads roads = measure_roads(ground, sample_bytes);
-  if (sample_bytes == full_sample_bytes && !file.empty()) {
+  if (2 * sample_bytes >= full_sample_bytes && !file.empty()) {
     known[key] = roads;
     save_roads(file, known);
   }

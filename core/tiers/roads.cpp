@@ -8,9 +8,9 @@ namespace spillway {
 namespace {
 
 // What a step costs besides its weights: its small kernels, and attention over a short context.
-constexpr double step_seconds = 8e-6;
+constexpr double step_seconds = 7e-6;
 // Handing a step's input to the host and its output back, with the launches that then start cold.
-constexpr double round_trip_seconds = 80e-6;
+constexpr double round_trip_seconds = 150e-6;
 // Norms, gates and attention, as a share of the matrix products in a pass of many tokens.
 constexpr double elementwise_share = 0.2;
 

@@ -1,0 +1,1 @@
+spillway_test(engine LINK spillway_engine NEEDS program)

@@ -1,0 +1,1 @@
+spillway_test(tiers LINK spillway_tiers)
