@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "engine/engine.hpp"
+#include "host/log.hpp"
 #include "host/units.hpp"
 
 namespace spillway {
@@ -69,8 +70,14 @@ void Speculator::propose(std::span<Draft> drafts, uint64_t plain_tokens, uint64_
 void Speculator::ask_policy(Draft& draft, uint64_t most_nodes) {
   guesses_.resize(most_nodes);
   size_t count = 0;
-  policy_->call(policy_->table<spw_draft>(SPW_DRAFT_INTERFACE).propose, draft.history.data(),
-                draft.history.size(), guesses_.data(), guesses_.size(), &count);
+  try {
+    policy_->call(policy_->table<spw_draft>(SPW_DRAFT_INTERFACE).propose, draft.history.data(),
+                  draft.history.size(), guesses_.data(), guesses_.size(), &count);
+  } catch (const Failure& failure) {
+    warn("going on without the guesses of {}: {}", policy_->name(), failure.what());
+    policy_.reset();
+    return;
+  }
   std::vector<std::optional<int32_t>> nodes;
   for (const spw_guess& guess : std::span(guesses_).first(std::min(count, guesses_.size()))) {
     std::optional<int32_t> parent;

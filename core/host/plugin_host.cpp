@@ -1,6 +1,11 @@
 #include "host/plugin_host.hpp"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <cstdlib>
 #include <sstream>
 
@@ -15,9 +20,25 @@ namespace spillway {
 
 namespace {
 
+// lib/spillway, seen from whichever holds this code: bin/spillway or lib/libspillway.so.
+std::filesystem::path own_plugin_folder() {
+  namespace fs = std::filesystem;
+  Dl_info symbol;
+  link_map* holder = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_plugin_folder), &symbol, reinterpret_cast<void**>(&holder),
+          RTLD_DL_LINKMAP);
+  const fs::path library = holder->l_name;
+  if (library.empty()) {
+    return fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib/spillway";
+  }
+  // The name may be relative to a working directory that the program has left; the origin is not.
+  std::array<char, PATH_MAX> origin{};
+  dlinfo(holder, RTLD_DI_ORIGIN, origin.data());
+  return fs::weakly_canonical(origin.data() / library.filename()).parent_path() / "spillway";
+}
+
 std::vector<std::filesystem::path> search_folders(const std::vector<std::filesystem::path>& paths) {
-  const auto program_folder = std::filesystem::canonical("/proc/self/exe").parent_path();
-  std::vector folders{program_folder.parent_path() / "lib/spillway"};
+  std::vector folders{own_plugin_folder()};
   for (const auto& path : paths) {
     if (!std::filesystem::is_directory(path)) {
       refuse("plugin_paths names {}, which is not a folder.", path.string());
@@ -173,8 +194,18 @@ Plugin PluginHost::create(const Slot& slot) const {
     const PluginLibrary library(*find(name));
     const OptionValues options(library.entry(), slot);
     void* self = nullptr;
-    spw::call(library.entry().create, &services_, options.values().data(), options.values().size(),
-              &self);
+    try {
+      spw::call(library.entry().create, &services_, options.values().data(),
+                options.values().size(), &self);
+    } catch (const Failure& failure) {
+      if (failure.status() != SPW_BAD_INPUT || slot.options.empty()) throw;
+      // The plugin knows what is wrong with an option, but not where it was written.
+      std::string places;
+      for (const auto& option : slot.options) {
+        places += (places.empty() ? "" : ", ") + option.second.place;
+      }
+      refuse("{}: {}", places, failure.what());
+    }
     return {library, self};
   }
   refuse("{}", reasons);
