@@ -1,0 +1,3 @@
+plugin_paths: [build]
+kernels:
+  device: {plugin: kernels-census, options: {inner: kernels-cpu}}

@@ -1,0 +1,3 @@
+plugin_paths: [build]
+policies:
+  prefetch: {plugin: prefetch-window, options: {tiles: 4}}

@@ -1,0 +1,3 @@
+plugin_paths: [build]
+policies:
+  skip: {plugin: skip-late-attention, options: {blocks: 2}}

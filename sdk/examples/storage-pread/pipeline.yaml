@@ -1,0 +1,3 @@
+plugin_paths: [build]
+tiers:
+  storage: {plugin: storage-pread}

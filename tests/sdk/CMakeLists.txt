@@ -1,0 +1,25 @@
+include(../support/pytest.cmake)
+spillway_pytest(sdk)
+
+# These lie in lib/test-plugins, where the program does not look by itself.
+function(spillway_test_plugin name source)
+  add_library(${name} MODULE plugins/${source})
+  target_link_libraries(${name} PRIVATE spillway_sdk)
+  target_compile_definitions(${name} PRIVATE ${ARGN})
+  set_target_properties(${name} PROPERTIES
+    PREFIX "" SKIP_BUILD_RPATH ON LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/test-plugins)
+endfunction()
+
+spillway_test_plugin(unruly unruly.c)
+spillway_test_plugin(hollow unruly.c HOLLOW)
+spillway_test_plugin(newer unruly.c REVISION=2)
+spillway_test_plugin(no-plugin plain_library.c)
+
+add_library(out-of-reach SHARED plugins/plain_library.c)
+spillway_test_plugin(dependent unruly.c)
+target_link_libraries(dependent PRIVATE -Wl,--no-as-needed out-of-reach)
+
+# The tests build the examples outside the tree. This holds them to our warnings and to the linter.
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sdk/examples/*/*.c*)
+add_library(sdk-examples OBJECT ${examples})
+target_link_libraries(sdk-examples PRIVATE spillway_sdk)

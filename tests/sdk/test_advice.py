@@ -1,0 +1,71 @@
+"""Bad advice never changes an answer, and `plugins check` tells its author."""
+
+import re
+
+import pytest
+from plugin_helpers import TEST_PLUGINS, THREE_TIERS, check_plugin, succeeded, tell_story
+
+UNRULY = TEST_PLUGINS / "unruly.so"
+
+
+@pytest.fixture(scope="module")
+def true_hash():
+    return tell_story()[0]["logits_hash"]
+
+
+@pytest.mark.parametrize("slot", ["prefetch", "draft"])
+@pytest.mark.parametrize(
+    ("mode", "seed"),
+    [*(("random", seed) for seed in range(4)), ("extreme", 0), ("invalid", 0), ("failing", 0)],
+)
+def test_bad_advice_leaves_the_logits_alone(true_hash, slot, mode, seed):
+    choice = f"policies.{slot}={{plugin: '{UNRULY}', options: {{mode: {mode}, seed: {seed}}}}}"
+    result, log = tell_story(*THREE_TIERS, "--set", choice, "--set", "policies.draft.nodes=12")
+    assert result["logits_hash"] == true_hash
+    assert all(result["stats"]["bytes"].values())
+    assert sum(map(int, re.findall(r"unruly advised (\d+) times", log))) > 0
+    ignored = mode == "failing" or (slot, mode) == ("prefetch", "invalid")
+    assert len(re.findall(r"warning: .*unruly", log)) == ignored
+
+
+@pytest.mark.parametrize(
+    ("name", "interface", "options"),
+    [
+        ("storage-pinned", "memory", []),
+        ("storage-mmap", "storage", []),
+        ("draft-lookup", "draft", []),
+        ("prefetch-policy", "prefetch", []),
+        ("prefetch-policy", "prefetch", ["--option", "strategy=double-buffer"]),
+        ("prefetch-policy", "prefetch", ["--option", "strategy=none"]),
+        ("skip-policy", "skip", ["--option", "threshold=0.98"]),
+        ("skip-policy", "skip", ["--option", "layers=20"]),
+    ],
+)
+def test_our_own_plugins_pass(name, interface, options):
+    report = succeeded(check_plugin(name, *options)).stdout
+    assert len(re.findall(rf"^spw\.{interface}/1 .* ok$", report, re.MULTILINE)) >= 3
+
+
+def test_random_advice_within_the_rules_passes_every_suite():
+    report = succeeded(check_plugin(UNRULY)).stdout
+    assert report.endswith("17 passed, 0 failed, 0 declined\n")
+
+
+def test_each_suite_catches_invalid_advice():
+    done = check_plugin(UNRULY, "--option", "mode=invalid")
+    assert done.returncode == 1
+    for interface, cause in {
+        "memory": "not enough whole pages",
+        "prefetch": "does not name each",
+        "skip": "a cost that no measurement gives",
+        "draft": "more guesses than",
+    }.items():
+        assert re.search(rf"spw\.{interface}/1 .* FAILED: .*{cause}", done.stdout)
+    extreme = check_plugin(UNRULY, "--option", "mode=extreme").stdout
+    assert re.search(r"spw\.prefetch/1 .* FAILED: .*coming tiles", extreme)
+
+
+def test_a_table_with_a_gap_fails_before_it_is_called():
+    done = check_plugin(TEST_PLUGINS / "hollow.so")
+    assert done.returncode == 1
+    assert "function 3 of the table of spw.memory/1 is NULL" in done.stdout

@@ -1,0 +1,3 @@
+include(../support/pytest.cmake)
+spillway_pytest(skip)
+spillway_test(skip LINK spillway_calibrate)
