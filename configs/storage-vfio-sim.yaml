@@ -9,3 +9,5 @@ tiers:
   storage:
     plugin: storage-vfio-sim
     options: {issuer: gpu}   # or cpu
+policies:
+  draft: {plugin: none}   # with no host kernels and no draft, a GPU's bits repeat

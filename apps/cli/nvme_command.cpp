@@ -22,13 +22,12 @@ void nvme_list(const Arguments& arguments) {
 
 void nvme_map(const Arguments& arguments) {
   Flags flags("nvme map -m MODEL [-o FILE]",
-              "Records where a GGUF's blocks lie, so that storage-vfio can read it without its\n"
+              "Records where a model's blocks lie, so that storage-vfio can read it without its\n"
               "file system.");
-  flags.add("model,m", "MODEL", "A GGUF file, or any shard of one, on ext4 or XFS");
+  flags.add("model,m", "MODEL", "A GGUF file or a folder, on ext4 or XFS");
   flags.add("output,o", "FILE", "On another drive; model.map by default");
   flags.parse(arguments);
   const std::string model = flags.get("model").path();
-  if (std::filesystem::is_directory(model)) refuse("{} is a folder. Name a GGUF file.", model);
   const std::string output = flags.has("output") ? flags.get("output").path() : "model.map";
 
   const PluginHost plugins;
@@ -91,7 +90,7 @@ class NamedFiles {
  public:
   static void add_flags(Flags& flags) {
     flags.add("map", "FILE", "Read this map's files through storage-vfio");
-    flags.add("model,m", "MODEL", "A GGUF file, or any shard of one");
+    flags.add("model,m", "MODEL", "A GGUF file or a folder");
     flags.add("config", "FILE", "A pipeline file, for its model and its storage slot");
     flags.add("set", "KEY=VALUE", "Any key of the pipeline; repeatable");
     flags.add_switch("verbose,v", "Say what the drive reports");

@@ -102,7 +102,7 @@ def machine_arguments(build: Path, scenario: str, monitor: Path) -> list[str]:
     )
     if scenario != "no_iommu":
         arguments += ["-device", "intel-iommu,intremap=on"]
-    shares = {"usr": Path("/usr"), "build": build, "tests": HERE / "guest", "data": DATA}
+    shares = {"usr": Path("/usr"), "build": build, "tests": HERE.parent, "data": DATA}
     for tag, path in shares.items():
         share = f"local,path={path},mount_tag={tag},security_model=none,readonly=on,multidevs=remap"
         arguments += ["-virtfs", share]

@@ -21,7 +21,7 @@ expect() {
 # Every weight is read from storage in every pass. Little VRAM keeps the survey of the roads short.
 generate() {
   spillway run --json -p 'Once upon' -n 4 -t 0 -c 64 --vram 5MiB --set kernels.host.plugin=none \
-    --set tiers.device.weights=0 --set tiers.host.weights=0 "$@"
+    --set tiers.device.weights=0 --set tiers.host.weights=0 --set policies.draft.plugin=none "$@"
 }
 
 # through OPTIONS ARGUMENT...: generates through storage-vfio.
@@ -31,9 +31,9 @@ through() {
   generate --config pipeline.yaml "$@"
 }
 
-# Sets same_answer to a pattern for storage-mmap's hash.
+# take_reference MODEL: sets same_answer to a pattern for the hash that storage-mmap gives.
 take_reference() {
-  expect 0 '"storage": ?[1-9]' generate -m /data/stories260K.gguf --set tiers.storage.plugin=storage-mmap
+  expect 0 '"storage": ?[1-9]' generate -m "$1" --set tiers.storage.plugin=storage-mmap
   same_answer=$(grep -oE '"logits_hash": ?"[0-9a-f]+"' out)
   step "storage-mmap gives $same_answer"
 }

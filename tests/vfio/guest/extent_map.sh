@@ -1,7 +1,7 @@
 # shellcheck shell=dash source-path=SCRIPTDIR
 # shellcheck source=common.sh
-. /tests/common.sh
-take_reference
+. /tests/vfio/guest/common.sh
+take_reference /data/stories260K.gguf
 
 for slot in 10.0 11.0; do
   step "a map alone runs the model on the drive in slot $slot"
@@ -20,6 +20,8 @@ mount -t ext4 "$(node_of 12.0)p1" /mnt
 expect 2 'Put the map on another drive' spillway nvme map -m /mnt/stories260K.gguf -o /mnt/model.map
 vfio-conformance prepare /mnt suite.map
 expect 0 runs spillway nvme map -m /mnt/stories260K.gguf -o model.map
+cp -r /tests/oracle/fixtures/mistral /mnt
+expect 0 'tokenizer.json: ' spillway nvme map -m /mnt/mistral -o folder.map
 printf stale | dd of=/mnt/stories260K.gguf bs=1 seek=1000000 conv=notrunc 2>err
 umount /mnt
 expect 0 'to vfio-pci' spillway nvme bind --yes SCRATCH
@@ -32,6 +34,10 @@ expect 2 stale spillway nvme verify --map model.map
 step "a map of another drive is refused"
 expect 2 'serial SCRATCH, but .* has serial SMALL' \
   through 'map: model.map, address: "00:10.0"' -m stories260K.gguf
+
+step "a folder of sharded safetensors runs from its map"
+take_reference /tests/oracle/fixtures/mistral
+expect 0 "$same_answer" through 'map: folder.map' -m mistral/
 
 step "unbinding brings the files back"
 expect 0 back spillway nvme unbind 00:10.0

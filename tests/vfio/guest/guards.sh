@@ -1,6 +1,6 @@
 # shellcheck shell=dash source-path=SCRIPTDIR
 # shellcheck source=common.sh
-. /tests/common.sh
+. /tests/vfio/guest/common.sh
 first=$(node_of 10.0)
 mate=$(node_of 10.1)
 

@@ -1,7 +1,7 @@
 # shellcheck shell=dash source-path=SCRIPTDIR
 # shellcheck source=common.sh
-. /tests/common.sh
-take_reference
+. /tests/vfio/guest/common.sh
+take_reference /data/stories260K.gguf
 
 step "without an IOMMU, both binding and running need their explicit option"
 expect 0 'intel_iommu=on' spillway doctor

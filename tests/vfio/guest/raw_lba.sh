@@ -1,7 +1,7 @@
 # shellcheck shell=dash source-path=SCRIPTDIR
 # shellcheck source=common.sh
-. /tests/common.sh
-take_reference
+. /tests/vfio/guest/common.sh
+take_reference /data/stories260K.gguf
 for slot in 10.0 11.0 12.0 13.0; do expect 0 'to vfio-pci' spillway nvme bind --yes 00:$slot; done
 
 step "ntransformer's variables, with blocks of 512 bytes"
