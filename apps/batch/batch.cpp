@@ -193,8 +193,7 @@ class BatchRun {
     }
     // Not under a launcher, which would end the other ranks.
     if (errors_ > 0 && errors_ == progress_.lines && options_.rank.count == 1) {
-      refuse("no line is a valid request. Each must be like {}",
-             R"({"id": 1, "prompt": "Once upon a time"})");
+      refuse("no line is a valid request. The errors in {} say why.", options_.output.string());
     }
   }
 

@@ -79,6 +79,7 @@ Json InputLine::parse() const {
 
 std::vector<InputLine> read_input(const std::filesystem::path& path) {
   std::vector<InputLine> lines = split_lines(read_bounded(path));
+  if (lines.empty()) refuse("{} is empty.", path.string());
   std::unordered_map<uint64_t, uint64_t> copies;
   bool has_request = false;
   for (InputLine& line : lines) {
@@ -91,8 +92,7 @@ std::vector<InputLine> read_input(const std::filesystem::path& path) {
     }
     line.key = hash_text(meaning, copies[hash_text(meaning)]++);
   }
-  if (!lines.empty() &&
-      (lines.front().text == "[" || (!has_request && lines.front().text[0] == '['))) {
+  if (lines.front().text == "[" || (!has_request && lines.front().text[0] == '[')) {
     refuse("{0} is one JSON array, not JSON Lines. Convert it with: jq -c '.[]' {0}",
            path.string());
   }

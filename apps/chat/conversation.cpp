@@ -8,7 +8,8 @@ namespace spillway {
 Conversation::Conversation(Engine& engine, QueryDefaults defaults)
     : defaults_(std::move(defaults)),
       template_(engine.tokenizer(), defaults_.chat_template),
-      generator_(engine) {
+      generator_(engine),
+      context_(engine.context()) {
   defaults_.request.sampling.validate();
 }
 
@@ -16,7 +17,8 @@ ChatPrompt Conversation::prompt_for(const std::string& message) const {
   std::vector<ChatMessage> messages = turns_;
   if (!system_prompt_.empty()) messages.insert(messages.begin(), {"system", system_prompt_});
   messages.push_back({"user", message});
-  return template_.apply_to_texts(messages, {.thinking = defaults_.thinking, .now = started_});
+  return template_.apply_to_texts(
+      messages, {.thinking = defaults_.thinking, .now = started_, .context = context_});
 }
 
 std::optional<Ending> Conversation::say(const std::string& message, const Listener& listener) {

@@ -31,6 +31,7 @@ class Conversation {
   QueryDefaults defaults_;
   ChatTemplate template_;
   Generator generator_;
+  uint64_t context_;
   std::time_t started_ = std::time(nullptr);  // a date in the template must not change midway
   std::string system_prompt_;
   std::vector<ChatMessage> turns_;

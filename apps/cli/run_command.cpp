@@ -7,13 +7,16 @@
 #include "figures.hpp"
 #include "terminal.hpp"
 #include "text/chat_template.hpp"
+#include "text/prompt_length.hpp"
 
 namespace spillway::cli {
 
 namespace {
 
 std::vector<Token> encode_prompt(const Flags& flags, const std::string& text,
-                                 const Tokenizer& tokenizer) {
+                                 const Engine& engine) {
+  const Tokenizer& tokenizer = engine.tokenizer();
+  screen_prompt_length(tokenizer, text, engine.context());
   if (flags.has("raw") || !ChatTemplate::exists(tokenizer)) {
     if (flags.has("system")) refuse("--system needs a model with a chat template, and no --raw.");
     return tokenizer.encode(text, {.parse_special = flags.has("special")});
@@ -75,7 +78,7 @@ int run_command(const Arguments& arguments) {
   const bool json = request.hash_logits = flags.has("json");
   catch_interrupts();
   Engine engine(pipeline, runtime_options_from(flags));
-  request.prompt = encode_prompt(flags, text, engine.tokenizer());
+  request.prompt = encode_prompt(flags, text, engine);
   Generator generator(engine);
   generator.submit(std::move(request));
 

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "text/prompt_length.hpp"
+
 namespace spillway {
 
 ApiError::ApiError(int http_status, const std::string& message, std::string code,
@@ -13,6 +15,10 @@ ApiError::ApiError(int http_status, const std::string& message, std::string code
 
 ApiError ApiError::from(const std::exception& problem) {
   if (const auto* error = dynamic_cast<const ApiError*>(&problem)) return *error;
+  // Clients shorten a conversation when they see this code.
+  if (dynamic_cast<const PromptTooLong*>(&problem) != nullptr) {
+    return {400, problem.what(), "context_length_exceeded"};
+  }
   const auto* failure = dynamic_cast<const Failure*>(&problem);
   return {failure != nullptr && is_refusal(*failure) ? 400 : 500, problem.what()};
 }

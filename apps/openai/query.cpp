@@ -6,6 +6,7 @@
 #include "engine/engine.hpp"
 #include "openai/api_error.hpp"
 #include "openai/parameters.hpp"
+#include "text/prompt_length.hpp"
 
 namespace spillway {
 namespace {
@@ -99,7 +100,7 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
   }
   for (std::vector<Token>& prompt : prompts) {
     request.prompt = std::move(prompt);
-    check(request, endpoint);
+    check(request);
     for (size_t sample = 0; sample < query.samples; ++sample) {
       request.sampling.seed = seed + sample;
       query.choices.push_back(request);
@@ -122,7 +123,8 @@ QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Reques
   ChatPrompt prompt =
       template_->apply(messages, {.tools = offered_tools(fields),
                                   .thinking = thinking_switch(fields, defaults_.thinking),
-                                  .variables = &fields.any("chat_template_kwargs")});
+                                  .variables = &fields.any("chat_template_kwargs"),
+                                  .context = engine_.context()});
   if (prompt.reply.calls == ReplyFormat::Calls::unknown) {
     refuse_unsupported("tools", "This model writes calls in neither Llama 3's format nor Qwen's.");
   }
@@ -146,6 +148,7 @@ QueryReader::Prompts QueryReader::read_completion(Fields& fields, Query& query,
   const auto add = [&](const Json& prompt) {
     if (prompt.is_string()) {
       query.prompts.push_back(prompt);
+      screen_prompt_length(tokenizer, query.prompts.back(), engine_.context());
       prompts.push_back(
           tokenizer.encode(query.prompts.back(), {.parse_special = defaults_.parse_special}));
     } else {
@@ -164,14 +167,12 @@ QueryReader::Prompts QueryReader::read_completion(Fields& fields, Query& query,
   return prompts;
 }
 
-// Clients shorten a conversation when they see this code.
-void QueryReader::check(const Request& request, Endpoint endpoint) const {
+void QueryReader::check(const Request& request) const {
   try {
     generator_.check(request);
   } catch (const Failure& failure) {
     if (request.prompt.size() <= engine_.context()) throw;
-    throw ApiError(400, failure.what(), "context_length_exceeded",
-                   endpoint == Endpoint::chat ? "messages" : "prompt");
+    throw PromptTooLong(failure.what());
   }
 }
 

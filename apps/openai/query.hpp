@@ -63,7 +63,7 @@ class QueryReader {
 
   Prompts read_chat(Fields& fields, Query& query, Request& request) const;
   Prompts read_completion(Fields& fields, Query& query, Request& request) const;
-  void check(const Request& request, Endpoint endpoint) const;
+  void check(const Request& request) const;
 
   const Engine& engine_;
   const Generator& generator_;

@@ -5,6 +5,7 @@
 #include "host/error.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/template.hpp"
+#include "text/prompt_length.hpp"
 
 namespace spillway {
 namespace {
@@ -175,6 +176,7 @@ ChatPrompt ChatTemplate::apply(const Json& messages, const ChatOptions& options)
   define("eos_token", Text(vocabulary.eos ? vocabulary.spellings[*vocabulary.eos] : ""));
 
   const Text text = (second ? with_tools_ : plain_)->render(variables, options.now);
+  screen_prompt_length(tokenizer_, text.view(), options.context);
   prompt.text = text.view();
   prompt.tokens = tokenizer_.encode(text.view(), text.origins(), true);
   prompt.reply.starts_thinking = opens_thinking(text);

@@ -28,6 +28,7 @@ struct ChatOptions {
   const Json* variables = nullptr;  // an object of further variables for the template
   bool add_generation_prompt = true;
   std::time_t now = std::time(nullptr);
+  uint64_t context = UINT64_MAX;  // for screen_prompt_length
 };
 
 struct ChatPrompt {

@@ -270,9 +270,10 @@ def test_answers_to_something_else_are_never_mixed_in_or_overwritten(batch):
         (SAMPLE.encode("utf-16"), "Save it as UTF-8"),
         (json.dumps([{"prompt": "A"}], indent=2).encode(), "one JSON array"),
         (b"id,prompt\n1,Once\n", "no line is a valid request"),
+        (b"\n", "is empty"),
         (None, "No such file"),
     ],
-    ids=["utf-16", "array", "csv", "missing"],
+    ids=["utf-16", "array", "csv", "empty", "missing"],
 )
 def test_a_file_of_another_kind_is_refused(batch, content, cause):
     if content:

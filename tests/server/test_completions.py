@@ -156,6 +156,13 @@ def test_a_prompt_longer_than_the_context_is_refused_with_both_lengths(stories):
     assert refusal.value.code == "context_length_exceeded"
 
 
+def test_megabytes_of_prompt_are_refused_without_being_read_whole(stories):
+    for send in (stories.complete, stories.chat):
+        with pytest.raises(openai.BadRequestError, match=r"about 100\d{4} tokens.*4096") as refusal:
+            send(" time" * 1_002_000)
+        assert refusal.value.code == "context_length_exceeded"
+
+
 def test_the_end_of_the_context_ends_an_answer():
     with Server(story_model(), "-c", 64) as server:
         answer = server.complete(STORY_PROMPT, max_tokens=1000)

@@ -220,7 +220,8 @@ TEST(ChatTemplate, StopsATemplateThatRunsOrGrowsWithoutEnd) {
 
 TEST(Json, RefusesInputPastItsLimits) {
   EXPECT_REFUSAL(parse_json(std::string(100'000, '['), "the body"), "the body nests more than 64");
-  EXPECT_REFUSAL(parse_json("{\"a\": tru}", "the body"), "line 1, column 10");
+  EXPECT_REFUSAL(parse_json("{\"a\": tru}", "the body"), "JSON: column 10");
+  EXPECT_REFUSAL(parse_json("{\n\"a\": tru}", "the body"), "line 2, column 9");
   std::string wide = "{";
   for (int key = 0; key < 5000; ++key) wide += fmt::format("\"{}\": 0,", key);
   EXPECT_REFUSAL(parse_json(wide, "the body"), "more than 4096 keys");

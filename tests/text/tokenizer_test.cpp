@@ -5,6 +5,7 @@
 #include "engine/vocabulary_reader.hpp"
 #include "host/error.hpp"
 #include "support/files.hpp"
+#include "text/prompt_length.hpp"
 #include "text/text_stream.hpp"
 #include "text/word_splitter.hpp"
 #include "vocabularies.hpp"
@@ -67,6 +68,15 @@ TEST(Tokenizer, CountsWikiTextAsTheReferenceDoes) {
   const std::string text = read_file(data_file("wikitext-2/wiki.test.raw"));
   EXPECT_EQ(Tokenizer(shared_vocabulary("llama-bpe")).encode(text, no_bos).size(), 289'076);
   EXPECT_EQ(Tokenizer(shared_vocabulary("qwen2")).encode(text, no_bos).size(), 299'078);
+}
+
+TEST(PromptLength, PassesAllThatFitsAndRefusesWhatIsFarBeyond) {
+  REQUIRE_TEST_DATA();
+  const Tokenizer tokenizer(shared_vocabulary("gpt-2"));
+  const std::string text = read_file(data_file("wikitext-2/wiki.test.raw")).substr(0, 400'000);
+  const size_t tokens = tokenizer.encode(text).size();
+  EXPECT_NO_THROW(screen_prompt_length(tokenizer, text, tokens));
+  EXPECT_THROW(screen_prompt_length(tokenizer, text, tokens / 2), PromptTooLong);
 }
 
 TEST(Llama3, SplitsDigitsInThreesAndTakesWholeWords) {
