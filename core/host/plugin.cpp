@@ -13,7 +13,7 @@ PluginLibrary::PluginLibrary(const std::filesystem::path& path) : path_(path) {
     library = std::make_shared<dll::shared_library>(std::filesystem::absolute(path).string(), mode);
   } catch (const std::exception& problem) {
     const std::string_view cause = problem.what();
-    constexpr std::string_view lead = "dlerror: ";
+    constexpr std::string_view lead = "dlerror system message: ";
     const size_t start = cause.find(lead) == std::string::npos ? 0 : cause.find(lead) + lead.size();
     refuse("cannot load {}: {}.", path.string(), cause.substr(start, cause.rfind("):") - start));
   }
