@@ -1,5 +1,12 @@
 spillway_library(host fmt::fmt Threads::Threads)
-target_link_libraries(spillway_host PRIVATE Boost::filesystem ${YAML_CPP_ARCHIVE} ${CMAKE_DL_LIBS})
+
+# Debian's archives are not position-independent, so libspillway.so takes the shared libraries.
+find_library(BOOST_FILESYSTEM_SHARED libboost_filesystem.so REQUIRED)
+find_library(YAML_CPP_SHARED libyaml-cpp.so REQUIRED)
+set(in_library $<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>)
+target_link_libraries(spillway_host PRIVATE
+  $<IF:${in_library},${BOOST_FILESYSTEM_SHARED},Boost::filesystem>
+  $<IF:${in_library},${YAML_CPP_SHARED},${YAML_CPP_ARCHIVE}> ${CMAKE_DL_LIBS})
 
 set(defaults ${PROJECT_SOURCE_DIR}/configs/default.yaml)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${defaults})

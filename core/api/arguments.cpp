@@ -1,0 +1,96 @@
+#include "arguments.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace spillway::api {
+
+namespace {
+
+// `first_size` is where the struct ended in the first release.
+template <class Struct>
+Struct read_growing(const Struct* given, size_t first_size, const char* name) {
+  const size_t size = required(given, name).size;
+  if (size < first_size) refuse("{}.size is {}. Set it to sizeof({}).", name, size, name);
+  const size_t known = std::min(size, sizeof(Struct));
+  const auto newer = std::span(reinterpret_cast<const char*>(given), size).subspan(known);
+  if (std::ranges::any_of(newer, [](char byte) { return byte != 0; })) {
+    throw Failure(SPW_UNSUPPORTED, fmt::format("{} sets a field that needs a newer libspillway "
+                                               "than {}.",
+                                               name, spw_version()));
+  }
+  Struct copy{};
+  std::memcpy(&copy, given, known);
+  return copy;
+}
+
+std::string text_of(const char* text, const char* name) { return &required(text, name); }
+
+}  // namespace
+
+spw_engine_options current(const spw_engine_options* options) {
+  return read_growing(options, offsetof(spw_engine_options, progress_context) + sizeof(void*),
+                      "spw_engine_options");
+}
+
+spw_chat current(const spw_chat* chat) {
+  return read_growing(chat, offsetof(spw_chat, message_count) + sizeof(size_t), "spw_chat");
+}
+
+spw_request current(const spw_request* request) {
+  return read_growing(request, offsetof(spw_request, seed) + sizeof(uint64_t), "spw_request");
+}
+
+Pipeline pipeline_from(const spw_engine_options& options) {
+  std::vector<Override> overrides;
+  for (const char* given : array_of(options.overrides, options.override_count, "overrides")) {
+    const std::string assignment = text_of(given, "an override");
+    const size_t equals = assignment.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      refuse("an override is KEY=VALUE, not \"{}\".", assignment);
+    }
+    overrides.push_back({assignment.substr(0, equals), assignment.substr(equals + 1)});
+  }
+  if (options.model != nullptr) overrides.push_back({"model", options.model, "model"});
+  const std::string file = options.pipeline_file != nullptr ? options.pipeline_file : "";
+  return read_pipeline(Setting{{file}, "pipeline_file", {}}.path(), overrides);
+}
+
+std::vector<ChatMessage> messages_from(const spw_chat& chat) {
+  std::vector<ChatMessage> messages;
+  for (const spw_message& message : array_of(chat.messages, chat.message_count, "messages")) {
+    messages.push_back({text_of(message.role, "a message's role"),
+                        text_of(message.content, "a message's content")});
+  }
+  return messages;
+}
+
+std::optional<bool> thinking_from(const spw_chat& chat) {
+  if (chat.thinking == SPW_THINKING_DEFAULT) return std::nullopt;
+  if (chat.thinking != SPW_THINKING_ON && chat.thinking != SPW_THINKING_OFF) {
+    refuse("thinking must be one of SPW_THINKING_*, not {}.", chat.thinking);
+  }
+  return chat.thinking == SPW_THINKING_ON;
+}
+
+Request request_from(const spw_request& given) {
+  const auto prompt = array_of(given.prompt, given.prompt_tokens, "prompt");
+  Request request{
+      .prompt = {prompt.begin(), prompt.end()},
+      .most_tokens = given.most_tokens != 0 ? given.most_tokens : UINT64_MAX,
+      .sampling = {.temperature = given.temperature,
+                   .top_k = given.top_k,
+                   .top_p = given.top_p != 0 ? given.top_p : 1,
+                   .min_p = given.min_p,
+                   .repeat_penalty = given.repeat_penalty != 0 ? given.repeat_penalty : 1,
+                   .presence_penalty = given.presence_penalty,
+                   .frequency_penalty = given.frequency_penalty,
+                   .seed = given.seed},
+      .ignore_turn_end = given.ignore_turn_end != 0};
+  for (const char* stop : array_of(given.stops, given.stop_count, "stops")) {
+    request.stops.push_back(text_of(stop, "a stop string"));
+  }
+  return request;
+}
+
+}  // namespace spillway::api

@@ -1,0 +1,152 @@
+/* The engine, for a program to embed. Link with libspillway.
+ *
+ * - A struct that starts with `size` only ever grows at its end. Set `size` to its sizeof and the
+ *   fields that you do not use to zero, which always means the default.
+ * - Nothing but C crosses the boundary: no exception, and no memory that the other side frees.
+ * - Pointer arguments are borrowed for the call unless a comment says otherwise.
+ * - `error` may be NULL. Text is UTF-8.
+ * - Any thread may call a function that takes a const engine, at any time before spw_close. The
+ *   other calls on one engine must not overlap each other.
+ */
+#ifndef SPILLWAY_SPILLWAY_H
+#define SPILLWAY_SPILLWAY_H
+
+#include "spillway/plugin.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct spw_engine spw_engine;
+
+/* Any thread. Such as "0.1.0". */
+SPW_EXPORT const char* spw_version(void);
+
+/* Any thread; for the whole process. Messages go to standard error, unless they are below this
+ * SPW_LOG_* level, at first SPW_LOG_INFO. */
+SPW_EXPORT void spw_set_log_level(int32_t level);
+
+typedef struct spw_engine_options {
+  uint32_t size;
+  /* A GGUF file, a folder, or hf:owner/repo[:quant]. NULL leaves it to the pipeline. */
+  const char* model;
+  const char* pipeline_file;
+  /* Each is KEY=VALUE, as the command line's --set takes it. They beat the file. */
+  const char* const* overrides;
+  size_t override_count;
+  /* Jinja source to use instead of the model's template. */
+  const char* chat_template;
+  /* Called during spw_open's slow work, such as "loading". Anything but 0 abandons the work. */
+  int32_t (*progress)(void* context, const char* what, uint64_t done, uint64_t total);
+  void* progress_context;
+} spw_engine_options;
+
+/* Any thread. Brings every weight to its place. On failure `*engine` is NULL. */
+SPW_EXPORT spw_status spw_open(const spw_engine_options* options, spw_engine** engine,
+                               spw_error* error);
+/* With no other call on the engine running. Drops its requests and frees it all. Ignores NULL. */
+SPW_EXPORT void spw_close(spw_engine* engine);
+
+/* Valid until spw_close. */
+SPW_EXPORT const char* spw_model_name(const spw_engine* engine);
+/* The most tokens in one sequence, prompt included. */
+SPW_EXPORT uint64_t spw_context_tokens(const spw_engine* engine);
+SPW_EXPORT int32_t spw_has_chat_template(const spw_engine* engine);
+
+enum {
+  SPW_TOKENIZE_NO_BOS = 1, /* leave out the token that begins a text */
+  SPW_TOKENIZE_SPECIAL = 2 /* "<|im_end|>" becomes that token: never for a user's text */
+};
+
+/* Writes at most `capacity` tokens, and sets `*count` to how many there are in all, which may be
+ * more. The text may have up to 64 MiB. */
+SPW_EXPORT spw_status spw_tokenize(const spw_engine* engine, const char* text, size_t text_bytes,
+                                   uint32_t flags, int32_t* tokens, size_t capacity, size_t* count,
+                                   spw_error* error);
+
+/* The `*bytes` bytes that a token adds to a text, which may be part of a character. They are not
+ * terminated, and valid until spw_close. A control token or an unknown one has none. */
+SPW_EXPORT const char* spw_token_text(const spw_engine* engine, int32_t token, size_t* bytes);
+
+typedef struct spw_message {
+  const char* role; /* "system", "user" or "assistant" */
+  const char* content;
+} spw_message;
+
+enum { SPW_THINKING_DEFAULT = 0, SPW_THINKING_ON = 1, SPW_THINKING_OFF = 2 };
+
+typedef struct spw_chat {
+  uint32_t size;
+  int32_t thinking; /* whether a reasoning model thinks before it answers */
+  const spw_message* messages;
+  size_t message_count;
+} spw_chat;
+
+/* The prompt for the assistant's next turn, written as spw_tokenize does. Control tokens come only
+ * from the template, never from the messages. Refuses messages that are sure not to fit in the
+ * context. */
+SPW_EXPORT spw_status spw_apply_chat_template(const spw_engine* engine, const spw_chat* chat,
+                                              int32_t* tokens, size_t capacity, size_t* count,
+                                              spw_error* error);
+
+/* A field that is zero has no effect: such a request is greedy, and runs to the end of the turn or
+ * of the context. */
+typedef struct spw_request {
+  uint32_t size;
+  int32_t ignore_turn_end;
+  const int32_t* prompt;
+  size_t prompt_tokens;
+  uint64_t most_tokens;
+  const char* const* stops; /* the text ends before any of these */
+  size_t stop_count;
+  float temperature;
+  int32_t top_k;
+  float top_p;
+  float min_p;
+  float repeat_penalty; /* over the last 64 tokens */
+  float presence_penalty;
+  float frequency_penalty;
+  uint64_t seed; /* the same seed gives the same samples, and 0 is a seed like any other */
+} spw_request;
+
+/* Queues a copy of the request, which joins the next pass that has room. `id` may be NULL. */
+SPW_EXPORT spw_status spw_submit(spw_engine* engine, const spw_request* request, uint64_t* id,
+                                 spw_error* error);
+/* It gives no more output, and what it has computed is kept for reuse. Ignores an ended request. */
+SPW_EXPORT spw_status spw_cancel(spw_engine* engine, uint64_t id, spw_error* error);
+/* How many requests have not ended. */
+SPW_EXPORT size_t spw_pending(spw_engine* engine);
+
+enum {
+  SPW_ENDING_NONE = 0,
+  SPW_ENDING_STOP = 1,   /* the end of the turn, or a stop string */
+  SPW_ENDING_LENGTH = 2, /* `most_tokens`, or the end of the context */
+  SPW_ENDING_ERROR = 3
+};
+
+/* What one pass added to one request. */
+typedef struct spw_output {
+  uint32_t size;
+  int32_t ending;
+  const struct spw_output* next; /* that of another request, or NULL */
+  uint64_t request;
+  const int32_t* tokens;
+  size_t token_count;
+  const char* text; /* terminated; whole characters, and no part of a stop string */
+  size_t text_bytes;
+  /* The rest is set in a request's last output. */
+  const char* error; /* "" unless it ended with SPW_ENDING_ERROR */
+  uint64_t prompt_tokens;
+  uint64_t cached_tokens; /* of the prompt, which were not computed again */
+  uint64_t generated_tokens;
+} spw_output;
+
+/* Runs one pass, which the requests share. `*outputs` is a list, NULL if the pass gave none, that
+ * is valid until the next spw_step or spw_close. If the pass fails, its requests end with
+ * SPW_ENDING_ERROR and the engine stays usable. */
+SPW_EXPORT spw_status spw_step(spw_engine* engine, const spw_output** outputs, spw_error* error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
