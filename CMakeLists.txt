@@ -18,6 +18,7 @@ add_subdirectory(sdk)
 spillway_add_folders(core)
 spillway_add_folders(plugins)
 spillway_add_folders(apps)
+include(cmake/Packaging.cmake)
 
 if(SPILLWAY_TESTS)
   enable_testing()
