@@ -185,7 +185,6 @@ void Runner::perform(const Program::HostRun& run) {
   runtime_.host()->finish(SPW_QUEUE_COMPUTE);
   for (const spw_copy& copy : run.uploads) device_.copy(SPW_QUEUE_COMPUTE, copy);
   host_seconds_ += seconds_since(start_ns);
-  if (Timeline* timeline = runtime_.timeline()) timeline->add("host", "share", start_ns, now_ns());
 }
 
 void Runner::perform(const Program::Observe& observe) {

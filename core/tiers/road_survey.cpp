@@ -9,6 +9,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <thread>
 
 #include "host/machine.hpp"
 #include "host/units.hpp"
@@ -22,11 +23,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Roads, device, device_flops, link, host, host
 
 namespace {
 
-// Larger than the last-level caches of CPUs and GPUs.
+// Far larger than the last-level caches of GPUs and desktop CPUs.
 constexpr uint64_t full_sample_bytes = GiB;
 constexpr uint64_t sample_columns = 8192;
 constexpr uint64_t sample_row_bytes = sample_columns / spw::Q4_K::weights * sizeof(spw::Q4_K);
 constexpr double trial_seconds = 0.05;
+// For about this long the host rests between its shares, while the device does the rest of a layer.
+constexpr double rest_seconds = 300e-6;
 
 // `bytes` of Q4_K weights times `tokens` tokens, with buffers of its own. Each run takes the next
 // `bytes` of the weights.
@@ -83,6 +86,20 @@ class SampleProduct {
     return runs / seconds_since(start_ns);
   }
 
+  // Counts only the time in the runs, each of which starts from rest.
+  double rested_runs_per_second() {
+    double busy_seconds = 0;
+    int runs = 0;
+    for (; busy_seconds < trial_seconds; ++runs) {
+      for (const uint64_t rest_ns = now_ns(); seconds_since(rest_ns) < rest_seconds;) continue;
+      const uint64_t start_ns = now_ns();
+      run();
+      kernels_.finish(SPW_QUEUE_COMPUTE);
+      busy_seconds += seconds_since(start_ns);
+    }
+    return runs / busy_seconds;
+  }
+
  private:
   // Tensor cores are several times slower on ragged shapes, which tiles do not have.
   static uint64_t whole_rows(uint64_t bytes) {
@@ -130,13 +147,31 @@ class SampleCopies {
   std::deque<Event> done_;
 };
 
+// A server's cache would hold a good part of the usual sample, and flatter the host.
+uint64_t host_sample_bytes(const SurveyGround& ground, uint64_t sample_bytes) {
+  const auto cache_bytes = static_cast<uint64_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
+  if (ground.host == nullptr || sample_bytes < full_sample_bytes) return sample_bytes;
+  return std::max(sample_bytes, std::min({12 * cache_bytes, ground.host_bytes / 3, 4 * GiB}));
+}
+
+// With bytes that are finite as weights and as activations.
+void fill_sample(const Pages& sample) {
+  const uint64_t part = spw::divide_up(sample.size(), usable_cores());
+  std::vector<std::jthread> threads;
+  for (uint64_t start = 0; start < sample.size(); start += part) {
+    threads.emplace_back([&sample, start, part] {
+      std::memset(sample.data() + start, 0x25, std::min(part, sample.size() - start));
+    });
+  }
+}
+
 Roads measure_roads(const SurveyGround& ground, uint64_t sample_bytes) {
   KernelSet& device = ground.device;
   const uint64_t tile_bytes = sample_bytes / 32;
   // About what the host gets of one layer, so that waking its threads counts as it will then.
   const uint64_t share_bytes = 4 * tile_bytes;
-  Pages sample(sample_bytes, ground.pages);
-  std::memset(sample.data(), 0x25, sample.size());
+  Pages sample(host_sample_bytes(ground, sample_bytes), ground.pages);
+  fill_sample(sample);
   sample.pin(device);
   Region resident(device, sample_bytes + page_bytes);
   resident.resize(sample_bytes + page_bytes);
@@ -150,26 +185,24 @@ Roads measure_roads(const SurveyGround& ground, uint64_t sample_bytes) {
   };
   for (int trial = 0; trial < 2; ++trial)
     roads.link = std::max(roads.link, copies(24).final_rate());
-  const auto bandwidth = [&](KernelSet& kernels, std::byte* weights, uint64_t bytes) {
-    SampleProduct product(kernels, {weights, sample_bytes}, bytes, 1);
-    return product.runs_per_second() * product.bytes();
-  };
   const auto flops = [&](KernelSet& kernels, std::byte* weights, uint64_t tokens) {
     SampleProduct product(kernels, {weights, sample_bytes}, tile_bytes, tokens);
     return product.runs_per_second() * product.flops();
   };
-  roads.device = bandwidth(device, resident.data(), device.is_host() ? tile_bytes : sample_bytes);
+  SampleProduct decoding(device, {resident.data(), sample_bytes},
+                         device.is_host() ? tile_bytes : sample_bytes, 1);
+  roads.device = decoding.runs_per_second() * decoding.bytes();
   roads.device_flops = flops(device, resident.data(),
                              device.is_host() ? 16 : 2048 * sample_bytes / full_sample_bytes);
   if (ground.host == nullptr) return roads;
 
-  roads.host = bandwidth(*ground.host, sample.data(), share_bytes);
+  SampleProduct product(*ground.host, {sample.data(), sample.size()}, share_bytes, 1);
+  roads.host = product.rested_runs_per_second() * product.bytes();
   roads.host_flops = flops(*ground.host, sample.data(), most_host_tokens);
-  SampleProduct product(*ground.host, {sample.data(), sample_bytes}, share_bytes, 1);
   const double busy_seconds = 2 * (trial_seconds + product.bytes() / roads.host);
   SampleCopies beside = copies(
       std::clamp<uint64_t>(static_cast<uint64_t>(busy_seconds * roads.link) / tile_bytes, 1, 400));
-  roads.host_shared = product.runs_per_second() * product.bytes();
+  roads.host_shared = product.rested_runs_per_second() * product.bytes();
   const double link_so_far = beside.rate_so_far();
   const double link_in_all = beside.final_rate();
   roads.link_shared = link_so_far > 0 ? link_so_far : link_in_all;

@@ -48,7 +48,9 @@ void CopyQueue::serve() {
     if (stopping_) return;
     const spw_copy copy = waiting_.front();
     lock.unlock();
+    const uint64_t start_ns = host_.now_ns();
     copy_now(copy);
+    host_.trace("link", "copy", start_ns, host_.now_ns());
     lock.lock();
     waiting_.pop_front();
     ++done_;

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "spillway/kernels.h"
+#include "spillway/plugin.hpp"
 
 namespace cpu {
 
@@ -15,6 +16,7 @@ void copy_now(const spw_copy& copy);
 // A point in the queue is the number of copies that came before it.
 class CopyQueue {
  public:
+  explicit CopyQueue(spw::Host host) : host_(host) {}
   ~CopyQueue();
 
   void add(const spw_copy& copy);
@@ -24,6 +26,7 @@ class CopyQueue {
  private:
   void serve();
 
+  spw::Host host_;
   std::mutex mutex_;
   std::condition_variable added_;
   std::condition_variable advanced_;

@@ -25,9 +25,18 @@ uint64_t thread_count(spw::Host host, const spw::Options& options) {
 }
 
 struct Instance {
-  Instance(spw::Host host, const spw::Options& options)
-      : runner(choose_math(options.text("instructions")), thread_count(host, options)) {}
+  Instance(spw::Host services, const spw::Options& options)
+      : host(services),
+        runner(choose_math(options.text("instructions")), thread_count(host, options)),
+        copies(host) {}
 
+  void run(const spw_run& work) {
+    const uint64_t start_ns = host.now_ns();
+    runner.run({work.operations, work.operation_count});
+    host.trace("cpu compute", "run", start_ns, host.now_ns());
+  }
+
+  spw::Host host;
   Runner runner;
   Regions regions;
   CopyQueue copies;  // last, so that it stops before the regions go
@@ -99,12 +108,8 @@ constexpr spw_kernels kernels_table{
         [](void*, uint64_t tokens, uint64_t columns, uint64_t weight_types) {
           return tokens * PackedLayout(columns, weight_types).token_bytes();
         },
-    .run =
-        [](void* self, const spw_run* run, spw_error* error) {
-          return spw::guard(error, [&] {
-            instance(self).runner.run({run->operations, run->operation_count});
-          });
-        }};
+    .run = [](void* self, const spw_run* run,
+              spw_error* error) { return spw::guard(error, [&] { instance(self).run(*run); }); }};
 
 constexpr std::array cpu_options{
     spw_option{"threads", SPW_OPTION_INTEGER, "0",
