@@ -117,7 +117,8 @@ std::vector<size_t> rank(Engine& engine, const Texts& texts, std::span<const uin
   const Judge judge(engine, texts.ranking);
   const auto choices =
       static_cast<size_t>(static_cast<double>(bytes.size()) * settings.most_percent / 100);
-  const size_t trials = bytes.size() + most_trials_per_choice * choices;
+  const size_t trials =
+      bytes.size() + std::min<size_t>(settings.trials_per_choice, bytes.size()) * choices;
   const size_t chunks = trials * texts.ranking.size() + (settings.points + 1) * texts.test.size();
   inform("calibrating takes about {} trials and {} tokens in all, or {} here.", trials,
          chunks * settings.context,
@@ -126,11 +127,12 @@ std::vector<size_t> rank(Engine& engine, const Texts& texts, std::span<const uin
 
   Reminder reminder;
   size_t done = 0;
-  return rank_blocks(bytes, wanted_bytes, [&](const std::vector<bool>& skipped) {
+  const Damage damage = [&](const std::vector<bool>& skipped) {
     ++done;
     if (reminder.due()) inform("ranking: trial {} of about {}", done, std::max(done, trials));
     return judge.without(skipped).kl_divergence;
-  });
+  };
+  return rank_blocks(bytes, wanted_bytes, damage, settings.trials_per_choice);
 }
 
 }  // namespace

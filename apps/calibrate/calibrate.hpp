@@ -8,7 +8,8 @@ namespace spillway::calibrate {
 
 struct Settings {
   uint64_t context = 256;  // the tokens of one chunk
-  uint64_t ranking_chunks = 2;
+  uint64_t ranking_chunks = 4;
+  uint64_t trials_per_choice = 3;
   uint64_t test_chunks = 8;
   double most_percent = 25;  // of the blocks' bytes
   uint64_t points = 10;

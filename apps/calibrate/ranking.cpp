@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/log.hpp"
+
 namespace spillway::calibrate {
 
 namespace {
@@ -17,7 +19,7 @@ struct Candidate {
 }  // namespace
 
 std::vector<size_t> rank_blocks(std::span<const uint64_t> bytes, uint64_t wanted_bytes,
-                                const Damage& damage) {
+                                const Damage& damage, size_t trials_per_choice) {
   std::vector<bool> skipped(bytes.size());
   double damage_so_far = 0;
   const auto trial = [&](size_t block) {
@@ -35,7 +37,7 @@ std::vector<size_t> rank_blocks(std::span<const uint64_t> bytes, uint64_t wanted
   for (uint64_t saved = 0; saved < wanted_bytes && !candidates.empty();) {
     const auto sort = [&] { std::ranges::stable_sort(candidates, {}, &Candidate::added_per_byte); };
     sort();
-    for (size_t i = 0; i < most_trials_per_choice && !candidates[0].current; ++i) {
+    for (size_t i = 0; i < trials_per_choice && !candidates[0].current; ++i) {
       candidates[0] = trial(candidates[0].block);
       sort();
     }
@@ -44,6 +46,8 @@ std::vector<size_t> rank_blocks(std::span<const uint64_t> bytes, uint64_t wanted
     ranking.push_back(best->block);
     skipped[best->block] = true;
     saved += bytes[best->block];
+    debug("without {} blocks, the damage on the ranking text is {:.4f}", ranking.size(),
+          best->damage);
     damage_so_far = best->damage;
     candidates.erase(best);
     for (Candidate& candidate : candidates) candidate.current = false;

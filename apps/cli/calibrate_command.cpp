@@ -18,6 +18,7 @@ calibrate::Settings calibration_settings(const Flags& flags) {
   };
   read("ctx-size", settings.context);
   read("rank-chunks", settings.ranking_chunks);
+  read("trials", settings.trials_per_choice);
   read("chunks", settings.test_chunks);
   read("points", settings.points);
   if (settings.points > most_calibration_points) {
@@ -44,6 +45,7 @@ int calibrate_command(const Arguments& arguments) {
   add_text_flags(flags);
   flags.add("output,o", "PROFILE", "The file to write, for --skip-profile");
   add("rank-chunks", "Chunks to rank with, which set the cost", usual.ranking_chunks);
+  add("trials", "Blocks to measure again before each choice", usual.trials_per_choice);
   add("chunks", "Other chunks to test on", usual.test_chunks);
   add("most", "Rank up to this percentage of the blocks' bytes", usual.most_percent);
   add("points", "The most rows to test", usual.points);

@@ -20,19 +20,19 @@ Damage sum_of(const std::vector<double>& damages) {
 
 TEST(Ranking, GoesByDamagePerByteAndStopsAtTheWantedBytes) {
   const std::vector<uint64_t> bytes{10, 40, 10, 40};
-  EXPECT_THAT(rank_blocks(bytes, 100, sum_of({2, 4, 0.5, 12})), ElementsAre(2, 1, 0, 3));
-  EXPECT_THAT(rank_blocks(bytes, 50, sum_of({2, 4, 0.5, 12})), ElementsAre(2, 1));
+  EXPECT_THAT(rank_blocks(bytes, 100, sum_of({2, 4, 0.5, 12}), 3), ElementsAre(2, 1, 0, 3));
+  EXPECT_THAT(rank_blocks(bytes, 50, sum_of({2, 4, 0.5, 12}), 3), ElementsAre(2, 1));
 }
 
 TEST(Ranking, KeepsOneOfTwoBlocksThatCoverForEachOther) {
   const auto damage = [](const std::vector<bool>& skipped) {
     return sum_of({1, 2, 3, 4})(skipped) + (skipped[0] && skipped[1] ? 100 : 0);
   };
-  EXPECT_THAT(rank_blocks(std::vector<uint64_t>(4, 1), 4, damage), ElementsAre(0, 2, 3, 1));
+  EXPECT_THAT(rank_blocks(std::vector<uint64_t>(4, 1), 4, damage, 3), ElementsAre(0, 2, 3, 1));
 }
 
 TEST(Ranking, NeverTakesABlockThatBreaksTheModel) {
-  EXPECT_THAT(rank_blocks(std::vector<uint64_t>(4, 1), 4, sum_of({NAN, 2, INFINITY, 1})),
+  EXPECT_THAT(rank_blocks(std::vector<uint64_t>(4, 1), 4, sum_of({NAN, 2, INFINITY, 1}), 3),
               ElementsAre(3, 1));
 }
 
@@ -42,7 +42,7 @@ TEST(Ranking, TakesFewTrialsEvenWhenEveryChoiceOutdatesTheRest) {
     ++trials;
     return std::exp(std::count(skipped.begin(), skipped.end(), true)) - 1;
   };
-  EXPECT_EQ(rank_blocks(std::vector<uint64_t>(160, 1), 40, damage).size(), 40);
+  EXPECT_EQ(rank_blocks(std::vector<uint64_t>(160, 1), 40, damage, 3).size(), 40);
   EXPECT_LE(trials, 160 + 3 * 40);
 }
 

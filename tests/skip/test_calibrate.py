@@ -3,9 +3,11 @@
 import json
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from programs import command, data_file, run, story_model
+from programs import CPU_KERNELS, command, data_file, run, story_model
 from skip_helpers import BLOCK_BYTES, SAMPLE, STREAMED, json_of, option, refusal, silenced_model
 
 
@@ -78,6 +80,19 @@ def test_the_test_text_plays_no_part_in_the_ranking_nor_the_reverse(tmp_path):
     assert (usual["ranking_chunks"], usual["test_chunks"]) == (1, 1)
     assert usual["ranking"] == other_test["ranking"] != other_ranking["ranking"]
     assert usual["perplexity"] == other_ranking["perplexity"] != other_test["perplexity"]
+
+
+def test_the_comparison_finds_the_ranking_better_where_no_whole_layer_is_idle(text, tmp_path):
+    model = silenced_model(tmp_path, [(0, "attention"), (4, "feed_forward")])
+    path = tmp_path / "p.json"
+    profile, _ = json_of("calibrate", *text, "-o", path, "--most", 19, model=model)
+    script = Path(__file__).with_name("compare_rules.py")
+    words = [sys.executable, script, path, "-m", model, "-f", text[1], *CPU_KERNELS]
+    done = run(words)
+    assert done.returncode == 0, done.stdout + done.stderr
+    profile["points"][-1]["perplexity"] *= 1000
+    path.write_text(json.dumps(profile))
+    assert "cosine rule is better" in run(words).stdout
 
 
 def test_a_pipeline_may_name_the_profile_that_is_being_made(text, tmp_path):
