@@ -36,6 +36,11 @@ def storage(plugin: str, **settings: object) -> list[str]:
     ]
 
 
+def bytes_read_in_a_pass(result: Any) -> float:
+    """Less than the storage tier, of whose embedding only a row is read."""
+    return float(result["bytes_per_second"]["drive"] * result["seconds_per_pass"])
+
+
 def evict(model: Path) -> None:
     with model.open("rb") as file:
         os.fsync(file.fileno())
@@ -43,18 +48,23 @@ def evict(model: Path) -> None:
 
 
 def against_fio(options: argparse.Namespace) -> None:
-    """A running model's reads beside fio's on the same file, by turns."""
+    """A running model's reads beside the better of fio's before and after, on the same file."""
     fio = shlex.split(
         "fio --name=model --readonly --rw=read --direct=1 --ioengine=io_uring --bs=1M "
-        "--iodepth=64 --time_based --runtime=10 --output-format=json"
+        "--iodepth=64 --time_based --runtime=5 --output-format=json"
     )
     filename = "--filename=" + str(options.model).replace(":", r"\:")
+
+    def fio_rate() -> float:
+        return float(output_of([*fio, filename])["jobs"][0]["read"]["bw_bytes"])
+
     shares = []
     for _ in range(options.rounds):
         evict(options.model)
-        limit = output_of([*fio, filename])["jobs"][0]["read"]["bw_bytes"]
+        limit = fio_rate()
         result = decode(options, *storage("storage-uring"), *ALL_FROM_THE_DRIVE)
         rate = result["bytes_per_second"]["drive"]
+        limit = max(limit, fio_rate())
         shares.append(rate / limit)
         print(f"fio {limit / 1e9:.3f} GB/s, decoding {rate / 1e9:.3f} GB/s: {shares[-1]:.1%}")
     print(f"median: {statistics.median(shares):.1%} of fio")
@@ -64,7 +74,7 @@ def simulated(options: argparse.Namespace, bandwidth: float, *flags: str) -> Non
     drive = storage("storage-uring", simulate_bandwidth=int(bandwidth), simulate_latency_us=80)
     result = decode(options, *drive, *flags)
     tiers = ", ".join(f"{tier} {size / 1e9:.1f} GB" for tier, size in result["bytes"].items())
-    limit = bandwidth / result["bytes"]["storage"]
+    limit = bandwidth / bytes_read_in_a_pass(result)
     rate = result["bytes_per_second"]["drive"]
     print(f"{result['device']}: {tiers}")
     print(f"{result['tokens_per_second']:.3f} tok/s; the drive allows {limit:.3f}")
@@ -86,7 +96,7 @@ def under_a_limit(options: argparse.Namespace) -> None:
     for plugin in ("storage-uring", "storage-mmap"):
         evict(options.model)
         result = decode(options, *storage(plugin), cgroup=options.cgroup)
-        streamed = result["bytes"]["storage"] / 1e9
+        streamed = bytes_read_in_a_pass(result) / 1e9
         print(f"{plugin}: {result['tokens_per_second']:.3f} tok/s, {streamed:.2f} GB a pass")
     if options.llama_bench:
         evict(options.model)
