@@ -198,12 +198,12 @@ Plugin PluginHost::create(const Slot& slot) const {
       spw::call(library.entry().create, &services_, options.values().data(),
                 options.values().size(), &self);
     } catch (const Failure& failure) {
-      if (failure.status() != SPW_BAD_INPUT || slot.options.empty()) throw;
       // The plugin knows what is wrong with an option, but not where it was written.
       std::string places;
-      for (const auto& option : slot.options) {
-        places += (places.empty() ? "" : ", ") + option.second.place;
+      for (const auto& [key, setting] : slot.options) {
+        if (setting.place != key) places += (places.empty() ? "" : ", ") + setting.place;
       }
+      if (failure.status() != SPW_BAD_INPUT || places.empty()) throw;
       refuse("{}: {}", places, failure.what());
     }
     return {library, self};
