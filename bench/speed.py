@@ -9,7 +9,7 @@ CARD = "24GiB"
 LARGE = "llama-3.1-70b"
 DECODE = ["-n", 24, "--prompts", 0]
 # As many layers as fit, and pinned memory for the others.
-LLAMA_TUNED = ["--fit-target", 128, "--fit-ctx", 512, "--load-mode", "none"]
+LLAMA_TUNED = ["--fit-target", 384, "--fit-ctx", 512, "--load-mode", "none"]
 
 
 def spilled(harness: Harness) -> None:
@@ -18,7 +18,8 @@ def spilled(harness: Harness) -> None:
     harness.bench("defaults", model, "-n", 24, "--prompts", "512,4096", "--repeats", 2, vram=CARD)
     harness.llama_bench(model, *LLAMA_TUNED, "-p", 512, "-n", 12, "-r", 2, vram=CARD)
     one_batch = ["-b", 4096, "-ub", 4096, "-p", 4096, "-n", 0, "-r", 1]
-    harness.llama_bench(model, *LLAMA_TUNED, *one_batch, vram=CARD)
+    roomy = ["--fit-target", 768, "--load-mode", "none"]
+    harness.llama_bench(model, *roomy, *one_batch, vram=CARD)
 
 
 def repacked(harness: Harness) -> None:
@@ -57,7 +58,7 @@ def long_context(harness: Harness) -> None:
     harness.bench("defaults", model, "-n", 12, "--prompts", 0, "--filled", 32768, vram=CARD)
     # All of attention stays on the GPU, with the feed-forward weights of six layers.
     spill = ["-ngl", 99, "-ot", r"blk\.([6-9]|[1-7][0-9])\.ffn_(up|down|gate)\.=CPU"]
-    work = ["-b", 4096, "-ub", 4096, "-d", 32768, "-p", 0, "-n", 8, "-r", 1]
+    work = ["-b", 2048, "-ub", 2048, "-d", 32768, "-p", 0, "-n", 8, "-r", 1]
     harness.llama_bench(model, "--load-mode", "none", *spill, *work, vram=CARD)
 
 

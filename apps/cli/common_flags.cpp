@@ -87,6 +87,18 @@ Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& fil
   return read_pipeline(Setting{{path}, "--config", {}}.path(), overrides);
 }
 
+Arguments pipeline_arguments(const Flags& flags) {
+  Arguments names{"config", "set", "trace"};
+  for (const KeyFlag& flag : key_flags) names.push_back(long_name(flag));
+  Arguments arguments;
+  for (const std::string& name : names) {
+    for (const std::string& value : flags.all(name)) {
+      arguments.insert(arguments.end(), {"--" + name, value});
+    }
+  }
+  return arguments;
+}
+
 RuntimeOptions runtime_options_from(const Flags& flags) {
   return {.trace = flags.text("trace"), .progress = progress_bar(), .checkpoint = check_interrupt};
 }

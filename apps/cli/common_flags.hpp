@@ -11,6 +11,8 @@ void add_pipeline_flags(Flags& flags);
 // `file` stands in for --config. `defaults` come after the file and before the flags.
 Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& file = {},
                        std::vector<Override> defaults = {});
+// Those that were given, to hand on to another command.
+Arguments pipeline_arguments(const Flags& flags);
 // With a progress bar, and with passes that Ctrl-C interrupts once `catch_interrupts` is called.
 RuntimeOptions runtime_options_from(const Flags& flags);
 

@@ -27,7 +27,7 @@ struct Flags::State {
 };
 
 Flags::Flags(std::string usage, std::string summary)
-    : state_(std::make_unique<State>(std::move(usage), std::move(summary))) {
+    : state_(std::make_unique<State>(State{std::move(usage), std::move(summary)})) {
   section("Flags");
   add_switch("help,h", "Show this text");
 }

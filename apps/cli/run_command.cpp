@@ -50,9 +50,16 @@ std::string as_json(const Output& whole, const GeneratorTotals& totals, uint64_t
 
 // ntransformer's switches for what are commands here.
 std::optional<int> divert(const Flags& flags, Arguments arguments) {
-  if (!flags.has("benchmark") && !flags.has("chat")) return std::nullopt;
-  std::erase(arguments, flags.has("chat") ? "--chat" : "--benchmark");
-  return flags.has("chat") ? chat_command(arguments) : bench_command(arguments);
+  if (flags.has("chat")) {
+    std::erase(arguments, "--chat");
+    return chat_command(arguments);
+  }
+  if (!flags.has("benchmark")) return std::nullopt;
+  // The prompt and the sampler make no difference to a benchmark.
+  arguments = pipeline_arguments(flags);
+  if (flags.has("n-tokens")) arguments.push_back("--n-tokens=" + flags.text("n-tokens"));
+  if (flags.has("json")) arguments.emplace_back("--json");
+  return bench_command(arguments);
 }
 
 }  // namespace

@@ -59,7 +59,7 @@ void Generator::State::run_pass() {
   uint64_t prompt_tokens = 0;
   auto draft = drafts.begin();
   for (Job& job : roster.running()) {
-    Feed& feed = pass.feeds.emplace_back(&job.context->main, job.pending().first(job.share));
+    Feed& feed = pass.feeds.emplace_back(Feed{&job.context->main, job.pending().first(job.share)});
     if (job.share == job.pending().size()) {
       feed.chain_outputs = 1;
       feed.branches = draft++->branches;

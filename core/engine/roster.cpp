@@ -61,7 +61,7 @@ void Roster::admit() {
     if (held > 0) {
       job->context = donor != nullptr ? donor->fork(held) : prefixes_.take(tokens);
     } else {
-      job->context.emplace(Sequence(runner_.cache()));
+      job->context = Context{Sequence(runner_.cache())};
       if (Runner* draft = engine_.draft_runner()) job->context->draft.emplace(draft->cache());
     }
     if (job->reply.generated() == 0) {

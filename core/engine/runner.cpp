@@ -28,8 +28,9 @@ Runner::Runner(Runtime& runtime, const Footprint& footprint, Storage& storage, A
   for (const auto& vector : footprint.model().vectors) {
     host_vectors_.push_back(const_cast<float*>(vector.data()));
   }
-  host_.emplace(footprint.model(), shape, Workspace(footprint.model(), *host, shape),
-                host_workspace_->data(), host_vectors_);
+  host_.emplace(OperationWriter{footprint.model(), shape,
+                                Workspace(footprint.model(), *host, shape), host_workspace_->data(),
+                                host_vectors_});
 }
 
 Runner::~Runner() { memory_.scheduler().stop(); }
@@ -85,9 +86,9 @@ Runner::Prepared& Runner::prepare(const Pass& pass) {
   memory_.fit(prepared.workspace_bytes, pages);
   forget_old_plan();
   if (!prepared.device) {
-    prepared.device.emplace(footprint_.model(), shape,
-                            Workspace(footprint_.model(), device_, shape),
-                            memory_.workspace().data(), memory_.vectors());
+    prepared.device.emplace(OperationWriter{footprint_.model(), shape,
+                                            Workspace(footprint_.model(), device_, shape),
+                                            memory_.workspace().data(), memory_.vectors()});
   }
   return prepared;
 }

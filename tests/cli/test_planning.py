@@ -65,3 +65,9 @@ def test_bench_compares_pipelines_on_a_model_from_synth(tmp_path):
     assert (resident[0], streamed[0]) == tuple(map(str, files))
     assert resident[7] != "-"
     assert streamed[7] == "-"
+
+
+def test_the_benchmark_switch_of_run_takes_its_other_flags():
+    flags = ["--benchmark", "-p", "Hello", "-t", 0, "-n", 4, "--json"]
+    result = json.loads(output_of("-m", story_model(), *CPU_KERNELS, *flags))
+    assert result["measurements"][0]["work"] == "decode after 16"

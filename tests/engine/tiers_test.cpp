@@ -107,6 +107,21 @@ TEST_F(Stories, ContextThatIsNotUsedTakesNoMemory) {
   EXPECT_EQ(resident("131072"), resident("128"));
 }
 
+TEST_F(Stories, AModelThatFitsIsLoadedOnceWithProgress) {
+  std::vector<std::pair<uint64_t, uint64_t>> reports;
+  const auto record = [&](std::string_view, uint64_t done, uint64_t total) {
+    reports.emplace_back(done, total);
+  };
+  Engine engine(story_pipeline("stories260K"), {.progress = record});
+  generate(engine, greedy(engine, 100));
+  const uint64_t bytes = engine.runner().footprint().tiling().bytes;
+  ASSERT_GT(reports.size(), 10);
+  EXPECT_TRUE(std::ranges::is_sorted(reports));
+  EXPECT_EQ(reports.back(), std::pair(bytes, bytes));
+  EXPECT_EQ(engine.runner().totals().steady_passes, 99);
+  EXPECT_EQ(engine.runner().totals().traffic[Road::link], 0);
+}
+
 TEST_F(Stories, ABudgetThatIsTooSmallSaysWhatIsNeeded) {
   EXPECT_THAT(refusal_of([] {
                 Engine(story_pipeline("stories260K", {{"tiers.vram", "20KiB"}}));
