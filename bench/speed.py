@@ -112,9 +112,9 @@ def batch(harness: Harness) -> None:
     harness.bench("defaults", model, *work, vram=CARD)
     if harness.llama:
         words = [harness.llama / "llama-batched-bench", "-m", model, "-t", harness.threads]
-        words += ["-c", 64 * 320, "-npp", 64, "-ntg", 32, "-npl", 64, "--output-format", "jsonl"]
+        words += ["-c", 64 * 256, "-npp", 64, "-ntg", 32, "-npl", 64, "--output-format", "jsonl"]
         words += ["--load-mode", "none", "-fa", "on", "-ngl", 99]
-        words += ["-ot", r"blk\.(2[0-9]|[3-7][0-9])\.ffn_(up|down|gate)\.=CPU"]
+        words += ["-ot", r"blk\.(2[2-9]|[3-7][0-9])\.ffn_(up|down|gate)\.=CPU"]
         lines = harness.run(words, CARD).splitlines()
         row = json.loads(next(line for line in lines if line.startswith("{")))
         print(f"llama.cpp: {row['speed_tg']:.2f} tok/s decoding")

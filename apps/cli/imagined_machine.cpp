@@ -36,6 +36,7 @@ constexpr double host_flops_per_byte = 10;
 
 std::vector<std::string_view> card_names() {
   std::vector<std::string_view> names;
+  names.reserve(cards.size());
   for (const Card& card : cards) names.push_back(card.name);
   return names;
 }

@@ -79,6 +79,7 @@ Measurement Workloads::tree(uint64_t nodes) {
   if (nodes > most_branches) refuse("a tree has at most {} nodes.", most_branches);
   const std::vector<Token> tokens = random_request(1, 1).prompt;
   std::vector<Branch> branches;
+  branches.reserve(nodes);
   for (int32_t i = 0; i < static_cast<int32_t>(nodes); ++i) {
     branches.push_back({random_request(1, 1).prompt[0], std::max(i - roots, -1)});
   }

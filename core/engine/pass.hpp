@@ -41,6 +41,7 @@ struct PassShape {
   uint64_t table_words = 0;
   uint64_t top_k = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer
   auto operator<=>(const PassShape&) const = default;
 };
 
