@@ -1,4 +1,4 @@
-// The flags of the commands that answer many requests: chat, serve and batch.
+// The flags of the commands that answer requests: run, chat, serve and batch.
 #pragma once
 
 #include "flags.hpp"

@@ -5,6 +5,7 @@
 #include "common_flags.hpp"
 #include "engine/engine.hpp"
 #include "figures.hpp"
+#include "query_flags.hpp"
 #include "terminal.hpp"
 #include "text/chat_template.hpp"
 #include "text/prompt_length.hpp"
@@ -13,19 +14,23 @@ namespace spillway::cli {
 
 namespace {
 
-std::vector<Token> encode_prompt(const Flags& flags, const std::string& text,
-                                 const Engine& engine) {
+std::vector<Token> encode_prompt(const Flags& flags, const QueryDefaults& defaults,
+                                 const std::string& text, const Engine& engine) {
   const Tokenizer& tokenizer = engine.tokenizer();
   screen_prompt_length(tokenizer, text, engine.context());
-  if (flags.has("raw") || !ChatTemplate::exists(tokenizer)) {
-    if (flags.has("system")) refuse("--system needs a model with a chat template, and no --raw.");
-    return tokenizer.encode(text, {.parse_special = flags.has("special")});
+  if (flags.has("raw") || (!ChatTemplate::exists(tokenizer) && defaults.chat_template.empty())) {
+    for (const char* name : {"system", "think", "no-think", "chat-template"}) {
+      if (flags.has(name)) refuse("--{} needs a chat template, and no --raw.", name);
+    }
+    return tokenizer.encode(text, {.parse_special = defaults.parse_special});
   }
   if (flags.has("special")) refuse("--special needs --raw.");
   std::vector<ChatMessage> messages;
   if (flags.has("system")) messages.push_back({"system", flags.text("system")});
   messages.push_back({"user", text});
-  return ChatTemplate(tokenizer).apply_to_texts(messages).tokens;
+  return ChatTemplate(tokenizer, defaults.chat_template)
+      .apply_to_texts(messages, {.thinking = defaults.thinking})
+      .tokens;
 }
 
 std::string as_json(const Output& whole, const GeneratorTotals& totals, uint64_t passes,
@@ -74,18 +79,18 @@ int run_command(const Arguments& arguments) {
   flags.add_switch("json", "Print one object with the text, the tokens and the figures");
   flags.add_switch("chat", "The same as `spillway chat`");
   flags.add_switch("benchmark", "The same as `spillway bench`");
-  add_pipeline_flags(flags);
-  add_sampling_flags(flags);
+  add_query_flags(flags);
   flags.parse(arguments);
   if (const auto status = divert(flags, arguments)) return *status;
 
   const Pipeline pipeline = pipeline_from(flags);
-  Request request = request_from(flags);
+  const QueryDefaults defaults = query_defaults_from(flags);
+  Request request = defaults.request;
   const std::string text = text_from(flags);
   const bool json = request.hash_logits = flags.has("json");
   catch_interrupts();
   Engine engine(pipeline, runtime_options_from(flags));
-  request.prompt = encode_prompt(flags, text, engine);
+  request.prompt = encode_prompt(flags, defaults, text, engine);
   Generator generator(engine);
   generator.submit(std::move(request));
 

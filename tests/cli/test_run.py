@@ -74,6 +74,16 @@ def test_a_seed_repeats_a_sample_and_a_stop_string_ends_it():
     assert (stopped["text"], stopped["finish_reason"]) == (", there was a li", "stop")
 
 
+def test_the_template_gets_the_system_prompt_and_the_thinking_switch(tmp_path):
+    (tmp_path / "t.jinja").write_text(
+        "{% for m in messages %}{{ m.content }} {% endfor %}{{ 'a' if enable_thinking else 'no' }} time"
+    )
+    flags = [*GREEDY, "-n", 2, "--chat-template", tmp_path / "t.jinja", "--system", "Once"]
+    for switch, text in (("--think", STORY_PROMPT), ("--no-think", "Once upon no time")):
+        expected = run_json(*GREEDY, "-n", 2, "-p", text)["logits_hash"]
+        assert run_json(*flags, switch, "-p", "upon")["logits_hash"] == expected
+
+
 def test_with_no_command_run_is_meant():
     result = run([SPILLWAY, "-m", story_model(), "-t", "0", "-n", "3", "-p", STORY_PROMPT])
     assert result.stdout == ", there was\n"
