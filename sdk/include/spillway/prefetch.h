@@ -76,7 +76,7 @@ typedef struct spw_prefetch {
   /* Between passes, before each new plan. The tiers are those that the planner would choose. */
   spw_status (*lay_out)(void* self, const spw_prefetch_view* view, spw_layout_advice* advice,
                         spw_error* error);
-  /* Whenever the queue grows or a tile has been used, so keep it quick. The tiers are the plan's. */
+  /* Whenever the queue grows or a tile is used, so keep it quick. The tiers are the plan's. */
   void (*fetch)(void* self, const spw_prefetch_view* view, const spw_queues* queues,
                 spw_fetch_advice* advice);
 } spw_prefetch;
