@@ -27,7 +27,7 @@ void lay_out_whole_layers(const spw_prefetch_view& view, spw_layout_advice& advi
 
   const std::span order(advice.keep_order, view.tile_count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](uint32_t id) {
+  std::stable_partition(order.begin(), order.end(), [&](uint32_t id) {
     return tiles[id].layer == output_layer && tiles[id].role != SPW_ROLE_LOOKUP;
   });
 }
