@@ -111,14 +111,25 @@ std::string rough_time(double seconds) {
                        : fmt::format("{:.0f} minutes", seconds / 60);
 }
 
-std::vector<size_t> rank(Engine& engine, const Texts& texts, std::span<const uint64_t> bytes,
+// A layer's feed-forward block often undoes part of what its attention adds, so the two together
+// can be cheaper to lose than either alone.
+std::vector<Choice> whole_layers(const Model& model) {
+  std::vector<Choice> pairs;
+  for (size_t i = 1; i < model.blocks.size(); ++i) {
+    if (model.blocks[i - 1].layer == model.blocks[i].layer) pairs.push_back({i - 1, i});
+  }
+  return pairs;
+}
+
+std::vector<Choice> rank(Engine& engine, const Texts& texts, std::span<const uint64_t> bytes,
                          uint64_t wanted_bytes, const Settings& settings) {
   const uint64_t start_ns = now_ns();
   const Judge judge(engine, texts.ranking);
+  const std::vector<Choice> pairs = whole_layers(engine.stored().model);
   const auto choices =
       static_cast<size_t>(static_cast<double>(bytes.size()) * settings.most_percent / 100);
-  const size_t trials =
-      bytes.size() + std::min<size_t>(settings.trials_per_choice, bytes.size()) * choices;
+  const size_t trials = bytes.size() + pairs.size() +
+                        std::min<size_t>(settings.trials_per_choice, bytes.size()) * choices;
   const size_t chunks = trials * texts.ranking.size() + (settings.points + 1) * texts.test.size();
   inform("calibrating takes about {} trials and {} tokens in all, or {} here.", trials,
          chunks * settings.context,
@@ -130,9 +141,11 @@ std::vector<size_t> rank(Engine& engine, const Texts& texts, std::span<const uin
   const Damage damage = [&](const std::vector<bool>& skipped) {
     ++done;
     if (reminder.due()) inform("ranking: trial {} of about {}", done, std::max(done, trials));
-    return judge.without(skipped).kl_divergence;
+    // The budget is in perplexity, and the divergence steadies its noise on a short text.
+    const Quality quality = judge.without(skipped);
+    return (quality.kl_divergence + std::log(quality.perplexity / judge.whole().perplexity)) / 2;
   };
-  return rank_blocks(bytes, wanted_bytes, damage, settings.trials_per_choice);
+  return rank_blocks(bytes, wanted_bytes, damage, settings.trials_per_choice, pairs);
 }
 
 }  // namespace
@@ -152,7 +165,7 @@ Profile measure_profile(Engine& engine, std::string_view text, const Settings& s
   const auto wanted_bytes = std::max<uint64_t>(
       std::llround(static_cast<double>(profile.block_bytes) * settings.most_percent / 100), 1);
   engine.load();
-  const std::vector<size_t> ranking = rank(engine, texts, bytes, wanted_bytes, settings);
+  const std::vector<Choice> ranking = rank(engine, texts, bytes, wanted_bytes, settings);
 
   Reminder reminder;
   const Judge judge(engine, texts.test);
@@ -160,14 +173,16 @@ Profile measure_profile(Engine& engine, std::string_view text, const Settings& s
   profile.whole = {0, 0, predicted_speed(engine, skipped), judge.whole()};
   uint64_t saved = 0;
   const auto steps_taken = [&] { return saved * settings.points / wanted_bytes; };
-  for (const size_t index : ranking) {
-    if (reminder.due()) inform("testing: {} of {} blocks", profile.ranking.size(), ranking.size());
+  for (const Choice& choice : ranking) {
+    if (reminder.due()) inform("testing: {} of {} points", profile.points.size(), settings.points);
     const uint64_t steps_before = steps_taken();
-    const Block& block = model.blocks[index];
-    profile.ranking.push_back({block.layer, block.kind == Block::Kind::attention});
-    skipped[index] = true;
-    saved += bytes[index];
-    if (steps_taken() == steps_before && index != ranking.back()) continue;
+    for (const size_t index : choice) {
+      const Block& block = model.blocks[index];
+      profile.ranking.push_back({block.layer, block.kind == Block::Kind::attention});
+      skipped[index] = true;
+      saved += bytes[index];
+    }
+    if (steps_taken() == steps_before && choice != ranking.back()) continue;
     const Quality quality = judge.without(skipped);
     if (!quality.finite()) break;
     profile.points.push_back(

@@ -20,20 +20,32 @@ Damage sum_of(const std::vector<double>& damages) {
 
 TEST(Ranking, GoesByDamagePerByteAndStopsAtTheWantedBytes) {
   const std::vector<uint64_t> bytes{10, 40, 10, 40};
-  EXPECT_THAT(rank_blocks(bytes, 100, sum_of({2, 4, 0.5, 12}), 3), ElementsAre(2, 1, 0, 3));
-  EXPECT_THAT(rank_blocks(bytes, 50, sum_of({2, 4, 0.5, 12}), 3), ElementsAre(2, 1));
+  EXPECT_THAT(rank_blocks(bytes, 100, sum_of({2, 4, 0.5, 12}), 3),
+              ElementsAre(Choice{2}, Choice{1}, Choice{0}, Choice{3}));
+  EXPECT_THAT(rank_blocks(bytes, 50, sum_of({2, 4, 0.5, 12}), 3),
+              ElementsAre(Choice{2}, Choice{1}));
 }
 
 TEST(Ranking, KeepsOneOfTwoBlocksThatCoverForEachOther) {
   const auto damage = [](const std::vector<bool>& skipped) {
     return sum_of({1, 2, 3, 4})(skipped) + (skipped[0] && skipped[1] ? 100 : 0);
   };
-  EXPECT_THAT(rank_blocks(std::vector<uint64_t>(4, 1), 4, damage, 3), ElementsAre(0, 2, 3, 1));
+  EXPECT_THAT(rank_blocks(std::vector<uint64_t>(4, 1), 4, damage, 3),
+              ElementsAre(Choice{0}, Choice{2}, Choice{3}, Choice{1}));
+}
+
+TEST(Ranking, TakesTogetherTwoBlocksThatCancel) {
+  const auto damage = [](const std::vector<bool>& skipped) {
+    return sum_of({5, 5, 1, 2})(skipped) - (skipped[0] && skipped[1] ? 9 : 0);
+  };
+  const std::vector<Choice> pairs{{0, 1}, {2, 3}};
+  EXPECT_THAT(rank_blocks(std::vector<uint64_t>(4, 1), 4, damage, 3, pairs),
+              ElementsAre(Choice{0, 1}, Choice{2}, Choice{3}));
 }
 
 TEST(Ranking, NeverTakesABlockThatBreaksTheModel) {
   EXPECT_THAT(rank_blocks(std::vector<uint64_t>(4, 1), 4, sum_of({NAN, 2, INFINITY, 1}), 3),
-              ElementsAre(3, 1));
+              ElementsAre(Choice{3}, Choice{1}));
 }
 
 TEST(Ranking, TakesFewTrialsEvenWhenEveryChoiceOutdatesTheRest) {
