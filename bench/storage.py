@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import statistics
 import subprocess
@@ -15,11 +16,14 @@ ROOT = Path(__file__).resolve().parent.parent
 ALL_FROM_THE_DRIVE = ["--set", "tiers.device.weights=0", "--set", "tiers.host.weights=0"]
 
 
+def inside(cgroup: Path | None, command: Sequence[object]) -> list[str]:
+    enter = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroup / "cgroup.procs"] if cgroup else []
+    return [str(word) for word in (*enter, *command)]
+
+
 def output_of(command: Sequence[object], cgroup: Path | None = None) -> Any:
-    words = [str(word) for word in command]
-    if cgroup:
-        words = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(cgroup / "cgroup.procs"), *words]
-    return json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
+    done = subprocess.run(inside(cgroup, command), stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)
 
 
 def decode(options: argparse.Namespace, *flags: str, cgroup: Path | None = None) -> Any:
@@ -98,11 +102,15 @@ def under_a_limit(options: argparse.Namespace) -> None:
         result = decode(options, *storage(plugin), cgroup=options.cgroup)
         streamed = bytes_read_in_a_pass(result) / 1e9
         print(f"{plugin}: {result['tokens_per_second']:.3f} tok/s, {streamed:.2f} GB a pass")
-    if options.llama_bench:
+    if options.llama_completion:
         evict(options.model)
-        work = ["-m", options.model, "-p", "0", "-n", options.tokens, "-r", "1", "-o", "json"]
-        (result,) = output_of([*shlex.split(options.llama_bench), *work], options.cgroup)
-        print(f"llama.cpp: {result['avg_ts']:.3f} tok/s")
+        # Repacking would copy the weights into memory that the cgroup does not have.
+        work = ["-m", options.model, "--no-repack", "--no-warmup", "-no-cnv", "-c", 512, "-p", "A"]
+        work += ["--ignore-eos", "-n", options.tokens + 1]
+        words = inside(options.cgroup, [*shlex.split(options.llama_completion), *work])
+        log = subprocess.run(words, capture_output=True, check=True).stderr.decode(errors="replace")
+        milliseconds = re.findall(r"runs +\( *([\d.]+) ms per token", log)[-1]
+        print(f"llama.cpp: {1000 / float(milliseconds):.3f} tok/s")
 
 
 def main() -> None:
@@ -118,7 +126,7 @@ def main() -> None:
             action.add_argument("--rounds", type=int, default=3)
         if measure is under_a_limit:
             action.add_argument("--cgroup", type=Path, required=True, help="its folder")
-            action.add_argument("--llama-bench", help="the command, with any flags of its own")
+            action.add_argument("--llama-completion", help="the command, with any flags of its own")
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     options = parser.parse_args(words[:end], argparse.Namespace(flags=words[end + 1 :]))
