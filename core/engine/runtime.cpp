@@ -48,10 +48,11 @@ KernelSet& Runtime::device() {
 }
 
 KernelSet* Runtime::host() {
+  if (host_) return &*host_;
   // Without a GPU both would be the same cores, so only a share given by hand asks for it.
   const bool useful =
       pipeline_.host_share ? *pipeline_.host_share > 0 : options_.imagined || !device().is_host();
-  if (!host_ && useful && !pipeline_.host_kernels.empty()) {
+  if (useful && !pipeline_.host_kernels.empty()) {
     if (!host_.emplace(plugins_.create(pipeline_.host_kernels)).is_host()) {
       refuse("{}: {} does not compute in RAM, so it cannot fill this slot.",
              pipeline_.host_kernels.place, host_->plugin().name());
