@@ -171,7 +171,7 @@ SyntheticPass::SyntheticPass(KernelSet& kernels, WeightPools& pools, const PassS
     operations_.push_back(attend);
     add_linear(SPW_PACK, heads[SPW_ATTENTION_OUT], spw::absent, {{SPW_TYPE_Q4_K, residual, true}});
     add_linear(SPW_RMS_NORM, residual, norm, {{SPW_TYPE_Q4_K, gate}, {SPW_TYPE_Q4_K, up}});
-    add_linear(SPW_SWIGLU, gate, up, {{varying, residual, true}});
+    add_linear(SPW_GLU, gate, up, {{varying, residual, true}});
   }
   if (tokens > most_scored_tokens) residual.rows = 1;
   const spw_operand logits = matrix(residual.rows, vocabulary);

@@ -82,7 +82,7 @@ Projection::Projection(Rig& rig, ProjectionShape shape) : rig_(rig), shape_(std:
   if (std::string_view(pack.name) == SPW_RMS_NORM) {
     pack.operands.push_back(rig.matrix(1, columns, shape_.layout));
     pack.attributes.push_back({"epsilon", packing_epsilon});
-  } else if (std::string_view(pack.name) == SPW_SWIGLU) {
+  } else if (std::string_view(pack.name) == SPW_GLU) {
     pack.operands.push_back(rig.matrix(tokens, columns, shape_.layout));
   }
   operations_.push_back(pack);
@@ -135,7 +135,7 @@ Table<double> Projection::packed_reference() const {
     for (uint64_t i = 0; i < in_.columns; ++i) {
       double value = in_[token][i];
       if (packer == SPW_RMS_NORM) value = value / root * factor_[0][i];
-      if (packer == SPW_SWIGLU) value = value / (1 + std::exp(-value)) * factor_[token][i];
+      if (packer == SPW_GLU) value = value / (1 + std::exp(-value)) * factor_[token][i];
       packed[token][i] = value;
     }
   }

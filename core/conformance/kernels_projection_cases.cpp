@@ -66,7 +66,7 @@ void projects_mixed_neighbours(KernelSet& kernels) {
 }
 
 void projects_extremes(KernelSet& kernels) {
-  for (const char* packer : {SPW_PACK, SPW_RMS_NORM, SPW_SWIGLU}) {
+  for (const char* packer : {SPW_PACK, SPW_RMS_NORM, SPW_GLU}) {
     for (const uint64_t tokens : {1, 4, 33}) {
       try_projection(kernels, {tokens, 768, mixed_tiles(kernels), packer, Activations::extreme});
     }
@@ -75,11 +75,11 @@ void projects_extremes(KernelSet& kernels) {
 
 void projects_large_tiles(KernelSet& kernels) {
   try_projection(kernels, {1, 8192, {{SPW_TYPE_Q4_K, 515}, {SPW_TYPE_Q6_K, 64}}, SPW_RMS_NORM});
-  try_projection(kernels, {257, 512, {{SPW_TYPE_Q4_K, 256, false, true}}, SPW_SWIGLU});
+  try_projection(kernels, {257, 512, {{SPW_TYPE_Q4_K, 256, false, true}}, SPW_GLU});
 }
 
 void grouping_keeps_the_bits(KernelSet& kernels) {
-  for (const char* packer : {SPW_PACK, SPW_RMS_NORM, SPW_SWIGLU}) {
+  for (const char* packer : {SPW_PACK, SPW_RMS_NORM, SPW_GLU}) {
     for (const uint64_t tokens : {1, 5, 33}) {
       Matrix together;
       // Each has other addresses and another amount of scratch.
@@ -109,7 +109,7 @@ void replays_projections(KernelSet& kernels) {
     const std::vector<TileShape> tiles{{SPW_TYPE_Q4_K, 40, true}, {SPW_TYPE_Q6_K, 9, false, true}};
     Projection first(rig, {tokens, 512, tiles, SPW_RMS_NORM});
     const Rig::Run first_run = rig.prepare(first.operations(), fresh_replay_key());
-    Projection second(rig, {tokens, 256, tiles, SPW_SWIGLU});
+    Projection second(rig, {tokens, 256, tiles, SPW_GLU});
     const Rig::Run second_run = rig.prepare(second.operations(), fresh_replay_key());
     for (uint64_t turn = 0; turn < 4; ++turn) {
       first.fill(turn);
@@ -155,7 +155,7 @@ KernelCases projection_cases() {
   KernelCases cases{
       {"PacksActivations", [](KernelSet& kernels) { packs_with(kernels, SPW_PACK); }},
       {"NormalisesActivations", [](KernelSet& kernels) { packs_with(kernels, SPW_RMS_NORM); }},
-      {"GatesActivations", [](KernelSet& kernels) { packs_with(kernels, SPW_SWIGLU); }},
+      {"GatesActivations", [](KernelSet& kernels) { packs_with(kernels, SPW_GLU); }},
       {"ProjectsNeighboursOfMixedFormats", projects_mixed_neighbours},
       {"ProjectsHugeTinyAndZeroActivations", projects_extremes},
       {"ProjectsLargeTiles", projects_large_tiles},

@@ -27,7 +27,7 @@ std::vector<spw::Operation> valid_operations(uint64_t tokens, uint64_t width = 5
           {SPW_TOP_K, {floats(tokens, 40), spw::integers(nullptr, tokens, 40), in}, {{"scale", 1}}},
           {SPW_PACK, {packed, in}, {types}},
           {SPW_RMS_NORM, {packed, in, floats(1, width)}, {types, {"epsilon", 1e-5}}},
-          {SPW_SWIGLU, {packed, in, in}, {types}},
+          {SPW_GLU, {packed, in, in}, {types}},
           {SPW_PROJECT, {floats(tokens, 2 * width), packed, weights}, {types}},
           {SPW_ATTENTION,
            {in, in, keys, keys, cache, indices, spw::integers(nullptr, 1, 8),

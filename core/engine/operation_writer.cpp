@@ -83,14 +83,14 @@ std::vector<spw_operand> OperationWriter::sources(const Linear& linear) const {
                     : activation(which, out.rows, out.columns);
   };
   if (const auto* norm = std::get_if<RmsNorm>(&linear.input)) return {source(norm->in)};
-  if (const auto* gated = std::get_if<SwiGlu>(&linear.input)) {
+  if (const auto* gated = std::get_if<Glu>(&linear.input)) {
     return {source(gated->gate), source(gated->up)};
   }
   return {source(std::get<Plain>(linear.input).in)};
 }
 
 spw::Operation OperationWriter::input(const Linear& linear) const {
-  spw::Operation operation{std::holds_alternative<SwiGlu>(linear.input) ? SPW_SWIGLU : SPW_PACK,
+  spw::Operation operation{std::holds_alternative<Glu>(linear.input) ? SPW_GLU : SPW_PACK,
                            sources(linear),
                            {types_attribute(model, linear)}};
   operation.operands.insert(operation.operands.begin(), packed(linear));

@@ -21,6 +21,7 @@ ModelBuilder::ModelBuilder(const ModelFiles& files)
   model_.layers = sizes_.layers;
   model_.trained_context = sizes_.context;
   model_.embedding = matrix("token_embd.weight", lookup("token_embd.weight").rows, sizes_.hidden);
+  model_.prologue.emplace_back(Embed{model_.embedding});
 
   if (unclaimed_.contains("rope_freqs.weight")) {
     frequencies_ = vector("rope_freqs.weight", sizes_.rotary_pairs);
@@ -108,7 +109,7 @@ void ModelBuilder::add_feed_forward_block(uint32_t layer) {
   const Linear in{norm(in_layer(layer, "ffn_norm")),
                   {project(in_layer(layer, "ffn_gate"), hidden, inner, gate),
                    project(in_layer(layer, "ffn_up"), hidden, inner, up)}};
-  const Linear out{SwiGlu{gate, up},
+  const Linear out{Glu{gate, up},
                    {project(in_layer(layer, "ffn_down"), inner, hidden, residual)}};
   model_.blocks.push_back({Block::Kind::feed_forward, layer, {in, out}});
 }

@@ -1,15 +1,18 @@
 // A model as the engine sees it: a table of tensors, and the steps of one pass through them.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "spillway/operations.h"
+
 namespace spillway {
 
-// A matrix in a file, with dense rows. A vector has one row.
+// A matrix in a file, with dense rows. A vector has one row, and experts follow each other's rows.
 struct Tensor {
   std::string name;
   int32_t type = 0;
@@ -25,9 +28,25 @@ struct Tensor {
 using TensorId = uint32_t;  // into Model::tensors
 using VectorId = uint32_t;  // into Model::vectors
 
-// The activations of a pass, each F32 [tokens, Model::width(activation)].
-enum class Activation { residual, query, key, value, attended, gate, up, logits };
-inline constexpr size_t activation_count = 8;
+// The activations of a pass, each F32 [tokens, Model::width(activation)]. Only the first two
+// outlive the block that writes them.
+enum class Activation {
+  residual,
+  layer_inputs,  // a slice for each layer, made from the tokens
+  query,         // of a DeltaNet: its queries, keys and values
+  key,
+  value,
+  attended,
+  gate,
+  up,
+  decay,
+  strength,
+  scores,  // a router's
+  branch,  // a block's result, where more is done to it before it joins the residual
+  side,    // and a second one
+  logits
+};
+inline constexpr size_t activation_count = static_cast<size_t>(Activation::logits) + 1;
 
 struct Projection {
   TensorId weights = 0;
@@ -45,17 +64,40 @@ struct RmsNorm {
   VectorId factor;
   float epsilon;
 };
-struct SwiGlu {
+struct Glu {
   Activation gate;
   Activation up;
+  int32_t curve = SPW_CURVE_SILU;
+  uint64_t up_column = 0;  // where its part of `up` begins
 };
 
 struct Linear {
-  std::variant<Plain, RmsNorm, SwiGlu> input;
+  std::variant<Plain, RmsNorm, Glu> input;
   std::vector<Projection> projections;
 };
 
-// From query, key and value to attended. Each one has a KV cache of its own.
+// Looks up each token's row.
+struct Embed {
+  TensorId table = 0;
+  Activation out = Activation::residual;
+};
+
+// SPW_BLEND, on the first `columns` of each.
+struct Blend {
+  Activation out = Activation::residual;
+  Activation in = Activation::residual;
+  uint64_t columns = 0;
+  uint64_t group = 0;
+  std::optional<VectorId> factor;
+  float epsilon = 0;
+  std::optional<Activation> gate;
+  std::optional<Activation> addend;
+  float scale = 1;
+  std::optional<VectorId> stored_scale;  // of one element, which multiplies `scale`
+  float cap = 0;
+};
+
+// SPW_ATTENTION, from query, key and value to attended.
 struct Attention {
   uint32_t heads = 0;
   uint32_t kv_heads = 0;
@@ -66,9 +108,58 @@ struct Attention {
   std::optional<VectorId> query_norm;
   std::optional<VectorId> key_norm;
   float epsilon = 0;
+  float rotary_gain = 1;
+  uint32_t window = 0;  // how many tokens each sees, itself included; 0 for all
+  std::optional<VectorId> sinks;
+  bool gated = false;
+  std::optional<uint32_t> borrows_from;  // an earlier layer, whose keys and values it reads
 };
 
-using Step = std::variant<Linear, Attention>;
+// SPW_DELTA_NET, from query, gate, decay and strength to attended.
+struct DeltaNet {
+  uint32_t heads = 0;
+  uint32_t key_heads = 0;
+  uint32_t key_size = 0;
+  uint32_t value_size = 0;
+  uint32_t tap_count = 0;
+  bool tiled_heads = false;
+  VectorId taps = 0;
+  VectorId rates = 0;
+  VectorId decay_bias = 0;
+  VectorId norm = 0;
+  float epsilon = 0;
+
+  uint64_t channels() const {
+    return uint64_t{2} * key_heads * key_size + uint64_t{heads} * value_size;
+  }
+};
+
+// One matrix of every expert. Each has an equal run of the tensor's rows, and this is part of it.
+struct ExpertMatrix {
+  TensorId weights = 0;
+  uint64_t first_row = 0;  // within the run
+  uint64_t rows = 0;
+  std::optional<VectorId> bias;  // [experts, rows]
+};
+
+// SPW_ROUTE, SPW_EXPERTS and SPW_MIX.
+struct Experts {
+  uint32_t count = 0;
+  uint32_t chosen = 0;
+  Linear router;  // from the residual to the scores
+  bool sigmoid = false;
+  bool normalize = true;
+  float scale = 1;
+  std::optional<VectorId> choice_bias;
+  std::optional<VectorId> factors;
+
+  RmsNorm input;
+  std::array<ExpertMatrix, 3> matrices;  // gate, up and down
+  int32_t curve = SPW_CURVE_SILU;
+  Activation out = Activation::residual;  // added to if the residual, and otherwise replaced
+};
+
+using Step = std::variant<Linear, Attention, Embed, Blend, DeltaNet, Experts>;
 
 // Steps that read the residual and end by adding to it. A layer has one of each kind.
 struct Block {
@@ -88,9 +179,11 @@ struct Model {
   // Norms, biases and rotary frequencies: small enough to be decoded at once and kept everywhere.
   std::vector<std::vector<float>> vectors;
 
-  TensorId embedding = 0;  // [vocabulary, hidden]
+  TensorId embedding = 0;      // [vocabulary, hidden]
+  std::vector<Step> prologue;  // embeds the tokens; no other steps do
   std::vector<Block> blocks;
-  Linear output;  // from the residual to the logits
+  Linear output;        // from the residual to the logits
+  float logit_cap = 0;  // as SPW_BLEND's
 
   uint64_t vocabulary() const { return tensors[embedding].rows; }
   // The widest that any step makes it.

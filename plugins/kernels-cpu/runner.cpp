@@ -49,7 +49,7 @@ void Runner::run(std::span<const spw_operation> operations) {
       pack(operation, Packing::Kind::plain);
     } else if (name == SPW_RMS_NORM) {
       pack(operation, Packing::Kind::rms_norm);
-    } else if (name == SPW_SWIGLU) {
+    } else if (name == SPW_GLU) {
       pack(operation, Packing::Kind::swiglu);
     } else if (name == SPW_ATTENTION) {
       attention(operation);

@@ -73,7 +73,7 @@ void launch_single(Launcher& launcher, const spw_operation& operation, void* scr
                    fields.columns(SPW_TOP_K_VALUES), fields.real("scale")});
   } else {
     const PackKind kind = name == SPW_RMS_NORM ? PackKind::rms_norm
-                          : name == SPW_SWIGLU ? PackKind::swiglu
+                          : name == SPW_GLU ? PackKind::swiglu
                                                : PackKind::plain;
     launch(launcher, PackJob{kind, packed_operand(launcher.gpu(), operation, SPW_PACK_OUT),
                              fields[SPW_PACK_IN], fields[SPW_PACK_FACTOR], fields.real("epsilon")});
