@@ -1,0 +1,29 @@
+// The curves of gated units, as operations.h defines them.
+#pragma once
+
+#include "spillway/operations.h"
+
+namespace spw::cuda {
+
+__device__ __forceinline__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+__device__ __forceinline__ float silu(float x) { return x / (1 + expf(-x)); }
+
+// Written with comparisons, because fminf and fmaxf would hide a NaN.
+__device__ __forceinline__ float clamped(float x, float low, float high) {
+  return x < low ? low : x > high ? high : x;
+}
+
+// Each is gate * sigmoid(some slope) * factor, because (1 + tanh(x)) / 2 is sigmoid(2 x).
+__device__ __forceinline__ float gated_unit(int curve, float gate, float factor) {
+  float slope = gate;
+  if (curve == SPW_CURVE_GELU) {
+    slope = 1.5957691216F * gate * fmaf(0.044715F * gate, gate, 1);
+  } else if (curve == SPW_CURVE_CLAMPED) {
+    gate = clamped(gate, -INFINITY, 7);
+    factor = clamped(factor, -7, 7) + 1;
+    slope = 1.702F * gate;
+  }
+  return gate / (1 + expf(-slope)) * factor;
+}
+
+}  // namespace spw::cuda
