@@ -5,8 +5,9 @@ namespace spillway {
 std::vector<KernelCase> kernel_cases() {
   using namespace conformance;
   KernelCases all;
-  for (const KernelCases& part : {device_cases(), refusal_cases(), row_cases(), top_k_cases(),
-                                  projection_cases(), attention_cases()}) {
+  for (const KernelCases& part :
+       {device_cases(), refusal_cases(), row_cases(), top_k_cases(), projection_cases(),
+        routing_cases(), expert_cases(), attention_cases()}) {
     all.insert(all.end(), part.begin(), part.end());
   }
   return all;

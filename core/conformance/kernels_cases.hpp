@@ -13,6 +13,8 @@ KernelCases refusal_cases();
 KernelCases row_cases();
 KernelCases top_k_cases();
 KernelCases projection_cases();
+KernelCases routing_cases();
+KernelCases expert_cases();
 KernelCases attention_cases();
 
 }  // namespace spillway::conformance

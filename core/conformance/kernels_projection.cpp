@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "host/error.hpp"
 #include "spillway/formats.hpp"
@@ -31,7 +32,18 @@ Matrix random_activations(Random& random, const ProjectionShape& shape) {
   return in;
 }
 
-// For each activation, the variance of a product with it, divided by the weight's square.
+}  // namespace
+
+double curve_reference(int32_t curve, double gate, double factor) {
+  if (curve == SPW_CURVE_SILU) return gate / (1 + std::exp(-gate)) * factor;
+  if (curve == SPW_CURVE_GELU) {
+    const double cubic = gate + 0.044715 * gate * gate * gate;
+    return gate / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic)) * factor;
+  }
+  const double held = std::min(gate, 7.0);
+  return held / (1 + std::exp(-1.702 * held)) * (std::clamp(factor, -7.0, 7.0) + 1);
+}
+
 std::vector<double> product_variances(std::span<const double> in, int32_t type, bool exact) {
   std::vector<double> variances(in.size());
   if (type == SPW_TYPE_F32) return variances;
@@ -63,8 +75,6 @@ Expected dot_reference(const float* weights, std::span<const double> in,
   const double norms = std::sqrt(weight_squares * in_squares);
   return {sum + addend, deviations * std::sqrt(variance) + 32 * f32_step * norms};
 }
-
-}  // namespace
 
 Projection::Projection(Rig& rig, ProjectionShape shape) : rig_(rig), shape_(std::move(shape)) {
   const uint64_t tokens = shape_.tokens;

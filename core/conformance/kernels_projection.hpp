@@ -8,6 +8,12 @@
 
 namespace spillway::conformance {
 
+double curve_reference(int32_t curve, double gate, double factor);
+// For each activation, the variance of a product with it, divided by the weight's square.
+std::vector<double> product_variances(std::span<const double> in, int32_t type, bool exact);
+Expected dot_reference(const float* weights, std::span<const double> in,
+                       const std::vector<double>& variances, double addend);
+
 enum class Activations {
   bell,
   // Whole numbers that int8 and bf16 both hold exactly, so that the bound is at its tightest.

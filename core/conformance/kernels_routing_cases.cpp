@@ -1,0 +1,238 @@
+// route and mix, which stand before and behind the experts.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "conformance/kernels_cases.hpp"
+
+namespace spillway::conformance {
+namespace {
+
+constexpr float lowest_score = -std::numeric_limits<float>::infinity();
+
+struct Routing {
+  uint64_t k = 0;
+  bool sigmoid = false;
+  bool normalize = false;
+  double scale = 1;
+  Matrix bias;  // these two may be empty
+  Matrix factors;
+};
+
+// Every mix of the options, by the low four bits of `turn`. Biases are coarse, so that some tie.
+Routing routing_of(Random& random, uint64_t experts, uint64_t k, int turn) {
+  Routing routing{k, (turn & 1) != 0, (turn & 2) != 0, turn % 3 == 0 ? 2.5 : 1};
+  if ((turn & 4) != 0) routing.bias = random_matrix(random, 1, experts, 2);
+  for (float& bias : routing.bias.values) bias = std::round(bias) / 64;
+  if ((turn & 8) != 0) routing.factors = random_matrix(random, 1, experts);
+  return routing;
+}
+
+std::vector<double> probabilities(const std::vector<double>& scores, bool sigmoid) {
+  const double peak = std::ranges::max(scores);
+  double total = 0;
+  for (const double score : scores) total += std::exp(score - peak);
+  std::vector<double> result(scores.size());
+  std::ranges::transform(scores, result.begin(), [&](double score) {
+    return sigmoid ? 1 / (1 + std::exp(-score)) : std::exp(score - peak) / total;
+  });
+  return result;
+}
+
+// Keys that differ by no more than `slack` may come in either order, but equal ones may not.
+void expect_largest(const std::string& what, std::span<const int32_t> got,
+                    const std::vector<double>& keys, double slack) {
+  std::vector<int32_t> left(keys.size());
+  std::iota(left.begin(), left.end(), 0);
+  std::ranges::stable_sort(left, [&](int32_t a, int32_t b) { return keys[a] > keys[b]; });
+  for (size_t j = 0; j < got.size(); ++j) {
+    const auto found = std::ranges::find(left, got[j]);
+    const bool right =
+        found == left.begin() || (found != left.end() && keys[*found] != keys[*std::prev(found)] &&
+                                  keys[left.front()] - keys[*found] <= slack);
+    if (!right) fail("{}: choice {} is expert {}, expected {}", what, j, got[j], left.front());
+    left.erase(found);
+  }
+}
+
+// Checks one token's choices, and writes what their weights should be.
+void route_reference(const std::string& what, const Routing& routing, std::vector<double> scores,
+                     std::span<const int32_t> got, Expected* weights) {
+  std::ranges::replace_if(
+      scores, [](double score) { return std::isnan(score); }, lowest_score);
+  const std::vector<double> p = probabilities(scores, routing.sigmoid);
+  // An exponent below -88 gives next to nothing, and the total may be one long sum in f32.
+  const double relative = (2 * 88 + std::sqrt(scores.size())) * f32_step;
+  std::vector<double> keys = scores;
+  for (size_t i = 0; i < routing.bias.columns; ++i) keys[i] = p[i] + routing.bias[0][i];
+  expect_largest(what, got, keys, routing.bias.rows > 0 ? 8 * f32_step : 0);
+  double sum = 0;
+  for (const int32_t expert : got) sum += p[expert];
+  for (size_t j = 0; j < got.size(); ++j) {
+    const double factor = routing.factors.rows > 0 ? routing.factors[0][got[j]] : 1;
+    const double weight =
+        p[got[j]] / (routing.normalize ? std::max(sum, 0x1p-14) : 1) * routing.scale * factor;
+    weights[j] = {weight, std::abs(weight) * relative + 0x1p-100};
+  }
+}
+
+struct Routed {
+  std::string what;
+  Matrix weights;
+  Table<int32_t> choices;
+};
+
+Routed run_route(KernelSet& kernels, const Matrix& scores, const Routing& routing, Layout layout) {
+  Rig rig(kernels);
+  const auto given = [&](const Matrix& values) {
+    if (values.rows == 0) return spw::absent;
+    const spw_operand operand = rig.matrix(values.rows, values.columns, layout);
+    rig.write(operand, values);
+    return operand;
+  };
+  const spw_operand weights = rig.matrix(scores.rows, routing.k);
+  const spw_operand choices =
+      spw::integers(rig.matrix(scores.rows, routing.k).data, scores.rows, routing.k);
+  rig.run({{SPW_ROUTE,
+            {weights, choices, given(scores), given(routing.bias), given(routing.factors)},
+            {{"sigmoid", routing.sigmoid ? 1.0 : 0.0},
+             {"normalize", routing.normalize ? 1.0 : 0.0},
+             {"scale", routing.scale}}}});
+  Routed routed{
+      fmt::format("routing [{}, {}] to {} by {}{}{}{}", scores.rows, scores.columns, routing.k,
+                  routing.sigmoid ? "sigmoid" : "softmax", routing.normalize ? ", normalised" : "",
+                  routing.bias.rows > 0 ? ", bias" : "",
+                  routing.factors.rows > 0 ? ", factors" : ""),
+      rig.read(weights),
+      {scores.rows, routing.k}};
+  std::ranges::transform(rig.read(choices).values, routed.choices.values.begin(),
+                         [](float bits) { return std::bit_cast<int32_t>(bits); });
+  rig.expect_margins_untouched(routed.what);
+  return routed;
+}
+
+void try_route(KernelSet& kernels, const Matrix& scores, const Routing& routing, Layout layout) {
+  const Routed got = run_route(kernels, scores, routing, layout);
+  Table<Expected> expected(scores.rows, routing.k);
+  for (uint64_t token = 0; token < scores.rows; ++token) {
+    route_reference(fmt::format("{}, token {}", got.what, token), routing,
+                    {scores[token], scores[token] + scores.columns},
+                    {got.choices[token], routing.k}, expected[token]);
+  }
+  expect_close(got.what, got.weights, expected);
+}
+
+void routes_to_the_largest(KernelSet& kernels) {
+  constexpr uint64_t shapes[][3] = {
+      // tokens, experts, k
+      {1, 1, 1}, {1, 128, 8}, {3, 8, 2}, {5, 16, 16}, {130, 33, 4}, {9, 257, 10}, {2, 1024, 16}};
+  Random random(21);
+  for (const auto& [tokens, experts, k] : shapes) {
+    for (int turn = 0; turn < 16; ++turn) {
+      try_route(kernels, random_matrix(random, tokens, experts, 2),
+                routing_of(random, experts, k, turn),
+                turn % 3 == 1 ? Layout::awkward : Layout::dense);
+    }
+  }
+}
+
+void routes_ties_and_nan(KernelSet& kernels) {
+  for (const uint64_t experts : {9, 160}) {
+    Random random(experts);
+    Matrix scores = random_matrix(random, 7, experts);
+    for (uint64_t i = 0; i < experts; ++i) {
+      scores[0][i] = std::round(scores[0][i] / 4);  // has both zeros too
+      scores[1][i] = -2;
+      if (i % 3 == 0) scores[2][i] = std::nanf("");
+      if (i < experts - 3) scores[3][i] = i % 2 == 0 ? std::nanf("") : lowest_score;
+      scores[4][i] += 300;  // beyond exp, and every sigmoid is 1
+      scores[5][i] -= 300;
+      scores[6][i] -= 16;  // the sigmoids' sum is below the floor
+    }
+    for (int turn = 0; turn < 16; ++turn) {
+      try_route(kernels, scores, routing_of(random, experts, 8, turn), Layout::dense);
+    }
+  }
+}
+
+// Such a softmax has no value, but the choices are used as indices.
+void routes_hopeless_scores(KernelSet& kernels) {
+  Random random(22);
+  Matrix scores = random_matrix(random, 3, 40);
+  std::fill_n(scores[0], scores.columns, std::nanf(""));
+  std::fill_n(scores[1], scores.columns, lowest_score);
+  scores[2][5] = scores[2][37] = -lowest_score;
+  for (int turn = 0; turn < 8; ++turn) {
+    Routed got = run_route(kernels, scores, routing_of(random, 40, 6, turn), Layout::dense);
+    for (uint64_t token = 0; token < scores.rows; ++token) {
+      const std::span row(got.choices[token], got.choices.columns);
+      std::ranges::sort(row);
+      if (row.front() < 0 || row.back() >= 40 || std::ranges::adjacent_find(row) != row.end()) {
+        fail("{}: token {} has repeated or unknown experts", got.what, token);
+      }
+    }
+  }
+}
+
+void try_mix(KernelSet& kernels, const Matrix& in, uint64_t k, bool accumulate, Layout layout) {
+  Rig rig(kernels);
+  Random random(in.columns);
+  const uint64_t tokens = in.rows / k;
+  const Matrix weights = random_matrix(random, tokens, k);
+  const Matrix before = random_matrix(random, tokens, in.columns);
+  const spw::Operation mix{SPW_MIX,
+                           {rig.matrix(tokens, in.columns, layout),
+                            rig.matrix(in.rows, in.columns, layout), rig.matrix(tokens, k)},
+                           {{"accumulate", accumulate ? 1.0 : 0.0}}};
+  if (accumulate) rig.write(mix.operands[SPW_MIX_OUT], before);
+  rig.write(mix.operands[SPW_MIX_IN], in);
+  rig.write(mix.operands[SPW_MIX_WEIGHTS], weights);
+  rig.run({mix});
+
+  Table<Expected> expected(tokens, in.columns);
+  for (uint64_t token = 0; token < tokens; ++token) {
+    for (uint64_t column = 0; column < in.columns; ++column) {
+      double sum = accumulate ? before[token][column] : 0;
+      double magnitude = std::abs(sum);
+      for (uint64_t j = 0; j < k; ++j) {
+        const double term = static_cast<double>(weights[token][j]) * in[token * k + j][column];
+        sum += term;
+        magnitude += std::abs(term);
+      }
+      expected[token][column] = {sum, static_cast<double>(k + 1) * f32_step * magnitude};
+    }
+  }
+  const std::string what =
+      fmt::format("mixing [{}, {}] by {}, with stride {}{}", in.rows, in.columns, k,
+                  mix.operands[SPW_MIX_IN].stride, accumulate ? ", accumulating" : "");
+  expect_close(what, rig.read(mix.operands[SPW_MIX_OUT]), expected);
+  rig.expect_margins_untouched(what);
+}
+
+void mixes_rows(KernelSet& kernels) {
+  constexpr uint64_t shapes[][3] = {// tokens, columns, k
+                                    {1, 1, 1},
+                                    {1, 2880, 4},
+                                    {3, 1031, 16},
+                                    {130, 172, 9}};
+  Random random(23);
+  for (const auto& [tokens, columns, k] : shapes) {
+    const Matrix in = random_matrix(random, tokens * k, columns);
+    for (const Layout layout : {Layout::dense, Layout::awkward}) {
+      for (const bool accumulate : {false, true}) try_mix(kernels, in, k, accumulate, layout);
+    }
+  }
+}
+
+}  // namespace
+
+KernelCases routing_cases() {
+  return {{"RoutesToTheLargestScores", routes_to_the_largest},
+          {"RoutesTiesByColumnAndNanLast", routes_ties_and_nan},
+          {"RoutesHopelessScoresToDistinctExperts", routes_hopeless_scores},
+          {"MixesTheRowsOfEachToken", mixes_rows}};
+}
+
+}  // namespace spillway::conformance
