@@ -12,8 +12,9 @@ void add_synth_flags(Flags& flags) {
   const SynthRequest usual;
   flags.add("shape", "NAME",
             fmt::format("{}; {} by default", fmt::join(synth_shapes(), ", "), usual.shape));
-  flags.add("type", "MIX",
-            fmt::format("{}; {} by default", fmt::join(synth_mixes(), ", "), usual.mix));
+  flags.add(
+      "type", "MIX",
+      fmt::format("{}; Q4_K_M by default, and MXFP4 for gpt-oss", fmt::join(synth_mixes(), ", ")));
   flags.add("layers", "N", "Fewer layers than the shape has");
 }
 

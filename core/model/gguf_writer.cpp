@@ -35,6 +35,15 @@ struct HeaderWriter {
   void operator()(const Metadata::Texts& items) { put_list<std::string>(GgufType::text, items); }
 };
 
+// The innermost first. A stack of experts has three.
+std::vector<uint64_t> dimensions_of(const Tensor& tensor, const Metadata& metadata) {
+  if (tensor.rows == 1) return {tensor.columns};
+  if (!tensor.name.ends_with("_exps.weight")) return {tensor.columns, tensor.rows};
+  const auto experts = static_cast<uint64_t>(
+      metadata.get<int64_t>(metadata.get<std::string>("general.architecture") + ".expert_count"));
+  return {tensor.columns, tensor.rows / experts, experts};
+}
+
 }  // namespace
 
 std::string write_gguf_header(const Metadata& metadata, std::vector<Tensor>& tensors) {
@@ -47,8 +56,9 @@ std::string write_gguf_header(const Metadata& metadata, std::vector<Tensor>& ten
   }
   uint64_t offset = 0;
   for (Tensor& tensor : tensors) {
-    writer.put(tensor.name, uint32_t{tensor.rows == 1 ? 1U : 2U}, tensor.columns);
-    if (tensor.rows != 1) writer.put(tensor.rows);
+    const std::vector<uint64_t> dimensions = dimensions_of(tensor, metadata);
+    writer.put(tensor.name, static_cast<uint32_t>(dimensions.size()));
+    for (const uint64_t dimension : dimensions) writer.put(dimension);
     writer.put(tensor.type, offset);
     tensor.offset = offset;
     offset += spw::round_up(tensor.bytes(), gguf_default_alignment);

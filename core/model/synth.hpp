@@ -10,8 +10,8 @@
 namespace spillway {
 
 struct SynthRequest {
-  std::string shape = "llama-3.1-8b";  // one of synth_shapes()
-  std::string mix = "Q4_K_M";          // one of synth_mixes(); case does not matter in either
+  std::string shape = "llama-3.1-8b";  // one of synth_shapes(); case does not matter
+  std::string mix;  // one of synth_mixes(), or empty for Q4_K_M (MXFP4 in gpt-oss)
   uint64_t seed = 0;
   uint32_t layers = 0;   // 0 for as many as the shape has
   uint32_t threads = 0;  // 0 for every usable core; the bytes do not depend on it

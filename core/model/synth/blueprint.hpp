@@ -6,6 +6,7 @@
 #include "model/metadata.hpp"
 #include "model/model.hpp"
 #include "model/synth.hpp"
+#include "model/synth/spreads.hpp"
 
 namespace spillway {
 
@@ -16,6 +17,7 @@ inline constexpr int64_t synth_end_token = 2;
 struct Blueprint {
   Metadata metadata;
   std::vector<Tensor> tensors;
+  std::vector<Spread> spreads;         // of each tensor
   std::string output_name;             // of the matrix that makes the logits
   std::vector<float> rotary_divisors;  // the contents of rope_freqs.weight
 };

@@ -22,18 +22,20 @@ namespace {
 // Rows that one thread makes and writes. The seed depends only on which rows they are.
 struct RowRun {
   const Tensor* tensor;
+  Spread spread;
   uint64_t first_row;
   uint64_t rows;
   uint64_t seed;
 };
 
-std::vector<RowRun> cut_into_runs(const std::vector<Tensor>& tensors, uint64_t seed) {
+std::vector<RowRun> cut_into_runs(const Blueprint& blueprint, uint64_t seed) {
   std::vector<RowRun> runs;
-  for (const Tensor& tensor : tensors) {
+  for (size_t i = 0; i < blueprint.tensors.size(); ++i) {
+    const Tensor& tensor = blueprint.tensors[i];
     const uint64_t most_rows = spw::divide_up(MiB, tensor.row_bytes);  // stays in a core's cache
     for (uint64_t row = 0; row < tensor.rows; row += most_rows) {
-      runs.push_back(
-          {&tensor, row, std::min(most_rows, tensor.rows - row), derive_seed(seed, runs.size())});
+      runs.push_back({&tensor, blueprint.spreads[i], row, std::min(most_rows, tensor.rows - row),
+                      derive_seed(seed, runs.size())});
     }
   }
   return runs;
@@ -45,13 +47,10 @@ void fill_run(const Blueprint& blueprint, const RowRun& run, std::span<std::byte
     std::memcpy(out.data(), blueprint.rotary_divisors.data(), out.size());
     return;
   }
-  // A matrix keeps the size of its input. Norms and biases vary enough to matter.
-  const float deviation =
-      tensor.rows == 1 ? 0.3F : 1 / std::sqrt(static_cast<float>(tensor.columns));
-  fill_random_weights(tensor.type, deviation, run.seed, out);
-  if (tensor.name.ends_with("norm.weight")) {
-    for (float& factor : std::span(reinterpret_cast<float*>(out.data()), tensor.columns))
-      factor += 1;
+  fill_random_weights(tensor.type, run.spread.deviation, run.seed, out);
+  if (run.spread.mean != 0) {
+    for (float& number : std::span(reinterpret_cast<float*>(out.data()), run.rows * tensor.columns))
+      number += run.spread.mean;
   }
   // With a logit of 0 the end token is never the likeliest, so a greedy run goes its full length.
   if (tensor.name == blueprint.output_name && run.first_row == 0) {
@@ -85,7 +84,7 @@ uint64_t synthesize(const SynthRequest& request, const std::filesystem::path& pa
   OutputFile file(path, total);
   file.write(0, std::as_bytes(std::span(header)));
 
-  const std::vector<RowRun> runs = cut_into_runs(blueprint.tensors, request.seed);
+  const std::vector<RowRun> runs = cut_into_runs(blueprint, request.seed);
   const size_t threads =
       std::min<size_t>(request.threads != 0 ? request.threads : usable_cores(), runs.size());
   // Threads take runs far apart, so that they seldom wait for the same page table.
