@@ -2,6 +2,7 @@
 // set, into a namespace of its name. No function here starts a thread or allocates.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,6 +15,8 @@ template <class Element = float>
 Element* row_of(const spw_operand& operand, uint64_t index) {
   return reinterpret_cast<Element*>(static_cast<std::byte*>(operand.data) + index * operand.stride);
 }
+
+inline constexpr uint64_t cache_line_bytes = 64;
 
 // Quantised weights and activations meet in chunks of this many columns.
 inline constexpr uint64_t chunk_columns = 256;
@@ -29,21 +32,28 @@ struct PackedLayout {
 };
 
 struct Packing {
-  enum class Kind { plain, rms_norm, swiglu } kind;
+  enum class Kind { plain, rms_norm, glu } kind;
   spw_operand out, in, factor;
   PackedLayout layout;
   float epsilon;
+  int32_t curve;
 };
 
 struct Projection {
   spw_operand out, in, weights, bias;
   PackedLayout layout;
-  bool accumulate;
+  bool accumulate = false;
+  // Each token's row of `in` and of `out`, where that is not simply its number.
+  const uint32_t* in_rows = nullptr;
+  const uint32_t* out_rows = nullptr;
 };
 
 // A projection is fastest in whole panels of rows, and takes at most a batch of tokens at a time.
 inline constexpr uint64_t panel_rows = 16;
 inline constexpr uint64_t batch_tokens = 72;
+
+// The fewest rows that are worth projecting at a time.
+inline uint64_t unit_rows(uint64_t tokens) { return tokens == 1 ? 4 : panel_rows; }
 
 struct Range {
   uint64_t begin = 0;
@@ -51,12 +61,23 @@ struct Range {
   uint64_t size() const { return end - begin; }
 };
 
+// These pieces of [0, total), in pieces of `size`.
+inline Range pieces(Range indices, uint64_t size, uint64_t total) {
+  return {indices.begin * size, std::min(indices.end * size, total)};
+}
+
+inline Range piece(uint64_t index, uint64_t size, uint64_t total) {
+  return pieces({index, index + 1}, size, total);
+}
+
 struct Attention {
   spw_operand out, query, key, value, cache, positions, segments, tables, frequencies, query_norm,
-      key_norm;
-  uint64_t head_size, heads, kv_heads, slot_bytes;
-  float scale, epsilon;
-  bool rotary_halves;
+      key_norm, sinks;
+  uint64_t head_size, heads, kv_heads, slot_bytes, window;
+  float scale, epsilon, rotary_gain;
+  bool rotary_halves, gated;
+
+  uint64_t query_step() const { return gated ? 2 * head_size : head_size; }  // from head to head
 };
 
 // Attention takes at most this many tokens, and this many heads of one KV head, at a time.
@@ -68,6 +89,19 @@ struct TopK {
   float scale;
 };
 
+struct Blend {
+  spw_operand out, in, factor, gate, addend;
+  uint64_t group;
+  float epsilon, scale, cap;
+};
+
+struct Mix {
+  spw_operand out, in, weights;
+  bool accumulate;
+};
+
+struct DeltaNet;
+
 // The bits of a token's result do not depend on the ranges that it is computed in.
 struct Math {
   const char* name;
@@ -77,6 +111,10 @@ struct Math {
   void (*store)(const Attention&, uint64_t token);
   void (*attend)(const Attention&, Range tokens, Range heads);
   void (*top_k)(const TopK&, uint64_t row);
+  void (*blend)(const Blend&, uint64_t token);
+  void (*mix)(const Mix&, uint64_t token);
+  // Takes a head's memory through every segment. It leaves the states' inputs as they are.
+  void (*recur)(const DeltaNet&, uint64_t head);
 };
 
 namespace portable {

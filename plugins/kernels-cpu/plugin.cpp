@@ -32,7 +32,7 @@ struct Instance {
 
   void run(const spw_run& work) {
     const uint64_t start_ns = host.now_ns();
-    runner.run({work.operations, work.operation_count});
+    runner.run({work.operations, work.operation_count}, work.scratch);
     host.trace("cpu compute", "run", start_ns, host.now_ns());
   }
 
@@ -103,7 +103,8 @@ constexpr spw_kernels kernels_table{
         [](void*, const spw_operation* operation, spw_error* error) {
           return spw::guard(error, [&] { spw::check_operation(*operation, spw::Formats::mask); });
         },
-    .scratch_bytes = [](void*, const spw_operation*) { return uint64_t{0}; },
+    .scratch_bytes =
+        [](void*, const spw_operation* operation) { return Runner::scratch_bytes(*operation); },
     .packed_bytes =
         [](void*, uint64_t tokens, uint64_t columns, uint64_t weight_types) {
           return tokens * PackedLayout(columns, weight_types).token_bytes();

@@ -16,8 +16,8 @@ namespace {
 // Less than this is done sooner than another core can fetch its operands.
 constexpr uint64_t least_claim_products = 1 << 15;
 constexpr uint64_t least_shared_products = 1 << 18;
-// Longer than the GPU's turn between two of the host's runs.
-constexpr std::chrono::microseconds patience{1500};
+// Longer than the GPU's turn between two of the host's runs, even when that is many layers.
+constexpr std::chrono::milliseconds patience{5};
 
 void relax() {
 #ifdef __x86_64__
@@ -65,25 +65,32 @@ void Pool::share_job(const Job& job, uint64_t unit_products) {
   least_units_.store(spw::divide_up(least_claim_products, unit_products),
                      std::memory_order_relaxed);
   unfinished_.store(job.units, std::memory_order_relaxed);
-  unclaimed_ = job.units;
+  unclaimed_ = static_cast<int64_t>(job.units);
   wake_sleepers();
   take_units();
-  while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+  await_zero(unfinished_);
+}
+
+void Pool::await_zero(const std::atomic<uint64_t>& count) {
+  while (!spin_until([&] { return count.load(std::memory_order_acquire) == 0; })) {
   }
 }
 
-// Claims shrink as the job goes: long ones stream well, and short ones end together.
+// Claims shrink as the job goes: long ones stream well, and short ones end together. A claim is a
+// subtraction, which unlike an exchange succeeds even when all threads start at once.
 void Pool::take_units() {
-  for (uint64_t left = unclaimed_; left > 0;) {
-    const uint64_t wanted =
-        std::max(left / (3 * threads_), least_units_.load(std::memory_order_relaxed));
-    const uint64_t count = std::min(wanted, left);
-    if (!unclaimed_.compare_exchange_weak(left, left - count)) continue;
+  uint64_t done = 0;
+  for (int64_t seen = unclaimed_; seen > 0; seen = unclaimed_) {
+    const auto wanted = static_cast<int64_t>(
+        std::max(seen / (3 * threads_), least_units_.load(std::memory_order_relaxed)));
+    const int64_t left = unclaimed_.fetch_sub(wanted);
+    if (left <= 0) break;
     const uint64_t begin = job_.units - left;
+    const uint64_t count = std::min(wanted, left);
     job_.call(job_.body, {begin, begin + count});
-    unfinished_.fetch_sub(count, std::memory_order_release);
-    left = unclaimed_;
+    done += count;
   }
+  if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
 }
 
 void Pool::serve() {

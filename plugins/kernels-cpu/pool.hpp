@@ -10,6 +10,9 @@
 
 namespace cpu {
 
+// An element that is handled alone costs about as much as this many products of a projection.
+inline constexpr uint64_t element_products = 16;
+
 class Pool {
  public:
   explicit Pool(uint64_t threads);
@@ -18,7 +21,8 @@ class Pool {
   uint64_t threads() const { return threads_; }
 
   // Calls `body(Range)` for ranges that cover [0, units), and returns when all are done. A unit is
-  // worth about `unit_products` multiplications. `body` must not throw.
+  // worth about `unit_products` multiplications. `body` must not throw. Ranges are handed out in
+  // order, so it may wait for what the units before its own produce.
   template <class Body>
   void share(uint64_t units, uint64_t unit_products, const Body& body) {
     share_job(
@@ -34,6 +38,8 @@ class Pool {
       for (uint64_t unit = range.begin; unit < range.end; ++unit) body(unit);
     });
   }
+
+  static void await_zero(const std::atomic<uint64_t>& count);
 
  private:
   struct Job {
@@ -53,7 +59,7 @@ class Pool {
   Job job_{};
   std::atomic<uint64_t> least_units_ = 1;
   std::atomic<bool> stopping_ = false;
-  alignas(64) std::atomic<uint64_t> unclaimed_ = 0;
+  alignas(64) std::atomic<int64_t> unclaimed_ = 0;  // late claims take it below 0
   alignas(64) std::atomic<uint64_t> unfinished_ = 0;
   alignas(64) std::atomic<uint32_t> alarm_ = 0;  // a futex, which changes to wake the sleepers
   std::atomic<uint32_t> sleepers_ = 0;

@@ -2,27 +2,17 @@
 
 #include <algorithm>
 
+#include "attributes.hpp"
+#include "delta_net.hpp"
+#include "route.hpp"
 #include "spillway/formats.hpp"
-#include "spillway/operations.hpp"
 #include "spillway/plugin.hpp"
 
 namespace cpu {
 namespace {
 
-// An element that is handled alone costs about as much as this many products of a projection.
-constexpr uint64_t element_products = 16;
-
-float real_attribute(const spw_operation& operation, std::string_view name) {
-  return static_cast<float>(spw::attribute(operation, name));
-}
-
 PackedLayout layout_of(const spw_operation& operation, const spw_operand& packed) {
-  return {packed.columns, static_cast<uint64_t>(spw::attribute(operation, "weight_types"))};
-}
-
-// Piece `index` of [0, total), in pieces of `size`.
-Range piece(uint64_t index, uint64_t size, uint64_t total) {
-  return {index * size, std::min((index + 1) * size, total)};
+  return {packed.columns, whole_attribute(operation, "weight_types")};
 }
 
 }  // namespace
@@ -36,7 +26,14 @@ PackedLayout::PackedLayout(uint64_t columns, uint64_t weight_types) {
   }
 }
 
-void Runner::run(std::span<const spw_operation> operations) {
+uint64_t Runner::scratch_bytes(const spw_operation& operation) {
+  const std::string_view name = operation.name;
+  if (name == SPW_EXPERTS) return Experts::scratch_bytes(operation);
+  if (name == SPW_DELTA_NET) return DeltaNet(operation, nullptr).scratch_bytes();
+  return 0;
+}
+
+void Runner::run(std::span<const spw_operation> operations, void* scratch) {
   projections_.clear();
   for (const spw_operation& operation : operations) {
     const std::string_view name = operation.name;
@@ -50,7 +47,17 @@ void Runner::run(std::span<const spw_operation> operations) {
     } else if (name == SPW_RMS_NORM) {
       pack(operation, Packing::Kind::rms_norm);
     } else if (name == SPW_GLU) {
-      pack(operation, Packing::Kind::swiglu);
+      pack(operation, Packing::Kind::glu);
+    } else if (name == SPW_EXPERTS) {
+      experts_.run(operation, scratch);
+    } else if (name == SPW_ROUTE) {
+      route(operation);
+    } else if (name == SPW_MIX) {
+      mix(operation);
+    } else if (name == SPW_BLEND) {
+      blend(operation);
+    } else if (name == SPW_DELTA_NET) {
+      delta_net(operation, scratch);
     } else if (name == SPW_ATTENTION) {
       attention(operation);
     } else if (name == SPW_EMBED) {
@@ -98,15 +105,56 @@ void Runner::pack(const spw_operation& operation, Packing::Kind kind) {
                     operation.operands[SPW_PACK_IN],
                     spw::operand(operation, SPW_PACK_FACTOR),
                     layout_of(operation, out),
-                    real_attribute(operation, "epsilon")};
+                    real_attribute(operation, "epsilon"),
+                    static_cast<int32_t>(spw::attribute(operation, "curve"))};
   pool_.for_each(out.rows, out.columns * element_products,
                  [&](uint64_t token) { math_.pack(job, token); });
 }
 
+void Runner::blend(const spw_operation& operation) {
+  const auto operand = [&](size_t index) { return spw::operand(operation, index); };
+  const Blend job{.out = operand(SPW_BLEND_OUT),
+                  .in = operand(SPW_BLEND_IN),
+                  .factor = operand(SPW_BLEND_FACTOR),
+                  .gate = operand(SPW_BLEND_GATE),
+                  .addend = operand(SPW_BLEND_ADDEND),
+                  .group = whole_attribute(operation, "group"),
+                  .epsilon = real_attribute(operation, "epsilon"),
+                  .scale = real_attribute(operation, "scale"),
+                  .cap = real_attribute(operation, "cap")};
+  pool_.for_each(job.out.rows, job.out.columns * element_products,
+                 [&](uint64_t token) { math_.blend(job, token); });
+}
+
+void Runner::route(const spw_operation& operation) {
+  const Router router(operation);
+  const spw_operand& scores = operation.operands[SPW_ROUTE_SCORES];
+  pool_.for_each(scores.rows, scores.columns * element_products * element_products,
+                 [&](uint64_t token) { router.route(token); });
+}
+
+void Runner::mix(const spw_operation& operation) {
+  const Mix job{operation.operands[SPW_MIX_OUT], operation.operands[SPW_MIX_IN],
+                operation.operands[SPW_MIX_WEIGHTS], spw::attribute(operation, "accumulate") != 0};
+  pool_.for_each(job.out.rows, job.out.columns * job.weights.columns * 4,
+                 [&](uint64_t token) { math_.mix(job, token); });
+}
+
+void Runner::delta_net(const spw_operation& operation, void* scratch) {
+  const DeltaNet job(operation, scratch);
+  pool_.for_each(job.heads, job.out.rows * job.memory_floats() * element_products,
+                 [&](uint64_t head) { math_.recur(job, head); });
+  pool_.for_each(job.segments.rows, job.mixed.columns * element_products,
+                 [&](uint64_t index) { job.keep_inputs(job.segment(index)); });
+}
+
 void Runner::attention(const spw_operation& operation) {
   const auto operand = [&](size_t index) { return spw::operand(operation, index); };
-  const auto size = static_cast<uint64_t>(spw::attribute(operation, "head_size"));
-  const uint64_t kv_heads = operand(SPW_ATTENTION_KEY).columns / size;
+  const uint64_t size = whole_attribute(operation, "head_size");
+  const uint64_t given_heads = whole_attribute(operation, "kv_heads");
+  const uint64_t kv_heads =
+      given_heads > 0 ? given_heads : operand(SPW_ATTENTION_KEY).columns / size;
+  const float gain = real_attribute(operation, "rotary_gain");
   const Attention job{
       .out = operand(SPW_ATTENTION_OUT),
       .query = operand(SPW_ATTENTION_QUERY),
@@ -119,13 +167,17 @@ void Runner::attention(const spw_operation& operation) {
       .frequencies = operand(SPW_ATTENTION_FREQUENCIES),
       .query_norm = operand(SPW_ATTENTION_QUERY_NORM),
       .key_norm = operand(SPW_ATTENTION_KEY_NORM),
+      .sinks = operand(SPW_ATTENTION_SINKS),
       .head_size = size,
-      .heads = operand(SPW_ATTENTION_QUERY).columns / size,
+      .heads = operand(SPW_ATTENTION_OUT).columns / size,
       .kv_heads = kv_heads,
       .slot_bytes = spw_kv_slot_bytes(operand(SPW_ATTENTION_CACHE).type, kv_heads, size),
+      .window = whole_attribute(operation, "window"),
       .scale = real_attribute(operation, "scale"),
       .epsilon = real_attribute(operation, "epsilon"),
-      .rotary_halves = spw::attribute(operation, "rotary_halves") != 0};
+      .rotary_gain = gain != 0 ? gain : 1,
+      .rotary_halves = spw::attribute(operation, "rotary_halves") != 0,
+      .gated = spw::attribute(operation, "gated") != 0};
   const uint64_t tokens = job.query.rows;
   pool_.for_each(tokens, job.query.columns * element_products,
                  [&](uint64_t token) { math_.store(job, token); });
@@ -140,7 +192,8 @@ void Runner::attention(const spw_operation& operation) {
   while (unit_tokens > 1 && units() < 4 * threads()) unit_tokens /= 2;
   while (unit_heads > 1 && 2 * units() <= threads()) unit_heads = spw::divide_up(unit_heads, 2);
 
-  const auto slots = static_cast<uint64_t>(spw::attribute(operation, "slot_bound"));
+  const uint64_t bound = whole_attribute(operation, "slot_bound");
+  const uint64_t slots = job.window > 0 ? std::min(job.window, bound) : bound;
   pool_.for_each(units(), 4 * unit_tokens * unit_heads * size * slots, [&](uint64_t unit) {
     const uint64_t head_piece = unit / token_pieces();
     const uint64_t first_head = head_piece / group_pieces() * group;
@@ -159,12 +212,12 @@ void Runner::queue_projection(const spw_operation& operation) {
                        layout_of(operation, in),
                        spw::attribute(operation, "accumulate") != 0};
   if (in.rows == 0 || job.weights.rows == 0) return;
-  const uint64_t unit_rows = in.rows == 1 ? 4 : panel_rows;
+  const uint64_t rows = unit_rows(in.rows);
   const uint64_t batch_size = spw::divide_up(in.rows, spw::divide_up(in.rows, batch_tokens));
-  const uint64_t batch_units = spw::divide_up(job.weights.rows, unit_rows);
+  const uint64_t batch_units = spw::divide_up(job.weights.rows, rows);
   const uint64_t first = projections_.empty() ? 0 : projections_.back().units.end;
   const uint64_t count = batch_units * spw::divide_up(in.rows, batch_size);
-  projections_.push_back({job, unit_rows, batch_size, batch_units, {first, first + count}});
+  projections_.push_back({job, rows, batch_size, batch_units, {first, first + count}});
 }
 
 void Runner::run_projections() {
@@ -184,8 +237,7 @@ void Runner::project_units(Range units) const {
     const uint64_t first = (units.begin - queued->units.begin) % queued->batch_units;
     const uint64_t count = std::min(units.size(), queued->batch_units - first);
     math_.project(job, piece(batch, queued->batch_size, job.in.rows),
-                  {first * queued->unit_rows,
-                   std::min((first + count) * queued->unit_rows, job.weights.rows)});
+                  pieces({first, first + count}, queued->unit_rows, job.weights.rows));
     units.begin += count;
     if (units.begin == queued->units.end) ++queued;
   }

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "experts.hpp"
 #include "math.hpp"
 #include "pool.hpp"
 
@@ -11,11 +12,12 @@ namespace cpu {
 
 class Runner {
  public:
-  Runner(const Math& math, uint64_t threads) : math_(math), pool_(threads) {}
+  Runner(const Math& math, uint64_t threads) : math_(math), pool_(threads), experts_(math, pool_) {}
 
   const char* instructions() const { return math_.name; }
   uint64_t threads() const { return pool_.threads(); }
-  void run(std::span<const spw_operation> operations);
+  static uint64_t scratch_bytes(const spw_operation& operation);
+  void run(std::span<const spw_operation> operations, void* scratch);
 
  private:
   struct QueuedProjection {
@@ -30,6 +32,10 @@ class Runner {
   void select(const spw_operation& operation);
   void top_k(const spw_operation& operation);
   void pack(const spw_operation& operation, Packing::Kind kind);
+  void blend(const spw_operation& operation);
+  void route(const spw_operation& operation);
+  void mix(const spw_operation& operation);
+  void delta_net(const spw_operation& operation, void* scratch);
   void attention(const spw_operation& operation);
   void queue_projection(const spw_operation& operation);
   void run_projections();
@@ -37,6 +43,7 @@ class Runner {
 
   const Math& math_;
   Pool pool_;
+  Experts experts_;
   std::vector<QueuedProjection> projections_;  // neighbours, which make one job
 };
 

@@ -1,6 +1,7 @@
 // Softmax attention in one sweep, a block of slots at a time. Blocks are counted in the slots that
 // a token sees, so its ancestors give the same sums whether they lie in a chain or in a tree.
 #include <limits>
+#include <utility>
 
 #include "cache.hpp"
 #include "functions.hpp"
@@ -28,18 +29,26 @@ class Sight {
     const uint64_t index = token - segment_->first_token;
     end_ = segment_->first_slot + index + 1;
     mask_ = segment_->masks + index * segment_->mask_words;
+    if (job.window == 0) return;
+    const uint64_t following = *row_of<const int32_t>(job.positions, token) + uint64_t{1};
+    const uint64_t oldest = following - std::min(following, job.window);
+    slot_ = std::min({oldest, end_, static_cast<uint64_t>(segment_->tree_slot)});
+    room_ -= oldest % block_slots;
   }
+
+  bool is_padding() const { return segment_ == nullptr; }
 
   bool next(const Attention& job, SlotBlock& block) {
     if (slot_ == end_) return false;
     uint64_t count = 0;
-    // Blocks below the tree are whole pages.
-    if (slot_ + block_slots <= std::min<uint64_t>(end_, segment_->tree_slot)) {
-      const std::byte* page = slot_address(job, *segment_, slot_);
-      for (; count < block_slots; ++count) block.slots[count] = page + count * job.slot_bytes;
-      slot_ += block_slots;
+    const uint64_t room = std::exchange(room_, block_slots);
+    // Blocks below the tree end with their pages.
+    if (slot_ + room <= std::min<uint64_t>(end_, segment_->tree_slot)) {
+      const std::byte* first = slot_address(job, *segment_, slot_);
+      for (; count < room; ++count) block.slots[count] = first + count * job.slot_bytes;
+      slot_ += room;
     }
-    for (; slot_ < end_ && count < block_slots; ++slot_) {
+    for (; slot_ < end_ && count < room; ++slot_) {
       if (sees(job)) block.slots[count++] = slot_address(job, *segment_, slot_);
     }
     if (count == 0) return false;
@@ -60,6 +69,7 @@ class Sight {
   uint64_t slot_ = 0;
   uint64_t end_ = 0;
   uint64_t mask_ = 0;
+  uint64_t room_ = block_slots;  // in the next block: a window may start within a page
 };
 
 // The running softmax of a head. Its weighted values add up in the output itself.
@@ -77,7 +87,7 @@ class BlockStep {
         block_(block),
         size_(job.head_size),
         key_head_(head / (job.heads / job.kv_heads)),
-        query_(row_of(job.query, token) + head * size_),
+        query_(row_of(job.query, token) + head * job.query_step()),
         out_(row_of(job.out, token) + head * size_) {}
 
   [[gnu::flatten, gnu::noinline]] void run(Softmax* softmaxes) {
@@ -94,6 +104,7 @@ class BlockStep {
   }
 
   void score() {
+    const uint64_t query_step = job_.query_step();
     const uint64_t keys = head_offset<Element>(job_, key_head_);
     const uint64_t values = head_offset<Element>(job_, job_.kv_heads + key_head_);
     for (uint64_t slot = 0; slot < block_.count; slot += 4) {
@@ -103,7 +114,8 @@ class BlockStep {
           prefetch(elements(slot + s, values), i * sizeof(Element), 1);
           const Floats key = load(elements(slot + s, keys) + i, count);
           UNROLLED for (int h = 0; h < Heads; ++h) {
-            totals[h][s] = multiply_add(key, load(query_ + h * size_ + i, count), totals[h][s]);
+            totals[h][s] =
+                multiply_add(key, load(query_ + h * query_step + i, count), totals[h][s]);
           }
         }
       };
@@ -199,17 +211,28 @@ void attend_block(const Attention& job, const SlotBlock& block, uint64_t token, 
   take.template operator()<1>();
 }
 
+void finish_head(const Attention& job, uint64_t token, uint64_t head, float total) {
+  const uint64_t size = job.head_size;
+  float* out = row_of(job.out, token) + head * size;
+  const float* gates = row_of(job.query, token) + head * job.query_step() + size;
+  for (uint64_t i = 0; i < size; i += lanes) {
+    const Floats x = load(out + i, size - i) / total;
+    write(out + i, job.gated ? times_sigmoid(x, load(gates + i, size - i)) : x, size - i);
+  }
+}
+
 }  // namespace
 
 void attend(const Attention& job, Range tokens, Range heads) {
-  const auto out = [&](uint64_t t, uint64_t h) {
-    return row_of(job.out, tokens.begin + t) + (heads.begin + h) * job.head_size;
-  };
   Sight sights[most_attending_tokens];
   Softmax softmaxes[most_attending_tokens][most_attending_heads];
   for (uint64_t t = 0; t < tokens.size(); ++t) {
     sights[t] = Sight(job, tokens.begin + t);
-    std::fill_n(out(t, 0), heads.size() * job.head_size, 0.0F);
+    std::fill_n(row_of(job.out, tokens.begin + t) + heads.begin * job.head_size,
+                heads.size() * job.head_size, 0.0F);
+    for (uint64_t h = 0; h < heads.size() && job.sinks.type != SPW_TYPE_ABSENT; ++h) {
+      softmaxes[t][h] = {row_of(job.sinks, 0)[heads.begin + h], 1};
+    }
   }
   // Neighbouring tokens mostly see the same block, which then stays in the cache.
   const auto step = job.cache.type == SPW_TYPE_KV_Q8 ? attend_block<int8_t> : attend_block<int16_t>;
@@ -223,10 +246,9 @@ void attend(const Attention& job, Range tokens, Range heads) {
     }
   }
   for (uint64_t t = 0; t < tokens.size(); ++t) {
-    for (uint64_t h = 0; h < heads.size(); ++h) {
+    for (uint64_t h = 0; h < heads.size() && !sights[t].is_padding(); ++h) {
       const float total = softmaxes[t][h].total;
-      if (total == 0) continue;
-      std::for_each_n(out(t, h), job.head_size, [&](float& value) { value /= total; });
+      if (total != 0) finish_head(job, tokens.begin + t, heads.begin + h, total);
     }
   }
 }

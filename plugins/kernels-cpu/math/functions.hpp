@@ -10,5 +10,8 @@ void project(const Projection& job, Range tokens, Range rows);
 void store(const Attention& job, uint64_t token);
 void attend(const Attention& job, Range tokens, Range heads);
 void top_k(const TopK& job, uint64_t row);
+void blend(const Blend& job, uint64_t token);
+void mix(const Mix& job, uint64_t token);
+void recur(const DeltaNet& job, uint64_t head);
 
 }  // namespace cpu::ISA

@@ -1,4 +1,4 @@
-// pack, rms_norm and swiglu.
+// pack, rms_norm and glu.
 #include "functions.hpp"
 #include "slice.hpp"
 
@@ -31,13 +31,26 @@ Slice quantise(const float* values) {
   return slice;
 }
 
+ALWAYS_INLINE Floats gated_unit(int32_t curve, Floats gate, Floats factor) {
+  if (curve == SPW_CURVE_GELU) {
+    // (1 + tanh(x)) / 2 is sigmoid(2x).
+    return times_sigmoid(gate, 1.59576912F * (gate + 0.044715F * gate * gate * gate)) * factor;
+  }
+  if (curve == SPW_CURVE_CLAMPED) {
+    const auto capped = [](Floats x) { return x > 7.0F ? splat(7) : x; };
+    return times_sigmoid(capped(gate), 1.702F * capped(gate)) *
+           (larger(splat(-7), capped(factor)) + 1.0F);
+  }
+  return times_sigmoid(gate, gate) * factor;
+}
+
 }  // namespace
 
 void pack(const Packing& job, uint64_t token) {
   const uint64_t columns = job.in.columns;
   const float* in = row_of(job.in, token);
   const bool norm = job.kind == Packing::Kind::rms_norm;
-  const bool gate = job.kind == Packing::Kind::swiglu;
+  const bool gate = job.kind == Packing::Kind::glu;
   const float* factor = row_of(job.factor, gate ? token : 0);
   const float inverse = norm ? inverse_rms(in, columns, job.epsilon) : 1;
   std::byte* out = static_cast<std::byte*>(job.out.data) + token * job.layout.token_bytes();
@@ -49,9 +62,8 @@ void pack(const Packing& job, uint64_t token) {
       Floats x{};
       if (i < columns) {
         x = load(in + i, columns - i);
-        if (norm) x *= inverse;
-        if (gate) x /= 1.0F + exponential(-x);
-        if (norm || gate) x *= load(factor + i, columns - i);
+        if (norm) x = x * inverse * load(factor + i, columns - i);
+        if (gate) x = gated_unit(job.curve, x, load(factor + i, columns - i));
       }
       write(chunk + (i - start), x);
     }

@@ -25,12 +25,13 @@ using PanelSums = FourFloats[panel_rows / 4];
 template <class Element>
 const Element* packed_token(const Projection& job, uint64_t token) {
   const uint64_t skipped = std::is_same_v<Element, Slice> ? job.layout.float_bytes : 0;
+  const uint64_t row = job.in_rows != nullptr ? job.in_rows[token] : token;
   return reinterpret_cast<const Element*>(static_cast<const std::byte*>(job.in.data) +
-                                          token * job.layout.token_bytes() + skipped);
+                                          row * job.layout.token_bytes() + skipped);
 }
 
 ALWAYS_INLINE void deliver(const Projection& job, uint64_t token, uint64_t row, float product) {
-  float& out = row_of(job.out, token)[row];
+  float& out = row_of(job.out, job.out_rows != nullptr ? job.out_rows[token] : token)[row];
   if (job.bias.type != SPW_TYPE_ABSENT) product += row_of(job.bias, 0)[row];
   out = job.accumulate ? out + product : product;
 }
@@ -118,16 +119,14 @@ template <class Block>
 
 template <Quants quants, int Tokens>
 [[gnu::flatten, gnu::noinline]] void multiply_panel(const Panel& panel, uint64_t rows,
-                                                    uint64_t slices, const Slice* in,
-                                                    uint64_t token_bytes, PanelSums* out) {
+                                                    uint64_t slices, const Slice* const* in,
+                                                    uint64_t first, PanelSums* out) {
   for (uint64_t row = 0; row < rows; row += 4) {
     Floats totals[Tokens][4] = {};
     for (uint64_t i = 0; i < slices; ++i) {
       UNROLLED for (int t = 0; t < Tokens; ++t) {
-        const auto* token = reinterpret_cast<const std::byte*>(in + i) + t * token_bytes;
         UNROLLED for (int r = 0; r < 4; ++r) {
-          totals[t][r] = add_product<quants>(totals[t][r], panel[row + r][i],
-                                             *reinterpret_cast<const Slice*>(token));
+          totals[t][r] = add_product<quants>(totals[t][r], panel[row + r][i], in[t][first + i]);
         }
       }
     }
@@ -145,6 +144,8 @@ template <Quants quants>
   const uint64_t slices = job.layout.slice_bytes / sizeof(Slice);
   Panel panel;
   PanelSums products[batch_tokens];
+  const Slice* in[batch_tokens];
+  for (uint64_t t = 0; t < tokens.size(); ++t) in[t] = packed_token<Slice>(job, tokens.begin + t);
   for (uint64_t begin = all_rows.begin; begin < all_rows.end; begin += panel_rows) {
     const Range rows{begin, std::min(begin + panel_rows, all_rows.end)};
     std::memset(products, 0, tokens.size() * sizeof(PanelSums));
@@ -154,10 +155,9 @@ template <Quants quants>
       const uint64_t count = std::min(stretch_slices, slices - first);
       for (uint64_t t = 0; t < tokens.size();) {
         const bool several = tokens.size() - t >= together;
-        (several ? multiply_panel<quants, together>
-                 : multiply_panel<quants, 1>)(panel, rows.size(), count,
-                                              packed_token<Slice>(job, tokens.begin + t) + first,
-                                              job.layout.token_bytes(), products + t);
+        (several
+             ? multiply_panel<quants, together>
+             : multiply_panel<quants, 1>)(panel, rows.size(), count, in + t, first, products + t);
         t += several ? together : 1;
       }
     }

@@ -8,11 +8,17 @@
 namespace cpu::ISA {
 namespace {
 
-void normalise(const Attention& job, const spw_operand& heads, const spw_operand& norm,
-               uint64_t token) {
+// A token's queries or keys.
+struct TokenHeads {
+  float* row;
+  uint64_t columns;
+  uint64_t step;
+};
+
+void normalise(const Attention& job, const TokenHeads& heads, const spw_operand& norm) {
   if (norm.type == SPW_TYPE_ABSENT) return;
-  for (uint64_t start = 0; start < heads.columns; start += job.head_size) {
-    float* head = row_of(heads, token) + start;
+  for (uint64_t start = 0; start < heads.columns; start += heads.step) {
+    float* head = heads.row + start;
     const float inverse = inverse_rms(head, job.head_size, job.epsilon);
     for (uint64_t i = 0; i < job.head_size; ++i) head[i] = head[i] * inverse * row_of(norm, 0)[i];
   }
@@ -30,7 +36,7 @@ void turn(float* __restrict first, float* __restrict second, const float* cosine
   }
 }
 
-void rotate(const Attention& job, uint64_t token) {
+void rotate(const Attention& job, uint64_t token, std::initializer_list<TokenHeads> all_heads) {
   constexpr uint64_t pairs_at_once = 64;
   const double position = *row_of<const int32_t>(job.positions, token);
   const uint64_t pairs = job.frequencies.columns;
@@ -40,12 +46,12 @@ void rotate(const Attention& job, uint64_t token) {
     float sines[pairs_at_once];
     for (uint64_t i = 0; i < count; ++i) {
       const double angle = position * row_of(job.frequencies, 0)[first + i];
-      cosines[i] = static_cast<float>(std::cos(angle));
-      sines[i] = static_cast<float>(std::sin(angle));
+      cosines[i] = static_cast<float>(job.rotary_gain * std::cos(angle));
+      sines[i] = static_cast<float>(job.rotary_gain * std::sin(angle));
     }
-    for (const spw_operand* heads : {&job.query, &job.key}) {
-      for (uint64_t start = 0; start < heads->columns; start += job.head_size) {
-        float* head = row_of(*heads, token) + start;
+    for (const TokenHeads& heads : all_heads) {
+      for (uint64_t start = 0; start < heads.columns; start += heads.step) {
+        float* head = heads.row + start;
         if (job.rotary_halves) {
           turn<1>(head + first, head + first + pairs, cosines, sines, count);
         } else {
@@ -86,9 +92,13 @@ void store_heads(const Attention& job, uint64_t token, std::byte* slot) {
 void store(const Attention& job, uint64_t token) {
   const spw_segment* segment = segment_of(job, token);
   if (segment == nullptr) return;
-  normalise(job, job.query, job.query_norm, token);
-  normalise(job, job.key, job.key_norm, token);
-  rotate(job, token);
+  const bool stores = job.key.type != SPW_TYPE_ABSENT;
+  const TokenHeads queries{row_of(job.query, token), job.query.columns, job.query_step()};
+  const TokenHeads keys{row_of(job.key, token), stores ? job.key.columns : 0, job.head_size};
+  normalise(job, queries, job.query_norm);
+  normalise(job, keys, job.key_norm);
+  rotate(job, token, {queries, keys});
+  if (!stores) return;
   std::byte* slot = slot_address(job, *segment, segment->first_slot + token - segment->first_token);
   if (job.cache.type == SPW_TYPE_KV_Q8) return store_heads<int8_t>(job, token, slot);
   store_heads<int16_t>(job, token, slot);

@@ -2,6 +2,6 @@
 
 namespace cpu::ISA {
 
-constinit const Math math{ISA_NAME, pack, project, store, attend, top_k};
+constinit const Math math{ISA_NAME, pack, project, store, attend, top_k, blend, mix, recur};
 
 }  // namespace cpu::ISA

@@ -10,6 +10,7 @@
 #include <immintrin.h>
 #endif
 
+#include "../math.hpp"
 #include "spillway/formats.hpp"
 
 #define ALWAYS_INLINE [[gnu::always_inline]] inline
@@ -41,7 +42,6 @@ ALWAYS_INLINE void write(void* to, Value value) {
 
 // Into the L2 cache. The bytes need not exist.
 ALWAYS_INLINE void prefetch(const void* address, uint64_t ahead, uint64_t bytes) {
-  constexpr uint64_t cache_line_bytes = 64;
   UNROLLED for (uint64_t i = 0; i < bytes; i += cache_line_bytes) {
     __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + ahead + i), 0,
                        2);
@@ -189,14 +189,23 @@ ALWAYS_INLINE Floats exponential(Floats power) {
   return power < -87.0F ? Floats{} : series * Floats(Words(twos + 127) << 23);
 }
 
-// 1 / sqrt(mean(values^2) + epsilon)
-inline float inverse_rms(const float* values, uint64_t count, float epsilon) {
+// values * sigmoid(power)
+ALWAYS_INLINE Floats times_sigmoid(Floats values, Floats power) {
+  return values / (1.0F + exponential(-power));
+}
+
+inline float sum_of_squares(const float* values, uint64_t count) {
   Floats squares{};
   for (uint64_t i = 0; i < count; i += lanes) {
     const Floats x = load(values + i, count - i);
     squares = multiply_add(x, x, squares);
   }
-  return 1 / std::sqrt(sum(squares) / static_cast<float>(count) + epsilon);
+  return sum(squares);
+}
+
+// 1 / sqrt(mean(values^2) + epsilon)
+inline float inverse_rms(const float* values, uint64_t count, float epsilon) {
+  return 1 / std::sqrt(sum_of_squares(values, count) / static_cast<float>(count) + epsilon);
 }
 
 }  // namespace cpu::ISA
