@@ -14,22 +14,23 @@ std::string in_layer(uint32_t layer, std::string_view name) {
 }
 
 ModelBuilder::ModelBuilder(const ModelFiles& files)
-    : files_(files), sizes_(read_hyperparameters(files.metadata)) {
+    : files_(files), keys_(files.metadata), sizes_(read_hyperparameters(keys_)) {
   for (const Tensor& tensor : files.tensors) unclaimed_[tensor.name] = &tensor;
   model_.architecture = files.metadata.get<std::string>("general.architecture");
   model_.name = files.metadata.find<std::string>("general.name").value_or(model_.architecture);
   model_.layers = sizes_.layers;
   model_.trained_context = sizes_.context;
+  model_.logit_cap = sizes_.logit_cap;
   model_.embedding = matrix("token_embd.weight", lookup("token_embd.weight").rows, sizes_.hidden);
   model_.prologue.emplace_back(Embed{model_.embedding});
+  sizes_.rotary.stored_divisors = has("rope_freqs.weight");
 
-  if (unclaimed_.contains("rope_freqs.weight")) {
-    frequencies_ = vector("rope_freqs.weight", sizes_.rotary_pairs);
-  } else if (sizes_.llama3_scaling) {
-    model_.vectors.push_back(
-        sizes_.llama3_scaling->divisors(sizes_.rotary_base, sizes_.rotary_pairs));
-  } else {
-    model_.vectors.emplace_back(sizes_.rotary_pairs, 1.0F);
+  for (uint32_t i = 0; i < sizes_.unused_layers; ++i) {
+    const std::string prefix = in_layer(sizes_.layers + i, "");
+    auto next = unclaimed_.lower_bound(prefix);
+    while (next != unclaimed_.end() && next->first.starts_with(prefix)) {
+      next = unclaimed_.erase(next);
+    }
   }
 }
 
@@ -59,17 +60,28 @@ TensorId ModelBuilder::matrix(const std::string& name, uint64_t rows, uint64_t c
   return static_cast<TensorId>(model_.tensors.size() - 1);
 }
 
-VectorId ModelBuilder::vector(const std::string& name, uint64_t length) {
+VectorId ModelBuilder::small_matrix(const std::string& name, uint64_t rows, uint64_t columns,
+                                    float scale) {
   const auto id = static_cast<VectorId>(model_.vectors.size());
-  unread_.emplace_back(&claim(name, 1, length), id);
+  unread_.push_back({&claim(name, rows, columns), id, scale});
   model_.vectors.emplace_back();
   return id;
+}
+
+VectorId ModelBuilder::frequencies(const Rotary& rotary) {
+  for (const auto& [known, id] : rotaries_) {
+    if (known == rotary) return id;
+  }
+  rotaries_.emplace_back(rotary, model_.vectors.size());
+  if (rotary.stored_divisors) return vector("rope_freqs.weight", rotary.pairs);
+  model_.vectors.emplace_back(rotary.pairs, 1.0F);
+  return rotaries_.back().second;
 }
 
 Projection ModelBuilder::project(const std::string& stem, uint64_t columns, uint64_t rows,
                                  Activation out) {
   Projection projection{matrix(stem + ".weight", rows, columns), out};
-  if (unclaimed_.contains(stem + ".bias")) projection.bias = vector(stem + ".bias", rows);
+  if (has(stem + ".bias")) projection.bias = vector(stem + ".bias", rows);
   projection.accumulate = out == Activation::residual;
   return projection;
 }
@@ -78,44 +90,28 @@ RmsNorm ModelBuilder::norm(const std::string& stem) {
   return {Activation::residual, vector(stem + ".weight", sizes_.hidden), sizes_.epsilon};
 }
 
-Attention ModelBuilder::attention(bool rotary_halves) const {
-  return {.heads = sizes_.heads,
-          .kv_heads = sizes_.kv_heads,
-          .head_size = sizes_.head_size,
-          .scale = sizes_.attention_scale,
-          .frequencies = frequencies_,
-          .rotary_halves = rotary_halves,
-          .epsilon = sizes_.epsilon};
-}
-
-void ModelBuilder::add_attention_block(uint32_t layer, const Attention& attention) {
-  using enum Activation;
-  const uint64_t hidden = sizes_.hidden;
-  const uint64_t queries = uint64_t{attention.heads} * attention.head_size;
-  const uint64_t keys = uint64_t{attention.kv_heads} * attention.head_size;
-  const Linear in{norm(in_layer(layer, "attn_norm")),
-                  {project(in_layer(layer, "attn_q"), hidden, queries, query),
-                   project(in_layer(layer, "attn_k"), hidden, keys, key),
-                   project(in_layer(layer, "attn_v"), hidden, keys, value)}};
-  const Linear out{Plain{attended},
-                   {project(in_layer(layer, "attn_output"), queries, hidden, residual)}};
-  model_.blocks.push_back({Block::Kind::attention, layer, {in, attention, out}});
-}
-
-void ModelBuilder::add_feed_forward_block(uint32_t layer) {
-  using enum Activation;
-  const uint64_t hidden = sizes_.hidden;
-  const uint64_t inner = sizes_.feed_forward;
-  const Linear in{norm(in_layer(layer, "ffn_norm")),
-                  {project(in_layer(layer, "ffn_gate"), hidden, inner, gate),
-                   project(in_layer(layer, "ffn_up"), hidden, inner, up)}};
-  const Linear out{Glu{gate, up},
-                   {project(in_layer(layer, "ffn_down"), inner, hidden, residual)}};
-  model_.blocks.push_back({Block::Kind::feed_forward, layer, {in, out}});
+// The layers of one kind share a pool of pages.
+void ModelBuilder::check_cache_shapes() const {
+  std::map<bool, const Attention*> first;  // by whether it has a window
+  for (const Block& block : model_.blocks) {
+    for (const Step& step : block.steps) {
+      const auto* own = std::get_if<Attention>(&step);
+      if (own == nullptr) continue;
+      const Attention& others = *first.emplace(own->window != 0, own).first->second;
+      if (own->kv_heads != others.kv_heads || own->head_size != others.head_size) {
+        refuse(
+            "{}: layer {} has {} key heads of size {}, and earlier layers of its kind have {} of "
+            "size {}, which spillway does not support. Use another model.",
+            files_.metadata.origin(), block.layer, own->kv_heads, own->head_size, others.kv_heads,
+            others.head_size);
+      }
+    }
+  }
 }
 
 void ModelBuilder::add_output() {
-  const bool tied = !unclaimed_.contains("output.weight");
+  check_cache_shapes();
+  const bool tied = !has("output.weight");
   model_.output = {
       norm("output_norm"),
       {tied ? Projection{model_.embedding, Activation::logits}
@@ -131,19 +127,21 @@ void ModelBuilder::add_output() {
 
 Model ModelBuilder::finish(ByteSource& source) && {
   read_vectors(source);
-  settle_frequencies();
+  for (const auto& [rotary, id] : rotaries_) settle_frequencies(rotary, model_.vectors[id]);
   return std::move(model_);
 }
 
 void ModelBuilder::read_vectors(ByteSource& source) {
-  std::ranges::sort(unread_);  // into the order of the files, so that a slow drive seeks one way
+  // Into the order of the files, so that a slow drive seeks one way.
+  std::ranges::sort(unread_, {}, &UnreadVector::tensor);
   std::vector<std::byte> stored;
-  for (const auto& [tensor, id] : unread_) {
+  for (const auto& [tensor, id, scale] : unread_) {
     stored.resize(tensor->bytes());
     source.read(tensor->shard, tensor->offset, stored);
     std::vector<float>& values = model_.vectors[id];
-    values.resize(tensor->columns);
+    values.resize(tensor->rows * tensor->columns);
     spw::decode_row(tensor->type, stored.data(), values.size(), values.data());
+    for (float& value : values) value *= scale;
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
       refuse("{} is damaged: {} holds a NaN or an infinity. Download it again.",
              files_.metadata.origin(), tensor->name);
@@ -151,15 +149,21 @@ void ModelBuilder::read_vectors(ByteSource& source) {
   }
 }
 
-void ModelBuilder::settle_frequencies() {
-  const std::vector<double> plain = rotary_frequencies(sizes_.rotary_base, sizes_.rotary_pairs);
-  std::vector<float>& values = model_.vectors[frequencies_];
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!(values[i] > 0)) {
+void ModelBuilder::settle_frequencies(const Rotary& rotary, std::vector<float>& divisors) const {
+  const std::vector<double> undivided = rotary.frequencies();
+  for (size_t i = 0; i < divisors.size(); ++i) {
+    if (!(divisors[i] > 0)) {
       refuse("{} is damaged: a rotary frequency is divided by {} (rope_freqs). Download it again.",
-             files_.metadata.origin(), values[i]);
+             files_.metadata.origin(), divisors[i]);
     }
-    values[i] = static_cast<float>(plain[i] / values[i] / sizes_.rotary_stretch);
+    // Far above any model's, and low enough that no position's angle overflows.
+    constexpr double most_frequency = 1e6;
+    const double frequency = undivided[i] / divisors[i];
+    if (!(frequency <= most_frequency)) {
+      refuse("{} is damaged: its rope keys give a rotary frequency of {}. Download it again.",
+             files_.metadata.origin(), frequency);
+    }
+    divisors[i] = static_cast<float>(frequency);
   }
 }
 

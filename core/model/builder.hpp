@@ -14,20 +14,32 @@ namespace spillway {
 
 class ModelBuilder {
  public:
+  // Starts the prologue with the tokens' embedding.
   explicit ModelBuilder(const ModelFiles& files);
 
   const ModelFiles& files() const { return files_; }
+  const ArchitectureKeys& keys() const { return keys_; }
   const Hyperparameters& sizes() const { return sizes_; }
+  uint64_t vocabulary() const { return model_.vocabulary(); }
 
-  VectorId vector(const std::string& name, uint64_t length);
-  // Grouped-query attention with rotary positions, as the hyperparameters give it.
-  Attention attention(bool rotary_halves) const;
+  // Whether the files have it, and it is yet to be named.
+  bool has(const std::string& name) const { return unclaimed_.contains(name); }
+  void leave_unused(const std::string& name) { unclaimed_.erase(name); }
 
-  // residual += output(attention(query, key and value of norm(residual)))
-  void add_attention_block(uint32_t layer, const Attention& attention);
-  // residual += down(silu(gate) * up), with gate and up of norm(residual)
-  void add_feed_forward_block(uint32_t layer);
+  TensorId matrix(const std::string& name, uint64_t rows, uint64_t columns);
+  // Its rows follow each other, multiplied by `scale`.
+  VectorId small_matrix(const std::string& name, uint64_t rows, uint64_t columns, float scale = 1);
+  VectorId vector(const std::string& name, uint64_t length, float scale = 1) {
+    return small_matrix(name, 1, length, scale);
+  }
+  VectorId frequencies(const Rotary& rotary);
+  // `<stem>.weight`, with `<stem>.bias` where the file has one. It adds to the residual.
+  Projection project(const std::string& stem, uint64_t columns, uint64_t rows, Activation out);
+  // Of the residual.
+  RmsNorm norm(const std::string& stem);
 
+  void add_to_prologue(Step step) { model_.prologue.push_back(std::move(step)); }
+  void add(Block block) { model_.blocks.push_back(std::move(block)); }
   // Comes after every block.
   void add_output();
 
@@ -35,21 +47,25 @@ class ModelBuilder {
   Model finish(ByteSource& source) &&;
 
  private:
+  struct UnreadVector {
+    const Tensor* tensor;
+    VectorId id;
+    float scale;
+  };
+
   const Tensor& claim(const std::string& name, uint64_t rows, uint64_t columns);
   const Tensor& lookup(const std::string& name) const;
-  TensorId matrix(const std::string& name, uint64_t rows, uint64_t columns);
-  // `<stem>.weight`, with `<stem>.bias` where the file has one.
-  Projection project(const std::string& stem, uint64_t columns, uint64_t rows, Activation out);
-  RmsNorm norm(const std::string& stem);
+  void check_cache_shapes() const;
   void read_vectors(ByteSource& source);
-  void settle_frequencies();
+  void settle_frequencies(const Rotary& rotary, std::vector<float>& divisors) const;
 
   const ModelFiles& files_;
+  ArchitectureKeys keys_;
   Hyperparameters sizes_;
   Model model_;
-  VectorId frequencies_ = 0;  // holds their divisors until the end
   std::map<std::string, const Tensor*> unclaimed_;
-  std::vector<std::pair<const Tensor*, VectorId>> unread_;
+  std::vector<UnreadVector> unread_;
+  std::vector<std::pair<Rotary, VectorId>> rotaries_;  // each holds its divisors until the end
 };
 
 // "blk.3.attn_q"

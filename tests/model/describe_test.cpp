@@ -32,10 +32,10 @@ TEST(Describe, ARealFileWithoutARotaryBaseGetsLlamas) {
   EXPECT_EQ(model.blocks.size(), 10);
   EXPECT_EQ(model.trained_context, 128);
   EXPECT_EQ(model.vocabulary(), 512);
-  const std::vector<uint64_t> widths = {64, 64, 32, 32, 64, 172, 172, 512};
-  for (size_t i = 0; i < activation_count; ++i) {
-    EXPECT_EQ(model.width(static_cast<Activation>(i)), widths[i]) << i;
-  }
+  EXPECT_EQ(model.width(Activation::residual), 64);
+  EXPECT_EQ(model.width(Activation::key), 32);
+  EXPECT_EQ(model.width(Activation::gate), 172);
+  EXPECT_EQ(model.width(Activation::logits), 512);
   EXPECT_EQ(frequencies_of(model), (std::vector{1.0F, 0.1F, 0.01F, 0.001F}));
 }
 
@@ -90,20 +90,22 @@ TEST(Describe, OnlyTheVectorsAreReadAndEachOnce) {
             decode_tensor(qwen.source, tensor_named(qwen.files, "blk.3.attn_k.bias")));
 }
 
-TEST(Describe, ASlidingWindowBoundsTheTrainedContext) {
+TEST(Describe, ASlidingWindowThatALlamaFileGivesIsInEveryLayer) {
   SyntheticModel llama("tiny-llama");
   llama.files.metadata.set("llama.attention.sliding_window", 1024);
-  EXPECT_EQ(llama.describe().trained_context, 1024);
+  const Model model = llama.describe();
+  for (uint32_t layer = 0; layer < 4; ++layer) EXPECT_EQ(attention_of(model, layer).window, 1024);
+  EXPECT_GT(model.trained_context, 1024);
 }
 
 TEST(Describe, KeysThatAreImpossibleOrWouldChangeTheAnswerAreRefusedByName) {
   const std::vector<std::tuple<std::string, Metadata::Value, std::string>> cases = {
-      {"general.architecture", std::string("gemma3"), "gemma3, which is not supported"},
+      {"general.architecture", std::string("mamba"), "mamba, which is not supported"},
       {"general.type", std::string("adapter"), "add-on"},
-      {"llama.rope.scaling.type", std::string("yarn"), "rope.scaling.type is yarn"},
+      {"llama.rope.scaling.type", std::string("longrope"), "rope.scaling.type is longrope"},
       {"llama.rope.scaling.attn_factor", 1.2, "attn_factor is 1.2"},
-      {"llama.expert_count", 8, "routed experts"},
-      {"llama.final_logit_softcapping", 30.0, "capped logits"},
+      {"llama.expert_count", 8, "lacks the key llama.expert_used_count"},
+      {"llama.attn_logit_softcapping", 50.0, "capped attention scores"},
       {"llama.attention.causal", false, "attention.causal is false"},
       {"llama.attention.value_length", 32, "value_length is 32"},
       {"llama.block_count", 4294967295, "block_count is 4294967295, but must be from 1 to 1024"},

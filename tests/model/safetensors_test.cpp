@@ -76,13 +76,23 @@ TEST(Safetensors, TheRotaryKeysOfTransformers4MeanTheSame) {
   EXPECT_EQ(first_frequencies(llama.path()), first_frequencies(saved_model_path("llama3")));
 }
 
-TEST(Safetensors, OnlyAWindowThatIsUsedBoundsTheTrainedContext) {
-  EXPECT_EQ(describe_path(saved_model_path("mistral")).trained_context, 128);
+TEST(Safetensors, AWindowIsInTheLayersThatTheConfigGivesIt) {
+  const auto windows = [](const fs::path& path) {
+    const Model model = describe_path(path);
+    return std::vector{std::get<Attention>(model.blocks.at(0).steps.at(1)).window,
+                       std::get<Attention>(model.blocks.at(2).steps.at(1)).window};
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(windows(saved_model_path("mistral")), ElementsAre(128, 128));
   const SavedModel qwen("qwen2");
   qwen.replace("config.json", "\"sliding_window\": null", "\"sliding_window\": 64");
-  EXPECT_EQ(describe_path(qwen.path()).trained_context, 256);
+  qwen.replace("config.json", "\"full_attention\",", "\"sliding_attention\",");
+  EXPECT_THAT(windows(qwen.path()), ElementsAre(0, 0));
   qwen.replace("config.json", "\"use_sliding_window\": false", "\"use_sliding_window\": true");
-  EXPECT_EQ(describe_path(qwen.path()).trained_context, 64);
+  EXPECT_THAT(windows(qwen.path()), ElementsAre(64, 0));
+  qwen.replace("config.json", "layer_types", "unread");
+  qwen.replace("config.json", "\"max_window_layers\": 28", "\"max_window_layers\": 1");
+  EXPECT_THAT(windows(qwen.path()), ElementsAre(0, 64));
 }
 
 TEST(Safetensors, ATiedMatrixMayBeSavedUnderEitherName) {

@@ -1,12 +1,19 @@
 // Each adds its layers' blocks. describe.cpp lists them under their names.
 #pragma once
 
-#include "model/builder.hpp"
+#include "model/layer.hpp"
 
 namespace spillway {
 
 void describe_llama(ModelBuilder& model);
 void describe_qwen2(ModelBuilder& model);
 void describe_qwen3(ModelBuilder& model);
+void describe_qwen3moe(ModelBuilder& model);
+void describe_qwen35(ModelBuilder& model);
+void describe_qwen35moe(ModelBuilder& model);
+void describe_gpt_oss(ModelBuilder& model);
+void describe_gemma3(ModelBuilder& model);
+void describe_gemma4(ModelBuilder& model);
+void describe_glm4moe(ModelBuilder& model);
 
 }  // namespace spillway

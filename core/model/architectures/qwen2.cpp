@@ -4,9 +4,9 @@
 namespace spillway {
 
 void describe_qwen2(ModelBuilder& model) {
-  for (uint32_t layer = 0; layer < model.sizes().layers; ++layer) {
-    model.add_attention_block(layer, model.attention(/*rotary_halves=*/true));
-    model.add_feed_forward_block(layer);
+  for (const Layer& layer : layers_of(model)) {
+    layer.add_plain_attention(layer.attention(model.sizes().rotary));
+    layer.add_swiglu(layer.norm("ffn_norm"));
   }
 }
 

@@ -1,15 +1,30 @@
 // Qwen3: Qwen2 without the biases, and with each query and key head normalised before it is turned.
+// Its mixture has routed experts in every layer, and no shared one.
 #include "model/architectures/architectures.hpp"
 
 namespace spillway {
 
+namespace {
+
+void add_qwen3_attention(const Layer& layer, const Rotary& rotary) {
+  Attention attention = layer.attention(rotary);
+  layer.normalize_heads(attention);
+  layer.add_plain_attention(attention);
+}
+
+}  // namespace
+
 void describe_qwen3(ModelBuilder& model) {
-  for (uint32_t layer = 0; layer < model.sizes().layers; ++layer) {
-    Attention attention = model.attention(/*rotary_halves=*/true);
-    attention.query_norm = model.vector(in_layer(layer, "attn_q_norm.weight"), attention.head_size);
-    attention.key_norm = model.vector(in_layer(layer, "attn_k_norm.weight"), attention.head_size);
-    model.add_attention_block(layer, attention);
-    model.add_feed_forward_block(layer);
+  for (const Layer& layer : layers_of(model)) {
+    add_qwen3_attention(layer, model.sizes().rotary);
+    layer.add_swiglu(layer.norm("ffn_norm"));
+  }
+}
+
+void describe_qwen3moe(ModelBuilder& model) {
+  for (const Layer& layer : layers_of(model)) {
+    add_qwen3_attention(layer, model.sizes().rotary);
+    layer.add_feed_forward({layer.experts(layer.norm("ffn_norm"))});
   }
 }
 

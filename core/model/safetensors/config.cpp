@@ -1,7 +1,9 @@
 // config.json. The defaults are those of transformers' configuration classes.
+#include <algorithm>
 #include <array>
 
 #include "host/error.hpp"
+#include "model/hyperparameters.hpp"
 #include "model/safetensors/parts.hpp"
 
 namespace spillway {
@@ -28,15 +30,43 @@ const ModelType& model_type_of(const JsonValue& config) {
     if (type.name == config["model_type"].get<std::string_view>()) return type;
     supported += fmt::format("{}{}", supported.empty() ? "" : ", ", type.name);
   }
-  config["model_type"].unsupported(fmt::format("Supported: {}.", supported));
+  config["model_type"].unsupported(
+      fmt::format("Safetensors are read for {}; for another model, use a GGUF file.", supported));
 }
 
-// 0 when every layer sees the whole context.
-int64_t sliding_window_of(const JsonValue& config, const ModelType& type) {
-  const bool used = type.name == "mistral" || config["use_sliding_window"].get_or(false);
-  const JsonValue window = config["sliding_window"];
-  if (!used) return 0;
-  return window.is_missing() ? 4096 : window.get_or<int64_t>(0);
+// Mistral's is in every layer. Qwen's is in those that layer_types marks, or else in the last ones.
+void translate_window(const JsonValue& config, const ModelType& type, const auto& set) {
+  const bool everywhere = type.name == "mistral";
+  if (!everywhere && !config["use_sliding_window"].get_or(false)) return;
+  const JsonValue stated = config["sliding_window"];
+  const int64_t window = stated.is_missing() ? 4096 : stated.get_or<int64_t>(0);
+  if (window == 0) return;
+  set("attention.sliding_window", window);
+
+  Metadata::Integers windowed;
+  if (const JsonValue kinds = config["layer_types"]) {
+    for (const JsonValue& kind : kinds.items()) {
+      windowed.push_back(kind.text_or() == "sliding_attention" ? 1 : 0);
+    }
+  } else {
+    const int64_t first = everywhere ? 0 : config["max_window_layers"].get_or<int64_t>(28);
+    const auto layers = std::min<int64_t>(config["num_hidden_layers"].get<int64_t>(), most_layers);
+    for (int64_t i = 0; i < layers; ++i) windowed.push_back(i >= first ? 1 : 0);
+  }
+  set("attention.sliding_window_pattern", std::move(windowed));
+}
+
+void translate_yarn(const JsonValue& rope, const auto& set) {
+  if (rope["mscale_all_dim"]) rope["mscale_all_dim"].unsupported("Use another model.");
+  if (const JsonValue gain = rope["attention_factor"]) {
+    if (gain.get<double>() < 1) gain.unsupported("It must be at least 1.");
+    set("rope.scaling.yarn_attn_factor", gain.get<double>());
+  }
+  set("rope.scaling.original_context_length",
+      rope["original_max_position_embeddings"].get_or<int64_t>(0));
+  set("rope.scaling.yarn_beta_fast", rope["beta_fast"].get_or(0.0));
+  set("rope.scaling.yarn_beta_slow", rope["beta_slow"].get_or(0.0));
+  set("rope.scaling.yarn_truncate", rope["truncate"].get_or(true));
 }
 
 // transformers 5 has rope_parameters, where 4 has rope_scaling and keys at the top level.
@@ -51,9 +81,12 @@ void translate_rotary_keys(const JsonValue& config, const auto& set) {
   const JsonValue kind = rope[rope["rope_type"] ? "rope_type" : "type"];
   const std::string name(kind.text_or("default"));
   if (name == "default") return;
-  if (name != "linear" && name != "llama3") kind.unsupported("Supported: linear, llama3.");
+  if (name != "linear" && name != "llama3" && name != "yarn") {
+    kind.unsupported("Supported: linear, llama3, yarn.");
+  }
   set("rope.scaling.type", name);
   set("rope.scaling.factor", rope["factor"].get<double>());
+  if (name == "yarn") translate_yarn(rope, set);
   if (name == "llama3") {
     set("rope.scaling.original_context_length",
         rope["original_max_position_embeddings"].get<int64_t>());
@@ -91,9 +124,7 @@ void translate_config(const JsonValue& config, Metadata& metadata) {
     set("attention.key_length", head_size);
     set("attention.value_length", head_size);
   }
-  if (const int64_t window = sliding_window_of(config, type); window != 0) {
-    set("attention.sliding_window", window);
-  }
+  translate_window(config, type, set);
   translate_rotary_keys(config, set);
 }
 
