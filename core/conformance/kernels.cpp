@@ -7,7 +7,7 @@ std::vector<KernelCase> kernel_cases() {
   KernelCases all;
   for (const KernelCases& part :
        {device_cases(), refusal_cases(), row_cases(), top_k_cases(), projection_cases(),
-        routing_cases(), expert_cases(), attention_cases()}) {
+        routing_cases(), expert_cases(), attention_cases(), blend_cases(), delta_net_cases()}) {
     all.insert(all.end(), part.begin(), part.end());
   }
   return all;

@@ -33,6 +33,7 @@ Attention::Attention(Rig& rig, const AttentionShape& shape, size_t sequences, ui
   for (size_t i = 0; i < sequences * pages_each; ++i) {
     sequences_[i % sequences].pages.push_back(pages[i]);
   }
+  unused_page_ = pages.back();
   const uint64_t gap = shape.layout == Layout::dense ? 0 : 16;
   const uint64_t stride = SPW_PAGE_SLOTS * slot_bytes_ + 3 * gap;
   cache_ = {rig.allocate(pages.size() * stride, gap), pages.size(), SPW_PAGE_SLOTS, stride,
@@ -45,10 +46,24 @@ Attention::Attention(Rig& rig, const AttentionShape& shape, size_t sequences, ui
     query_norm_ = random_matrix(random_, 1, shape.head_size, 0.3F, 1);
     key_norm_ = random_matrix(random_, 1, shape.head_size, 0.3F, 1);
   }
+  if (shape.sinks) sinks_ = random_matrix(random_, 1, shape.heads, 2, 3);
+}
+
+// No later token has a position below the trunk's length.
+void Attention::forget_old_slots(Sequence& sequence) {
+  const int32_t end = sequence.trunk() - shape_.window + 1;
+  for (int32_t& first = sequence.forgotten; first < end;) {
+    const int32_t count = std::min(end - first, SPW_PAGE_SLOTS - first % SPW_PAGE_SLOTS);
+    rig_.write(static_cast<uint8_t*>(cache_.data) + slot_offset(sequence, first),
+               std::vector<uint8_t>(count * slot_bytes_, poison));
+    first += count;
+    if (first % SPW_PAGE_SLOTS == 0) sequence.pages[first / SPW_PAGE_SLOTS - 1] = unused_page_;
+  }
 }
 
 void Attention::add_step(const Step& step, Pass& pass) {
   Sequence& sequence = sequences_[step.sequence];
+  if (shape_.window > 0) forget_old_slots(sequence);
   const bool tree = !step.parents.empty();
   const int32_t trunk = sequence.trunk();
   const auto nodes = sequence.parents.size() + step.parents.size();
@@ -70,16 +85,23 @@ void Attention::add_step(const Step& step, Pass& pass) {
     for (auto node = static_cast<int32_t>(sequence.parents.size()) - 1; node >= 0;
          node = sequence.parents[node]) {
       visible.insert(visible.begin() + trunk, trunk + node);
-      pass.tables[segment.masks + i * segment.mask_words + node / 32] |= 1 << node % 32;
     }
     pass.positions.push_back(shape_.first_position + static_cast<int32_t>(visible.size()) - 1);
+    if (shape_.window > 0 && std::ssize(visible) > shape_.window) {
+      visible.erase(visible.begin(), visible.end() - shape_.window);
+    }
+    for (const int32_t slot : visible) {
+      if (slot < segment.tree_slot) continue;
+      const int32_t node = slot - trunk;
+      pass.tables[segment.masks + i * segment.mask_words + node / 32] |= 1 << node % 32;
+    }
     sequence.slots.push_back({pass.positions.back()});
     written_slots_.push_back(slot_offset(sequence, visible.back()));
     pass.tokens.push_back({&sequence, std::move(visible)});
   }
 }
 
-spw::Operation Attention::allocate_operation(const Pass& pass) {
+std::vector<spw::Operation> Attention::allocate_operations(const Pass& pass) {
   const uint64_t tokens = pass.tokens.size();
   const auto heads = [&](uint64_t count) {
     return rig_.matrix(tokens, count * shape_.head_size, shape_.layout);
@@ -87,22 +109,31 @@ spw::Operation Attention::allocate_operation(const Pass& pass) {
   const auto integers = [&](uint64_t rows, uint64_t columns) {
     return spw::integers(rig_.allocate(rows * columns * sizeof(int32_t)), rows, columns);
   };
-  const auto constant = [&](const Matrix& values) {
-    if (values.rows == 0) return spw::absent;
-    const spw_operand operand = rig_.matrix(1, values.columns, shape_.layout);
-    rig_.write(operand, values);
-    return operand;
-  };
-  return {SPW_ATTENTION,
-          {heads(shape_.heads), heads(shape_.heads), heads(shape_.kv_heads), heads(shape_.kv_heads),
-           cache_, integers(tokens, 1), integers(pass.segments.size(), 8),
-           integers(pass.tables.size() + 64, 1), constant(frequencies_), constant(query_norm_),
-           constant(key_norm_)},
-          {{"head_size", static_cast<double>(shape_.head_size)},
-           {"scale", score_scale(shape_)},
-           {"epsilon", head_epsilon},
-           {"rotary_halves", shape_.rotary_halves ? 1.0 : 0.0},
-           {"slot_bound", static_cast<double>(sequences_[0].pages.size() * SPW_PAGE_SLOTS)}}};
+  const auto constant = [&](const Matrix& values) { return rig_.matrix(values, shape_.layout); };
+  const uint64_t query_heads = shape_.heads * (shape_.gated ? 2 : 1);
+  const spw::Operation storing{
+      SPW_ATTENTION,
+      {heads(shape_.heads), heads(query_heads), heads(shape_.kv_heads), heads(shape_.kv_heads),
+       cache_, integers(tokens, 1), integers(pass.segments.size(), 8),
+       integers(pass.tables.size() + 64, 1), constant(frequencies_), constant(query_norm_),
+       constant(key_norm_), constant(sinks_)},
+      {{"head_size", static_cast<double>(shape_.head_size)},
+       {"scale", score_scale(shape_)},
+       {"epsilon", head_epsilon},
+       {"rotary_halves", shape_.rotary_halves ? 1.0 : 0.0},
+       {"rotary_gain", shape_.rotary_gain},
+       {"window", static_cast<double>(shape_.window)},
+       {"gated", shape_.gated ? 1.0 : 0.0},
+       {"slot_bound", static_cast<double>(sequences_[0].pages.size() * SPW_PAGE_SLOTS)}}};
+  if (!shape_.borrows) return {storing};
+  spw::Operation borrowing = storing;
+  borrowing.operands[SPW_ATTENTION_OUT] = heads(shape_.heads);
+  borrowing.operands[SPW_ATTENTION_QUERY] = heads(query_heads);
+  for (const int index : {SPW_ATTENTION_KEY, SPW_ATTENTION_VALUE, SPW_ATTENTION_KEY_NORM}) {
+    borrowing.operands[index] = spw::absent;
+  }
+  borrowing.attributes.push_back({"kv_heads", static_cast<double>(shape_.kv_heads)});
+  return {storing, borrowing};
 }
 
 // A kernel set may round queries, keys and values to bf16, and to integers of the cache's width.
@@ -134,8 +165,9 @@ Attention::Head Attention::turned_head(const float* in, const Matrix& norm,
     const uint64_t a = shape_.rotary_halves ? pair : 2 * pair;
     const uint64_t b = shape_.rotary_halves ? pair + frequencies_.columns : a + 1;
     const double angle = static_cast<double>(position) * frequencies_[0][pair];
-    const double turned_a = x[a] * std::cos(angle) - x[b] * std::sin(angle);
-    x[b] = x[a] * std::sin(angle) + x[b] * std::cos(angle);
+    const double gain = shape_.rotary_gain == 0 ? 1 : shape_.rotary_gain;
+    const double turned_a = gain * (x[a] * std::cos(angle) - x[b] * std::sin(angle));
+    x[b] = gain * (x[a] * std::sin(angle) + x[b] * std::cos(angle));
     x[a] = turned_a;
     // The angle may be rounded to f32.
     head.variances[a] = rounding_variance(angle * f32_step * x[b]);
@@ -145,8 +177,8 @@ Attention::Head Attention::turned_head(const float* in, const Matrix& norm,
   return head;
 }
 
-void Attention::attend(const Head& query, const Token& token, uint64_t kv_head,
-                       Expected* out) const {
+void Attention::attend(const Head& query, const Token& token, uint64_t head, Expected* out) const {
+  const uint64_t kv_head = head / (shape_.heads / shape_.kv_heads);
   const size_t count = token.visible.size();
   const double scale = score_scale(shape_);
   std::vector<double> shares(count);
@@ -163,7 +195,8 @@ void Attention::attend(const Head& query, const Token& token, uint64_t kv_head,
     shares[s] = std::exp(scale * score);
     score_variances[s] = square(scale) * variance;
   }
-  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+  const double sink = shape_.sinks ? std::exp(sinks_[0][head]) : 0.0;
+  const double total = std::accumulate(shares.begin(), shares.end(), sink);
   const auto value_at = [&](size_t s) -> const Head& {
     return token.sequence->slots[token.visible[s]].values[kv_head];
   };
@@ -192,15 +225,20 @@ Matrix Attention::pass(const std::vector<Step>& steps, uint64_t replay_key) {
   Pass pass;
   for (const Step& step : steps) add_step(step, pass);
   if (replay_key == 0 || replay_key != run_.replay_key) {
-    run_ = rig_.prepare({allocate_operation(pass)}, replay_key);
+    run_ = rig_.prepare(allocate_operations(pass), replay_key);
   }
-  const std::vector<spw_operand>& operands = run_.operations[0].operands;
+  const std::vector<spw_operand>& operands = run_.operations.back().operands;
   const auto draw = [&](int index, float size) {
-    Matrix values = random_matrix(random_, operands[index].rows, operands[index].columns, size);
-    rig_.write(operands[index], values);
+    const spw_operand& operand = run_.operations.front().operands[index];
+    Matrix values = random_matrix(random_, operand.rows, operand.columns, size);
+    rig_.write(operand, values);
     return values;
   };
-  const Matrix queries = draw(SPW_ATTENTION_QUERY, 1 / shape_.key_size);
+  Matrix queries = draw(SPW_ATTENTION_QUERY, 1 / shape_.key_size);
+  if (shape_.borrows) {
+    queries = random_matrix(random_, queries.rows, queries.columns, 1 / shape_.key_size);
+    rig_.write(operands[SPW_ATTENTION_QUERY], queries);
+  }
   const Matrix keys = draw(SPW_ATTENTION_KEY, shape_.key_size);
   const Matrix values = draw(SPW_ATTENTION_VALUE, shape_.value_size);
   rig_.write(operands[SPW_ATTENTION_POSITIONS].data, pass.positions);
@@ -217,10 +255,10 @@ Matrix Attention::pass(const std::vector<Step>& steps, uint64_t replay_key) {
       slot.keys.push_back(turned_head(keys[t] + head * size, key_norm_, slot.position));
       slot.values.push_back(stored_head(values[t] + head * size));
     }
-    products += token.visible.size() * queries.columns;
+    products += token.visible.size() * shape_.heads * size;
   }
   const uint64_t thinning = spw::divide_up(products, most_reference_products);
-  Table<Expected> expected(queries.rows, queries.columns);
+  Table<Expected> expected(queries.rows, shape_.heads * size);
   for (size_t t = 0; t < pass.tokens.size(); ++t) {
     for (uint64_t head = 0; head < shape_.heads; ++head) {
       Expected* out = expected[t] + head * size;
@@ -228,8 +266,12 @@ Matrix Attention::pass(const std::vector<Step>& steps, uint64_t replay_key) {
         std::fill_n(out, size, Expected{0, std::numeric_limits<double>::infinity()});
         continue;
       }
-      attend(turned_head(queries[t] + head * size, query_norm_, pass.positions[t]), pass.tokens[t],
-             head / (shape_.heads / shape_.kv_heads), out);
+      const float* query = queries[t] + head * size * (shape_.gated ? 2 : 1);
+      attend(turned_head(query, query_norm_, pass.positions[t]), pass.tokens[t], head, out);
+      for (uint64_t i = 0; i < size && shape_.gated; ++i) {
+        out[i].value *= logistic(query[size + i]);
+        out[i].bound *= logistic(query[size + i]);
+      }
     }
   }
   const std::string what = describe(pass);
@@ -274,12 +316,15 @@ void Attention::expect_other_slots_untouched(const std::string& what) const {
 std::string Attention::describe(const Pass& pass) const {
   std::string text = fmt::format(
       "attention with {} heads, {} KV heads, head size {}, {} cache, {} rotary {}, {}norms, {} "
-      "operands, positions from {}, keys near {}, values near {}, segments",
+      "operands, positions from {}, keys near {}, values near {}, window {}, rotary gain {}, "
+      "{}{}{}segments",
       shape_.heads, shape_.kv_heads, shape_.head_size,
       shape_.cache_type == SPW_TYPE_KV_Q8 ? "Q8" : "F16", frequencies_.columns,
       shape_.rotary_halves ? "halves" : "neighbours", shape_.norms ? "" : "no ",
       shape_.layout == Layout::dense ? "dense" : "unaligned, strided", shape_.first_position,
-      shape_.key_size, shape_.value_size);
+      shape_.key_size, shape_.value_size, shape_.window, shape_.rotary_gain,
+      shape_.sinks ? "sinks, " : "", shape_.gated ? "gates, " : "",
+      shape_.borrows ? "borrowed slots, " : "");
   for (const spw_segment& segment : pass.segments) {
     text += fmt::format(" ({} {} from slot {})", segment.token_count,
                         segment.mask_words > 0 ? "nodes" : "tokens", segment.first_slot);

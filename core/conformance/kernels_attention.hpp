@@ -20,6 +20,11 @@ struct AttentionShape {
   float key_size = 1;  // queries shrink as keys grow, so that scores stay moderate
   float value_size = 1;
   Layout layout = Layout::dense;
+  int32_t window = 0;  // slots that have left it are filled with NaN, and their pages dropped
+  bool sinks = false;
+  bool gated = false;
+  float rotary_gain = 0;
+  bool borrows = false;  // the keys and values that an operation in front stores
 };
 
 // The tokens that one sequence adds in a pass.
@@ -55,6 +60,7 @@ class Attention {
     std::vector<int32_t> pages;
     std::vector<Slot> slots;
     std::vector<int32_t> parents;  // of the last slots, which form a tree
+    int32_t forgotten = 0;         // slots
     int32_t trunk() const { return static_cast<int32_t>(slots.size() - parents.size()); }
   };
   struct Token {
@@ -68,12 +74,13 @@ class Attention {
     std::vector<int32_t> tables;
   };
 
+  void forget_old_slots(Sequence& sequence);
   void add_step(const Step& step, Pass& pass);
-  spw::Operation allocate_operation(const Pass& pass);
+  std::vector<spw::Operation> allocate_operations(const Pass& pass);
   Head stored_head(const float* in) const;
   Head turned_head(const float* in, const Matrix& norm, int32_t position) const;
   void add_rounding(Head& head) const;
-  void attend(const Head& query, const Token& token, uint64_t kv_head, Expected* out) const;
+  void attend(const Head& query, const Token& token, uint64_t head, Expected* out) const;
   uint64_t slot_offset(const Sequence& sequence, int32_t slot) const;
   void expect_other_slots_untouched(const std::string& what) const;
   std::string describe(const Pass& pass) const;
@@ -83,11 +90,13 @@ class Attention {
   Random random_{7};
   uint64_t slot_bytes_;
   spw_operand cache_{};
+  int32_t unused_page_ = 0;
   std::vector<uint64_t> written_slots_;  // as offsets
   std::vector<Sequence> sequences_;
   Matrix frequencies_;
   Matrix query_norm_;
   Matrix key_norm_;
+  Matrix sinks_;
   Rig::Run run_;
 };
 

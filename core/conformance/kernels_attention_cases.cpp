@@ -13,7 +13,7 @@ void prompt_then_decode(KernelSet& kernels, const AttentionShape& shape) {
 }
 
 void attends_any_head_size(KernelSet& kernels, int32_t type) {
-  for (const uint64_t size : {2, 8, 64, 80, 128, 256}) {
+  for (const uint64_t size : {2, 8, 64, 80, 128, 136, 256, 512}) {
     prompt_then_decode(kernels, {.head_size = size, .cache_type = type});
   }
 }
@@ -68,8 +68,8 @@ void attends_long_history(KernelSet& kernels, int32_t type) {
   }
 }
 
-void attends_trees(KernelSet& kernels, int32_t type) {
-  Random random(8);
+void grow_trees(KernelSet& kernels, const AttentionShape& shape) {
+  Random random(shape.head_size);
   int32_t nodes = 0;
   const auto branches = [&](int32_t count) {
     Step step{0, count};
@@ -78,16 +78,94 @@ void attends_trees(KernelSet& kernels, int32_t type) {
     }
     return step;
   };
-  for (const uint64_t size : {8, 64, 128}) {
+  Rig rig(kernels);
+  Attention attention(rig, shape, 2, 320);
+  // A tree with no trunk; one that grows over several passes, as a draft's does; a large one.
+  for (const std::vector<int32_t>& growth : {std::vector{5}, {1, 7, 33, 2}, {130}}) {
+    nodes = 0;
+    for (const int32_t count : growth) attention.pass({{1, 3}, branches(count)});
+    attention.keep_path(0, nodes - 1);
+    attention.pass({{0, 1}});
+    attention.pass({{0, 40}});
+  }
+}
+
+void attends_trees(KernelSet& kernels, int32_t type) {
+  for (const uint64_t size : {8, 64, 128}) grow_trees(kernels, {size, 4, 2, type});
+}
+
+// Head sizes and windows. The smallest windows are shallower than a tree.
+constexpr std::pair<uint64_t, int32_t> windowed_shapes[] = {{8, 3},   {64, 1},   {64, 128},
+                                                            {128, 2}, {256, 37}, {512, 64}};
+
+void attends_in_windows(KernelSet& kernels, int32_t type) {
+  for (const auto& [size, window] : windowed_shapes) {
     Rig rig(kernels);
-    Attention attention(rig, {size, 4, 2, type}, 2, 320);
-    // A tree with no trunk; one that grows over several passes, as a draft's does; a large one.
-    for (const std::vector<int32_t>& growth : {std::vector{5}, {1, 7, 33, 2}, {130}}) {
-      nodes = 0;
-      for (const int32_t count : growth) attention.pass({{1, 3}, branches(count)});
-      attention.keep_path(0, nodes - 1);
-      attention.pass({{0, 1}});
-      attention.pass({{0, 40}});
+    Attention attention(
+        rig, {.head_size = size, .kv_heads = 1, .cache_type = type, .window = window}, 3, 384);
+    attention.pass({{0, 190}, {1, 1}, {2, 62}});
+    const uint64_t key = fresh_replay_key();
+    for (int i = 0; i < 4; ++i) attention.pass({{2, 1}, {0, 1}, {1, 1}}, key);
+    attention.pass({{1, 9}, {0, 70}});
+    for (const int32_t tokens : {1, 5}) attention.pass({{0, tokens}});
+    attention.pass({{0, 5, {-1, 0, 1, -1, 2}}, {2, 3}});
+    attention.pass({{0, 2, {4, 4}}});
+  }
+}
+
+void attends_trees_in_windows(KernelSet& kernels, int32_t type) {
+  for (const auto& [size, window] : std::span(windowed_shapes).first(5)) {
+    grow_trees(kernels, {.head_size = size, .kv_heads = 1, .cache_type = type, .window = window});
+  }
+}
+
+void attends_with_sinks(KernelSet& kernels, int32_t type) {
+  for (const uint64_t size : {8, 64}) {
+    for (const float value_size : {1e-7F, 1e7F}) {
+      prompt_then_decode(kernels, {.head_size = size,
+                                   .heads = 16,
+                                   .cache_type = type,
+                                   .value_size = value_size,
+                                   .window = value_size > 1 ? 32 : 0,
+                                   .sinks = true});
+    }
+  }
+}
+
+void attends_with_gates_and_gains(KernelSet& kernels, int32_t type) {
+  for (const uint64_t size : {8, 80, 256}) {
+    prompt_then_decode(kernels, {.head_size = size,
+                                 .cache_type = type,
+                                 .rotary_halves = size != 80,
+                                 .unrotated = size * 3 / 4,
+                                 .norms = true,
+                                 .layout = size == 80 ? Layout::awkward : Layout::dense,
+                                 .gated = true,
+                                 .rotary_gain = 1.35F});
+  }
+}
+
+void attends_to_borrowed_slots(KernelSet& kernels, int32_t type) {
+  for (const uint64_t size : {8, 256, 512}) {
+    prompt_then_decode(kernels, {.head_size = size,
+                                 .cache_type = type,
+                                 .norms = true,
+                                 .value_size = 1e6F,
+                                 .window = size == 256 ? 16 : 0,
+                                 .borrows = true});
+  }
+}
+
+// A pass of one page is too small to be shared out between processors, and a long one is not.
+void attends_with_everything_at_once(KernelSet& kernels, int32_t type) {
+  for (const uint64_t size : {64, 512}) {
+    for (const int32_t slots : {32, 320}) {
+      Rig rig(kernels);
+      Attention attention(rig,
+                          {size, 6, 2, type, true, 16, true, 0, 1, 1e5F, Layout::awkward, slots / 2,
+                           true, true, 0.8F, true},
+                          1, slots);
+      for (const int32_t tokens : {slots - 4, 1, 3}) attention.pass({{0, tokens}});
     }
   }
 }
@@ -123,6 +201,12 @@ KernelCases attention_cases() {
       {"AttendsInRaggedSegments", attends_ragged_segments},
       {"AttendsToALongHistory", attends_long_history},
       {"AttendsInTrees", attends_trees},
+      {"AttendsInWindows", attends_in_windows},
+      {"AttendsInTreesWithinWindows", attends_trees_in_windows},
+      {"AttendsWithSinks", attends_with_sinks},
+      {"AttendsWithGatesAndRotaryGain", attends_with_gates_and_gains},
+      {"AttendsToBorrowedSlots", attends_to_borrowed_slots},
+      {"AttendsWithEveryOptionAtOnce", attends_with_everything_at_once},
       {"ReplayedAttentionReadsNewSegments", replays_attention},
       {"AttentionKeepsItsBitsAtOtherAddresses", addresses_keep_the_bits}};
   KernelCases cases;

@@ -16,5 +16,7 @@ KernelCases projection_cases();
 KernelCases routing_cases();
 KernelCases expert_cases();
 KernelCases attention_cases();
+KernelCases blend_cases();
+KernelCases delta_net_cases();
 
 }  // namespace spillway::conformance

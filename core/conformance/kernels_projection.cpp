@@ -94,6 +94,7 @@ Projection::Projection(Rig& rig, ProjectionShape shape) : rig_(rig), shape_(std:
     pack.attributes.push_back({"epsilon", packing_epsilon});
   } else if (std::string_view(pack.name) == SPW_GLU) {
     pack.operands.push_back(rig.matrix(tokens, columns, shape_.layout));
+    pack.attributes.push_back({"curve", static_cast<double>(shape_.curve)});
   }
   operations_.push_back(pack);
 
@@ -113,9 +114,11 @@ void Projection::fill(uint64_t seed) {
   Random random(seed);
   const spw_operation pack = operations_[0].view();
   in_ = random_activations(random, shape_);
+  const float size = shape_.curve == SPW_CURVE_CLAMPED ? 5 : 1;  // to reach its limits
+  for (float& value : in_.values) value *= size;
   rig_.write(spw::operand(pack, SPW_PACK_IN), in_);
   if (const spw_operand& factor = spw::operand(pack, SPW_PACK_FACTOR); factor.rows > 0) {
-    factor_ = random_matrix(random, factor.rows, factor.columns);
+    factor_ = random_matrix(random, factor.rows, factor.columns, size);
     rig_.write(factor, factor_);
   }
   tiles_.clear();
@@ -145,7 +148,7 @@ Table<double> Projection::packed_reference() const {
     for (uint64_t i = 0; i < in_.columns; ++i) {
       double value = in_[token][i];
       if (packer == SPW_RMS_NORM) value = value / root * factor_[0][i];
-      if (packer == SPW_GLU) value = value / (1 + std::exp(-value)) * factor_[token][i];
+      if (packer == SPW_GLU) value = curve_reference(shape_.curve, value, factor_[token][i]);
       packed[token][i] = value;
     }
   }
@@ -182,6 +185,7 @@ std::string Projection::describe() const {
       fmt::format("{} of {} {} activations [{}, {}], projected with", shape_.packer,
                   shape_.layout == Layout::dense ? "dense" : "unaligned, strided",
                   kinds[static_cast<int>(shape_.activations)], shape_.tokens, shape_.columns);
+  if (shape_.curve != SPW_CURVE_SILU) text.insert(0, fmt::format("curve {} in ", shape_.curve));
   for (const TileShape& tile : shape_.tiles) {
     text += fmt::format(" ({} rows of {}{}{})", tile.rows, spw::format_info(tile.type).name,
                         tile.bias ? ", bias" : "", tile.accumulate ? ", accumulate" : "");

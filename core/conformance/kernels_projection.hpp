@@ -36,6 +36,7 @@ struct ProjectionShape {
   const char* packer = SPW_PACK;
   Activations activations = Activations::bell;
   Layout layout = Layout::dense;
+  int32_t curve = SPW_CURVE_SILU;
 };
 
 class Projection {

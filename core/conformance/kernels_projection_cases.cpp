@@ -1,4 +1,4 @@
-// pack, rms_norm, swiglu and project. What the first three write is opaque, so projections read it.
+// pack, rms_norm, glu and project. What the first three write is opaque, so projections read it.
 #include "conformance/kernels_cases.hpp"
 #include "conformance/kernels_projection.hpp"
 #include "spillway/formats.hpp"
@@ -36,7 +36,7 @@ void projects_format(KernelSet& kernels, int32_t type) {
   }
 }
 
-void packs_with(KernelSet& kernels, const char* packer) {
+void packs_with(KernelSet& kernels, const char* packer, int32_t curve = SPW_CURVE_SILU) {
   for (const uint64_t tokens : {1, 2, 9, 33}) {
     const Layout layout = tokens % 2 == 0 ? Layout::awkward : Layout::dense;
     for (const ProjectionShape& shape : std::vector<ProjectionShape>{
@@ -44,7 +44,7 @@ void packs_with(KernelSet& kernels, const char* packer) {
              {tokens, 32 * 5, {{SPW_TYPE_Q8_0, 19}, {SPW_TYPE_F16, 3}}},
              {tokens, 8192, {{SPW_TYPE_Q4_K, 9}}},
              {tokens, tokens < 9 ? 28672U : 768U, {{SPW_TYPE_Q6_K, 3}, {SPW_TYPE_F32, 2}}}}) {
-      try_projection(kernels, {tokens, shape.columns, shape.tiles, packer, {}, layout});
+      try_projection(kernels, {tokens, shape.columns, shape.tiles, packer, {}, layout, curve});
     }
   }
 }
@@ -70,6 +70,14 @@ void projects_extremes(KernelSet& kernels) {
     for (const uint64_t tokens : {1, 4, 33}) {
       try_projection(kernels, {tokens, 768, mixed_tiles(kernels), packer, Activations::extreme});
     }
+  }
+}
+
+void gates_with_other_curves(KernelSet& kernels) {
+  for (const int32_t curve : {SPW_CURVE_GELU, SPW_CURVE_CLAMPED}) {
+    packs_with(kernels, SPW_GLU, curve);
+    try_projection(kernels,
+                   {5, 768, mixed_tiles(kernels), SPW_GLU, Activations::extreme, {}, curve});
   }
 }
 
@@ -156,6 +164,7 @@ KernelCases projection_cases() {
       {"PacksActivations", [](KernelSet& kernels) { packs_with(kernels, SPW_PACK); }},
       {"NormalisesActivations", [](KernelSet& kernels) { packs_with(kernels, SPW_RMS_NORM); }},
       {"GatesActivations", [](KernelSet& kernels) { packs_with(kernels, SPW_GLU); }},
+      {"GatesWithGeluAndWithClamps", gates_with_other_curves},
       {"ProjectsNeighboursOfMixedFormats", projects_mixed_neighbours},
       {"ProjectsHugeTinyAndZeroActivations", projects_extremes},
       {"ProjectsLargeTiles", projects_large_tiles},

@@ -21,20 +21,30 @@ std::vector<spw::Operation> valid_operations(uint64_t tokens, uint64_t width = 5
   const spw_operand cache{nullptr, 1000, SPW_PAGE_SLOTS,
                           SPW_PAGE_SLOTS * spw_kv_slot_bytes(SPW_TYPE_KV_F16, 2, 64),
                           SPW_TYPE_KV_F16};
+  const uint64_t heads = width / 64;
+  const uint64_t channels = 128 + width;
+  const spw_operand per_head = floats(tokens, heads);
   const spw_attribute types{"weight_types", sample_types};
-  return {{SPW_EMBED, {in, {nullptr, tokens, 1, 8, SPW_TYPE_ADDRESS}}, {{"type", SPW_TYPE_Q4_K}}},
-          {SPW_SELECT, {in, in, indices}, {}},
-          {SPW_TOP_K, {floats(tokens, 40), spw::integers(nullptr, tokens, 40), in}, {{"scale", 1}}},
-          {SPW_PACK, {packed, in}, {types}},
-          {SPW_RMS_NORM, {packed, in, floats(1, width)}, {types, {"epsilon", 1e-5}}},
-          {SPW_GLU, {packed, in, in}, {types}},
-          {SPW_PROJECT, {floats(tokens, 2 * width), packed, weights}, {types}},
-          {SPW_ATTENTION,
-           {in, in, keys, keys, cache, indices, spw::integers(nullptr, 1, 8),
-            spw::integers(nullptr, 1000), floats(1, 32)},
-           {{"head_size", 64},
-            {"scale", 0.125},
-            {"slot_bound", static_cast<double>(spw::round_up(4 * tokens + width, 256))}}}};
+  return {
+      {SPW_EMBED, {in, {nullptr, tokens, 1, 8, SPW_TYPE_ADDRESS}}, {{"type", SPW_TYPE_Q4_K}}},
+      {SPW_SELECT, {in, in, indices}, {}},
+      {SPW_TOP_K, {floats(tokens, 40), spw::integers(nullptr, tokens, 40), in}, {{"scale", 1}}},
+      {SPW_PACK, {packed, in}, {types}},
+      {SPW_RMS_NORM, {packed, in, floats(1, width)}, {types, {"epsilon", 1e-5}}},
+      {SPW_GLU, {packed, in, in}, {types}},
+      {SPW_PROJECT, {floats(tokens, 2 * width), packed, weights}, {types}},
+      {SPW_BLEND, {in, in}, {{"scale", 1}}},
+      {SPW_DELTA_NET,
+       {in, floats(tokens, channels), in, per_head, per_head,
+        floats(4, spw_delta_state_floats(channels, 4, heads, 32, 64)), spw::integers(nullptr, 1, 8),
+        floats(channels, 4), floats(1, heads), floats(1, heads), floats(1, 64)},
+       {{"key_size", 32}, {"value_size", 64}}},
+      {SPW_ATTENTION,
+       {in, in, keys, keys, cache, indices, spw::integers(nullptr, 1, 8),
+        spw::integers(nullptr, 1000), floats(1, 32)},
+       {{"head_size", 64},
+        {"scale", 0.125},
+        {"slot_bound", static_cast<double>(spw::round_up(4 * tokens + width, 256))}}}};
 }
 
 void expect_refusal(KernelSet& kernels, const spw::Operation& operation, std::string_view flaw) {
@@ -58,7 +68,7 @@ void refuses_the_unknown(KernelSet& kernels) {
     changed.attributes.push_back({"attribute_of_the_future", 1});
     expect_refusal(kernels, changed, "an unknown attribute");
     changed = valid;
-    changed.operands.resize(SPW_ATTENTION_KEY_NORM + 1, spw::absent);
+    changed.operands.resize(SPW_ATTENTION_SINKS + 1, spw::absent);
     changed.operands.push_back(valid.operands[0]);
     expect_refusal(kernels, changed, "an unknown operand");
     for (size_t index = 0; index < valid.operands.size(); ++index) {

@@ -38,6 +38,13 @@ spw_operand Rig::matrix(uint64_t rows, uint64_t columns, Layout layout) {
   return {allocate(rows * stride, gap), rows, columns, stride, SPW_TYPE_F32};
 }
 
+spw_operand Rig::matrix(const Matrix& values, Layout layout) {
+  if (values.rows == 0) return spw::absent;
+  const spw_operand operand = matrix(values.rows, values.columns, layout);
+  write(operand, values);
+  return operand;
+}
+
 spw_operand Rig::packed(uint64_t tokens, uint64_t columns, uint64_t weight_types) {
   return {allocate(kernels_.packed_bytes(tokens, columns, weight_types)), tokens, columns, 0,
           SPW_TYPE_PACKED};

@@ -29,6 +29,8 @@ class Rig {
   // `offset` bytes past a multiple of 256.
   void* allocate(uint64_t bytes, uint64_t offset = 0);
   spw_operand matrix(uint64_t rows, uint64_t columns, Layout layout = Layout::dense);
+  // One that holds `values`, or an absent operand if they have no rows.
+  spw_operand matrix(const Matrix& values, Layout layout = Layout::dense);
   spw_operand packed(uint64_t tokens, uint64_t columns, uint64_t weight_types);
   spw_operand weights(int32_t type, uint64_t rows, uint64_t columns);
 

@@ -1,6 +1,7 @@
 // Random operands, and the reference's view of them.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -58,6 +59,8 @@ inline constexpr double f32_step = 0x1p-23;  // relative to the value
 inline constexpr double bf16_step = 0x1p-7;
 constexpr double square(double value) { return value * value; }
 constexpr double rounding_variance(double step) { return square(step) / 12; }
+
+inline double logistic(double value) { return 1 / (1 + std::exp(-value)); }
 
 // Infinite where any finite value will do.
 struct Expected {
