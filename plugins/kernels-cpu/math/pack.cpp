@@ -1,20 +1,45 @@
 // pack, rms_norm and glu.
+#include <array>
+#include <utility>
+
 #include "functions.hpp"
 #include "slice.hpp"
 
 namespace cpu::ISA {
 namespace {
 
-Slice quantise(const float* values) {
-  Floats columns[spw::group_weights];  // one column of each group
-  for (int lane = 0; lane < lanes; ++lane) {
-    UNROLLED for (int i = 0; i < spw::group_weights; ++i) {
-      columns[i][lane] = values[group_of_lane(lane) * spw::group_weights + i];
-    }
+using GroupColumns = std::array<Floats, spw::group_weights>;
+
+// The even elements of all the vectors, and then the odd ones.
+template <size_t... Lane>
+ALWAYS_INLINE GroupColumns deal(const GroupColumns& in, std::index_sequence<Lane...>) {
+  constexpr int half = spw::group_weights / 2;
+  GroupColumns out;
+  UNROLLED for (int i = 0; i < half; ++i) {
+    out[i] = __builtin_shufflevector(in[2 * i], in[2 * i + 1], (2 * Lane)...);
+    out[half + i] = __builtin_shufflevector(in[2 * i], in[2 * i + 1], (2 * Lane + 1)...);
   }
+  return out;
+}
+
+// Vector i has column i of each lane's group.
+ALWAYS_INLINE GroupColumns transpose(const float* values) {
+  constexpr int width = spw::group_weights;
+  GroupColumns vectors;
+  UNROLLED for (int i = 0; i < width; ++i) {
+    vectors[i] = load(values + group_of_lane(i * lanes / width) * width + i * lanes % width);
+  }
+  UNROLLED for (int step = 1; step < width; step *= 2) {
+    vectors = deal(vectors, std::make_index_sequence<lanes>());
+  }
+  return vectors;
+}
+
+Slice quantise(const float* values) {
+  const GroupColumns columns = transpose(values);
   Floats peak = splat(1e-30F);
   Floats nan_or_zero{};  // a value that is not finite must show in the result
-  for (const Floats column : columns) {
+  UNROLLED for (const Floats column : columns) {
     peak = larger(magnitude(column), peak);
     nan_or_zero += column * 0.0F;
   }

@@ -42,8 +42,12 @@ class Chunks {
  public:
   static constexpr uint64_t blocks = chunk_columns / Block::weights;
 
-  explicit Chunks(const spw_operand& weights)
+  // Reading fetches what lies `ahead` bytes further on, but nothing from `end_row` on.
+  Chunks(const spw_operand& weights, uint64_t ahead, uint64_t end_row)
       : weights_(weights),
+        ahead_(ahead),
+        last_fetch_(reinterpret_cast<uintptr_t>(weights.data) + end_row * weights.stride - ahead -
+                    sizeof tail_),
         whole_(weights.columns / chunk_columns),
         tail_bytes_(weights.columns % chunk_columns / Block::weights * sizeof(Block)) {}
 
@@ -51,15 +55,16 @@ class Chunks {
 
   // Calls `use(slice, index)` for the slices of the stretch that starts at chunk `first`.
   template <class Use>
-  ALWAYS_INLINE void unpack_stretch(uint64_t row, uint64_t first, uint64_t ahead, Use use) {
+  ALWAYS_INLINE void unpack_stretch(uint64_t row, uint64_t first, Use use) {
     const uint64_t end = std::min(first + stretch_chunks, count());
+    const Block* start = row_of<const Block>(weights_, row);
+    // Early, because a load that spans several recent stores has to wait for them.
+    if (blocks > 1 && end > whole_) std::memcpy(tail_, start + whole_ * blocks, tail_bytes_);
     for (uint64_t chunk = first; chunk < end; ++chunk) {
-      const Block* source = row_of<const Block>(weights_, row) + chunk * blocks;
-      prefetch(source, ahead, sizeof tail_);
-      if (blocks > 1 && chunk == whole_) [[unlikely]] {
-        std::memcpy(tail_, source, tail_bytes_);
-        source = tail_;
-      }
+      const Block* source = start + chunk * blocks;
+      prefetch(nullptr, std::min(reinterpret_cast<uintptr_t>(source), last_fetch_) + ahead_,
+               sizeof tail_);
+      if (blocks > 1 && chunk == whole_) source = tail_;
       UNROLLED for (int i = 0; i < chunk_slices; ++i) {
         use(unpack(source, i), (chunk - first) * chunk_slices + i);
       }
@@ -68,9 +73,11 @@ class Chunks {
 
  private:
   spw_operand weights_;
+  uint64_t ahead_;
+  uintptr_t last_fetch_;
   uint64_t whole_;
   uint64_t tail_bytes_;
-  Block tail_[blocks] = {};
+  alignas(cache_line_bytes) Block tail_[blocks] = {};
 };
 
 // For at most `Tokens` tokens. One token goes through whole rows. More would push each other out of
@@ -79,7 +86,9 @@ template <class Block, int Tokens>
 [[gnu::flatten, gnu::noinline]] void project_few(const Projection& job, Range tokens, Range rows) {
   constexpr uint64_t together = Tokens == 1 ? 1 : 8;
   const uint64_t ahead = Tokens == 1 ? prefetch_bytes : together * job.weights.stride;
-  Chunks<Block> chunks(job.weights);
+  Chunks<Block> chunks(job.weights, ahead, rows.end);
+  prefetch(row_of<const Block>(job.weights, rows.begin), 0,
+           std::min(prefetch_bytes, rows.size() * job.weights.stride));
   const Slice* in[Tokens];
   for (int t = 0; t < Tokens; ++t) {
     in[t] = packed_token<Slice>(job, std::min(tokens.begin + t, tokens.end - 1));
@@ -90,7 +99,7 @@ template <class Block, int Tokens>
     for (uint64_t first = 0; first < chunks.count(); first += stretch_chunks) {
       for (uint64_t r = 0; r < count; ++r) {
         Floats totals[Tokens] = {};
-        chunks.unpack_stretch(begin + r, first, ahead, [&](const Slice& weights, uint64_t i) {
+        chunks.unpack_stretch(begin + r, first, [&](const Slice& weights, uint64_t i) {
           UNROLLED for (int t = 0; t < Tokens; ++t) {
             totals[t] =
                 add_product<quants_of<Block>>(totals[t], weights, in[t][first * chunk_slices + i]);
@@ -109,11 +118,10 @@ template <class Block, int Tokens>
 template <class Block>
 [[gnu::flatten]] void unpack_panel(const spw_operand& weights, Range rows, uint64_t first,
                                    Panel& panel) {
-  Chunks<Block> chunks(weights);
+  Chunks<Block> chunks(weights, panel_rows * weights.stride, weights.rows);
   for (uint64_t row = rows.begin; row < rows.end; ++row) {
     chunks.unpack_stretch(
-        row, first, panel_rows * weights.stride,
-        [&](const Slice& slice, uint64_t i) { panel[row - rows.begin][i] = slice; });
+        row, first, [&](const Slice& slice, uint64_t i) { panel[row - rows.begin][i] = slice; });
   }
 }
 

@@ -101,6 +101,33 @@ ALWAYS_INLINE Slice make_slice(Floats scales, Floats shifts, Run run) {
       shifts};
 }
 
+// The chunk's run i is the low nibbles of the 16 bytes at `place(i)`, and then the high ones.
+template <class Place>
+ALWAYS_INLINE Slice nibble_slice(int index, Floats scales, Floats shifts, Place place) {
+#if ISA_LANES == 8
+  return make_slice(scales, shifts, [&](int run) {
+    return split_nibbles(index, [&](int span) { return place(4 * span + run); });
+  });
+#else
+  // Transposing the bytes before they are split takes half the shuffles.
+  const auto span = [&](int first) {
+    const auto run = [&](int i) { return read<__m128i>(place(first + i)); };
+    if (place(1) == place(0) + 16) return read<__m512i>(place(first));
+    const __m512i two = _mm512_inserti32x4(_mm512_castsi128_si512(run(0)), run(1), 1);
+    return _mm512_inserti32x4(_mm512_inserti32x4(two, run(2), 2), run(3), 3);
+  };
+  constexpr Words firsts{0, 4, 8, 12, 0, 4, 8, 12, 16, 20, 24, 28, 16, 20, 24, 28};
+  const Words nibbles =
+      by_span(index, [](int) { return _mm256_setr_epi32(0, 0, 0, 0, 4, 4, 4, 4); });
+  Slice slice{{}, scales, shifts};
+  UNROLLED for (int k = 0; k < 4; ++k) {
+    const auto bytes = Words(_mm512_permutex2var_epi32(span(0), __m512i(firsts + k), span(4)));
+    slice.planes[k] = bytes >> nibbles & 0x0f0f0f0f;
+  }
+  return slice;
+#endif
+}
+
 // VNNI wants unsigned bytes, where AVX2 has a way with signed ones.
 inline constexpr uint8_t signed_bias = lanes == 8 ? 0 : 128;
 ALWAYS_INLINE Floats signed_shifts(Floats scales) {

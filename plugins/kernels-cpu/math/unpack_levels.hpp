@@ -15,22 +15,24 @@ inline constexpr Quants quants_of<Block> = on_avx2(Block::type == SPW_TYPE_MXFP4
                                                        ? Quants::five_bits
                                                        : Quants::with_sign);
 
-// `place(span)` is where a run's 16 bytes are. `bias` is added to each level.
+// `place(run)` is where the 16 bytes of each of the chunk's eight runs are. `bias` is added to
+// each level.
 template <class Block, class Place>
-ALWAYS_INLINE Words look_up_levels(int index, uint8_t bias, Place place) {
+ALWAYS_INLINE Slice look_up_levels(int index, Floats scales, Floats shifts, uint8_t bias,
+                                   Place place) {
   constexpr auto low = static_cast<int64_t>(Block::Levels::low);
   constexpr auto high = static_cast<int64_t>(Block::Levels::high);
   const Words levels = by_span(index, [](int) { return _mm256_setr_epi64x(low, high, low, high); });
-  return Words(
-      WIDE(shuffle_epi8)(Register(Bytes(levels) + bias), Register(split_nibbles(index, place))));
+  Slice slice = nibble_slice(index, scales, shifts, place);
+  UNROLLED for (Words& plane : slice.planes) {
+    plane = Words(WIDE(shuffle_epi8)(Register(Bytes(levels) + bias), Register(plane)));
+  }
+  return slice;
 }
 
 template <class Block, class Place>
 ALWAYS_INLINE Slice unpack_iq4(int index, Floats scales, Place place) {
-  return make_slice(scales, signed_shifts(scales), [&](int run) {
-    return look_up_levels<Block>(index, signed_bias,
-                                 [&](int span) { return place(4 * span + run); });
-  });
+  return look_up_levels<Block>(index, scales, signed_shifts(scales), signed_bias, place);
 }
 
 ALWAYS_INLINE Slice unpack(const spw::IQ4_NL* blocks, int index) {
@@ -49,19 +51,28 @@ ALWAYS_INLINE Slice unpack(const spw::IQ4_XS* block, int index) {
                                  [&](int run) { return block->low + 16 * run; });
 }
 
+ALWAYS_INLINE Words exponents_by_lane([[maybe_unused]] int index, const spw::MXFP4* blocks) {
+#if ISA_LANES == 8
+  const auto exponent = [&](int run) { return blocks[4 * index + run].exponent; };
+  return Words(_mm256_broadcastsi128_si256(
+      _mm_setr_epi32(exponent(0), exponent(1), exponent(2), exponent(3))));
+#else
+  // Blocks are 17 bytes long, so a span's exponent i is byte i of its word 4i.
+  const Words words = __builtin_shufflevector(read<Words>(blocks), read<Words>(blocks + 4), 0, 4, 8,
+                                              12, 0, 4, 8, 12, 16, 20, 24, 28, 16, 20, 24, 28);
+  return Words(
+      _mm512_shuffle_epi8(__m512i(words), _mm512_set4_epi32(15 - 256, 10 - 256, 5 - 256, -256)));
+#endif
+}
+
 ALWAYS_INLINE Slice unpack(const spw::MXFP4* blocks, int index) {
   constexpr uint8_t bias = 12;
-  const Words exponents = by_span(index, [&](int span) {
-    const auto exponent = [&](int run) { return blocks[4 * span + run].exponent; };
-    return _mm256_broadcastsi128_si256(
-        _mm_setr_epi32(exponent(0), exponent(1), exponent(2), exponent(3)));
-  });
   // The two least scales are subnormal, which is slow. They count as 0.
-  const auto scales = Floats(exponents < 2 ? Words{} : (exponents - 1) << 23);
-  return make_slice(scales, scales * float{bias}, [&](int run) {
-    return look_up_levels<spw::MXFP4>(index, bias,
-                                      [&](int span) { return blocks[4 * span + run].low; });
-  });
+  const auto less_one =
+      Words(WIDE(subs_epu16)(Register(exponents_by_lane(index, blocks)), Register(Words{} + 1)));
+  const auto scales = Floats(less_one << 23);
+  return look_up_levels<spw::MXFP4>(index, scales, scales * float{bias}, bias,
+                                    [&](int run) { return blocks[run].low; });
 }
 
 }  // namespace cpu::ISA
