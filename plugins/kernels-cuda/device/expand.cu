@@ -20,9 +20,7 @@ __global__ void __launch_bounds__(expand_threads) expand_pieces(const ExpandJob 
     const P piece(static_cast<const Block*>(job.weights) + first / P::per_block, threadIdx.x);
 #pragma unroll
     for (int i = 0; i < piece_vectors; ++i) {
-      const auto pair = [&](int at) { return piece.pair(i / 2, i % 2 * 8 + at); };
-      staged[place(2 * P::group_of(threadIdx.x, i / 2) + i % 2)] = {pair(0), pair(2), pair(4),
-                                                                    pair(6)};
+      staged[place(2 * P::group_of(threadIdx.x, i / 2) + i % 2)] = piece.vector(i);
     }
   }
   __syncthreads();

@@ -119,6 +119,12 @@ struct Piece {
     return bf16_pair(weight(at % 4), weight(at % 4 + 1));
   }
 
+  // Half `i % 2` of group `i / 2`, as BF16.
+  __device__ __forceinline__ uint4 vector(int i) const {
+    const int at = i % 2 * 8;
+    return {pair(i / 2, at), pair(i / 2, at + 2), pair(i / 2, at + 4), pair(i / 2, at + 6)};
+  }
+
   Group groups[size];
 
  private:

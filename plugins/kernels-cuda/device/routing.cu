@@ -1,0 +1,150 @@
+// Around the experts: choosing them, sorting the pairs by expert, and mixing the results.
+#include "common.cuh"
+#include "curves.cuh"
+#include "expert_jobs.hpp"
+
+namespace spw::cuda {
+namespace {
+
+constexpr int mix_threads = 256;
+
+__device__ __forceinline__ float nan_lowest(float value) { return fmaxf(value, -INFINITY); }
+
+// Each warp goes over all scores, which spares the block a barrier.
+__device__ __forceinline__ float softmax_of(float score, const float* scores) {
+  float peak = -INFINITY;
+  for (int i = threadIdx.x % warp_lanes; i < blockDim.x; i += warp_lanes) {
+    peak = fmaxf(peak, scores[i]);
+  }
+  peak = lane_max(peak);
+  float total = 0;
+  for (int i = threadIdx.x % warp_lanes; i < blockDim.x; i += warp_lanes) {
+    total += expf(scores[i] - peak);
+  }
+  return expf(score - peak) / lane_sum(total);
+}
+
+// A block takes a token. Each thread has an expert, and counts those that come before it.
+__global__ void __launch_bounds__(SPW_MOST_EXPERTS) route(const RouteJob job) {
+  __shared__ float scores[SPW_MOST_EXPERTS];
+  __shared__ float keys[SPW_MOST_EXPERTS];
+  __shared__ float chosen[SPW_MOST_CHOICES];
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int expert = threadIdx.x;
+  const bool real = expert < job.experts;
+  const float bias = real && job.bias != nullptr ? job.bias[expert] : 0;
+  const float factor = real && job.factors != nullptr ? job.factors[expert] : 1;
+  const float score = real ? nan_lowest(job.scores[blockIdx.x][expert]) : -INFINITY;
+  scores[expert] = score;
+  __syncthreads();
+  const float p = job.sigmoid ? sigmoid(score) : softmax_of(score, scores);
+  const float key = real && job.bias != nullptr ? nan_lowest(p + bias) : score;
+  keys[expert] = key;
+  __syncthreads();
+  int rank = 0;
+  for (int first = 0; first < blockDim.x; first += warp_lanes) {
+#pragma unroll
+    for (int i = 0; i < warp_lanes; ++i) {
+      const float other = keys[first + i];
+      rank += other > key || (other == key && first + i < expert);
+    }
+  }
+  if (rank < job.k) chosen[rank] = p;
+  __syncthreads();
+  if (rank >= job.k) return;
+  float sum = 0;
+  for (int j = 0; j < job.k; ++j) sum += chosen[j];
+  job.choices[blockIdx.x][rank] = expert;
+  job.weights[blockIdx.x][rank] =
+      (job.normalize ? p / fmaxf(sum, 0x1p-14F) : p) * job.scale * factor;
+}
+
+// Calls `visit(pair, expert)` for this thread's share of the pairs, with several loads in flight.
+template <class Visitor>
+__device__ __forceinline__ void visit_pairs(const Choices& choices, Visitor visit) {
+  constexpr int batch = 8;
+  for (int first = threadIdx.x; first < choices.pairs; first += batch * SPW_MOST_EXPERTS) {
+    int experts[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const int pair = first + i * SPW_MOST_EXPERTS;
+      experts[i] = pair < choices.pairs ? choices.experts[pair] : -1;
+    }
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      if (experts[i] >= 0) visit(first + i * SPW_MOST_EXPERTS, experts[i]);
+    }
+  }
+}
+
+// A counting sort in one block, which has a thread for each expert.
+__global__ void __launch_bounds__(SPW_MOST_EXPERTS) sort_pairs(const SortJob job) {
+  __shared__ bool at_hand[SPW_MOST_EXPERTS];
+  __shared__ int counters[SPW_MOST_EXPERTS];
+  __shared__ int placed_pairs;
+  __shared__ int placed_crowds;
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int own = threadIdx.x;
+  at_hand[own] = own < job.choices.expert_count && job.choices.table[3 * own] != 0;
+  counters[own] = 0;
+  if (own == 0) placed_pairs = placed_crowds = 0;
+  __syncthreads();
+  visit_pairs(job.choices, [&](int, int expert) {
+    if (at_hand[expert]) atomicAdd(&counters[expert], 1);
+  });
+  __syncthreads();
+  if (const int count = counters[own]; count > 0) {
+    const int first = counters[own] = atomicAdd(&placed_pairs, count);
+    Crowd* crowd = job.out.crowds + atomicAdd(&placed_crowds, units_for(count, Crowd::most_pairs));
+    for (int done = 0; done < count; done += Crowd::most_pairs) {
+      *crowd++ = {own, first + done, min(count - done, int{Crowd::most_pairs})};
+    }
+  }
+  __syncthreads();
+  if (own == 0) *job.out.crowd_count = placed_crowds;
+  visit_pairs(job.choices, [&](int pair, int expert) {
+    if (at_hand[expert]) job.out.pairs[atomicAdd(&counters[expert], 1)] = pair;
+  });
+}
+
+__global__ void __launch_bounds__(mix_threads) mix(const MixJob job) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int column = blockIdx.y * mix_threads + threadIdx.x;
+  if (column >= job.columns) return;
+  float& out = job.out[blockIdx.x][column];
+  const float earlier = job.accumulate ? out : 0;
+  constexpr int batch = 8;
+  float sum = 0;
+  for (int first = 0; first < job.k; first += batch) {
+    float values[batch];
+    float weights[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const int j = first + i;
+      values[i] = j < job.k ? job.in[blockIdx.x * job.k + j][column] : 0;
+      weights[i] = j < job.k ? job.weights[blockIdx.x][j] : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < batch; ++i) sum = fmaf(weights[i], values[i], sum);
+  }
+  out = sum + earlier;
+}
+
+}  // namespace
+
+void launch(Launcher& launcher, const RouteJob& job) {
+  launcher(route, job.tokens, units_for(job.experts, warp_lanes) * warp_lanes, job);
+}
+
+void launch(Launcher& launcher, const SortJob& job) {
+  launcher(sort_pairs, 1, SPW_MOST_EXPERTS, job);
+}
+
+void launch(Launcher& launcher, const MixJob& job) {
+  launcher(mix, dim3(job.tokens, units_for(job.columns, mix_threads)), mix_threads, job);
+}
+
+}  // namespace spw::cuda
