@@ -208,14 +208,14 @@ def write_json(path, value):
     path.write_text(text.replace("},{", "},\n{") + "\n")
 
 
-def convert_to_gguf(llama_cpp, folder, family, dtype, out):
+def convert_to_gguf(llama_cpp, folder, family, dtype, out, flags=()):
     kind = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}[dtype]
     sys.path.insert(0, str(llama_cpp))
     import conversion.base
 
     # The converter knows a family only by a hash of its real vocabulary's output.
     conversion.base.TextModel.get_vocab_base_pre = lambda *_: family
-    sys.argv = ["", str(folder), "--outtype", kind, "--outfile", str(out)]
+    sys.argv = ["", str(folder), "--outtype", kind, "--outfile", str(out), *flags]
     runpy.run_path(str(llama_cpp / "convert_hf_to_gguf.py"), run_name="__main__")
 
 
@@ -236,6 +236,7 @@ def write_small_model(name, llama_cpp, scratch):
     (folder / "tokenizer.model").unlink(missing_ok=True)
     write_json(folder / "tokenizer.json", json.loads((folder / "tokenizer.json").read_text()))
     write_json(folder / "expected.json", expected)
+    shutil.rmtree(FIXTURES / name, ignore_errors=True)
     shutil.copytree(folder, FIXTURES / name)
 
 
@@ -265,7 +266,6 @@ def write_default_model(folder):
 def main():
     llama_cpp, default_model = map(Path, sys.argv[1:])
     torch.set_grad_enabled(False)
-    shutil.rmtree(FIXTURES, ignore_errors=True)
     with tempfile.TemporaryDirectory() as scratch:
         for name in MODELS:
             write_small_model(name, llama_cpp, Path(scratch))

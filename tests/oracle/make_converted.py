@@ -1,0 +1,339 @@
+"""Writes converted/: a small GGUF file of each architecture, and what transformers computes.
+
+    python make_converted.py LLAMA_CPP_CHECKOUT [NAME...]
+
+It works as make_fixtures.py does, and needs what that needs. Only the converter's file is kept.
+"""
+
+import copy
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import make_fixtures as common
+import numpy as np
+import safetensors.torch
+import torch
+import transformers
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+CONVERTED = Path(__file__).parent / "converted"
+TOKENS = 160  # more than two pages of the KV cache
+POSITIONS = [0, 1, 3, 7, 23, 24, 40, 63, 64, 70, 100, 127, 128, 129, 150, 159]
+# Between the last expert chosen and the first left out, in deviations of the layer's scores.
+ROUTING_MARGIN = 0.15
+
+SMALL = common.SMALL | {"max_position_embeddings": 1024, "tie_word_embeddings": True}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e3,
+    "factor": 8.0,
+    "original_max_position_embeddings": 128,
+}
+QWEN35 = HEADS | {
+    "num_hidden_layers": 4,
+    "mtp_num_hidden_layers": 1,
+    "rms_norm_eps": 1e-6,  # as published: transformers fixes that of the DeltaNet's keys
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 100.0,
+        "partial_rotary_factor": 0.5,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    },
+}
+NEAR, FAR = "sliding_attention", "full_attention"
+GEMMA4 = {
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "final_logit_softcapping": 4.0,
+    "rope_parameters": {
+        NEAR: {"rope_type": "default", "rope_theta": 100.0},
+        FAR: {"rope_type": "proportional", "rope_theta": 1e3, "partial_rotary_factor": 0.25},
+    },
+}
+
+# name: (model_type, what it adds to SMALL), with the keys of published configs
+MODELS = {
+    "mixtral": (
+        "mixtral",
+        {"num_local_experts": 4, "num_experts_per_tok": 2, "tie_word_embeddings": False},
+    ),
+    "qwen3moe": (
+        "qwen3_moe",
+        HEADS
+        | {
+            "num_experts": 8,
+            "num_experts_per_tok": 3,
+            "moe_intermediate_size": 16,
+            "norm_topk_prob": True,
+            "rope_parameters": YARN,
+        },
+    ),
+    "gpt-oss": (
+        "gpt_oss",
+        HEADS
+        | {
+            "num_hidden_layers": 3,
+            "num_local_experts": 6,
+            "num_experts_per_tok": 2,
+            "intermediate_size": 64,
+            "sliding_window": 24,
+            "tie_word_embeddings": False,
+            "rope_parameters": YARN | {"beta_fast": 8.0, "beta_slow": 2.0, "truncate": False},
+        },
+    ),
+    "qwen35": ("qwen3_5_text", QWEN35),
+    "qwen35moe": (
+        "qwen3_5_moe_text",
+        QWEN35
+        | {
+            "linear_value_head_dim": 8,
+            "num_experts": 4,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 16,
+            "shared_expert_intermediate_size": 24,
+        },
+    ),
+    "gemma3": (
+        "gemma3_text",
+        {
+            "num_hidden_layers": 7,
+            "intermediate_size": 32,
+            "head_dim": 16,
+            "query_pre_attn_scalar": 16,
+            "sliding_window": 70,
+            "rope_parameters": {
+                NEAR: {"rope_type": "default", "rope_theta": 100.0},
+                FAR: common.LINEAR_ROPE,
+            },
+        },
+    ),
+    "gemma4": (
+        "gemma4_text",
+        GEMMA4
+        | {
+            "num_hidden_layers": 5,
+            "layer_types": [NEAR, FAR, NEAR, NEAR, FAR],
+            "intermediate_size": 24,
+            "sliding_window": 24,
+            "num_kv_shared_layers": 2,
+            "use_double_wide_mlp": True,
+            "hidden_size_per_layer_input": 8,
+            "vocab_size_per_layer_input": SMALL["vocab_size"],
+        },
+    ),
+    "gemma4moe": (
+        "gemma4_text",
+        GEMMA4
+        | HEADS
+        | {
+            "layer_types": [NEAR, FAR],
+            "sliding_window": 40,
+            "hidden_size_per_layer_input": 0,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+            "enable_moe_block": True,
+            "num_experts": 6,
+            "top_k_experts": 2,
+            "moe_intermediate_size": 16,
+        },
+    ),
+    "glm4moe": (
+        "glm4_moe",
+        HEADS
+        | {
+            "num_hidden_layers": 3,
+            "num_nextn_predict_layers": 1,
+            "n_routed_experts": 6,
+            "num_experts_per_tok": 3,
+            "n_shared_experts": 2,
+            "moe_intermediate_size": 16,
+            "routed_scaling_factor": 2.5,
+            "attention_bias": True,
+            "use_qk_norm": True,
+            "rope_parameters": YARN | {"partial_rotary_factor": 0.5, "attention_factor": 1.5},
+        },
+    ),
+}
+
+# name: (a folder of make_fixtures.py, keys that replace those of its config)
+RECONFIGURED = {
+    "mistral-window": ("mistral", {"sliding_window": 24}),
+    "qwen3-yarn-window": (
+        "qwen3",
+        {
+            "rope_parameters": YARN | {"factor": 2.0, "beta_fast": 8.0, "truncate": False},
+            "use_sliding_window": True,
+            "sliding_window": 70,
+            "layer_types": [FAR, NEAR],
+        },
+    ),
+}
+
+
+def seeded_tensor(model_type, index, name, shape):
+    """Moves make_fixtures.py's values to where each feature matters and rounding stays small."""
+    rows = (int(np.prod(shape[:-1])), shape[-1])
+    scalar = name.endswith(("layer_scalar", "router.scale", "per_expert_scale"))
+    flat = len(shape) == 1 or name.endswith("_bias")
+    values = common.seeded_values(
+        index, "norm" if scalar else name, (rows[0] * rows[1],) if flat else rows
+    ).reshape(shape)
+    if model_type.startswith("gemma4") and "q_norm" in name:
+        values /= 4  # its scores are not scaled
+    if model_type.startswith(("gemma3", "qwen3_5")) and "norm" in name:
+        values -= 0 if "linear_attn" in name else 1  # its norms add 1
+    if name.endswith("router.scale"):
+        values *= 4
+    if name.endswith("A_log"):
+        values = 2 * values - 3  # memories of 5 to 200 tokens
+    if name.endswith("sinks"):
+        values = 2 * values + 3
+    if name.endswith("e_score_correction_bias"):
+        values /= 4
+    return torch.from_numpy(values).bfloat16().float()
+
+
+def seeded_mxfp4(index, name, shape):
+    """Blocks and scales as gpt-oss is published, large enough that its clamps are reached."""
+    experts, columns, rows = shape
+    random = np.random.default_rng(index)
+    least = 123 if "gate_up" in name else 117
+    blocks = random.integers(0, 256, (experts, rows, columns // 32, 16), dtype=np.uint8)
+    scales = random.integers(least, least + 3, blocks.shape[:-1], dtype=np.uint8)
+    return torch.from_numpy(blocks), torch.from_numpy(scales)
+
+
+def seeded_model(model_type, keys):
+    """Also returns the MXFP4 form of the tensors that have one."""
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(keys))
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    )
+    packed = {}
+    for index, (name, weights) in enumerate(sorted(model.state_dict().items())):
+        if model_type == "gpt_oss" and name.endswith("_proj"):
+            packed[name] = seeded_mxfp4(index, name, weights.shape)
+            weights.copy_(convert_moe_packed_tensors(*packed[name]))
+        else:
+            weights.copy_(seeded_tensor(model_type, index, name, weights.shape))
+    return model.eval(), packed
+
+
+def routing_margins(model, tokens, chosen):
+    """The least over the layers, for each token."""
+    with mock.patch("torch.topk", wraps=torch.topk) as topk:
+        model(torch.tensor([tokens]), use_cache=False)
+    margins = torch.full((len(tokens),), torch.inf)
+    for call in topk.call_args_list:
+        scores = call.args[0]
+        if scores.shape[-1] <= chosen:
+            continue  # GLM's choice of its one group
+        if torch.allclose(scores.sum(-1), torch.tensor(1.0)):
+            scores = scores.log()
+        ranked = scores.sort(descending=True).values
+        spread = (scores - scores.mean(-1, keepdim=True)).std()
+        margins = margins.minimum((ranked[:, chosen - 1] - ranked[:, chosen]) / spread)
+    return margins
+
+
+def tokens_without_ties(model, keys):
+    """Redraws the first token whose routing rounding could change, until there is none."""
+    random = np.random.default_rng(0)
+    tokens = random.integers(3, 320, TOKENS).tolist()
+    chosen = keys.get("num_experts_per_tok", keys.get("top_k_experts"))
+    while chosen and (tied := routing_margins(model, tokens, chosen) < ROUTING_MARGIN).any():
+        tokens[tied.nonzero()[0].item()] = int(random.integers(3, 320))
+    return tokens
+
+
+def save_as_published(model, packed, keys, folder):
+    """With MXFP4 experts, and with a layer that predicts the token after the next."""
+    model.to(torch.bfloat16).save_pretrained(folder)
+    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    for name, (blocks, scales) in packed.items():
+        del tensors[name]
+        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+
+    layers, hidden = keys["num_hidden_layers"], keys["hidden_size"]
+    extra = None
+    if "mtp_num_hidden_layers" in keys:
+        extra, joint = "mtp.layers.0.", "mtp.fc.weight"
+    if "num_nextn_predict_layers" in keys:
+        extra, joint = f"model.layers.{layers}.", f"model.layers.{layers}.eh_proj.weight"
+    if extra:
+        last = f"layers.{layers - 1}."
+        for name in [name for name in tensors if last in name]:
+            tensors[extra + name.split(last)[1]] = torch.zeros_like(tensors[name])
+        tensors[joint] = torch.zeros(hidden, 2 * hidden)
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+
+
+def write_model(name, llama_cpp, folder):
+    model_type, changes = MODELS[name]
+    keys = SMALL | changes
+    if model_type == "qwen3_5_moe_text":
+        del keys["intermediate_size"]
+    if model_type.startswith(("gemma", "mixtral")):
+        tokenizer = common.sentence_piece_tokenizer(folder, legacy=False)
+        if model_type == "gemma4_text":
+            (folder / "tokenizer.model").unlink()
+    else:
+        specials = ["<|endoftext|>", "[gMASK]", "<|user|>", "<|observation|>", "<|im_end|>"]
+        tokenizer = common.byte_level_tokenizer("", specials, None)
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}\n{% endfor %}"
+    tokenizer.save_pretrained(folder)
+    keys |= {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+
+    model, packed = seeded_model(model_type, keys)
+    expected = common.expected_logits(model, tokens_without_ties(model, keys), POSITIONS)
+    common.write_json(CONVERTED / f"{name}.json", expected)
+    save_as_published(model, packed, keys, folder)
+
+    import conversion.base
+
+    # transformers renames some published keys as it loads them, which the converter does not expect.
+    config = model.config.to_dict() | keys
+    if packed:
+        config["quantization_config"] = {"quant_method": "mxfp4"}
+    flags = ["--model-name", name] + ["--fuse-gate-up-exps"] * (name == "qwen35moe")
+    with mock.patch.object(conversion.base.ModelBase, "load_hparams", return_value=config):
+        out = CONVERTED / f"{name}.gguf"
+        common.convert_to_gguf(llama_cpp, folder, "qwen2", torch.bfloat16, out, flags)
+
+
+def write_reconfigured(name, folder):
+    original, changes = RECONFIGURED[name]
+    shutil.copytree(common.FIXTURES / original, folder, dirs_exist_ok=True)
+    config = json.dumps(json.loads((folder / "config.json").read_text()) | changes)
+    (folder / "config.json").write_text(config)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    expected = common.expected_logits(model, tokens_without_ties(model, {}), POSITIONS)
+    common.write_json(CONVERTED / f"{name}.json", expected | {"config": config})
+
+
+def main():
+    llama_cpp, *names = sys.argv[1:]
+    sys.path.insert(0, llama_cpp)
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(1)
+    CONVERTED.mkdir(exist_ok=True)
+    for name in names or [*MODELS, *RECONFIGURED]:
+        with tempfile.TemporaryDirectory() as scratch:
+            if name in MODELS:
+                write_model(name, Path(llama_cpp), Path(scratch))
+            else:
+                write_reconfigured(name, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
