@@ -15,18 +15,23 @@ namespace {
 
 constexpr const char* usage =
     "Usage: bench-kernels PLUGIN CASE...\n"
-    "A case is 1b, 8b or 70b, and then any of ,tokens=N ,context=N ,sequences=N ,weights=FORMAT\n"
-    "and ,cache=q8. For example: bench-kernels kernels-cuda 8b,context=128 70b,tokens=4096";
+    "A case is 1b, 8b, 70b, or with experts 30b or 120b, and then any of ,tokens=N ,context=N\n"
+    ",sequences=N ,weights=FORMAT ,cache=q8 and ,calls=N (in which a layer's experts arrive).\n"
+    "For example: bench-kernels kernels-cuda 8b,context=128 70b,tokens=4096";
 
-constexpr LlamaShape models[] = {
-    {"1b", 16, 2048, 8192, 32}, {"8b", 32, 4096, 14336, 32}, {"70b", 80, 8192, 28672, 64}};
+constexpr ModelShape models[] = {
+    {"1b", 16, 2048, 8192, 32, 64},
+    {"8b", 32, 4096, 14336, 32, 128},
+    {"70b", 80, 8192, 28672, 64, 128},
+    {"30b", 48, 2048, 768, 32, 128, 4, 128, 8, SPW_TYPE_Q8_0, SPW_TYPE_Q8_0},
+    {"120b", 36, 2880, 2880, 64, 64, 8, 128, 4, SPW_TYPE_Q8_0, SPW_TYPE_MXFP4, true}};
 
 bool apply_field(PassShape& shape, const std::string& field) {
   bool known = field == "cache=q8";
   if (known) shape.cache_type = SPW_TYPE_KV_Q8;
   spw::Formats::for_each([&]<class Block>(const Block&) {
     if (field != "weights=" + std::string(Block::name)) return;
-    shape.weight_type = Block::type;
+    shape.model.weight_type = shape.model.expert_type = Block::type;
     known = true;
   });
   const auto number = [&](std::string_view name, uint64_t& value) {
@@ -35,18 +40,18 @@ bool apply_field(PassShape& shape, const std::string& field) {
     return text >> value && text.eof() && value <= 1 << 20;
   };
   return known || number("tokens=", shape.tokens) || number("context=", shape.context) ||
-         number("sequences=", shape.sequences);
+         number("sequences=", shape.sequences) || number("calls=", shape.calls);
 }
 
 PassShape parse_case(const std::string& text) {
   std::istringstream fields(text);
   std::string field;
   std::getline(fields, field, ',');
-  const auto* model = std::ranges::find(models, field, &LlamaShape::name);
+  const auto* model = std::ranges::find(models, field, &ModelShape::name);
   if (model == std::end(models)) refuse("There is no model \"{}\".\n{}", field, usage);
   PassShape shape{*model};
   while (std::getline(fields, field, ',')) {
-    if (!apply_field(shape, field) || shape.tokens * shape.sequences == 0) {
+    if (!apply_field(shape, field) || shape.tokens * shape.sequences * shape.calls == 0) {
       refuse("\"{}\" is not valid in a case.\n{}", field, usage);
     }
   }
@@ -66,6 +71,7 @@ double time_pass(KernelSet& kernels, const SyntheticPass& pass, std::string_view
   for (const spw::Operation& operation : pass.operations()) {
     if (name.empty() || name == operation.name) run.push_back(operation.view());
   }
+  if (run.empty()) return 0;
   const uint64_t key = now_ns();
   std::vector<double> times;
   for (double total = 0;
@@ -125,16 +131,17 @@ void run_cases(const std::string& plugin, std::span<char*> cases) {
   fmt::print("{}: started in {:.0f} ms, with {} of {} free\n", device.name, start,
              binary_size(device.free_bytes), binary_size(device.total_bytes));
   if (!kernels->is_host()) time_link(*kernels);
-  fmt::print("{:<40}{:>10}{:>10}{:>14}{:>12}\n", "case", "pass ms", "tok/s", "attention ms",
-             "scratch");
+  fmt::print("{:<40}{:>10}{:>10}{:>14}{:>12}{:>10}{:>12}\n", "case", "pass ms", "tok/s",
+             "attention ms", "experts ms", "route ms", "scratch");
   {
     WeightPools pools(*kernels);
     for (size_t i = 0; i < cases.size(); ++i) {
       const SyntheticPass pass(*kernels, pools, shapes[i]);
       const double whole = time_pass(*kernels, pass);
-      fmt::print("{:<40}{:>10.3f}{:>10.0f}{:>14.3f}{:>12}\n", cases[i], whole,
+      fmt::print("{:<40}{:>10.3f}{:>10.0f}{:>14.3f}{:>12.3f}{:>10.3f}{:>12}\n", cases[i], whole,
                  static_cast<double>(shapes[i].tokens * shapes[i].sequences) * 1e3 / whole,
-                 time_pass(*kernels, pass, SPW_ATTENTION), binary_size(pass.scratch().size()));
+                 time_pass(*kernels, pass, SPW_ATTENTION), time_pass(*kernels, pass, SPW_EXPERTS),
+                 time_pass(*kernels, pass, SPW_ROUTE), binary_size(pass.scratch().size()));
       std::fflush(stdout);
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "host/units.hpp"
 #include "model/synth/random_weights.hpp"
@@ -13,7 +14,6 @@ namespace {
 constexpr uint64_t tile_bytes = 32 * MiB;
 constexpr uint64_t pool_bytes = 512 * MiB;
 constexpr uint64_t vocabulary = 128256;
-constexpr uint64_t kv_heads = 8;
 constexpr uint64_t most_caches = 8;
 // A larger pass is a prompt, and needs the logits of its last token only.
 constexpr uint64_t most_scored_tokens = 256;
@@ -78,7 +78,9 @@ spw_operand SyntheticPass::matrix(uint64_t rows, uint64_t columns) {
 void SyntheticPass::add_linear(const char* packer, const spw_operand& in, const spw_operand& factor,
                                const std::vector<Target>& targets) {
   const auto type_of = [&](const Target& target) {
-    return shape_.weight_type == SPW_TYPE_Q4_K ? target.type : shape_.weight_type;
+    return target.type == SPW_TYPE_F32 || shape_.model.weight_type == SPW_TYPE_Q4_K
+               ? target.type
+               : shape_.model.weight_type;
   };
   uint64_t mask = 0;
   for (const Target& target : targets) mask |= uint64_t{1} << type_of(target);
@@ -100,6 +102,40 @@ void SyntheticPass::add_linear(const char* packer, const spw_operand& in, const 
   }
 }
 
+// The router is timed, but random scores take the place of its own, so that the routing is even.
+void SyntheticPass::add_experts(const spw_operand& residual, const spw_operand& norm) {
+  const ModelShape& model = shape_.model;
+  const uint64_t tokens = residual.rows;
+  std::vector<float> scores(tokens * model.experts);
+  fill_random_weights(SPW_TYPE_F32, 1, operations_.size(),
+                      std::as_writable_bytes(std::span(scores)));
+  const spw_operand weights = matrix(tokens, model.choices);
+  const spw_operand choices =
+      spw::integers(matrix(tokens, model.choices).data, tokens, model.choices);
+  add_linear(SPW_RMS_NORM, residual, norm, {{SPW_TYPE_F32, matrix(tokens, model.experts)}});
+  operations_.push_back({SPW_ROUTE,
+                         {weights, choices, spw::floats(upload(scores), tokens, model.experts)},
+                         {{"normalize", 1}, {"scale", 1}}});
+  spw::Operation experts{SPW_EXPERTS, {expert_outs_, residual, norm, choices}};
+  experts.operands.resize(SPW_EXPERTS_DOWN_BIAS + 1, spw::absent);
+  for (uint64_t call = 0; call < shape_.calls; ++call) {
+    std::vector<void*> table(3 * model.experts);
+    for (uint64_t i = 0; i < table.size(); ++i) {
+      if (i / 3 % shape_.calls != call) continue;
+      spw_operand& taken = experts.operands[SPW_EXPERTS_GATE + i % 3];
+      taken = i % 3 == 2 ? pools_.take(model.expert_type, model.hidden, model.feed_forward)
+                         : pools_.take(model.expert_type, model.feed_forward, model.hidden);
+      table[i] = std::exchange(taken.data, nullptr);
+      if (i < 3 && model.expert_biases) {
+        experts.operands[SPW_EXPERTS_GATE_BIAS + i] = matrix(model.experts, taken.rows);
+      }
+    }
+    experts.operands[SPW_EXPERTS_TABLE] = {upload(table), model.experts, 3, 24, SPW_TYPE_ADDRESS};
+    operations_.push_back(experts);
+  }
+  operations_.push_back({SPW_MIX, {residual, expert_outs_, weights}, {{"accumulate", 1}}});
+}
+
 // Without its cache.
 spw::Operation SyntheticPass::attention(uint64_t tokens, uint64_t context, uint64_t sequences) {
   const uint64_t pages_each = spw::divide_up(context + tokens, SPW_PAGE_SLOTS);
@@ -114,12 +150,14 @@ spw::Operation SyntheticPass::attention(uint64_t tokens, uint64_t context, uint6
     for (uint64_t i = 0; i < tokens; ++i) positions.push_back(static_cast<int32_t>(context + i));
   }
   const uint64_t rows = positions.size();
+  const uint64_t size = shape_.model.head_size;
   return {SPW_ATTENTION,
-          {matrix(rows, shape_.model.hidden), matrix(rows, shape_.model.hidden),
-           matrix(rows, kv_heads * head_size_), matrix(rows, kv_heads * head_size_), spw::absent,
-           spw::integers(upload(positions), rows), spw::integers(upload(segments), sequences, 8),
-           spw::integers(upload(pages), pages.size()), matrix(1, head_size_ / 2)},
-          {{"head_size", static_cast<double>(head_size_)},
+          {matrix(rows, shape_.model.heads * size), matrix(rows, shape_.model.heads * size),
+           matrix(rows, shape_.model.kv_heads * size), matrix(rows, shape_.model.kv_heads * size),
+           spw::absent, spw::integers(upload(positions), rows),
+           spw::integers(upload(segments), sequences, 8),
+           spw::integers(upload(pages), pages.size()), matrix(1, size / 2)},
+          {{"head_size", static_cast<double>(size)},
            {"scale", 0.1},
            {"slot_bound", static_cast<double>(spw::round_up(context + tokens, 256))}}};
 }
@@ -127,7 +165,8 @@ spw::Operation SyntheticPass::attention(uint64_t tokens, uint64_t context, uint6
 // Slots are opaque, so the kernel set fills one page and the others are copies of it.
 std::vector<spw_operand> SyntheticPass::filled_caches(uint64_t pages) {
   const uint64_t stride =
-      SPW_PAGE_SLOTS * spw_kv_slot_bytes(shape_.cache_type, kv_heads, head_size_);
+      SPW_PAGE_SLOTS *
+      spw_kv_slot_bytes(shape_.cache_type, shape_.model.kv_heads, shape_.model.head_size);
   std::byte* start = allocate(most_caches * pages * stride);
   std::vector<spw_operand> caches;
   for (uint64_t i = 0; i < most_caches; ++i) {
@@ -144,15 +183,12 @@ std::vector<spw_operand> SyntheticPass::filled_caches(uint64_t pages) {
 }
 
 SyntheticPass::SyntheticPass(KernelSet& kernels, WeightPools& pools, const PassShape& shape)
-    : kernels_(kernels),
-      pools_(pools),
-      shape_(shape),
-      head_size_(shape.model.hidden / shape.model.heads),
-      arena_(kernels, 256 * GiB) {
-  const LlamaShape& model = shape.model;
+    : kernels_(kernels), pools_(pools), shape_(shape), arena_(kernels, 256 * GiB) {
+  const ModelShape& model = shape.model;
   const uint64_t tokens = shape.tokens * shape.sequences;
-  const uint64_t types = uint64_t{1} << shape.weight_type | uint64_t{1} << SPW_TYPE_Q6_K;
-  packed_ = allocate(kernels.packed_bytes(tokens, model.feed_forward, types));
+  const uint64_t types = uint64_t{1} << model.weight_type | 1 << SPW_TYPE_Q6_K | 1 << SPW_TYPE_F32;
+  packed_ = allocate(kernels.packed_bytes(
+      tokens, std::max(model.feed_forward, model.heads * model.head_size), types));
   spw::Operation attend = attention(shape.tokens, shape.context, shape.sequences);
   std::vector<spw_operand>& heads = attend.operands;
   const std::vector<spw_operand> caches = filled_caches(heads[SPW_ATTENTION_TABLES].rows);
@@ -160,6 +196,7 @@ SyntheticPass::SyntheticPass(KernelSet& kernels, WeightPools& pools, const PassS
   const spw_operand norm = matrix(1, model.hidden);
   const spw_operand gate = matrix(tokens, model.feed_forward);
   const spw_operand up = matrix(tokens, model.feed_forward);
+  if (model.experts > 0) expert_outs_ = matrix(tokens * model.choices, model.hidden);
   for (uint64_t layer = 0, eighth = model.layers / 8; layer < model.layers; ++layer) {
     const bool finer = layer < eighth || layer >= 7 * eighth || (layer - eighth) % 3 == 2;
     const int32_t varying = finer ? SPW_TYPE_Q6_K : SPW_TYPE_Q4_K;
@@ -170,6 +207,10 @@ SyntheticPass::SyntheticPass(KernelSet& kernels, WeightPools& pools, const PassS
     heads[SPW_ATTENTION_CACHE] = caches[layer % caches.size()];
     operations_.push_back(attend);
     add_linear(SPW_PACK, heads[SPW_ATTENTION_OUT], spw::absent, {{SPW_TYPE_Q4_K, residual, true}});
+    if (model.experts > 0) {
+      add_experts(residual, norm);
+      continue;
+    }
     add_linear(SPW_RMS_NORM, residual, norm, {{SPW_TYPE_Q4_K, gate}, {SPW_TYPE_Q4_K, up}});
     add_linear(SPW_GLU, gate, up, {{varying, residual, true}});
   }

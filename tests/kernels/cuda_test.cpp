@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "conformance/kernels_attention.hpp"
+#include "conformance/kernels_delta_net.hpp"
+#include "conformance/kernels_experts.hpp"
 #include "conformance/kernels_projection.hpp"
 #include "host/timeline.hpp"
 #include "host/units.hpp"
@@ -60,6 +62,21 @@ TEST_F(Gpu, ProjectsATileTooLargeToExpandAtOnce) {
   rig.expect_margins_untouched("a large tile");
 }
 
+TEST_F(Gpu, RunsExpertsOfPublishedSizes) {
+  constexpr int32_t q8 = SPW_TYPE_Q8_0;
+  constexpr int32_t fp4 = SPW_TYPE_MXFP4;
+  for (const conformance::ExpertShape& shape : std::vector<conformance::ExpertShape>{
+           {1, 2048, 768, {q8, q8, q8}, 128, 8},
+           {2048, 2048, 768, {SPW_TYPE_Q4_K, SPW_TYPE_Q4_K, SPW_TYPE_Q6_K}, 128, 8},
+           {1, 2880, 2880, {fp4, fp4, fp4}, 4, 4, SPW_CURVE_CLAMPED, 7},
+           {200, 2880, 2880, {fp4, fp4, fp4}, 3, 2, SPW_CURVE_CLAMPED, 7}}) {
+    conformance::Rig rig(kernels());
+    const conformance::Experts experts(rig, shape);
+    rig.run({experts.operation()});
+    experts.verify(1 + shape.tokens * shape.choices / 12);
+  }
+}
+
 TEST_F(Gpu, AttendsInPassesThatFillEveryProcessor) {
   for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
     for (const uint64_t size : {64, 128}) {
@@ -70,6 +87,46 @@ TEST_F(Gpu, AttendsInPassesThatFillEveryProcessor) {
       for (int32_t node = 0; node < tree.tokens; ++node) tree.parents.push_back(node / 3 - 1);
       attention.pass({{0, 1}, tree});
     }
+  }
+}
+
+TEST_F(Gpu, AttendsWithEveryOptionInPassesThatFillEveryProcessor) {
+  for (const uint64_t size : {64, 128, 256, 512}) {
+    conformance::Rig rig(kernels());
+    conformance::Attention attention(rig,
+                                     {.head_size = size,
+                                      .heads = size > 128 ? 32U : 64U,
+                                      .kv_heads = 4,
+                                      .value_size = 1e6F,
+                                      .window = 150,
+                                      .sinks = true,
+                                      .gated = true},
+                                     2, 1216);
+    attention.pass({{0, 541}, {1, 270}});
+    // Two long branches, so that the window moves past the trunk's end.
+    conformance::Step tree{1, 560};
+    for (int32_t node = 0; node < tree.tokens; ++node) {
+      tree.parents.push_back(node % 300 == 0 ? -1 : node - 1);
+    }
+    attention.pass({{0, 1}, tree});
+  }
+}
+
+TEST_F(Gpu, RecursWithTheHeadsOfRealModels) {
+  for (const uint64_t heads : {32, 48}) {
+    conformance::Rig rig(kernels());
+    conformance::DeltaStates states(rig, {128, 128, 16, heads, 4, heads == 32}, 2);
+    states.pass({{100, -1, 0, 0, 4, 1, 64}});
+    states.pass({{5, 0, 0, 3}, {1, 1, 1}});
+  }
+}
+
+TEST_F(Gpu, RefusesDeltaNetHeadsThatItsKernelsLack) {
+  for (const conformance::DeltaShape shape : {conformance::DeltaShape{132}, {32, 129}, {30}}) {
+    conformance::Rig rig(kernels());
+    conformance::DeltaStates states(rig, shape, 1);
+    EXPECT_THAT([&] { states.pass({{1}}); },
+                testing::ThrowsMessage<Failure>(testing::HasSubstr("the GPU's kernels take")));
   }
 }
 
