@@ -59,7 +59,7 @@ class Chunks {
     const uint64_t end = std::min(first + stretch_chunks, count());
     const Block* start = row_of<const Block>(weights_, row);
     // Early, because a load that spans several recent stores has to wait for them.
-    if (blocks > 1 && end > whole_) std::memcpy(tail_, start + whole_ * blocks, tail_bytes_);
+    if (blocks > 1 && end > whole_) copy_tail(start + whole_ * blocks);
     for (uint64_t chunk = first; chunk < end; ++chunk) {
       const Block* source = start + chunk * blocks;
       prefetch(nullptr, std::min(reinterpret_cast<uintptr_t>(source), last_fetch_) + ahead_,
@@ -72,6 +72,17 @@ class Chunks {
   }
 
  private:
+  // In overlapping pieces, because a memcpy of unknown length costs as much as several chunks.
+  ALWAYS_INLINE void copy_tail(const Block* from) {
+    constexpr uint64_t step = sizeof(FourFloats);
+    static_assert(sizeof(Block) >= step);
+    for (uint64_t i = 0; i < tail_bytes_; i += step) {
+      const uint64_t at = std::min(i, tail_bytes_ - step);
+      std::memcpy(reinterpret_cast<std::byte*>(tail_) + at,
+                  reinterpret_cast<const std::byte*>(from) + at, step);
+    }
+  }
+
   spw_operand weights_;
   uint64_t ahead_;
   uintptr_t last_fetch_;
