@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <csignal>
+#include <cstring>
 #include <set>
 
 #include "helpers.hpp"
@@ -21,9 +22,13 @@ TEST(Synth, ShapesAreAsLargeAsThePublishedFiles) {
       {"llama-3.1-70b", "Q4_K_M", 42.52}, {"llama-3.1-70b", "Q6_K", 57.89},
       {"llama-3.1-8b", "Q4_K_M", 4.92},   {"llama-3.1-8b", "Q8_0", 8.54},
       {"llama-3.1-70b", "IQ4_XS", 37.90}, {"llama-3.1-8b", "IQ4_XS", 4.45},
-      {"llama-3.2-1b", "q4_k_m", 0.81},   {"Llama-3.2-1B", "F16", 2.48}};
-  constexpr double vocabulary_gigabytes = 0.008;
+      {"llama-3.2-1b", "q4_k_m", 0.81},   {"Llama-3.2-1B", "F16", 2.48},
+      {"qwen3-30b-a3b", "Q8_0", 32.48},   {"qwen3-30b-a3b", "", 18.56},
+      {"gpt-oss-120b", "", 63.39}};
   for (const auto& [shape, mix, size] : gigabytes) {
+    double vocabulary_gigabytes = 0.008;
+    if (shape.starts_with("qwen")) vocabulary_gigabytes = 0.006;
+    if (shape.starts_with("gpt-oss")) vocabulary_gigabytes = 0.013;
     const uint64_t bytes = weight_bytes(draw_blueprint({.shape = shape, .mix = mix}));
     EXPECT_NEAR(static_cast<double>(bytes) / 1e9 + vocabulary_gigabytes, size, 0.005) << shape;
   }
@@ -47,6 +52,29 @@ TEST(Synth, WeightsOfEveryTypeAreCentredAndKeepTheSizeOfTheirInput) {
     EXPECT_NEAR(std::sqrt(squares / count), deviation, 0.1 * deviation) << tensor.name;
   }
   EXPECT_EQ(types.size(), 23);
+}
+
+TEST(Synth, ExpertsAreStackedInAThirdDimension) {
+  SyntheticModel model("tiny-gpt-oss", "MXFP4");
+  const std::string file = read_file(model.path);
+  const auto dimensions = [&](std::string_view name) {
+    const char* count = file.data() + file.find(name) + name.size();
+    std::vector<uint64_t> sizes(static_cast<size_t>(*count));
+    std::memcpy(sizes.data(), count + sizeof(uint32_t), sizes.size() * sizeof(uint64_t));
+    return sizes;
+  };
+  EXPECT_THAT(dimensions("blk.3.ffn_down_exps.weight"), testing::ElementsAre(96, 288, 32));
+  EXPECT_THAT(dimensions("blk.3.ffn_down_exps.bias"), testing::ElementsAre(288, 32));
+  EXPECT_THAT(dimensions("blk.3.ffn_gate_inp.weight"), testing::ElementsAre(288, 32));
+}
+
+TEST(Synth, ShapesWithExpertsAreDescribedInSeveralMixes) {
+  for (const char* shape : {"tiny-qwen3moe", "tiny-gpt-oss"}) {
+    for (const char* mix : {"Q4_K_M", "IQ4_XS", "MXFP4", "EVERY"}) {
+      const Model model = SyntheticModel(shape, mix).describe();
+      EXPECT_EQ(std::get<Experts>(model.blocks.back().steps.back()).count, 32) << shape << mix;
+    }
+  }
 }
 
 TEST(Synth, TheBytesDependOnTheSeedAndNotOnThreadsOrTheFileSystem) {
