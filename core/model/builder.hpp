@@ -22,6 +22,9 @@ class ModelBuilder {
   const Hyperparameters& sizes() const { return sizes_; }
   uint64_t vocabulary() const { return model_.vocabulary(); }
 
+  // For an architecture that always has windowed layers.
+  void require_window() const { keys_.size("attention.sliding_window", most_context); }
+
   // Whether the files have it, and it is yet to be named.
   bool has(const std::string& name) const { return unclaimed_.contains(name); }
   void leave_unused(const std::string& name) { unclaimed_.erase(name); }

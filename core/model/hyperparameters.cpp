@@ -1,7 +1,6 @@
 #include "model/hyperparameters.hpp"
 
 #include <array>
-#include <limits>
 
 namespace spillway {
 
@@ -51,7 +50,6 @@ uint32_t read_head_size(const ArchitectureKeys& keys, std::string_view suffix, u
 }
 
 Hyperparameters read_hyperparameters(const ArchitectureKeys& keys) {
-  constexpr int64_t most_context = std::numeric_limits<int32_t>::max();
   check_supported(keys);
 
   Hyperparameters sizes;

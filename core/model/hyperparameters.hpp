@@ -9,6 +9,7 @@
 namespace spillway {
 
 inline constexpr uint32_t most_layers = 1024;
+inline constexpr uint32_t most_context = INT32_MAX;
 inline constexpr uint32_t most_width = 1 << 20;
 inline constexpr uint32_t most_heads = 1024;
 inline constexpr uint32_t most_head_size = 1024;

@@ -15,7 +15,7 @@ class Layer {
 
   uint32_t index() const { return index_; }
   uint32_t hidden() const { return model_.sizes().hidden; }
-  // Unless the file has a pattern, every `period`th layer has no window. With 0, all have it.
+  // 0 for none. Unless the file has a pattern, all but every `period`th layer have the file's.
   uint32_t window(uint32_t period = 0) const;
 
   // As ModelBuilder's, with names that follow "blk.N.".

@@ -14,7 +14,7 @@ namespace spillway::fuzz {
 // Files in memory. Filler stands in for weights, so that inputs need only hold headers.
 class MemoryFiles final : public ByteSource {
  public:
-  static constexpr uint64_t weight_bytes = 1 << 17;
+  static constexpr uint64_t weight_bytes = 1 << 18;
 
   // Of two files with one path, the first counts.
   void add(std::string path, std::string_view start, uint64_t filler_bytes = 0) {

@@ -137,6 +137,8 @@ TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
       {"qwen3moe", "rope.scaling.yarn_beta_slow", 64.0, "at least yarn_beta_slow"},
       {"qwen3moe", "rope.scaling.yarn_log_multiplier", 0.1, "a variant of YaRN"},
       {"gpt-oss", "attention.sliding_window", -1, "sliding_window is -1"},
+      {"gpt-oss", "attention.sliding_window", 0, "sliding_window is 0"},
+      {"gemma4", "attention.sliding_window", 0, "sliding_window is 0"},
       {"gpt-oss", "rope.freq_base_swa", std::nan(""), "freq_base_swa is nan"},
       {"qwen35", "nextn_predict_layers", 5, "nextn_predict_layers is 5, but must be from 0 to 4"},
       {"qwen35", "nextn_predict_layers", 0, "lacks the tensor blk.4.ssm_conv1d"},

@@ -110,6 +110,7 @@ std::vector<Step> gemma4_feed_forward(const Layer& layer) {
 }  // namespace
 
 void describe_gemma4(ModelBuilder& model) {
+  model.require_window();
   const uint32_t hidden = model.sizes().hidden;
   model.add_to_prologue(Blend{.columns = hidden, .scale = std::sqrt(static_cast<float>(hidden))});
   const uint32_t own = model.keys().count("embedding_length_per_layer_input", most_width);

@@ -5,6 +5,7 @@
 namespace spillway {
 
 void describe_gpt_oss(ModelBuilder& model) {
+  model.require_window();
   Rotary rotary = model.sizes().rotary;
   // It is trained with YaRN's ramp unrounded, which GGUF has no key for.
   if (rotary.yarn) rotary.yarn->whole_pairs = false;
