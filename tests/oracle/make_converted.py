@@ -194,6 +194,8 @@ def seeded_tensor(model_type, index, name, shape):
         values -= 0 if "linear_attn" in name else 1  # its norms add 1
     if name.endswith("router.scale"):
         values *= 4
+    if name.endswith("conv1d.weight"):
+        values *= 8  # so that no query is near right angles to its key, where a norm flips its sign
     if name.endswith("A_log"):
         values = 2 * values - 3  # memories of 5 to 200 tokens
     if name.endswith("sinks"):
