@@ -1,5 +1,7 @@
 #include "operations.hpp"
 
+#include "experts.hpp"
+#include "fields.hpp"
 #include "projection.hpp"
 #include "spillway/operation_rules.hpp"
 #include "spillway/operations.hpp"
@@ -10,24 +12,11 @@ namespace {
 // Kernels count rows and columns in 32 bits, and a grid's second dimension has 16.
 constexpr uint64_t most_extent = 1 << 22;
 
-// An operation's operands and attributes as the types that jobs hold.
-class Fields {
- public:
-  explicit Fields(const spw_operation& operation) : operation_(operation) {}
-  const spw_operand& operator[](size_t index) const { return operand(operation_, index); }
-  int rows(size_t index) const { return static_cast<int>((*this)[index].rows); }
-  int columns(size_t index) const { return static_cast<int>((*this)[index].columns); }
-  const float* vector(size_t index) const { return Rows<const float>((*this)[index])[0]; }
-  int whole(const char* name) const { return static_cast<int>(attribute(operation_, name)); }
-  float real(const char* name) const { return static_cast<float>(attribute(operation_, name)); }
-
- private:
-  const spw_operation& operation_;
-};
-
 AttentionJob attention_job(const Fields& fields) {
   const int head_size = fields.whole("head_size");
-  const int kv_heads = fields.columns(SPW_ATTENTION_KEY) / head_size;
+  const int kv_heads = fields.whole("kv_heads") > 0 ? fields.whole("kv_heads")
+                                                    : fields.columns(SPW_ATTENTION_KEY) / head_size;
+  const float rotary_gain = fields.real("rotary_gain");
   const spw_operand& cache = fields[SPW_ATTENTION_CACHE];
   return {.out = fields[SPW_ATTENTION_OUT],
           .query = fields[SPW_ATTENTION_QUERY],
@@ -40,18 +29,62 @@ AttentionJob attention_job(const Fields& fields) {
           .frequencies = fields.vector(SPW_ATTENTION_FREQUENCIES),
           .query_norm = fields.vector(SPW_ATTENTION_QUERY_NORM),
           .key_norm = fields.vector(SPW_ATTENTION_KEY_NORM),
+          .sinks = fields.vector(SPW_ATTENTION_SINKS),
           .tokens = fields.rows(SPW_ATTENTION_OUT),
           .segment_count = fields.rows(SPW_ATTENTION_SEGMENTS),
-          .heads = fields.columns(SPW_ATTENTION_QUERY) / head_size,
+          .heads = fields.columns(SPW_ATTENTION_OUT) / head_size,
           .kv_heads = kv_heads,
           .head_size = head_size,
           .rotary_pairs = fields.columns(SPW_ATTENTION_FREQUENCIES),
           .slot_bytes = static_cast<int>(spw_kv_slot_bytes(cache.type, kv_heads, head_size)),
           .slot_bound = fields.whole("slot_bound"),
+          .window = fields.whole("window"),
           .scale = fields.real("scale"),
           .epsilon = fields.real("epsilon"),
+          .rotary_gain = rotary_gain == 0 ? 1 : rotary_gain,
           .rotary_halves = fields.whole("rotary_halves") != 0,
+          .gated = fields.whole("gated") != 0,
           .eight_bits = cache.type == SPW_TYPE_KV_Q8};
+}
+
+DeltaJob delta_job(const Fields& fields) {
+  const int channels = fields.columns(SPW_DELTA_MIXED);
+  const int key_size = fields.whole("key_size");
+  return {.out = fields[SPW_DELTA_OUT],
+          .mixed = fields[SPW_DELTA_MIXED],
+          .gate = fields[SPW_DELTA_GATE],
+          .decay = fields[SPW_DELTA_DECAY],
+          .strength = fields[SPW_DELTA_STRENGTH],
+          .states = fields[SPW_DELTA_STATES],
+          .segments = fields[SPW_DELTA_SEGMENTS],
+          .taps = fields.vector(SPW_DELTA_TAPS),
+          .rates = fields.vector(SPW_DELTA_RATES),
+          .decay_bias = fields.vector(SPW_DELTA_DECAY_BIAS),
+          .norm = fields.vector(SPW_DELTA_NORM),
+          .tokens = fields.rows(SPW_DELTA_OUT),
+          .segment_count = fields.rows(SPW_DELTA_SEGMENTS),
+          .channels = channels,
+          .tap_count = fields.columns(SPW_DELTA_TAPS),
+          .heads = fields.columns(SPW_DELTA_DECAY),
+          .key_heads = (channels - fields.columns(SPW_DELTA_OUT)) / (2 * key_size),
+          .key_size = key_size,
+          .value_size = fields.whole("value_size"),
+          .epsilon = fields.real("epsilon"),
+          .tiled_heads = fields.whole("tiled_heads") != 0};
+}
+
+BlendJob blend_job(const Fields& fields) {
+  return {.out = fields[SPW_BLEND_OUT],
+          .in = fields[SPW_BLEND_IN],
+          .factor = fields.vector(SPW_BLEND_FACTOR),
+          .gate = fields[SPW_BLEND_GATE],
+          .addend = fields[SPW_BLEND_ADDEND],
+          .tokens = fields.rows(SPW_BLEND_OUT),
+          .columns = fields.columns(SPW_BLEND_OUT),
+          .group = fields.whole("group"),
+          .epsilon = fields.real("epsilon"),
+          .scale = fields.real("scale"),
+          .cap = fields.real("cap")};
 }
 
 void launch_single(Launcher& launcher, const spw_operation& operation, void* scratch) {
@@ -59,6 +92,16 @@ void launch_single(Launcher& launcher, const spw_operation& operation, void* scr
   const Fields fields(operation);
   if (name == SPW_ATTENTION) {
     launch(launcher, attention_job(fields), scratch);
+  } else if (name == SPW_ROUTE) {
+    launch_route(launcher, fields);
+  } else if (name == SPW_EXPERTS) {
+    launch_experts(launcher, fields, scratch);
+  } else if (name == SPW_MIX) {
+    launch_mix(launcher, fields);
+  } else if (name == SPW_DELTA_NET) {
+    launch(launcher, delta_job(fields), scratch);
+  } else if (name == SPW_BLEND) {
+    launch(launcher, blend_job(fields));
   } else if (name == SPW_EMBED) {
     launch(launcher, EmbedJob{fields[SPW_EMBED_OUT], fields[SPW_EMBED_ROWS], fields.whole("type"),
                               fields.rows(SPW_EMBED_OUT), fields.columns(SPW_EMBED_OUT)});
@@ -73,10 +116,11 @@ void launch_single(Launcher& launcher, const spw_operation& operation, void* scr
                    fields.columns(SPW_TOP_K_VALUES), fields.real("scale")});
   } else {
     const PackKind kind = name == SPW_RMS_NORM ? PackKind::rms_norm
-                          : name == SPW_GLU ? PackKind::swiglu
+                          : name == SPW_GLU    ? PackKind::glu
                                                : PackKind::plain;
     launch(launcher, PackJob{kind, packed_operand(launcher.gpu(), operation, SPW_PACK_OUT),
-                             fields[SPW_PACK_IN], fields[SPW_PACK_FACTOR], fields.real("epsilon")});
+                             fields[SPW_PACK_IN], fields[SPW_PACK_FACTOR], fields.real("epsilon"),
+                             fields.whole("curve")});
   }
 }
 
@@ -91,15 +135,28 @@ void check_supported(const spw_operation& operation) {
                                        std::to_string(most));
   };
   limit("a head size", Fields(operation).whole("head_size"), most_head_size);
-  for (const spw_operand& entry : std::span(operation.operands, operation.operand_count)) {
-    limit("a width", entry.columns, most_extent);
+  limit("a context", Fields(operation).whole("slot_bound"), 1 << slot_bits);
+  const bool recurs = std::string_view(operation.name) == SPW_DELTA_NET;
+  for (size_t i = 0; i < operation.operand_count; ++i) {
+    if (!recurs || i != SPW_DELTA_STATES)
+      limit("a width", operand(operation, i).columns, most_extent);
   }
   limit("a height", operand(operation, 0).rows, most_extent);
+  if (!recurs) return;
+  const DeltaJob job = delta_job(Fields(operation));
+  limit("a key size", job.key_size, most_delta_size);
+  limit("a value size", job.value_size, most_delta_size);
+  limit("a head count", 2 * job.key_heads + job.heads, UINT16_MAX);
+  if (job.key_size % 4 == 0) return;
+  throw Failure(SPW_UNSUPPORTED, "delta_net has a key size of " + std::to_string(job.key_size) +
+                                     "; the GPU's kernels take multiples of 4");
 }
 
 uint64_t scratch_bytes(const Gpu& gpu, const spw_operation& operation) {
   const std::string_view name = operation.name;
+  if (name == SPW_DELTA_NET) return delta_scratch_bytes(delta_job(Fields(operation)));
   if (name == SPW_ATTENTION) return attention_scratch_bytes(gpu, attention_job(Fields(operation)));
+  if (name == SPW_EXPERTS) return experts_scratch_bytes(Fields(operation));
   return name == SPW_PROJECT ? projection_scratch_bytes(gpu, operation) : 0;
 }
 

@@ -1,7 +1,8 @@
-// The kernels that go over activations once: packing, selecting, adding a bias and copying.
+// The kernels that go over activations once: packing, blending, selecting, biases and copies.
 #include <algorithm>
 
 #include "common.cuh"
+#include "curves.cuh"
 
 namespace spw::cuda {
 namespace {
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(row_threads) pack(const __grid_constant__ Pack
   const int first = blockIdx.y * slice_columns;
   const int own = 4 * threadIdx.x;
   const float* row = job.in[blockIdx.x];
-  const float* factors = job.factor[Kind == PackKind::swiglu ? blockIdx.x : 0];
+  const float* factors = job.factor[Kind == PackKind::glu ? blockIdx.x : 0];
   const bool whole = columns % 4 == 0 && job.in.aligned(16) && job.factor.aligned(16);
   if (Kind == PackKind::rms_norm && first + own < columns) prefetch_line(factors + first + own);
   await_earlier_kernels();
@@ -123,10 +124,74 @@ __global__ void __launch_bounds__(row_threads) pack(const __grid_constant__ Pack
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        x[i] = (Kind == PackKind::rms_norm ? x[i] * norm : x[i] / (1 + expf(-x[i]))) * factor[i];
+        x[i] = Kind == PackKind::glu ? gated_unit(job.curve, x[i], factor[i])
+                                     : x[i] * norm * factor[i];
       }
     }
     store_four(job.out, slice + own, x);
+  }
+}
+
+constexpr int most_blend_threads = 1024;
+constexpr int blend_batch = 8;  // the columns that a thread holds at once
+
+// The columns that a block takes at once.
+__host__ __device__ inline int blend_span(const BlendJob& job) {
+  return job.group > 0 ? job.group : blend_batch * row_threads;
+}
+
+// Each element is read and written by the same thread, so `out` may be an input.
+__global__ void __launch_bounds__(most_blend_threads) blend(const __grid_constant__ BlendJob job) {
+  __shared__ float warp_sums[most_blend_threads / warp_lanes];
+  admit_next_kernel();
+  const int token = blockIdx.x;
+  const int threads = blockDim.x;
+  const int lane = threadIdx.x % warp_lanes;
+  const int span = blend_span(job);
+  if (job.factor != nullptr) prefetch_line(job.factor + min(blend_batch * threadIdx.x, span - 1));
+  await_earlier_kernels();
+
+  for (int start = blockIdx.y * span; start < job.columns; start += gridDim.y * span) {
+    const int count = min(span, job.columns - start);
+    const float* in = job.in[token] + start;
+    float terms[blend_batch];
+    float factors[blend_batch];
+    float addends[blend_batch];
+    const auto load = [&](int first) {
+#pragma unroll
+      for (int i = 0; i < blend_batch; ++i) {
+        const int at = first + i * threads;
+        terms[i] = at < count ? in[at] : 0;
+        factors[i] = at < count && job.factor != nullptr ? job.factor[at] : 1;
+        addends[i] = at < count && job.addend.data != nullptr ? job.addend[token][start + at] : 0;
+      }
+    };
+    load(threadIdx.x);
+    float common = job.gate.data != nullptr ? sigmoid(*job.gate[token]) : 1;
+    if (job.group > 0) {
+      float sum = 0;
+#pragma unroll
+      for (const float term : terms) sum = fmaf(term, term, sum);
+      for (int at = threadIdx.x + blend_batch * threads; at < count; at += threads) {
+        sum = fmaf(in[at], in[at], sum);
+      }
+      sum = lane_sum(sum);
+      if (lane == 0) warp_sums[threadIdx.x / warp_lanes] = sum;
+      __syncthreads();
+      sum = lane_sum(lane < threads / warp_lanes ? warp_sums[lane] : 0);
+      __syncthreads();
+      common *= rsqrtf(sum / count + job.epsilon);
+    }
+    for (int first = threadIdx.x; first < count; first += blend_batch * threads) {
+      if (first != threadIdx.x) load(first);
+#pragma unroll
+      for (int i = 0; i < blend_batch; ++i) {
+        if (first + i * threads >= count) break;
+        const float x = fmaf(terms[i] * common, factors[i], addends[i]) * job.scale;
+        job.out[token][start + first + i * threads] =
+            job.cap == 0 ? x : job.cap * tanhf(x / job.cap);
+      }
+    }
   }
 }
 
@@ -164,12 +229,19 @@ __global__ void copy_words(const spw_copy copy) {
 void launch(Launcher& launcher, const PackJob& job) {
   const auto kernel = job.kind == PackKind::plain      ? pack<PackKind::plain>
                       : job.kind == PackKind::rms_norm ? pack<PackKind::rms_norm>
-                                                       : pack<PackKind::swiglu>;
+                                                       : pack<PackKind::glu>;
   // Each block of a norm reads the whole row, which pays only while processors would stand idle.
   const bool one_block =
       job.kind == PackKind::rms_norm && job.out.tokens > launcher.gpu().processors;
   const unsigned blocks = one_block ? 1 : units_for(job.out.columns, slice_columns);
   launcher(kernel, dim3(job.out.tokens, blocks), row_threads, job);
+}
+
+void launch(Launcher& launcher, const BlendJob& job) {
+  const int span = blend_span(job);
+  const unsigned warps = units_for(span, blend_batch * warp_lanes);
+  launcher(blend, dim3(job.tokens, std::min(units_for(job.columns, span), unsigned{UINT16_MAX})),
+           std::min<int>(warps * warp_lanes, most_blend_threads), job);
 }
 
 void launch(Launcher& launcher, const SelectJob& job) {

@@ -8,7 +8,7 @@ namespace spw::cuda {
 namespace {
 
 constexpr int head_warps = 4;
-// The widest head of the tensor-core kernel, and what a warp of the plain one writes of a head.
+// What a warp of the plain kernel writes of a head.
 constexpr int slice_size = 256;
 
 // A head spread over a warp. Lane l holds pairs l, l + 32 and so on, and zeros beyond the end.
@@ -74,12 +74,17 @@ struct Head {
   float values[2 * Pairs] = {};
 };
 
-// The cosine and sine. A float has too few digits for the angle at a late position.
-__device__ __forceinline__ float2 rotary_turn(int position, float frequency) {
+// The cosine and sine, times `gain`. A float has too few digits for the angle at a late position.
+__device__ __forceinline__ float2 rotary_turn(int position, float frequency, float gain) {
   const double turns = position * static_cast<double>(frequency) * 0.15915494309189535;
   float2 result;
   sincospif(2 * static_cast<float>(turns - rint(turns)), &result.y, &result.x);
-  return result;
+  return {result.x * gain, result.y * gain};
+}
+
+// The query heads, and then the parts of a slot that are to be filled.
+__host__ __device__ inline int heads_to_prepare(const AttentionJob& job) {
+  return job.heads + (job.key.data != nullptr ? 2 * job.kv_heads : 0);
 }
 
 // Normalises and turns queries and keys, and fills the slots. A warp takes one head at a time.
@@ -94,16 +99,17 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const At
 #pragma unroll
   for (int j = 0; j < Pairs; ++j) {
     const int pair = j * warp_lanes + lane;
-    turns[j] = pair < job.rotary_pairs ? rotary_turn(*job.positions[token], job.frequencies[pair])
-                                       : float2{1, 0};
+    turns[j] = pair < job.rotary_pairs
+                   ? rotary_turn(*job.positions[token], job.frequencies[pair], job.rotary_gain)
+                   : float2{1, 0};
   }
   Head<Pairs> head(job);
   await_earlier_kernels();
 
   for (int index = blockIdx.y * head_warps + threadIdx.x / warp_lanes;
-       index < job.heads + 2 * job.kv_heads; index += gridDim.y * head_warps) {
+       index < heads_to_prepare(job); index += gridDim.y * head_warps) {
     const int part = index - job.heads;
-    float* source = part < 0 ? job.query[token] + index * job.head_size
+    float* source = part < 0 ? query_head(job, token, index)
                     : part < job.kv_heads
                         ? job.key[token] + part * job.head_size
                         : job.value[token] + (part - job.kv_heads) * job.head_size;
@@ -138,7 +144,7 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) attend_plainly(const A
   const int value_part = job.kv_heads + key_part;
   const spw_segment segment = segment_of_token(job, token);
   const int i = token - segment.first_token;
-  const float* query = job.query[token] + head * job.head_size;
+  const float* query = query_head(job, token, head);
   const auto element = [&](const char* slot, int part, int at) -> float {
     const char* start = slot + part_offset(job, part);
     if (job.eight_bits) return reinterpret_cast<const int8_t*>(start)[at];
@@ -151,8 +157,10 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) attend_plainly(const A
   float top = -FLT_MAX;
   float total = 0;
   float sums[slice_size / warp_lanes] = {};
-  for (int first = 0; first <= segment.first_slot + i; first += warp_lanes) {
-    const unsigned seen = seen_slots(job, segment, i, first);
+  const int oldest = oldest_slot(job, segment, i);
+  for (int first = oldest - oldest % warp_lanes; first <= segment.first_slot + i;
+       first += warp_lanes) {
+    const unsigned seen = seen_slots(job, segment, i, oldest, first);
     const char* slots = slot_address(job, segment, first);
     float score = -INFINITY;
     if (seen >> lane & 1) {
@@ -179,20 +187,24 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) attend_plainly(const A
       }
     }
   }
+  total += sink_weight(job, head, top * log2_e);
 #pragma unroll
   for (int j = 0; j < slice_size / warp_lanes; ++j) {
     const int at = blockIdx.z * slice_size + j * warp_lanes + lane;
-    if (at < job.head_size) job.out[token][head * job.head_size + at] = sums[j] / total;
+    if (at >= job.head_size) break;
+    const float gate = job.gated ? output_gate(job, token, head, at) : 1;
+    job.out[token][head * job.head_size + at] = sums[j] / total * gate;
   }
 }
 
 // A block takes a query head, and a thread one element of it.
-__global__ void __launch_bounds__(slice_size) join_splits(const AttentionJob job) {
+__global__ void __launch_bounds__(most_flash_size) join_splits(const AttentionJob job) {
   static_assert(most_splits == 2 * warp_lanes);
   admit_next_kernel();
   const int64_t row = (int64_t{blockIdx.x} * job.heads + blockIdx.y) * job.splits;
   const int lane = threadIdx.x % warp_lanes;
   const int at = min(static_cast<int>(threadIdx.x), job.head_size - 1);
+  if (job.sinks != nullptr) prefetch_line(job.sinks + blockIdx.y);
   await_earlier_kernels();
   const auto sums_of = [&](int split) {
     return split < job.splits ? job.partial_sums[row + split] : float2{-FLT_MAX, 0};
@@ -209,10 +221,12 @@ __global__ void __launch_bounds__(slice_size) join_splits(const AttentionJob job
     }
   };
   load_batch(0);
+  const float gate = job.gated ? output_gate(job, blockIdx.x, blockIdx.y, at) : 1;
   const float top = lane_max(max(early.x, late.x));
   const float early_weight = exp2f(early.x - top);
   const float late_weight = exp2f(late.x - top);
-  const float total = lane_sum(early_weight * early.y + late_weight * late.y);
+  const float total =
+      lane_sum(early_weight * early.y + late_weight * late.y) + sink_weight(job, blockIdx.y, top);
   float sum = 0;
   for (int first = 0; first < job.splits; first += batch) {
     if (first != 0) load_batch(first);
@@ -220,37 +234,33 @@ __global__ void __launch_bounds__(slice_size) join_splits(const AttentionJob job
 #pragma unroll
     for (int i = 0; i < batch; ++i) sum += parts[i] * __shfl_sync(all_lanes, weight, first + i);
   }
-  if (at == threadIdx.x) job.out[blockIdx.x][blockIdx.y * job.head_size + at] = sum / total;
+  if (at == threadIdx.x) job.out[blockIdx.x][blockIdx.y * job.head_size + at] = sum / total * gate;
 }
 
 // Points the job's scratch at `base`, and returns its size.
-uint64_t lay_out_scratch(const Gpu& gpu, AttentionJob& job, uint64_t base) {
+uint64_t lay_out_scratch(const Gpu& gpu, AttentionJob& job, void* base) {
   const uint64_t rows = static_cast<uint64_t>(job.tokens) * job.heads;
-  const uint64_t partial_rows = std::min(rows * most_splits, most_partial_rows(gpu));
-  uint64_t end = base;
-  const auto take = [&]<class Element>(Element*& array, uint64_t count) {
-    array = reinterpret_cast<Element*>(end);
-    end += round_up(count * sizeof(Element), 256);
-  };
-  take(job.half_queries, rows * job.head_size);
-  take(job.query_scales, rows);
-  take(job.partial_outs, partial_rows * job.head_size);
-  take(job.partial_sums, partial_rows);
-  return end - base;
+  const uint64_t partial_rows = std::min(rows * most_splits, most_partial_rows(gpu, job.head_size));
+  ScratchLayout layout(base);
+  layout.take(job.half_queries, rows * job.head_size);
+  layout.take(job.query_scales, rows);
+  layout.take(job.partial_outs, partial_rows * job.head_size);
+  layout.take(job.partial_sums, partial_rows);
+  return layout.bytes();
 }
 
 }  // namespace
 
 uint64_t attention_scratch_bytes(const Gpu& gpu, const AttentionJob& job) {
   AttentionJob copy = job;
-  return lay_out_scratch(gpu, copy, 0);
+  return lay_out_scratch(gpu, copy, nullptr);
 }
 
 void launch(Launcher& launcher, AttentionJob job, void* scratch) {
   const Gpu& gpu = launcher.gpu();
   const bool flash = flash_takes(gpu, job.head_size);
   if (flash) {
-    lay_out_scratch(gpu, job, reinterpret_cast<uint64_t>(scratch));
+    lay_out_scratch(gpu, job, scratch);
     job.splits = flash_splits(gpu, job);
   }
   constexpr int threads = head_warps * warp_lanes;
@@ -258,8 +268,9 @@ void launch(Launcher& launcher, AttentionJob job, void* scratch) {
   const int block_heads = job.tokens > gpu.processors ? 4 * head_warps : head_warps;
   launcher(job.head_size <= 128   ? prepare_heads<2>
            : job.head_size <= 256 ? prepare_heads<4>
+           : job.head_size <= 512 ? prepare_heads<8>
                                   : prepare_heads<most_head_size / 2 / warp_lanes>,
-           dim3(job.tokens, units_for(job.heads + 2 * job.kv_heads, block_heads)), threads, job);
+           dim3(job.tokens, units_for(heads_to_prepare(job), block_heads)), threads, job);
   if (!flash) {
     launcher(
         attend_plainly,

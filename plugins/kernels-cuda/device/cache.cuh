@@ -6,7 +6,7 @@
 
 #include <cfloat>
 
-#include "common.cuh"
+#include "segments.cuh"
 
 namespace spw::cuda {
 
@@ -28,28 +28,26 @@ __device__ __forceinline__ char* slot_address(const AttentionJob& job, const spw
          slot % SPW_PAGE_SLOTS * job.slot_bytes;
 }
 
-// The last segment whose `start(index)` is at most `target`. The whole warp calls this.
-template <class Start>
-__device__ __forceinline__ int find_segment(const AttentionJob& job, int target, Start start) {
-  int found = 0;
-  for (int first = 1; first < job.segment_count; first += warp_lanes) {
-    const int index = first + threadIdx.x % warp_lanes;
-    found += __popc(__ballot_sync(all_lanes, index < job.segment_count && start(index) <= target));
-  }
-  return found;
-}
-
 __device__ __forceinline__ spw_segment segment_of_token(const AttentionJob& job, int token) {
-  return *job.segments[find_segment(job, token,
+  return *job.segments[find_segment(job.segment_count, token,
                                     [&](int index) { return job.segments[index]->first_token; })];
 }
 
-// Bit b says whether the segment's token `i` sees slot first + b.
+// The window hides the slots below this one from the segment's token `i`.
+__device__ __forceinline__ int oldest_slot(const AttentionJob& job, const spw_segment& segment,
+                                           int i) {
+  if (job.window == 0) return 0;
+  const int oldest = *job.positions[segment.first_token + i] - job.window + 1;
+  return max(0, min(oldest, min(segment.tree_slot, segment.first_slot + i)));
+}
+
+// Bit b says whether the segment's token `i`, with that `oldest_slot`, sees slot first + b.
 __device__ __forceinline__ unsigned seen_slots(const AttentionJob& job, const spw_segment& segment,
-                                               int i, int first) {
+                                               int i, int oldest, int first) {
   const int count = segment.first_slot + i + 1 - first;
-  if (count <= 0) return 0;
-  const unsigned causal = count >= 32 ? ~0U : (1U << count) - 1;
+  const int hidden = max(oldest - first, 0);
+  if (count <= 0 || hidden >= 32) return 0;
+  const unsigned causal = (count >= 32 ? ~0U : (1U << count) - 1) & ~0U << hidden;
   const int bit = first - segment.tree_slot;
   if (bit <= -32) return causal;
   const int32_t* mask = job.tables + segment.masks + int64_t{i} * segment.mask_words;
@@ -59,13 +57,28 @@ __device__ __forceinline__ unsigned seen_slots(const AttentionJob& job, const sp
   return causal & __funnelshift_r(word(bit >> 5), word((bit >> 5) + 1), bit & 31);
 }
 
+// What a head's sink adds to the sum of weights that are 2^(score - top).
+__device__ __forceinline__ float sink_weight(const AttentionJob& job, int head, float top) {
+  return job.sinks == nullptr ? 0 : exp2f(job.sinks[head] * log2_e - top);
+}
+
+__device__ __forceinline__ float* query_head(const AttentionJob& job, int token, int head) {
+  return job.query[token] + head * job.head_size * (job.gated ? 2 : 1);
+}
+
+// The factor of one element of a gated head's output.
+__device__ __forceinline__ float output_gate(const AttentionJob& job, int token, int head, int at) {
+  return __fdividef(1, 1 + __expf(-query_head(job, token, head)[job.head_size + at]));
+}
+
+inline constexpr int most_flash_size = 512;
 // The tensor cores take this head size on this GPU.
 bool flash_takes(const Gpu& gpu, int head_size);
 // How many parts the slots are split into, at most `most_splits`. With more than one, the partial
 // results have at most `most_partial_rows` rows.
 int flash_splits(const Gpu& gpu, const AttentionJob& job);
 inline constexpr int most_splits = 64;
-uint64_t most_partial_rows(const Gpu& gpu);
+uint64_t most_partial_rows(const Gpu& gpu, int head_size);
 void launch_flash(Launcher& launcher, const AttentionJob& job);
 
 }  // namespace spw::cuda

@@ -13,17 +13,20 @@ namespace {
 
 // One warp's rows. A lane holds rows lane / 4 and lane / 4 + 8 of each strip, and in each 8
 // columns the two from lane % 4 * 2.
-template <int Width, int Strips>
+template <int Width, int Strips, int Sides>
 struct WarpRows {
-  using Tiles = FlashTiles<Width, Strips>;
+  using Tiles = FlashTiles<Width, Strips, Sides>;
+  static constexpr int own_width = Width / Sides;
   static constexpr int own_rows = 2 * Strips;
   static constexpr int slots = Tiles::slots;
 
   __device__ static int lane() { return threadIdx.x % warp_lanes; }
   // With few rows only one warp works. Blocks take turns, so that all four schedulers get some.
-  __device__ static int first_row() {
-    return (threadIdx.x / warp_lanes + blockIdx.y) % flash_warps * Strips * 16;
+  __device__ static unsigned rank() {
+    return (threadIdx.x / warp_lanes + blockIdx.y) % flash_warps;
   }
+  __device__ static int first_row() { return rank() / Sides * Strips * 16; }
+  __device__ static int first_column() { return rank() % Sides * own_width; }
   __device__ static int row(int own) { return first_row() + own * 8 + lane() / 4; }
   __device__ float& score(int own, int column) {
     return scores[own / 2][column / 2][own % 2 * 2 + column % 2];
@@ -74,6 +77,12 @@ struct WarpRows {
     }
   }
 
+  // Whether the window of one of the warp's rows begins after slot `first`.
+  __device__ static bool window_cuts(const Tiles& tiles, int first) {
+    const int oldest = tiles.limits[first_row() + lane() % (Strips * 16)].oldest_slot;
+    return __any_sync(all_lanes, first < oldest);
+  }
+
   // `seen` has a bit for each slot from 32 * word.
   __device__ __forceinline__ void hide(int own, int word, unsigned seen) {
     seen >>= lane() % 4 * 2;
@@ -106,7 +115,7 @@ struct WarpRows {
       tops[own] = top;
       totals[own] *= fade;
 #pragma unroll
-      for (int column = 0; column < Width / 4; ++column) out(own, column) *= fade;
+      for (int column = 0; column < own_width / 4; ++column) out(own, column) *= fade;
     }
   }
 
@@ -133,10 +142,10 @@ struct WarpRows {
         weights[i / 4][i % 4] = half_pair(pair[0], pair[1]);
       }
 #pragma unroll
-      for (int n = 0; n < Width / 16; ++n) {
+      for (int n = 0; n < own_width / 16; ++n) {
         unsigned values[4];
         const uint4* first = tiles.values.at(lane() % 16, 2 * n + lane() / 16);
-        load_matrices<true>(values, shared_address(first) + k * 32 * Width);
+        load_matrices<true>(values, shared_address(first) + k * 32 * Width + 2 * first_column());
 #pragma unroll
         for (int strip = 0; strip < Strips; ++strip) {
           multiply_add(outs[strip][2 * n], weights[strip], values[0], values[1]);
@@ -146,21 +155,34 @@ struct WarpRows {
     }
   }
 
+  __device__ __forceinline__ void gate(const AttentionJob& job, int own, int token, int head,
+                                       int column) {
+#pragma unroll
+    for (int i = 0; i < own_width / 4; ++i) {
+      const int at = min(column + i / 2 * 8 + i % 2, job.head_size - 1);
+      out(own, i) *= output_gate(job, token, head, at);
+    }
+  }
+
   __device__ __forceinline__ void store(const AttentionJob& job, int own, int token, int head,
                                         float total) {
     float* to = job.out[token] + head * job.head_size;
-    float factor = 1 / total;
+    const int column = first_column() + lane() % 4 * 2;
+    const int columns_left = job.head_size - first_column();
+    float factor = 1;
     if (job.splits > 1) {
       const int64_t partial = (int64_t{token} * job.heads + head) * job.splits + blockIdx.y;
-      if (lane() % 4 == 0) job.partial_sums[partial] = {tops[own], total};
+      if (column == 0) job.partial_sums[partial] = {tops[own], total};
       to = job.partial_outs + partial * job.head_size;
-      factor = 1;
+    } else {
+      factor = 1 / (total + sink_weight(job, head, tops[own]));
+      if (job.gated) gate(job, own, token, head, column);
     }
-    to += lane() % 4 * 2;
+    to += column;
     const bool paired = reinterpret_cast<uint64_t>(to) % 8 == 0;
 #pragma unroll
-    for (int n = 0; n < Width / 8; ++n) {
-      if (n * 8 >= job.head_size) break;
+    for (int n = 0; n < own_width / 8; ++n) {
+      if (n * 8 >= columns_left) break;
       const float2 two = {out(own, 2 * n) * factor, out(own, 2 * n + 1) * factor};
       if (paired) {
         __stcg(reinterpret_cast<float2*>(to + n * 8), two);
@@ -171,18 +193,29 @@ struct WarpRows {
     }
   }
 
-  float outs[Strips][Width / 8][4] = {};
+  float outs[Strips][own_width / 8][4] = {};
   float scores[Strips][slots / 8][4];
   float query_scales[own_rows];
   float tops[own_rows];
   float totals[own_rows] = {};
 };
 
-template <int Width, int Strips>
-__global__ void __launch_bounds__(flash_threads, Strips > 1 || Width > 128 ? 2 : 3)
+// The whole block calls this.
+template <class Tiles>
+__device__ __forceinline__ int least_oldest_slot(const Tiles& tiles) {
+  __syncthreads();
+  int least = INT32_MAX;
+  for (int row = threadIdx.x % warp_lanes; row < Tiles::rows; row += warp_lanes) {
+    least = min(least, static_cast<int>(tiles.limits[row].oldest_slot));
+  }
+  return -lane_max(-least);
+}
+
+template <int Width, int Strips, int Sides>
+__global__ void __launch_bounds__(flash_threads, Strips > 1 || Width / Sides > 128 ? 2 : 3)
     flash(const __grid_constant__ AttentionJob job) {
-  using Tiles = FlashTiles<Width, Strips>;
-  using Warp = WarpRows<Width, Strips>;
+  using Tiles = FlashTiles<Width, Strips, Sides>;
+  using Warp = WarpRows<Width, Strips, Sides>;
   constexpr int slots = Tiles::slots;
   extern __shared__ uint4 shared_memory[];
   Tiles& tiles = *reinterpret_cast<Tiles*>(shared_memory);
@@ -196,7 +229,7 @@ __global__ void __launch_bounds__(flash_threads, Strips > 1 || Width > 128 ? 2 :
   const auto first_run = [&](int index) -> int {
     return job.segments[index]->first_token * sharing / Tiles::rows + index;
   };
-  const int segment_index = find_segment(job, run, first_run);
+  const int segment_index = find_segment(job.segment_count, run, first_run);
   const spw_segment segment = *job.segments[segment_index];
   const int first_row = (run - first_run(segment_index)) * Tiles::rows;
   const int rows = min(Tiles::rows, static_cast<int>(segment.token_count * sharing) - first_row);
@@ -211,8 +244,14 @@ __global__ void __launch_bounds__(flash_threads, Strips > 1 || Width > 128 ? 2 :
 
   const int seen_by_all = min(segment.first_slot + token_of(0) + 1, segment.tree_slot);
   const int seen_by_any = segment.first_slot + token_of(rows - 1) + 1;
-  const int split_slots = units_for(units_for(seen_by_any, slots), job.splits) * slots;
-  const int begin = blockIdx.y * split_slots;
+  if (threadIdx.x < Tiles::rows) {
+    const int token = token_of(threadIdx.x);
+    tiles.limits[threadIdx.x] = {static_cast<unsigned>(token - token_of(0)),
+                                 static_cast<unsigned>(oldest_slot(job, segment, token))};
+  }
+  const int skipped = job.window == 0 ? 0 : least_oldest_slot(tiles) / slots * slots;
+  const int split_slots = units_for(units_for(seen_by_any - skipped, slots), job.splits) * slots;
+  const int begin = skipped + blockIdx.y * split_slots;
   const int end = min(begin + split_slots, seen_by_any);
   const char* page = begin < end ? slot_address(job, segment, begin) : nullptr;
 
@@ -271,19 +310,23 @@ __global__ void __launch_bounds__(flash_threads, Strips > 1 || Width > 128 ? 2 :
     finish_copies();
     if (job.eight_bits) {
       tiles.values.widen();
-    } else if (next > segment.tree_slot && first < segment.first_slot) {
+    } else if ((next > segment.tree_slot || (job.window != 0 && first == begin)) &&
+               first < segment.first_slot) {
       tiles.values.clear_non_finite();
     }
     __syncthreads();
     if (next < end) fetch_keys(next);
     if (!working) continue;
     warp.scale_scores(tiles);
-    if (next > seen_by_all) {
+    if (next > seen_by_all || (job.window != 0 && warp.window_cuts(tiles, first))) {
 #pragma unroll
       for (int i = 0; i < Warp::own_rows * slots / 32; ++i) {
         const int own = i % Warp::own_rows;
         const int word = i / Warp::own_rows;
-        warp.hide(own, word, seen_slots(job, segment, token_of(Warp::row(own)), first + 32 * word));
+        const RowLimits limits = tiles.limits[Warp::row(own)];
+        warp.hide(own, word,
+                  seen_slots(job, segment, token_of(0) + limits.token, limits.oldest_slot,
+                             first + 32 * word));
       }
     }
     warp.weigh(tiles);
@@ -305,25 +348,28 @@ struct FlashKernel {
   size_t shared_bytes;
 };
 
-template <int Width, int Strips>
+template <int Width, int Strips, int Sides = 1>
 FlashKernel flash_kernel() {
-  using Tiles = FlashTiles<Width, Strips>;
-  return {flash<Width, Strips>, Tiles::rows, Tiles::slots, sizeof(Tiles)};
+  using Tiles = FlashTiles<Width, Strips, Sides>;
+  return {flash<Width, Strips, Sides>, Tiles::rows, Tiles::slots, sizeof(Tiles)};
 }
 
 FlashKernel short_kernel(int head_size) {
   return head_size <= 64    ? flash_kernel<64, 1>()
          : head_size <= 128 ? flash_kernel<128, 1>()
-                            : flash_kernel<256, 1>();
+         : head_size <= 256 ? flash_kernel<256, 1, 2>()
+                            : flash_kernel<most_flash_size, 1, 2>();
 }
 
 // Taller blocks read each slot half as often, but need rows enough to fill the GPU.
 FlashKernel choose_kernel(const Gpu& gpu, const AttentionJob& job) {
-  const FlashKernel tall = job.head_size <= 64 ? flash_kernel<64, 2>() : flash_kernel<128, 2>();
+  const FlashKernel tall = job.head_size <= 64    ? flash_kernel<64, 2>()
+                           : job.head_size <= 128 ? flash_kernel<128, 2>()
+                                                  : flash_kernel<256, 1>();
   const int64_t runs = int64_t{job.tokens} * job.heads / tall.rows;
   const bool fills =
       runs >= 2 * gpu.processors && runs >= int64_t{job.segment_count} * job.kv_heads;
-  const bool fits = job.head_size <= 128 && tall.shared_bytes <= gpu.most_shared_bytes;
+  const bool fits = job.head_size <= 256 && tall.shared_bytes <= gpu.most_shared_bytes;
   return fills && fits ? tall : short_kernel(job.head_size);
 }
 
@@ -332,7 +378,7 @@ constexpr int blocks_per_processor = 3;
 }  // namespace
 
 bool flash_takes(const Gpu& gpu, int head_size) {
-  return head_size >= 32 && head_size <= 256 && head_size % 8 == 0 &&
+  return head_size >= 32 && head_size <= most_flash_size && head_size % 8 == 0 &&
          short_kernel(head_size).shared_bytes <= gpu.most_shared_bytes;
 }
 
@@ -340,14 +386,18 @@ int flash_splits(const Gpu& gpu, const AttentionJob& job) {
   const FlashKernel kernel = choose_kernel(gpu, job);
   const int64_t runs = std::max<int64_t>(units_for(int64_t{job.tokens} * job.heads, kernel.rows),
                                          int64_t{job.segment_count} * job.kv_heads);
+  // A window may begin at the last slot of a tile.
+  const int64_t window_reach = int64_t{job.window} + job.tokens + kernel.slots - 2;
+  const int64_t reach =
+      std::min<int64_t>(job.slot_bound, job.window > 0 ? window_reach : INT32_MAX);
   const int64_t wanted = std::min<int64_t>(blocks_per_processor * gpu.processors / runs,
-                                           units_for(int64_t{job.slot_bound}, kernel.slots));
+                                           units_for(reach, kernel.slots));
   return std::clamp<int64_t>(wanted, 1, most_splits);
 }
 
 // Tall blocks are too many to be split.
-uint64_t most_partial_rows(const Gpu& gpu) {
-  return uint64_t{blocks_per_processor} * gpu.processors * FlashTiles<64, 1>::rows;
+uint64_t most_partial_rows(const Gpu& gpu, int head_size) {
+  return uint64_t{blocks_per_processor} * gpu.processors * short_kernel(head_size).rows;
 }
 
 void launch_flash(Launcher& launcher, const AttentionJob& job) {

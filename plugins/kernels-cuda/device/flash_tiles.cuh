@@ -75,10 +75,17 @@ struct HalfTile {
   uint4 data[Height][chunks];
 };
 
-// `Width` is the padded head size, and each warp has `Strips` strips of 16 query rows.
-template <int Width, int Strips>
+// What decides which slots a row sees. There is no room for it in the registers.
+struct RowLimits {
+  unsigned token : 7;  // counted from the block's first
+  unsigned oldest_slot : slot_bits;
+};
+
+// `Width` is the padded head size, and each warp has `Strips` strips of 16 query rows. Where a
+// strip's output is too wide for a warp's registers, `Sides` warps score it and share its columns.
+template <int Width, int Strips, int Sides>
 struct FlashTiles {
-  static constexpr int rows = flash_warps * Strips * 16;
+  static constexpr int rows = flash_warps / Sides * Strips * 16;
   static constexpr int slots = Width > 128 ? 32 : 64;
 
   HalfTile<rows, Width> queries;
@@ -87,6 +94,9 @@ struct FlashTiles {
   float key_scales[slots];
   float value_logs[slots];  // of the values' scales
   float value_inverses[slots];
+  RowLimits limits[rows];
 };
+// Two blocks, and the KiB that the driver adds to each, fit the 100 KiB of a consumer card.
+static_assert(sizeof(FlashTiles<128, 1, 1>) <= 49 * 1024);
 
 }  // namespace spw::cuda

@@ -60,6 +60,22 @@ struct Rows {
   uint64_t stride = 0;
 };
 
+// Hands out the arrays of an operation's scratch. With a null base it only counts their bytes.
+class ScratchLayout {
+ public:
+  explicit ScratchLayout(void* base) : base_(reinterpret_cast<uint64_t>(base)) {}
+  template <class Element>
+  void take(Element*& array, uint64_t count) {
+    array = reinterpret_cast<Element*>(base_ + bytes_);
+    bytes_ += (count * sizeof(Element) + 255) / 256 * 256;
+  }
+  uint64_t bytes() const { return bytes_; }
+
+ private:
+  uint64_t base_;
+  uint64_t bytes_ = 0;
+};
+
 // The matrix-vector kernel goes over the weights once for each run of this many tokens.
 inline constexpr int few_tokens = 4;
 // The tensor-core kernel reads the fragments of this many tokens at a time.
@@ -102,7 +118,7 @@ struct Packed {
   uint4* fragments[piece_shapes] = {};
 };
 
-enum class PackKind { plain, rms_norm, swiglu };
+enum class PackKind { plain, rms_norm, glu };
 
 struct PackJob {
   PackKind kind;
@@ -110,8 +126,24 @@ struct PackJob {
   Rows<const float> in;
   Rows<const float> factor;
   float epsilon;
+  int curve = SPW_CURVE_SILU;
 };
 void launch(Launcher& launcher, const PackJob& job);
+
+struct BlendJob {
+  Rows<float> out;
+  Rows<const float> in;
+  const float* factor;
+  Rows<const float> gate;
+  Rows<const float> addend;
+  int tokens;
+  int columns;
+  int group;
+  float epsilon;
+  float scale;
+  float cap;
+};
+void launch(Launcher& launcher, const BlendJob& job);
 
 struct Tile {
   const char* weights;
@@ -185,11 +217,12 @@ void launch(Launcher& launcher, const BiasJob& job);
 void launch(Launcher& launcher, const spw_copy& copy);
 
 inline constexpr int most_head_size = 1024;
+inline constexpr int slot_bits = 25;  // of a slot's number in its sequence
 
 struct AttentionJob {
   Rows<float> out;
   Rows<float> query;
-  Rows<float> key;
+  Rows<float> key;  // null, like `value`, if the slots are filled already
   Rows<float> value;
   Rows<char> pages;
   Rows<const int32_t> positions;
@@ -198,6 +231,7 @@ struct AttentionJob {
   const float* frequencies;
   const float* query_norm;
   const float* key_norm;
+  const float* sinks;
   int tokens;
   int segment_count;
   int heads;
@@ -206,9 +240,12 @@ struct AttentionJob {
   int rotary_pairs;
   int slot_bytes;
   int slot_bound;
+  int window;
   float scale;
   float epsilon;
+  float rotary_gain;
   bool rotary_halves;
+  bool gated;
   bool eight_bits;
 
   // Scratch, which `launch` lays out. Without `half_queries`, queries are turned in place.
@@ -220,6 +257,39 @@ struct AttentionJob {
 };
 uint64_t attention_scratch_bytes(const Gpu& gpu, const AttentionJob& job);
 void launch(Launcher& launcher, AttentionJob job, void* scratch);
+
+inline constexpr int most_delta_size = 128;  // of keys and of values
+
+struct DeltaJob {
+  Rows<float> out;
+  Rows<const float> mixed;
+  Rows<const float> gate;
+  Rows<const float> decay;
+  Rows<const float> strength;
+  Rows<float> states;
+  Rows<const spw_delta_segment> segments;
+  const float* taps;
+  const float* rates;
+  const float* decay_bias;
+  const float* norm;
+  int tokens;
+  int segment_count;
+  int channels;
+  int tap_count;
+  int heads;
+  int key_heads;
+  int key_size;
+  int value_size;
+  float epsilon;
+  bool tiled_heads;
+
+  // Scratch, which `launch` lays out. Each segment has SPW_MOST_LOGGED entries more than tokens.
+  float4* directions;    // [entries, 2 * key_heads, most_delta_size / 4]: queries, then keys
+  float2* factors;       // [entries, heads]
+  float* logged_values;  // [segments, SPW_MOST_LOGGED, heads * value_size]
+};
+uint64_t delta_scratch_bytes(DeltaJob job);
+void launch(Launcher& launcher, DeltaJob job, void* scratch);
 
 // A kernel to ask the driver about.
 const void* any_kernel();
