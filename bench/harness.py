@@ -1,6 +1,7 @@
 """Runs spillway and llama.cpp on the same made-up model, and on a card of the same size."""
 
 import argparse
+import io
 import json
 import os
 import subprocess
@@ -14,6 +15,21 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 Words = Sequence[object]
+Rates = dict[str, float]  # tokens per second, of "decode" and "prompt"
+
+# How llama.cpp may keep the weights that stay in RAM.
+LOADINGS: dict[str, Words] = {
+    "mapped": ["--load-mode", "mmap"],
+    "pinned": ["--load-mode", "none"],
+    "repacked": ["--load-mode", "mmap", "--no-host", 1],
+}
+STAND_INS = {"qwen3-30b-a3b": "tiny-qwen3moe", "gpt-oss-120b": "tiny-gpt-oss"}
+
+
+class CommandError(RuntimeError):
+    def __init__(self, words: Words, status: int, errors: str) -> None:
+        super().__init__(f"{' '.join(map(str, words))} ended with {status}:\n{errors[-1500:]}")
+        self.status = status
 
 
 class Harness:
@@ -22,6 +38,11 @@ class Harness:
         self.llama: Path | None = options.llama
         self.threads: int = options.threads
         self.output: Path = options.output
+        self.peer_only: bool = options.peer_only
+        self.loadings: list[str] | None = options.loadings
+        self.failed = False
+        self.rehearsal: bool = options.rehearse
+        self._limit: int = options.limit
         self._folder: Path = options.folder
         self._models: dict[tuple[str, str], Path] = {}
 
@@ -29,14 +50,34 @@ class Harness:
         """Written at its first use, and kept until the run ends."""
         if (shape, mix) not in self._models:
             path = self._folder / f"{shape}-{mix}.gguf"
-            self.run([self.program, "synth", "--shape", shape, "--type", mix, "-o", path])
+            made = STAND_INS.get(shape, "tiny-llama") if self.rehearsal else shape
+            start = time.monotonic()
+            self.run([self.program, "synth", "--shape", made, "--type", mix, "-o", path])
+            print(f"{made} {mix}: {path.stat().st_size / 1e9:.2f} GB {_since(start)}")
             self._models[shape, mix] = path
         return self._models[shape, mix]
 
+    def only_model(self, shape: str, mix: str) -> Path:
+        """Removes the others first, since they may lie in RAM."""
+        for other in self._models.keys() - {(shape, mix)}:
+            self._models.pop(other).unlink()
+        return self.model(shape, mix)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A command that fails is reported, and the run goes on after this block."""
+        try:
+            yield
+        except CommandError as error:
+            print(error)
+            self.failed = True
+
     def run(self, words: Words, vram: str | None = None) -> str:
-        holder: Words = [self.program, "bench", "--leave-vram", vram, "--"] if vram else []
+        held = vram and not self.rehearsal
+        holder: Words = [self.program, "bench", "--leave-vram", vram, "--"] if held else []
+        limit: Words = ["timeout", "--foreground", "--kill-after", 5, self._limit]
         done = subprocess.run(
-            [str(word) for word in (*holder, *words)],
+            [str(word) for word in (*holder, *limit, *words)],
             capture_output=True,
             stdin=subprocess.DEVNULL,
             text=True,
@@ -44,7 +85,7 @@ class Harness:
             check=False,
         )
         if done.returncode != 0:
-            raise RuntimeError(f"{' '.join(map(str, words))} failed:\n{done.stderr[-1500:]}")
+            raise CommandError(words, done.returncode, done.stderr)
         return done.stdout
 
     def seconds(self, words: Words, vram: str) -> float:
@@ -53,11 +94,12 @@ class Harness:
         return float(self.run(timer, vram))
 
     def bench(self, title: str, model: Path, *flags: object, vram: str | None = None) -> Any:
+        start = time.monotonic()
         report = json.loads(self.run([self.program, "bench", "-m", model, "--json", *flags], vram))
         widths = ", ".join(f"{road} {rate / 1e9:.1f}" for road, rate in report["roads"].items())
         tiers = ", ".join(f"{tier} {size / 1e9:.2f}" for tier, size in report["bytes"].items())
         print(f"spillway, {title}: GB in {tiers}; peak RAM {report['peak_ram'] / 1e9:.2f} GB")
-        print(f"  roads in GB/s: {widths}")
+        print(f"  roads in GB/s: {widths} {_since(start)}")
         for row in report["measurements"]:
             rates = ", ".join(f"{k} {v / 1e9:.2f}" for k, v in row["bytes_per_second"].items() if v)
             print(
@@ -65,16 +107,39 @@ class Harness:
                 f"{row['seconds_per_pass']:.4f} s a pass; GB/s: {rates}; "
                 f"ring {row['ring_bytes'] / 2**20:.0f} MiB"
             )
+            if experts := row.get("experts"):
+                print(
+                    f"    hit rate {experts['hit_rate']:.1%}; "
+                    f"{experts['touched']} of {experts['count']} experts touched"
+                )
         return report
 
-    def llama_bench(self, model: Path, *flags: object, vram: str | None = None) -> None:
+    def llama_bench(self, model: Path, *flags: object, vram: str | None = None) -> Rates:
+        rates: Rates = {}
         if self.llama is None:
-            return
+            return rates
         words = [self.llama / "llama-bench", "-m", model, "-t", self.threads, "-fa", "on", *flags]
         print("llama.cpp,", *flags)
+        start = time.monotonic()
         for row in json.loads(self.run([*words, "-o", "json"], vram)):
             work = f"prompt of {row['n_prompt']}" if row["n_prompt"] else "decode"
-            print(f"  {work}: {row['avg_ts']:.2f} tok/s, {row['n_gpu_layers']} layers on the GPU")
+            layers = "all" if row["n_gpu_layers"] < 0 else row["n_gpu_layers"]
+            print(f"  {work}: {row['avg_ts']:.2f} tok/s, {layers} layers on the GPU")
+            rates[work.split()[0]] = row["avg_ts"]
+        print(f"  {_since(start)}")
+        return rates
+
+    def llama_batched(self, model: Path, *flags: object, vram: str) -> None:
+        if self.llama is None:
+            return
+        words = [self.llama / "llama-batched-bench", "-m", model, "-t", self.threads, "-fa", "on"]
+        lines = self.run([*words, *flags, "--output-format", "jsonl"], vram).splitlines()
+        row = json.loads(next(line for line in lines if line.startswith("{")))
+        print(f"llama.cpp: {row['speed_tg']:.2f} tok/s decoding, {row['speed_pp']:.0f} on prompts")
+
+
+def _since(start: float) -> str:
+    return f"({time.monotonic() - start:.0f} s)"
 
 
 @contextmanager
@@ -82,7 +147,7 @@ def _timed(name: str) -> Iterator[None]:
     print(f"\n## {name}")
     start = time.monotonic()
     yield
-    print(f"({time.monotonic() - start:.0f} s)")
+    print(_since(start))
 
 
 def main(description: str | None, benchmarks: Sequence[Callable[[Harness], None]]) -> int:
@@ -98,19 +163,20 @@ def main(description: str | None, benchmarks: Sequence[Callable[[Harness], None]
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default="/dev/shm", help="for the models")
     parser.add_argument("--output", type=Path, default=".", help="for plots")
+    parser.add_argument("--limit", type=int, default=0, help="seconds for each command")
+    parser.add_argument("--rehearse", action="store_true", help="on tiny models, holding no VRAM")
+    parser.add_argument("--peer-only", action="store_true", help="in experts.py and long-context")
+    parser.add_argument("--loadings", nargs="+", choices=LOADINGS, help="in experts.py, to decode")
     options = parser.parse_args()
-    status = 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         options.folder = Path(folder)
         harness = Harness(options)
         for name in options.names:
-            with _timed(name):
-                try:
-                    named[name](harness)
-                except RuntimeError as failure:
-                    print(failure)
-                    status = 1
-    return status
+            with _timed(name), harness.attempt():
+                named[name](harness)
+    return int(harness.failed)
 
 
 def _time_first_byte(words: list[str]) -> None:

@@ -3,13 +3,13 @@
 import json
 import sys
 
-from harness import Harness, main
+from harness import LOADINGS, Harness, main
 
 CARD = "24GiB"
 LARGE = "llama-3.1-70b"
 DECODE = ["-n", 24, "--prompts", 0]
-# As many layers as fit, and pinned memory for the others.
-LLAMA_TUNED = ["--fit-target", 384, "--fit-ctx", 512, "--load-mode", "none"]
+LLAMA_FITTED = ["--fit-target", 384, "--fit-ctx", 512]  # as many layers as fit
+LLAMA_TUNED = [*LLAMA_FITTED, *LOADINGS["pinned"]]
 
 
 def spilled(harness: Harness) -> None:
@@ -25,7 +25,8 @@ def spilled(harness: Harness) -> None:
 def repacked(harness: Harness) -> None:
     """The same decoding, with llama.cpp's weights rearranged for the CPU rather than pinned."""
     model = harness.model(LARGE)
-    harness.llama_bench(model, *LLAMA_TUNED, "--no-host", 1, "-p", 0, "-n", 12, "-r", 2, vram=CARD)
+    flags = [*LLAMA_FITTED, *LOADINGS["repacked"], "-p", 0, "-n", 6, "-r", 2]
+    harness.llama_bench(model, *flags, vram=CARD)
 
 
 def start(harness: Harness) -> None:
@@ -55,11 +56,14 @@ def unused_context(harness: Harness) -> None:
 def long_context(harness: Harness) -> None:
     """Decoding with 32,768 tokens in the context."""
     model = harness.model(LARGE)
-    harness.bench("defaults", model, "-n", 12, "--prompts", 0, "--filled", 32768, vram=CARD)
+    filled = 2048 if harness.rehearsal else 32768
+    if not harness.peer_only:
+        harness.bench("defaults", model, "-n", 12, "--prompts", 0, "--filled", filled, vram=CARD)
     # All of attention stays on the GPU, with the feed-forward weights of six layers.
     spill = ["-ngl", 99, "-ot", r"blk\.([6-9]|[1-7][0-9])\.ffn_(up|down|gate)\.=CPU"]
-    work = ["-b", 2048, "-ub", 2048, "-d", 32768, "-p", 0, "-n", 8, "-r", 1]
-    harness.llama_bench(model, "--load-mode", "none", *spill, *work, vram=CARD)
+    # llama-bench would also copy the 11 GB of context to RAM. A longer batch may not fit.
+    work = ["-b", 2048, "-ub", 2048, "-c", filled + 256, "-npp", filled, "-ntg", 8, "-npl", 1]
+    harness.llama_batched(model, *LOADINGS["pinned"], "--fit", "off", *spill, *work, vram=CARD)
 
 
 def resident(harness: Harness) -> None:
@@ -110,14 +114,9 @@ def batch(harness: Harness) -> None:
     model = harness.model(LARGE)
     work = ["--batch", 64, "-n", 256, "--filled", 0, "--prompts", 0]
     harness.bench("defaults", model, *work, vram=CARD)
-    if harness.llama:
-        words = [harness.llama / "llama-batched-bench", "-m", model, "-t", harness.threads]
-        words += ["-c", 64 * 256, "-npp", 64, "-ntg", 32, "-npl", 64, "--output-format", "jsonl"]
-        words += ["--load-mode", "none", "-fa", "on", "-ngl", 99]
-        words += ["-ot", r"blk\.(2[2-9]|[3-7][0-9])\.ffn_(up|down|gate)\.=CPU"]
-        lines = harness.run(words, CARD).splitlines()
-        row = json.loads(next(line for line in lines if line.startswith("{")))
-        print(f"llama.cpp: {row['speed_tg']:.2f} tok/s decoding")
+    spill = ["-ngl", 99, "-ot", r"blk\.(2[2-9]|[3-7][0-9])\.ffn_(up|down|gate)\.=CPU"]
+    work = ["-c", 64 * 256, "-npp", 64, "-ntg", 32, "-npl", 64]
+    harness.llama_batched(model, *LOADINGS["pinned"], *spill, *work, vram=CARD)
 
 
 def skipping(harness: Harness) -> None:
