@@ -1,5 +1,5 @@
-# Boost, yaml-cpp and liburing are linked statically: their sonames change from one release of a
-# distribution to the next, and a build should run on a newer one.
+# Boost, yaml-cpp, liburing and utf8proc are linked statically: their sonames change from one
+# release of a distribution to the next, and a build should run on a newer one.
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 
@@ -7,6 +7,7 @@ set(Boost_USE_STATIC_LIBS ON)
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS filesystem program_options)
 find_library(YAML_CPP_ARCHIVE libyaml-cpp.a REQUIRED)
 find_library(URING_ARCHIVE liburing.a REQUIRED)
+find_library(UTF8PROC_ARCHIVE libutf8proc.a REQUIRED)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

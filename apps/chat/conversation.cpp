@@ -17,8 +17,10 @@ ChatPrompt Conversation::prompt_for(const std::string& message) const {
   std::vector<ChatMessage> messages = turns_;
   if (!system_prompt_.empty()) messages.insert(messages.begin(), {"system", system_prompt_});
   messages.push_back({"user", message});
-  return template_.apply_to_texts(
-      messages, {.thinking = defaults_.thinking, .now = started_, .context = context_});
+  return template_.apply_to_texts(messages, {.thinking = defaults_.thinking,
+                                             .now = started_,
+                                             .context = context_,
+                                             .effort = defaults_.effort});
 }
 
 std::optional<Ending> Conversation::say(const std::string& message, const Listener& listener) {
@@ -34,10 +36,9 @@ std::optional<Ending> Conversation::say(const std::string& message, const Listen
   for (bool wanted = true; wanted && !ending;) {
     ReplyParts added;
     for (const Output& output : generator_.step()) {
-      added += parser.push(output.text);
       ending = output.ending;
+      added += parser.push(output.marked_text, ending.has_value());
     }
-    if (ending) added += parser.finish();
     answer += added.content;
     wanted = listener(added);
   }

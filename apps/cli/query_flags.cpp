@@ -9,6 +9,7 @@ void add_query_flags(Flags& flags) {
   flags.add("chat-template", "FILE", "A Jinja template to use instead of the model's");
   flags.add_switch("think", "Have a reasoning model think first; its template decides by default");
   flags.add_switch("no-think", "Have it answer at once");
+  flags.add("reasoning-effort", "LEVEL", "How long gpt-oss reasons: low, medium or high");
   add_pipeline_flags(flags);
   add_sampling_flags(flags);
 }
@@ -16,6 +17,10 @@ void add_query_flags(Flags& flags) {
 QueryDefaults query_defaults_from(const Flags& flags) {
   QueryDefaults defaults{.request = request_from(flags), .parse_special = flags.has("special")};
   if (flags.text("seed", "-1") != "-1") defaults.seed = defaults.request.sampling.seed;
+  if (flags.has("reasoning-effort")) {
+    defaults.effort = flags.text("reasoning-effort");
+    defaults.thinking = thinks_at(defaults.effort, "--reasoning-effort");
+  }
   if (flags.has("think") && flags.has("no-think")) refuse("give --think or --no-think, not both.");
   if (flags.has("think") || flags.has("no-think")) defaults.thinking = flags.has("think");
   if (flags.has("chat-template")) {

@@ -14,27 +14,43 @@ namespace spillway::cli {
 
 namespace {
 
-std::vector<Token> encode_prompt(const Flags& flags, const QueryDefaults& defaults,
-                                 const std::string& text, const Engine& engine) {
+struct RunPrompt {
+  std::vector<Token> tokens;
+  std::optional<ReplyParser> parser;  // a plain continuation is shown as it is
+};
+
+RunPrompt encode_prompt(const Flags& flags, const QueryDefaults& defaults, const std::string& text,
+                        const Engine& engine) {
   const Tokenizer& tokenizer = engine.tokenizer();
   screen_prompt_length(tokenizer, text, engine.context());
   if (flags.has("raw") || (!ChatTemplate::exists(tokenizer) && defaults.chat_template.empty())) {
-    for (const char* name : {"system", "think", "no-think", "chat-template"}) {
+    for (const char* name : {"system", "think", "no-think", "reasoning-effort", "chat-template"}) {
       if (flags.has(name)) refuse("--{} needs a chat template, and no --raw.", name);
     }
-    return tokenizer.encode(text, {.parse_special = defaults.parse_special});
+    return {tokenizer.encode(text, {.parse_special = defaults.parse_special})};
   }
   if (flags.has("special")) refuse("--special needs --raw.");
   std::vector<ChatMessage> messages;
   if (flags.has("system")) messages.push_back({"system", flags.text("system")});
   messages.push_back({"user", text});
-  return ChatTemplate(tokenizer, defaults.chat_template)
-      .apply_to_texts(messages, {.thinking = defaults.thinking})
-      .tokens;
+  ChatPrompt prompt =
+      ChatTemplate(tokenizer, defaults.chat_template)
+          .apply_to_texts(messages, {.thinking = defaults.thinking, .effort = defaults.effort});
+  return {std::move(prompt.tokens), ReplyParser(std::move(prompt.reply))};
 }
 
-std::string as_json(const Output& whole, const GeneratorTotals& totals, uint64_t passes,
-                    const TierBytes& bytes) {
+// Reasoning goes to standard error, and ends its line before the answer starts.
+void show_reply(const ReplyParts& added, bool last, bool& in_reasoning) {
+  fmt::print(stderr, "{}", added.reasoning);
+  in_reasoning = in_reasoning || !added.reasoning.empty();
+  if ((last || !added.content.empty()) && std::exchange(in_reasoning, false)) {
+    fmt::print(stderr, "\n\n");
+  }
+  print(added.content);
+}
+
+std::string as_json(const Output& whole, const std::string& reasoning,
+                    const GeneratorTotals& totals, uint64_t passes, const TierBytes& bytes) {
   const Ending& ending = *whole.ending;
   const Json stats{{"prompt_tokens", ending.prompt_tokens},
                    {"generated_tokens", ending.generated_tokens},
@@ -45,12 +61,13 @@ std::string as_json(const Output& whole, const GeneratorTotals& totals, uint64_t
                     {{"device", bytes[Tier::device]},
                      {"host", bytes[Tier::host]},
                      {"storage", bytes[Tier::storage]}}}};
-  return Json{{"text", whole.text},
+  Json result{{"text", whole.text},
               {"tokens", whole.tokens},
               {"finish_reason", ending.reason == Ending::Reason::stop ? "stop" : "length"},
               {"logits_hash", fmt::format("{:016x}", ending.logits_hash)},
-              {"stats", stats}}
-      .dump();
+              {"stats", stats}};
+  if (!reasoning.empty()) result["reasoning"] = reasoning;
+  return result.dump();
 }
 
 // ntransformer's switches for what are commands here.
@@ -90,11 +107,14 @@ int run_command(const Arguments& arguments) {
   const bool json = request.hash_logits = flags.has("json");
   catch_interrupts();
   Engine engine(pipeline, runtime_options_from(flags));
-  request.prompt = encode_prompt(flags, defaults, text, engine);
+  auto [prompt, parser] = encode_prompt(flags, defaults, text, engine);
+  request.prompt = std::move(prompt);
   Generator generator(engine);
   generator.submit(std::move(request));
 
   Output whole;
+  std::string reasoning;
+  bool in_reasoning = false;
   uint64_t passes = 0;
   TierBytes bytes;
   Runner& runner = engine.runner();
@@ -106,8 +126,12 @@ int run_command(const Arguments& arguments) {
   while (!whole.ending) {
     check_interrupt();
     for (Output& output : generator.step()) {
-      if (!json) print(output.text);
-      whole.text += output.text;
+      const bool last = output.ending.has_value();
+      const ReplyParts added =
+          parser ? parser->push(output.marked_text, last) : ReplyParts{.content = output.text};
+      if (!json) show_reply(added, last, in_reasoning);
+      whole.text += added.content;
+      reasoning += added.reasoning;
       whole.tokens.insert(whole.tokens.end(), output.tokens.begin(), output.tokens.end());
       whole.ending = std::move(output.ending);
     }
@@ -120,7 +144,7 @@ int run_command(const Arguments& arguments) {
 
   if (!json && !whole.text.empty() && !whole.text.ends_with('\n')) print("\n");
   if (whole.ending->reason == Ending::Reason::error) fail("{}", whole.ending->error);
-  if (json) print(as_json(whole, generator.totals(), passes, bytes) + "\n");
+  if (json) print(as_json(whole, reasoning, generator.totals(), passes, bytes) + "\n");
   fmt::print(stderr, "{}\n", closing_line(generator.totals(), runner, runner.totals()));
   return 0;
 }

@@ -35,8 +35,8 @@ std::vector<std::string> Answer::add(size_t choice, const Output& output) {
 }
 
 void Answer::absorb(Choice& choice, const Output& output) const {
-  ReplyParts reply = chat_ ? choice.parser.push(output.text) : ReplyParts{.content = output.text};
-  if (chat_ && output.ending) reply += choice.parser.finish();
+  ReplyParts reply = chat_ ? choice.parser.push(output.marked_text, output.ending.has_value())
+                           : ReplyParts{.content = output.text};
   if (!parallel_calls_ && !reply.calls.empty()) reply.calls.resize(1 - choice.calls);
   choice.calls += reply.calls.size();
   choice.unsent.reply += reply;

@@ -40,7 +40,9 @@ const Json* offered_tools(Fields& fields) {
 
 // The template's own variable beats the other ways to say it.
 std::optional<bool> thinking_switch(Fields& fields, std::optional<bool> thinking) {
-  if (const auto effort = fields.text("reasoning_effort")) thinking = *effort != "none";
+  if (const auto effort = fields.text("reasoning_effort")) {
+    thinking = thinks_at(*effort, "reasoning_effort");
+  }
   if (const auto flag = fields.flag("enable_thinking")) thinking = flag;
   return fields.any("chat_template_kwargs").contains("enable_thinking") ? std::nullopt : thinking;
 }
@@ -63,6 +65,14 @@ std::optional<Endpoint> endpoint_at(std::string_view path) {
   if (path == "/v1/chat/completions") return Endpoint::chat;
   if (path == "/v1/completions") return Endpoint::completions;
   return std::nullopt;
+}
+
+bool thinks_at(std::string_view effort, std::string_view what) {
+  for (const char* known : {"none", "minimal", "low", "medium", "high", "xhigh", "max"}) {
+    if (effort == known) return effort != "none";
+  }
+  refuse("{} must be none, minimal, low, medium, high, xhigh or max, not {}.", what,
+         excerpt(effort));
 }
 
 QueryReader::QueryReader(const Engine& engine, const Generator& generator, QueryDefaults defaults)
@@ -120,13 +130,14 @@ QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Reques
   query.parallel_calls = fields.flag("parallel_tool_calls").value_or(true);
 
   if (!template_) refuse("{}", why_no_template_);
-  ChatPrompt prompt =
-      template_->apply(messages, {.tools = offered_tools(fields),
-                                  .thinking = thinking_switch(fields, defaults_.thinking),
-                                  .variables = &fields.any("chat_template_kwargs"),
-                                  .context = engine_.context()});
-  if (prompt.reply.calls == ReplyFormat::Calls::unknown) {
-    refuse_unsupported("tools", "This model writes calls in neither Llama 3's format nor Qwen's.");
+  ChatPrompt prompt = template_->apply(
+      messages, {.tools = offered_tools(fields),
+                 .thinking = thinking_switch(fields, defaults_.thinking),
+                 .variables = &fields.any("chat_template_kwargs"),
+                 .context = engine_.context(),
+                 .effort = fields.text("reasoning_effort").value_or(defaults_.effort)});
+  if (prompt.reply.tools && !prompt.reply.dialect.has_calls()) {
+    refuse_unsupported("tools", "This model writes calls in a format that cannot be read.");
   }
   query.reply = std::move(prompt.reply);
   return {std::move(prompt.tokens)};

@@ -22,6 +22,9 @@ enum class Endpoint { chat, completions };
 // "/v1/chat/completions" or "/v1/completions".
 std::optional<Endpoint> endpoint_at(std::string_view path);
 
+// Whether an effort of reasoning asks for any. Refuses one that is unknown, calling it `what`.
+bool thinks_at(std::string_view effort, std::string_view what);
+
 struct Query {
   Endpoint endpoint = Endpoint::chat;
   std::vector<Request> choices;  // `samples` of the first prompt, then of the next
@@ -43,6 +46,7 @@ struct QueryDefaults {
   Request request;               // without a prompt
   std::optional<uint64_t> seed;  // unset draws one for each query
   std::optional<bool> thinking;
+  std::string effort;          // of reasoning; empty leaves it to the template
   std::string chat_template;   // replaces the model's
   bool parse_special = false;  // in the prompts of completions
 };

@@ -40,6 +40,7 @@ struct Output {
   RequestId request = 0;
   std::vector<Token> tokens;
   std::string text;                // whole characters, and no part of a stop string
+  std::string marked_text;         // the same for ReplyParser: see text/marked_text.hpp
   std::vector<Logprobs> logprobs;  // if asked for: one for each token
   std::optional<Ending> ending;    // in its last output
 };

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/marked_text.hpp"
+
 namespace spillway {
 
 Reply::Reply(RequestId id, Request request, const Tokenizer& tokenizer, uint64_t context)
@@ -35,7 +37,7 @@ Token Reply::advance(std::span<const float> logits) {
   history_.push_back(token);
   ++ending_.generated_tokens;
   output_.tokens.push_back(token);
-  output_.text += text_.push(tokenizer_.piece(token));
+  say(text_.push(tokenizer_.piece(token), tokenizer_.markers().contains(token)));
   if (logprobs_) output_.logprobs.push_back(logprobs(logits, token, *logprobs_));
   if (text_.stopped()) {
     end(Ending::Reason::stop);
@@ -47,10 +49,15 @@ Token Reply::advance(std::span<const float> logits) {
 
 void Reply::end(Ending::Reason reason, std::string error) {
   if (std::exchange(ended_, true)) return;
-  output_.text += text_.finish();
+  say(text_.finish());
   ending_.reason = reason;
   ending_.error = std::move(error);
   output_.ending = ending_;
+}
+
+void Reply::say(std::string_view marked_text) {
+  output_.marked_text += marked_text;
+  output_.text += unmarked(marked_text);
 }
 
 std::optional<Output> Reply::take_output() {

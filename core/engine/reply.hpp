@@ -26,6 +26,8 @@ class Reply {
   std::optional<Output> take_output();
 
  private:
+  void say(std::string_view marked_text);
+
   const Tokenizer& tokenizer_;
   std::vector<Token> history_;
   uint64_t most_tokens_;

@@ -36,9 +36,11 @@ std::vector<TokenKind> read_token_kinds(const Metadata& metadata, size_t tokens)
 
 Vocabulary read_vocabulary(const Metadata& metadata) {
   const auto model = metadata.get<std::string>("tokenizer.ggml.model");
-  if (model != "llama" && model != "gpt2") {
-    refuse("{}: the tokenizer '{}' is not supported. Supported: llama (SentencePiece), gpt2 (BPE).",
-           metadata.origin(), model);
+  if (model != "llama" && model != "gpt2" && model != "gemma4") {
+    refuse(
+        "{}: the tokenizer '{}' is not supported. Supported: llama (SentencePiece), gpt2 (BPE), "
+        "gemma4.",
+        metadata.origin(), model);
   }
   const auto text_or_empty = [&](std::string_view key) {
     return metadata.find<std::string>(key).value_or("");
@@ -58,7 +60,9 @@ Vocabulary read_vocabulary(const Metadata& metadata) {
     vocabulary.prefix_before_space = scheme.empty();
     vocabulary.prefix_after_special = scheme != "first";
   } else {
-    vocabulary.algorithm = Vocabulary::Algorithm::byte_level_bpe;
+    vocabulary.algorithm = model == "gpt2" ? Vocabulary::Algorithm::byte_level_bpe
+                                           : Vocabulary::Algorithm::character_bpe;
+    vocabulary.add_space_prefix = false;
     vocabulary.merges = metadata.get<Metadata::Texts>("tokenizer.ggml.merges");
     vocabulary.splitting = text_or_empty("tokenizer.ggml.pre");
   }
@@ -82,6 +86,8 @@ Vocabulary read_vocabulary(const Metadata& metadata) {
     add_turn_end(token_numbered(metadata, ends_key, id, tokens));
   }
   vocabulary.add_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token");
+  // Gemma 4 cannot do without it, though its first files say otherwise.
+  if (model == "gemma4") vocabulary.add_bos = true;
 
   vocabulary.chat_template = text_or_empty("tokenizer.chat_template");
   vocabulary.tool_template = text_or_empty("tokenizer.chat_template.tool_use");

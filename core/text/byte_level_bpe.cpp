@@ -2,8 +2,8 @@
 #include <array>
 
 #include "host/error.hpp"
-#include "text/pair_merger.hpp"
-#include "text/piece_index.hpp"
+#include "text/composition.hpp"
+#include "text/merge_table.hpp"
 #include "text/subwords.hpp"
 #include "text/utf8.hpp"
 #include "text/word_splitter.hpp"
@@ -37,55 +37,6 @@ std::string spell_bytes(std::string_view bytes) {
   return spelling;
 }
 
-class MergeTable {
- public:
-  MergeTable(std::span<const std::string> merges, const PieceIndex& index)
-      : slots_(std::bit_ceil(merges.size() * 3 / 2 + 2)) {
-    std::string joined;
-    for (int32_t rank = 0; rank < std::ssize(merges); ++rank) {
-      const std::string_view merge = merges[rank];
-      const size_t space = merge.find(' ', 1);
-      if (space == std::string_view::npos) {
-        refuse("merge {} of the vocabulary, '{}', is not two tokens. Convert the model again.",
-               rank, merge);
-      }
-      const auto left = index.find(merge.substr(0, space));
-      const auto right = index.find(merge.substr(space + 1));
-      const auto result = index.find(joined.assign(merge).erase(space, 1));
-      // Some models turn a normal token into a special one and keep its merge.
-      if (!left || !right || !result) continue;
-      Slot& slot = slots_[slot_of(*left, *right)];
-      if (slot.rank < 0) slot = {*left, *right, *result, rank};
-    }
-  }
-
-  std::optional<PairMerger::Merge> find(Token left, Token right) const {
-    const Slot& slot = slots_[slot_of(left, right)];
-    if (slot.rank < 0) return std::nullopt;
-    return PairMerger::Merge{static_cast<double>(slot.rank), slot.result};
-  }
-
- private:
-  struct Slot {
-    Token left = 0;
-    Token right = 0;
-    Token result = 0;
-    int32_t rank = -1;  // vacant
-  };
-
-  size_t slot_of(Token left, Token right) const {
-    const size_t mask = slots_.size() - 1;
-    const uint64_t key = static_cast<uint64_t>(left) << 24U ^ static_cast<uint64_t>(right);
-    size_t at = key * 0x9E3779B97F4A7C15U >> std::countl_zero(mask);  // Fibonacci hashing
-    while (slots_[at].rank >= 0 && (slots_[at].left != left || slots_[at].right != right)) {
-      at = (at + 1) & mask;
-    }
-    return at;
-  }
-
-  std::vector<Slot> slots_;
-};
-
 PieceIndex index_normal_tokens(const Vocabulary& vocabulary) {
   PieceIndex index(vocabulary.spellings);
   for (Token token = 0; token < std::ssize(vocabulary.kinds); ++token) {
@@ -108,6 +59,8 @@ class ByteLevelBpe final : public Subwords {
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
+    std::string normalised;
+    if (splitter_.composes()) text = normalised = composed(text);
     PairMerger merger;
     std::vector<PairMerger::Symbol> symbols;
     for (const std::string_view word : splitter_.split(text)) {

@@ -5,6 +5,7 @@
 #include "host/error.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/template.hpp"
+#include "text/messages.hpp"
 #include "text/prompt_length.hpp"
 
 namespace spillway {
@@ -37,93 +38,52 @@ Value template_value(const Json& json, size_t depth = 0) {
   return json.is_array() ? Value(std::move(items)) : Value(std::move(entries));
 }
 
-const std::string& text_member(const Json& object, std::string_view key, std::string_view where) {
-  const Json& value = member(object, key);
-  if (!value.is_string()) refuse("{}.{} must be a string, not {}.", where, key, value.type_name());
-  return value.get_ref<const std::string&>();
-}
-
-// Most templates take only a string, so parts are joined.
-std::string content_of(const Json& message, const std::string& where) {
-  const Json& content = member(message, "content");
-  if (!content.is_array()) return text_member(message, "content", where);
-  std::string joined;
-  for (size_t index = 0; index < content.size(); ++index) {
-    const std::string part = fmt::format("{}.content[{}]", where, index);
-    if (const std::string& type = text_member(content[index], "type", part); type != "text") {
-      refuse("{} has the type '{}', but only text is supported.", part, type);
-    }
-    if (index > 0) joined += '\n';
-    joined += text_member(content[index], "text", part);
-  }
-  return joined;
-}
-
-// The API sends arguments as a string of JSON, and templates expect the object.
-Value tool_calls_value(Json calls, const std::string& where) {
-  if (!calls.is_array()) refuse("{}.tool_calls must be a list.", where);
-  for (size_t index = 0; index < calls.size(); ++index) {
-    const std::string function = fmt::format("{}.tool_calls[{}].function", where, index);
-    text_member(member(calls[index], "function"), "name", function);
-    Json& arguments = calls[index]["function"]["arguments"];
-    if (arguments.is_null() || arguments == Json("")) arguments = Json::object();
-    if (arguments.is_string()) {
-      arguments = parse_json(arguments.get<std::string>(), function + ".arguments");
-    }
-  }
-  return template_value(calls);
-}
-
-Value message_value(const Json& message, const std::string& where) {
-  std::string role = text_member(message, "role", where);
-  if (role == "developer") role = "system";
-  if (role != "system" && role != "user" && role != "assistant" && role != "tool") {
-    refuse("{}.role is '{}', but must be system, developer, user, assistant or tool.", where, role);
-  }
-  const bool answer = role == "assistant";
-  const Origin origin = answer ? Origin::model : Origin::user;
-  const bool silent = answer && member(message, "content").is_null();
-
-  // Some templates build a control token from the role, which is one of four known words.
-  Dict fields = {{Text("role"), Text(role)},
-                 {Text("content"), Text(silent ? "" : content_of(message, where), origin)}};
-  for (auto field = message.begin(); field != message.end(); ++field) {
-    // Templates test whether a key such as tool_calls is there, so an empty one must not be.
-    if (field.key() == "role" || field.key() == "content" || field->empty()) continue;
-    fields.emplace_back(Text(field.key(), Origin::user), field.key() == "tool_calls"
-                                                             ? tool_calls_value(*field, where)
-                                                             : template_value(*field));
+// Some templates build a control token from the role, which is one of four known words.
+Value message_value(const Json& message) {
+  Dict fields = template_value(message).dict();
+  const auto& role = message["role"].get_ref<const std::string&>();
+  set_entry(fields, Text("role"), Text(role));
+  if (const Json& content = message["content"]; role == "assistant" && content.is_string()) {
+    set_entry(fields, Text("content"), Text(content.get_ref<const std::string&>(), Origin::model));
   }
   return fields;
 }
 
-void describe_tools(const Json& tools, std::string_view source, ReplyFormat& format) {
-  const auto mentions = [source](std::string_view text) { return source.find(text) != Text::npos; };
-  if (!tools.is_array()) refuse("tools must be a list.");
-  if (!mentions("tools")) {
-    refuse(
-        "this model's chat template has no place for tools. Leave them out, or use a model that "
-        "was trained to call them.");
-  }
-  format.calls = mentions("<tool_call>") && !mentions("<arg_key>") ? ReplyFormat::Calls::tagged
-                 : mentions("<|start_header_id|>")                 ? ReplyFormat::Calls::bare_json
-                                                                   : ReplyFormat::Calls::unknown;
-  for (size_t index = 0; index < tools.size(); ++index) {
-    const Json& function = member(tools[index], "function");
-    auto& texts =
-        format.tools[text_member(function, "name", fmt::format("tools[{}].function", index))];
-    const Json& properties = member(member(function, "parameters"), "properties");
-    if (!properties.is_object()) continue;
-    for (auto property = properties.begin(); property != properties.end(); ++property) {
-      if (member(*property, "type") == "string") texts.insert(property.key());
-    }
-  }
+Json given_variables(const Json& messages, const ChatOptions& options) {
+  Json variables = Json::object();
+  if (options.variables != nullptr && !options.variables->is_null()) variables = *options.variables;
+  if (!variables.is_object()) refuse("the template's variables must be an object.");
+  variables["messages"] = plain_messages(messages);
+  variables["tools"] = nullptr;
+  variables["documents"] = nullptr;
+  variables["add_generation_prompt"] = options.add_generation_prompt;
+  if (options.thinking) variables["enable_thinking"] = *options.thinking;
+  if (!options.effort.empty()) variables.emplace("reasoning_effort", options.effort);
+  return variables;
 }
 
-bool opens_thinking(const Text& prompt) {
-  constexpr std::string_view tag = "<think>";
-  const Text trimmed = prompt.strip(Text::Side::right);
-  return trimmed.view().ends_with(tag) && trimmed.origins().back() == Origin::program;
+Dict template_variables(Json given, const Vocabulary& vocabulary) {
+  List turns;
+  for (const Json& message : given["messages"]) turns.push_back(message_value(message));
+  given.erase("messages");
+  Dict variables = template_value(given).dict();
+  const auto spelled = [&](std::optional<Token> token) {
+    return Text(token ? vocabulary.spellings[*token] : "");
+  };
+  set_entry(variables, Text("messages"), std::move(turns));
+  set_entry(variables, Text("bos_token"), spelled(vocabulary.bos));
+  set_entry(variables, Text("eos_token"), spelled(vocabulary.eos));
+  return variables;
+}
+
+ReplyFormat::Start start_after(const Text& prompt, const Dialect& dialect) {
+  const Text text = prompt.strip(Text::Side::right);
+  const auto ends_with = [&](std::string_view marker) {
+    return text.view().ends_with(marker) && text.origins().back() == Origin::program;
+  };
+  if (ends_with(dialect.think_close)) return ReplyFormat::Start::after_thought;
+  const bool thinks = ends_with(fmt::format("{}{}", dialect.think_open, dialect.think_label));
+  return thinks ? ReplyFormat::Start::in_thought : ReplyFormat::Start::plain;
 }
 
 }  // namespace
@@ -146,40 +106,35 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, const std::string& replac
 ChatTemplate::~ChatTemplate() = default;
 
 ChatPrompt ChatTemplate::apply(const Json& messages, const ChatOptions& options) const {
-  if (!messages.is_array() || messages.empty()) refuse("messages must be a list of one or more.");
   const Vocabulary& vocabulary = tokenizer_.vocabulary();
   const bool has_tools = options.tools != nullptr && !options.tools->empty();
   const bool second = has_tools && with_tools_;
+  const std::string& source = second ? vocabulary.tool_template : source_;
   ChatPrompt prompt;
+  const Dialect& dialect = prompt.reply.dialect = dialect_of(source);
 
-  Dict variables;
-  if (options.variables != nullptr && !options.variables->is_null()) {
-    if (!options.variables->is_object()) refuse("the template's variables must be an object.");
-    variables = template_value(*options.variables).dict();
-  }
-  const auto define = [&](std::string_view name, Value value) {
-    set_entry(variables, Text(name), std::move(value));
-  };
-  List turns;
-  for (const Json& message : messages) {
-    turns.push_back(message_value(message, fmt::format("messages[{}]", turns.size())));
-  }
-  define("messages", std::move(turns));
+  Json variables = given_variables(messages, options);
   if (has_tools) {
-    describe_tools(*options.tools, second ? vocabulary.tool_template : source_, prompt.reply);
+    if (source.find("tools") == std::string::npos) {
+      refuse(
+          "this model's chat template has no place for tools. Leave them out, or use a model that "
+          "was trained to call them.");
+    }
+    check_tools(*options.tools);
+    variables["tools"] = *options.tools;
+    prompt.reply.tools = std::make_shared<Json>(*options.tools);
   }
-  define("tools", has_tools ? template_value(*options.tools) : nullptr);
-  define("documents", nullptr);
-  define("add_generation_prompt", options.add_generation_prompt);
-  if (options.thinking) define("enable_thinking", *options.thinking);
-  define("bos_token", Text(vocabulary.bos ? vocabulary.spellings[*vocabulary.bos] : ""));
-  define("eos_token", Text(vocabulary.eos ? vocabulary.spellings[*vocabulary.eos] : ""));
+  if (dialect.adapt != nullptr) dialect.adapt(variables);
 
-  const Text text = (second ? with_tools_ : plain_)->render(variables, options.now);
+  const Text text = (second ? with_tools_ : plain_)
+                        ->render(template_variables(std::move(variables), vocabulary), options.now);
   screen_prompt_length(tokenizer_, text.view(), options.context);
   prompt.text = text.view();
   prompt.tokens = tokenizer_.encode(text.view(), text.origins(), true);
-  prompt.reply.starts_thinking = opens_thinking(text);
+  for (const Token token : tokenizer_.markers()) {
+    prompt.reply.marker_tokens.insert(vocabulary.spellings[token]);
+  }
+  prompt.reply.start = start_after(text, dialect);
   prompt.reply.starts_with_space =
       vocabulary.algorithm == Vocabulary::Algorithm::sentence_piece && vocabulary.add_space_prefix;
   return prompt;

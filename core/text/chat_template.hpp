@@ -29,6 +29,7 @@ struct ChatOptions {
   bool add_generation_prompt = true;
   std::time_t now = std::time(nullptr);
   uint64_t context = UINT64_MAX;  // for screen_prompt_length
+  std::string effort;             // OpenAI's reasoning_effort, unless `variables` has its own
 };
 
 struct ChatPrompt {

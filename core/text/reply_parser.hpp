@@ -1,32 +1,30 @@
 #pragma once
 
-#include <map>
-#include <optional>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "text/dialect.hpp"
+
 namespace spillway {
 
 // How the answer to one prompt will be written.
 struct ReplyFormat {
-  enum class Calls {
-    none,       // no tools were offered
-    bare_json,  // Llama 3: the whole answer is {"name": ..., "parameters": ...}
-    tagged,     // Qwen: <tool_call> holds JSON, or <function=...> with <parameter=...>
-    unknown,    // tools were offered, in a format that is not parsed
-  };
-  Calls calls = Calls::none;
-  // Each tool, with those of its parameters that are strings.
-  std::map<std::string, std::set<std::string>> tools;
-  bool starts_thinking = false;    // the prompt has opened <think> already
-  bool starts_with_space = false;  // SentencePiece puts one before the first word
-};
+  enum class Start { plain, in_thought, after_thought };  // where the prompt leaves off
 
-struct ToolCall {
-  std::string name;
-  std::string arguments;  // a JSON object
+  Dialect dialect;
+  std::shared_ptr<const Json> tools;    // in OpenAI's form; null if none were offered
+  std::set<std::string> marker_tokens;  // the markers that the vocabulary has a token for
+  Start start = Start::plain;
+  bool starts_with_space = false;  // SentencePiece puts one before the first word
+
+  // A marker as marked text has it. Ordinary text serves only where there is no token for it.
+  std::string marker(std::string_view spelling) const;
+  // The offered function of that name, or JSON's null.
+  const Json& function(std::string_view name) const;
+  bool offers(std::string_view name) const;
 };
 
 struct ReplyParts {
@@ -37,29 +35,24 @@ struct ReplyParts {
   ReplyParts& operator+=(const ReplyParts& more);
 };
 
+class ReplyReader;
+
 // Sorts a streamed answer into reasoning, content and tool calls. However the text is cut into
 // pieces, the parts add up to the same reply. A call that is malformed or cut short stays content.
 class ReplyParser {
  public:
   explicit ReplyParser(ReplyFormat format);
+  ReplyParser(ReplyParser&&) noexcept;
+  ReplyParser& operator=(ReplyParser&&) noexcept;
+  ~ReplyParser();
 
-  // Each returns what has become certain.
-  ReplyParts push(std::string_view text);
-  ReplyParts finish();
+  // Takes marked text, and returns what has become certain: all of the rest with the `last` piece.
+  ReplyParts push(std::string_view text, bool last);
 
  private:
-  enum class State { opening, reasoning, content, tagged_call, bare_call };
-
-  ReplyParts advance(bool last);
-  // Each of these says whether it has moved to another state.
-  bool read_opening(bool last);
-  bool read_until(std::string_view tag, bool last, std::string& out);
-  bool read_tagged_call(bool last, ReplyParts& reply);
-
-  ReplyFormat format_;
-  State state_;
+  bool expects_space_;
+  std::unique_ptr<ReplyReader> reader_;
   std::string pending_;
-  bool after_tag_;  // line breaks that follow a tag are layout
 };
 
 }  // namespace spillway

@@ -1,10 +1,10 @@
 // SentencePiece's BPE: start from characters, and join the pair that spells the best-scored token.
+// Gemma 4 keeps the spellings, but ranks the pairs by a list of merges.
 #include <array>
 #include <charconv>
 
 #include "host/error.hpp"
-#include "text/pair_merger.hpp"
-#include "text/piece_index.hpp"
+#include "text/merge_table.hpp"
 #include "text/subwords.hpp"
 #include "text/utf8.hpp"
 
@@ -34,6 +34,9 @@ class SentencePiece final : public Subwords {
         byte_tokens_[byte_named(vocabulary.spellings[token])] = token;
       }
     }
+    if (vocabulary.algorithm == Vocabulary::Algorithm::character_bpe) {
+      merges_.emplace(vocabulary.merges, index_);
+    }
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
@@ -42,24 +45,18 @@ class SentencePiece final : public Subwords {
                           (vocabulary_.prefix_after_special || tokens.empty());
     std::string marked(prefixed ? space_mark : "");
     for (const char& byte : text) marked += byte == ' ' ? space_mark : std::string_view(&byte, 1);
-    const std::string_view view = marked;
+    if (!merges_) return encode_stretch(marked, tokens);
 
-    std::vector<PairMerger::Symbol> symbols;
-    for (size_t at = 0; at < view.size(); at += symbols.back().bytes) {
-      const size_t bytes = first_character(view.substr(at)).bytes;
-      symbols.push_back({index_.find(view.substr(at, bytes)).value_or(unspelled), at, bytes});
-    }
-    PairMerger().merge(symbols, [&](const auto& left, const auto& right) {
-      const auto joined = index_.find(view.substr(left.start, left.bytes + right.bytes));
-      return joined ? std::optional<PairMerger::Merge>({-vocabulary_.scores[*joined], *joined})
-                    : std::nullopt;
-    });
-    for (const PairMerger::Symbol& symbol : symbols) {
-      if (symbol.token != unspelled) {
-        tokens.push_back(symbol.token);
+    // No merge crosses the edge of a run of line breaks, and a run that is a token needs none.
+    for (std::string_view rest = marked; !rest.empty();) {
+      const bool breaks = rest[0] == '\n';
+      const auto stretch = rest.substr(0, breaks ? rest.find_first_not_of('\n') : rest.find('\n'));
+      if (const auto whole = breaks ? index_.find(stretch) : std::nullopt) {
+        tokens.push_back(*whole);
       } else {
-        fall_back(view.substr(symbol.start, symbol.bytes), tokens);
+        encode_stretch(stretch, tokens);
       }
+      rest.remove_prefix(stretch.size());
     }
   }
 
@@ -77,6 +74,27 @@ class SentencePiece final : public Subwords {
  private:
   static constexpr Token unspelled = -1;
 
+  void encode_stretch(std::string_view text, std::vector<Token>& tokens) const {
+    std::vector<PairMerger::Symbol> symbols;
+    for (size_t at = 0; at < text.size(); at += symbols.back().bytes) {
+      const size_t bytes = first_character(text.substr(at)).bytes;
+      symbols.push_back({index_.find(text.substr(at, bytes)).value_or(unspelled), at, bytes});
+    }
+    PairMerger().merge(symbols, [&](const auto& left, const auto& right) {
+      if (merges_) return merges_->find(left.token, right.token);
+      const auto joined = index_.find(text.substr(left.start, left.bytes + right.bytes));
+      return joined ? std::optional<PairMerger::Merge>({-vocabulary_.scores[*joined], *joined})
+                    : std::nullopt;
+    });
+    for (const PairMerger::Symbol& symbol : symbols) {
+      if (symbol.token != unspelled) {
+        tokens.push_back(symbol.token);
+      } else {
+        fall_back(text.substr(symbol.start, symbol.bytes), tokens);
+      }
+    }
+  }
+
   void fall_back(std::string_view character, std::vector<Token>& tokens) const {
     const auto token_of = [this](char byte) { return byte_tokens_[static_cast<uint8_t>(byte)]; };
     if (std::ranges::all_of(character, [&](char byte) { return token_of(byte).has_value(); })) {
@@ -90,6 +108,7 @@ class SentencePiece final : public Subwords {
 
   const Vocabulary& vocabulary_;
   PieceIndex index_;
+  std::optional<MergeTable> merges_;
   std::array<std::optional<Token>, 256> byte_tokens_;
 };
 

@@ -2,15 +2,10 @@
 
 #include <algorithm>
 
+#include "text/marked_text.hpp"
 #include "text/utf8.hpp"
 
 namespace spillway {
-
-size_t partial_match(std::string_view text, std::string_view marker) {
-  size_t length = std::min(text.size(), marker.size() - 1);
-  while (length > 0 && !text.ends_with(marker.substr(0, length))) --length;
-  return length;
-}
 
 TextStream::TextStream(std::vector<std::string> stops) : stops_(std::move(stops)) {
   std::erase(stops_, "");
@@ -18,7 +13,7 @@ TextStream::TextStream(std::vector<std::string> stops) : stops_(std::move(stops)
   for (std::string& stop : stops_) stop = repair_utf8(stop);
 }
 
-std::string TextStream::push(std::string_view piece) {
+std::string TextStream::push(std::string_view piece, bool is_marker) {
   if (stopped_) return {};
   unfinished_ += piece;
   std::string_view rest = unfinished_;
@@ -29,6 +24,7 @@ std::string TextStream::push(std::string_view piece) {
     rest.remove_prefix(next.bytes);
   }
   unfinished_.erase(0, unfinished_.size() - rest.size());
+  if (is_marker) markers_.push_back(held_.size() - piece.size());
   return release(false);
 }
 
@@ -50,6 +46,12 @@ std::string TextStream::release(bool last) {
   }
   std::string released = held_.substr(0, end);
   held_.erase(0, end);
+  const size_t bytes = released.size();
+  for (size_t index = markers_.size(); index-- > 0;) {
+    if (markers_[index] < bytes) released.insert(markers_[index], 1, token_mark);
+  }
+  std::erase_if(markers_, [bytes](size_t at) { return at < bytes; });
+  for (size_t& at : markers_) at -= bytes;
   return released;
 }
 

@@ -8,26 +8,12 @@
 
 #include "host/error.hpp"
 #include "text/subwords.hpp"
+#include "text/token_roles.hpp"
 
 namespace spillway {
 namespace {
 
-// A file names one end token, but a model may use any of its family's.
-constexpr std::array<std::string_view, 9> turn_end_spellings = {
-    "<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>",       "<|im_end|>", "<|endoftext|>",
-    "<end_of_turn>", "</s>",       "<｜end▁of▁sentence｜>", "<|EOT|>"};
-
-// Answers are parsed by these, so they show even where a file calls them control tokens.
-constexpr std::array<std::string_view, 4> answer_markup = {"<think>", "</think>", "<tool_call>",
-                                                           "</tool_call>"};
-
-// Other user-defined tokens are ordinary text, such as runs of spaces.
-bool looks_like_markup(std::string_view spelling) {
-  return (spelling.starts_with('<') && spelling.ends_with('>')) ||
-         (spelling.starts_with('[') && spelling.ends_with(']'));
-}
-
-void check_tables(const Vocabulary& vocabulary) {
+Vocabulary checked(Vocabulary vocabulary) {
   const size_t size = vocabulary.spellings.size();
   const auto check_length = [size](std::string_view table, size_t length) {
     if (length == size) return;
@@ -46,12 +32,13 @@ void check_tables(const Vocabulary& vocabulary) {
       refuse("the vocabulary has a score that is NaN. Convert the model again.");
     }
   } else if (vocabulary.merges.empty()) {
-    refuse("the vocabulary is byte-level BPE but has no merges. Convert the model again.");
+    refuse("the vocabulary is BPE but has no merges. Convert the model again.");
   }
   check_id("BOS", vocabulary.bos);
   check_id("EOS", vocabulary.eos);
   check_id("unknown", vocabulary.unknown);
   for (const Token token : vocabulary.turn_ends) check_id("end-of-turn", token);
+  return vocabulary;
 }
 
 // Finds the tokens that are matched in the text as a whole, before it is cut into subwords.
@@ -91,17 +78,15 @@ class SpecialTokens {
 
 struct Tokenizer::Tables {
   Vocabulary vocabulary;
-  std::set<Token> turn_ends;
+  TokenRoles roles;
   std::unique_ptr<Subwords> subwords;
   SpecialTokens specials;
   std::vector<std::string> pieces;
 
-  explicit Tables(Vocabulary given) : vocabulary(std::move(given)) {
-    check_tables(vocabulary);
-    settle_kinds();
-    subwords = vocabulary.algorithm == Vocabulary::Algorithm::sentence_piece
-                   ? make_sentence_piece(vocabulary)
-                   : make_byte_level_bpe(vocabulary);
+  explicit Tables(Vocabulary given) : vocabulary(checked(std::move(given))), roles(vocabulary) {
+    subwords = vocabulary.algorithm == Vocabulary::Algorithm::byte_level_bpe
+                   ? make_byte_level_bpe(vocabulary)
+                   : make_sentence_piece(vocabulary);
     pieces.resize(vocabulary.spellings.size());
     for (Token token = 0; token < std::ssize(pieces); ++token) {
       const std::string& spelling = vocabulary.spellings[token];
@@ -112,38 +97,16 @@ struct Tokenizer::Tables {
           break;
         case TokenKind::user_defined:
           pieces[token] = spelling;
-          specials.add(spelling, token, looks_like_markup(spelling) ? Origin::model : Origin::user);
-          break;
+          [[fallthrough]];
         case TokenKind::control:
         case TokenKind::unknown:
-          specials.add(spelling, token, Origin::program);
+          specials.add(spelling, token, roles.writer_of(token));
           break;
         case TokenKind::unused:
           break;
       }
     }
-  }
-
-  void settle_kinds() {
-    turn_ends.insert(vocabulary.turn_ends.begin(), vocabulary.turn_ends.end());
-    if (vocabulary.eos) turn_ends.insert(*vocabulary.eos);
-    for (Token token = 0; token < std::ssize(vocabulary.kinds); ++token) {
-      // Qwen has a normal token "</s>", which is only HTML.
-      if (vocabulary.kinds[token] == TokenKind::normal) continue;
-      const std::string& spelling = vocabulary.spellings[token];
-      if (std::ranges::count(turn_end_spellings, spelling) != 0) turn_ends.insert(token);
-      if (std::ranges::count(answer_markup, spelling) != 0) {
-        vocabulary.kinds[token] = TokenKind::user_defined;
-      }
-    }
-    // Some files call these normal tokens, and a user's text could then spell them.
-    std::set<Token> controls = turn_ends;
-    if (vocabulary.bos) controls.insert(*vocabulary.bos);
-    for (const Token token : controls) {
-      if (looks_like_markup(vocabulary.spellings[token])) {
-        vocabulary.kinds[token] = TokenKind::control;
-      }
-    }
+    for (const Token token : roles.markers()) pieces[token] = vocabulary.spellings[token];
   }
 };
 
@@ -193,7 +156,9 @@ std::string Tokenizer::decode(std::span<const Token> tokens) const {
   return text;
 }
 
-bool Tokenizer::ends_turn(Token token) const { return tables_->turn_ends.contains(token); }
+bool Tokenizer::ends_turn(Token token) const { return tables_->roles.ends_turn(token); }
+
+const std::set<Token>& Tokenizer::markers() const { return tables_->roles.markers(); }
 
 std::optional<Token> Tokenizer::leading_bos() const {
   const bool used = vocabulary().add_bos.value_or(tables_->subwords->adds_bos_by_default());

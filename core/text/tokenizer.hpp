@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,11 +33,13 @@ class Tokenizer {
                             bool add_bos) const;
 
   // The bytes that a token adds to the text, which may be part of a character: see TextStream.
-  // Empty for a control token, and for the ids that pad a model's output beyond the vocabulary.
+  // Empty for a control token that is no marker, and for ids beyond the vocabulary.
   std::string_view piece(Token token) const;
   std::string decode(std::span<const Token> tokens) const;
 
   bool ends_turn(Token token) const;
+  // The tokens that answers are parsed by, such as <think> and <|channel|>.
+  const std::set<Token>& markers() const;
   // The token that `add_bos` puts first, if any.
   std::optional<Token> leading_bos() const;
 

@@ -18,6 +18,7 @@ struct Family {
   std::vector<std::string> patterns;    // each cuts the words of the one before
   bool prefers_whole_words = false;
   bool adds_bos = false;
+  bool composes = false;
 };
 
 // The patterns are those of each maker's tokenizer.json.
@@ -48,10 +49,12 @@ std::vector<Family> known_families() {
        true,
        true},
       {{"smaug-bpe", "dbrx", "glm4", "chatglm-bpe"}, {gpt4(three_digits)}},
-      {{"qwen2", "deepseek-r1-qwen", "megrez", "stablelm2"}, {gpt4(digit)}},
-      {{"qwen35"},
-       {contraction + "|" + lead + R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" +
-        spaces}},
+      {{"megrez", "stablelm2"}, {gpt4(digit)}},
+      {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {gpt4(digit)}, .composes = true},
+      {.names = {"qwen35"},
+       .patterns = {contraction + "|" + lead +
+                    R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" + spaces},
+       .composes = true},
       {{"smollm", "starcoder", "refact", "command-r", "minerva-7b"}, {digit, gpt2}},
       {{"tekken"}, {cased("", digit)}, true, true},
       {{"gpt-4o", "llama4"}, {cased(contraction + "?", three_digits)}},
@@ -81,6 +84,20 @@ Family family_named(std::string_view name) {
         "would give wrong tokens. Get a newer conversion of it.");
   }
   refuse("the tokenizer splits words as '{}', which is not supported. Supported: {}.", name, known);
+}
+
+// PCRE2's \s also matches U+180E, which is no white space to Unicode or the makers' tokenizers.
+std::string with_unicode_spaces(std::string pattern) {
+  const auto replace = [&](std::string_view old, const std::string& replacement) {
+    for (size_t at = 0; (at = pattern.find(old, at)) != std::string::npos;) {
+      pattern.replace(at, old.size(), replacement);
+    }
+  };
+  const std::string spaces = R"(\t-\r\x{85}\p{Z})";
+  replace(R"([^\s)", "[^" + spaces);
+  replace(R"(\s)", "[" + spaces + "]");
+  replace(R"(\S)", "[^" + spaces + "]");
+  return pattern;
 }
 
 template <auto release>
@@ -135,9 +152,12 @@ class WordSplitter::Pattern {
 
 WordSplitter::WordSplitter(std::string_view family) {
   const Family rules = family_named(family);
-  for (const std::string& pattern : rules.patterns) patterns_.emplace_back(pattern);
+  for (const std::string& pattern : rules.patterns) {
+    patterns_.emplace_back(with_unicode_spaces(pattern));
+  }
   prefers_whole_words_ = rules.prefers_whole_words;
   adds_bos_ = rules.adds_bos;
+  composes_ = rules.composes;
 }
 
 WordSplitter::~WordSplitter() = default;

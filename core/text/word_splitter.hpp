@@ -19,12 +19,15 @@ class WordSplitter {
   // A word that is a token skips the merges, which may not be able to build it.
   bool prefers_whole_words() const { return prefers_whole_words_; }
   bool adds_bos() const { return adds_bos_; }
+  // The text is to be put in Normalization Form C first.
+  bool composes() const { return composes_; }
 
  private:
   class Pattern;
   std::vector<Pattern> patterns_;
   bool prefers_whole_words_ = false;
   bool adds_bos_ = false;
+  bool composes_ = false;
 };
 
 }  // namespace spillway

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from programs import STORY_PROMPT, STORY_TEMPLATE, command, greedy_story, require, run, story_model
-from scripted_model import write_failing_model, write_scripted_model
+from scripted_model import with_controls, write_failing_model, write_scripted_model
 
 HERE = Path(__file__).parent
 SAMPLE = (HERE / "requests.jsonl").read_text()
@@ -170,6 +170,17 @@ def test_reasoning_has_its_own_field(batch, tmp_path):
     )
     batch.write({"messages": [{"role": "user", "content": "Hi"}]})
     batch.run()
+    (answer,) = batch.answers()
+    assert (answer["reasoning_content"], answer["text"]) == ("Hm.", "Yes.")
+
+
+def test_channels_are_sorted_as_the_template_says(batch, tmp_path):
+    script = "<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>Yes."
+    batch.model = write_scripted_model(
+        tmp_path / "model.gguf", "<|channel|>", with_controls(script)
+    )
+    batch.write({"messages": [{"role": "user", "content": "Hi"}]})
+    run(command("batch", batch.model, "-f", batch.input, "-o", batch.output, "-t", 0))
     (answer,) = batch.answers()
     assert (answer["reasoning_content"], answer["text"]) == ("Hm.", "Yes.")
 

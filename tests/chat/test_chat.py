@@ -1,5 +1,6 @@
 """`spillway chat`, typed at through a pseudo-terminal."""
 
+import json
 import os
 import re
 
@@ -14,7 +15,7 @@ from programs import (
     run,
     story_model,
 )
-from scripted_model import write_scripted_model
+from scripted_model import with_controls, write_scripted_model
 
 UP, LEFT, ALT_ENTER, CTRL_C, CTRL_D = "\x1b[A", "\x1b[D", "\x1b\r", "\x03", "\x04"
 FIGURES = r"\[(\d+) tokens read, (\d+) reused, (\d+) written"
@@ -172,6 +173,35 @@ def test_from_a_pipe_each_line_is_a_message_and_only_answers_come_out(tmp_path):
     )
     assert (result.returncode, result.stdout) == (0, "Yes.\nYes.\n")
     assert result.stderr.count("Hm.") == 2
+
+
+@pytest.fixture
+def harmony(tmp_path):
+    answer = with_controls(
+        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Yes."
+        "<|return|>Unsaid."
+    )
+    template = data_file("templates/openai-gpt-oss-120b.jinja").read_text()
+    return write_scripted_model(
+        tmp_path / "model.gguf", template, answer, "Reasoning: high", ["Hard."]
+    )
+
+
+@pytest.mark.parametrize("name", ["chat", "run"])
+def test_a_person_sees_no_channel_markers(harmony, name):
+    result = run(command(name, harmony, "-t", 0), input="Hi\n")
+    assert (result.returncode, result.stdout) == (0, "Yes.\n")
+    assert "Hm.\n\n" in result.stderr
+    assert "<|" not in result.stderr
+    harder = run(command(name, harmony, "-t", 0, "--reasoning-effort", "high"), input="Hi\n")
+    assert harder.stdout == "Hard.\n"
+
+
+def test_run_keeps_reasoning_apart_in_json_and_shows_markers_when_raw(harmony):
+    answer = json.loads(run(command("run", harmony, "-t", 0, "-p", "Hi", "--json")).stdout)
+    assert (answer["reasoning"], answer["text"]) == ("Hm.", "Yes.")
+    raw = run(command("run", harmony, "-t", 0, "-p", "Hi", "--raw"))
+    assert raw.stdout.startswith("<|channel|>analysis<|message|>Hm.<|end|>")
 
 
 def test_a_model_without_a_template_is_refused():

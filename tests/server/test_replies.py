@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 from programs import data_file
-from scripted_model import write_failing_model, write_scripted_model
+from scripted_model import with_controls, write_failing_model, write_scripted_model
 from serving import Server
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -19,7 +19,25 @@ QWEN_CALL = [
     "_call>",
 ]
 SECOND_CALL = ['\n<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>']
+HARMONY = "openai-gpt-oss-120b"
+HARMONY_CALL = with_controls(
+    "<|channel|>analysis<|message|>Ask the sky.<|end|><|start|>assistant<|channel|>commentary "
+    'to=functions.weather <|constrain|>json<|message|>{"city":"Zürich"}<|call|>Unsaid.'
+)
 CALLS = {
+    HARMONY: HARMONY_CALL,
+    "google-gemma-4-31B-it": with_controls(
+        '<|tool_call>call:weather{city:<|"|>Zürich<|"|>}<tool_call|><|tool_response>Unsaid.',
+        "<.*?>",
+    ),
+    "GLM-4.6": with_controls(
+        "\n<think></think>\n<tool_call>weather\n<arg_key>city</arg_key>\n"
+        "<arg_value>Zürich</arg_value>\n</tool_call><|observation|>Unsaid.",
+        "<.*?>",
+    ),
+    "Mistral-Small-3.2-24B-Instruct-2506": with_controls(
+        '[TOOL_CALLS]weather[CALL_ID]a1b2c3d4e[ARGS]{"city": "Zürich"}', r"\[.*?\]"
+    ),
     QWEN: QWEN_CALL,
     "Qwen3-Coder": [
         "<tool_call>\n<function=weather>\n<param",
@@ -87,12 +105,32 @@ def test_parallel_calls_have_their_own_ids_and_can_be_switched_off(scripted, ask
         assert ask(server, "Hi", tools=TOOLS, tool_choice="none").message.tool_calls is None
 
 
-def test_tools_are_refused_where_their_calls_could_not_be_read(scripted):
+def test_tools_are_refused_where_their_calls_could_not_be_read(tmp_path):
     with (
-        scripted("GLM-4.6", ["Yes."]) as server,
-        pytest.raises(openai.BadRequestError, match="neither"),
+        Server(write_scripted_model(tmp_path / "model.gguf", "{{ tools }}", ["Yes."])) as server,
+        pytest.raises(openai.BadRequestError, match="cannot be read"),
     ):
         server.chat("Hi", tools=TOOLS)
+
+
+def test_harmony_gets_its_reasoning_back_with_the_result(scripted, ask):
+    # The same characters as a marker, but from an ordinary token.
+    heard = [*with_controls("<|channel|>final<|message|>"), "Heard ", "<|end|> too."]
+    with scripted(HARMONY, HARMONY_CALL, "the sky", heard) as server:
+        messages = [{"role": "user", "content": "Hi"}]
+        first = ask(server, messages, tools=TOOLS, logprobs=True)
+        assert first.message.reasoning_content == "Ask the sky."
+        assert [entry.token for entry in first.logprobs.content] == HARMONY_CALL[:-2]
+        messages += [first.message, {"role": "tool", "content": "dry"}]
+        assert ask(server, messages, tools=TOOLS).message.content == "Heard <|end|> too."
+
+
+def test_harmony_is_told_the_effort(scripted):
+    with scripted(HARMONY, ["Usual."], "Reasoning: high", ["Hard."]) as server:
+        assert server.chat("Hi").choices[0].message.content == "Usual."
+        assert server.chat("Hi", reasoning_effort="high").choices[0].message.content == "Hard."
+        with pytest.raises(openai.BadRequestError, match="reasoning_effort must be"):
+            server.chat("Hi", reasoning_effort="much")
 
 
 def test_reasoning_is_kept_apart_from_content(scripted, ask):

@@ -4,12 +4,26 @@ Each piece of an answer is a token whose embedding is a unit vector, which the o
 to the next piece. Attention is uniform and carries one fact: whether the cue is in the context.
 """
 
+import re
+
 import gguf
 import numpy as np
 
 WIDTH = 64
 ORDINARY, CUE, CUE_SEEN, FIRST_PIECE = range(4)  # dimensions of the residual
 END_TOKEN = 2
+
+
+class Control(str):
+    """A piece that is a control token."""
+
+    __slots__ = ()
+
+
+def with_controls(text, marker=r"<\|\w+\|>"):
+    """The pieces of a text in which each match of `marker` is a control token."""
+    parts = re.split(f"({marker})", text)
+    return [Control(part) if index % 2 else part for index, part in enumerate(parts) if part]
 
 
 def write_scripted_model(path, template, answer, cue="\N{SNOWMAN}", cued_answer=("Cued.",)):
@@ -22,7 +36,11 @@ def write_scripted_model(path, template, answer, cue="\N{SNOWMAN}", cued_answer=
         ids.append(3 + piece[0] if isinstance(piece, bytes) else len(tokens))
         if isinstance(piece, str):
             tokens.append(piece.replace(" ", "▁"))
-            kinds.append(1)
+            kinds.append(3 if isinstance(piece, Control) else 1)
+    # A prompt gets the last token of each spelling, which must not lead into a script.
+    controls = sorted({piece for piece in pieces if isinstance(piece, Control)})
+    tokens += map(str, controls)
+    kinds += [3] * len(controls)
 
     embedding = np.zeros((len(tokens), WIDTH), np.float32)
     embedding[:, ORDINARY] = 1

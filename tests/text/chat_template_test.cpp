@@ -20,10 +20,6 @@ std::string own_file(std::string_view name) {
   return read_file(source_root() / "tests/text" / name);
 }
 
-std::string shared_template(const std::string& name) {
-  return read_file(data_file("templates/" + name + ".jinja"));
-}
-
 Tokenizer with_template(std::string source, Vocabulary vocabulary = byte_vocabulary()) {
   vocabulary.chat_template = std::move(source);
   return Tokenizer(std::move(vocabulary));
@@ -49,6 +45,7 @@ class AgainstJinja2 : public testing::Test {
                       {"documents", nullptr}, {"bos_token", "<s>"},
                       {"eos_token", "</s>"},  {"add_generation_prompt", generate}};
     if (thinking) variables["enable_thinking"] = *thinking;
+    if (const auto adapt = dialect_of(source).adapt) adapt(variables);
     cases_.push_back({{"source", source}, {"variables", variables}});
     names_.push_back(name);
     try {
@@ -186,19 +183,6 @@ TEST(ChatTemplate, RefusesMalformedMessagesByTheirPlace) {
   EXPECT_REFUSAL(apply(R"([{"role": "assistant", "tool_calls": [1]}])"), "tool_calls[0].function");
   EXPECT_REFUSAL(prompt_from("a", user_says(""), Json::array({1})), "no place for tools");
   EXPECT_REFUSAL(prompt_from(""), "no chat template");
-}
-
-TEST(ChatTemplate, KnowsHowEachFamilyAnswers) {
-  REQUIRE_TEST_DATA();
-  const Json tools = Json::parse(own_file("conversations.json"))["tools"];
-  const auto reply = [&](const std::string& name) {
-    return prompt_from(shared_template(name), user_says("<think>"), tools).reply;
-  };
-  EXPECT_EQ(reply("meta-llama-Llama-3.2-3B-Instruct").calls, ReplyFormat::Calls::bare_json);
-  EXPECT_EQ(reply("Qwen-Qwen3-0.6B").calls, ReplyFormat::Calls::tagged);
-  EXPECT_EQ(reply("GLM-4.6").calls, ReplyFormat::Calls::unknown);
-  EXPECT_FALSE(reply("Qwen-Qwen3-0.6B").starts_thinking);
-  EXPECT_TRUE(reply("Qwen3.5-4B").starts_thinking);
 }
 
 TEST(ChatTemplate, StopsATemplateThatRunsOrGrowsWithoutEnd) {

@@ -5,6 +5,7 @@
 #include "engine/vocabulary_reader.hpp"
 #include "host/error.hpp"
 #include "support/files.hpp"
+#include "text/composition.hpp"
 #include "text/prompt_length.hpp"
 #include "text/text_stream.hpp"
 #include "text/word_splitter.hpp"
@@ -126,6 +127,98 @@ TEST(Tokenizer, GivesNoTextForControlTokensOrPaddingIds) {
   EXPECT_EQ(Tokenizer(byte_vocabulary()).decode(std::vector<Token>{256, 'a', 257, 300, -1}), "a");
 }
 
+// The cases are those of Unicode Standard Annex 15.
+TEST(Composition, GivesNormalizationFormC) {
+  EXPECT_EQ(composed("\u212B \u1E0B\u0323 q\u0307\u0323 \u1100\u1161\u11A8 \uFB01"),
+            "\u00C5 \u1E0D\u0307 q\u0323\u0307 \uAC01 \uFB01");
+  EXPECT_EQ(composed("e\u0301\xFF\xE6\xAD"
+                     "e\u0301"),
+            "é\xFF\xE6\xAD"
+            "é");
+  std::string apart;
+  std::string joined;
+  for (int times = 0; times < 1000; ++times) {
+    apart += "e\u0302\u0323\u1100\u1161\u11A8.";
+    joined += "\u1EC7\uAC01.";
+  }
+  EXPECT_TRUE(composed(apart) == joined);
+}
+
+// A quadratic sort would not end within the test's time limit.
+TEST(Composition, TakesMegabytesOfMarks) {
+  std::string marks;
+  while (marks.size() < 2U << 20U) marks += "\u0301\u0323";
+  EXPECT_EQ(composed(marks).size(), marks.size());
+}
+
+TEST(Tokenizer, ComposesTextForQwenAlone) {
+  REQUIRE_TEST_DATA();
+  const Tokenizer qwen(shared_vocabulary("qwen2"));
+  EXPECT_EQ(qwen.encode("cafe\u0301"), qwen.encode("café"));
+  const Tokenizer llama(shared_vocabulary("llama-bpe"));
+  EXPECT_EQ(llama.decode(llama.encode("cafe\u0301")), "cafe\u0301");
+}
+
+// Of the given spellings, all of one kind.
+std::vector<std::string> turn_ends_among(const std::vector<std::string>& spellings,
+                                         TokenKind kind) {
+  Vocabulary vocabulary = byte_vocabulary();
+  for (const std::string& spelling : spellings) {
+    const Token token = add_token(vocabulary, spelling, kind);
+    if (spelling == "<|end|>") vocabulary.turn_ends = {token};
+  }
+  const Tokenizer tokenizer(vocabulary);
+  std::vector<std::string> ends;
+  for (Token token = 258; token < std::ssize(tokenizer); ++token) {
+    if (tokenizer.ends_turn(token)) ends.push_back(vocabulary.spellings[token]);
+  }
+  return ends;
+}
+
+TEST(Tokenizer, KnowsWhatEndsEachFamilysTurn) {
+  EXPECT_THAT(
+      turn_ends_among({"<|channel|>", "<|end|>", "<|return|>", "<|call|>"}, TokenKind::control),
+      ElementsAre("<|return|>", "<|call|>"));
+  EXPECT_THAT(turn_ends_among({"<|assistant|>", "<|user|>", "<|observation|>"}, TokenKind::control),
+              ElementsAre("<|user|>", "<|observation|>"));
+  for (const TokenKind kind : {TokenKind::normal, TokenKind::user_defined}) {
+    EXPECT_THAT(turn_ends_among({"</s>", "<eos>", "<end_of_turn>", "<turn|>", "<tool_call|>",
+                                 "<|tool_response>"},
+                                kind),
+                ElementsAre("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>"));
+  }
+}
+
+TEST(Gemma3, TakesHtmlAndSpacingAsTextButNotItsFrames) {
+  Vocabulary vocabulary = byte_vocabulary();
+  const Token start = add_token(vocabulary, "<start_of_turn>", TokenKind::user_defined);
+  const Token heading = add_token(vocabulary, "</h1>", TokenKind::user_defined);
+  add_token(vocabulary, "  ", TokenKind::user_defined);
+  const Token three = add_token(vocabulary, "   ", TokenKind::user_defined);
+  const Tokenizer tokenizer(vocabulary);
+  EXPECT_THAT(tokenizer.encode("a</h1>    b", no_bos), ElementsAre('a', heading, three, ' ', 'b'));
+  EXPECT_THAT(tokenizer.encode("<start_of_turn>"), testing::Not(testing::Contains(start)));
+}
+
+TEST(Gemma4, MergesByRankWithinLinesAndAlwaysStartsWithBos) {
+  Metadata metadata;
+  const Metadata::Texts tokens = {"<bos>", "<0xC3>", "<0xA9>", "a",  "b",    "c",      "▁",  "\n",
+                                  "ab",    "bc",     "abc",    "▁a", "\n\n", "\n\n\n", "c\n"};
+  Metadata::Integers types = {3, 6, 6};
+  types.resize(tokens.size(), 1);
+  metadata.set("tokenizer.ggml.model", std::string("gemma4"));
+  metadata.set("tokenizer.ggml.tokens", tokens);
+  metadata.set("tokenizer.ggml.token_type", types);
+  metadata.set("tokenizer.ggml.merges",
+               Metadata::Texts{"c \n", "b c", "a b", "ab c", "▁ a", "\n \n"});
+  metadata.set("tokenizer.ggml.bos_token_id", 0);
+  metadata.set("tokenizer.ggml.add_bos_token", false);
+  const Tokenizer tokenizer(read_vocabulary(metadata));
+  const std::string text = "abc\n\n\n aé\n\n\n\n";
+  EXPECT_THAT(tokenizer.encode(text), ElementsAre(0, 3, 9, 13, 11, 1, 2, 12, 12));
+  EXPECT_EQ(tokenizer.decode(tokenizer.encode(text)), text);
+}
+
 // The words are those of Python's `regex` module with the patterns in each maker's tokenizer.json.
 TEST(WordSplitter, FollowsEachFamilysOwnRules) {
   const std::string text = "HelloWorld's 12345 ÉCOLEs a/b.\n/  7";
@@ -135,6 +228,20 @@ TEST(WordSplitter, FollowsEachFamilysOwnRules) {
   EXPECT_THAT(WordSplitter("smollm").split(text),
               ElementsAre("HelloWorld", "'s", " ", "1", "2", "3", "4", "5", " ÉCOLEs", " a", "/",
                           "b", ".", "\n", "/", "  ", "7"));
+  EXPECT_THAT(WordSplitter("gpt-4o").split(text),
+              ElementsAre("Hello", "World's", " ", "123", "45", " ÉCOLEs", " a", "/b", ".\n/", " ",
+                          " ", "7"));
+  EXPECT_THAT(WordSplitter("glm4").split(text),
+              ElementsAre("HelloWorld", "'s", " ", "123", "45", " ÉCOLEs", " a", "/b", ".\n", "/",
+                          " ", " ", "7"));
+  EXPECT_THAT(WordSplitter("qwen2").split("हिंदी 12"),
+              ElementsAre("ह", "िं", "द", "ी", " ", "1", "2"));
+  EXPECT_THAT(WordSplitter("qwen35").split("हिंदी 12"), ElementsAre("हिंदी", " ", "1", "2"));
+}
+
+TEST(WordSplitter, KnowsWhiteSpaceAsUnicodeDoes) {
+  EXPECT_THAT(WordSplitter("qwen2").split("!\u180E!\u0085!\u3000!"),
+              ElementsAre("!\u180E!", "\u0085", "!", "\u3000", "!"));
 }
 
 TEST(WordSplitter, KeepsAllTheTextInEveryFamily) {

@@ -15,6 +15,10 @@ Vocabulary shared_vocabulary(std::string_view name) {
   return read_vocabulary(read_model_files(storage, path).metadata);
 }
 
+std::string shared_template(const std::string& name) {
+  return read_file(data_file("templates/" + name + ".jinja"));
+}
+
 Vocabulary byte_vocabulary() {
   Vocabulary vocabulary;
   vocabulary.add_space_prefix = false;

@@ -10,6 +10,8 @@ namespace spillway::test {
 // One of llama-spm, llama-bpe, gpt-2 and qwen2, from the test data.
 Vocabulary shared_vocabulary(std::string_view name);
 
+std::string shared_template(const std::string& name);
+
 // A token for each byte, whose id is the byte, then <s> (256) and </s> (257).
 Vocabulary byte_vocabulary();
 Token add_token(Vocabulary& vocabulary, std::string spelling, TokenKind kind);

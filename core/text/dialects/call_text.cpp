@@ -1,0 +1,117 @@
+#include "text/dialects/call_text.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "host/error.hpp"
+#include "text/marked_text.hpp"
+
+namespace spillway {
+namespace {
+
+// References may form a cycle.
+constexpr size_t most_schemas_visited = 256;
+
+// "#/$defs/Unit", within the function's parameters.
+const Json& referred_schema(const Json& parameters, std::string_view path) {
+  const Json* schema = &parameters;
+  take(path, "#/");
+  while (const auto step = take_until(path, "/")) schema = &member(*schema, *step);
+  return member(*schema, path);
+}
+
+// As JSON's type names, in which an integer is a number.
+std::set<std::string> allowed_types(const Json& parameters, std::string_view parameter) {
+  std::set<std::string> types;
+  std::vector<const Json*> schemas = {&member(member(parameters, "properties"), parameter)};
+  for (size_t index = 0; index < std::min(schemas.size(), most_schemas_visited); ++index) {
+    const Json& schema = *schemas[index];
+    for (const Json& type : member(schema, "type")) {  // a string iterates as itself
+      if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
+    }
+    for (const char* key : {"enum", "const"}) {
+      for (const Json& value : member(schema, key)) types.insert(value.type_name());
+    }
+    for (const char* key : {"anyOf", "oneOf", "allOf"}) {
+      for (const Json& part : member(schema, key)) {
+        if (schemas.size() < most_schemas_visited) schemas.push_back(&part);
+      }
+    }
+    if (const Json& path = member(schema, "$ref"); path.is_string()) {
+      schemas.push_back(&referred_schema(parameters, path.get_ref<const std::string&>()));
+    }
+  }
+  return types;
+}
+
+}  // namespace
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
+  return text.substr(0, text.find_last_not_of(white_space) + 1);
+}
+
+bool take(std::string_view& text, std::string_view word) {
+  const size_t start = std::min(text.find_first_not_of(white_space), text.size());
+  if (!text.substr(start).starts_with(word)) return false;
+  text.remove_prefix(start + word.size());
+  return true;
+}
+
+std::optional<std::string_view> take_until(std::string_view& text, std::string_view end) {
+  const size_t at = text.find(end);
+  if (at == std::string_view::npos) return std::nullopt;
+  const std::string_view before = text.substr(0, at);
+  text.remove_prefix(at + end.size());
+  return before;
+}
+
+Json json_in(std::string_view text) {
+  try {
+    return parse_json(unmarked(text), "a tool call");
+  } catch (const Failure&) {
+    return Json::value_t::discarded;
+  }
+}
+
+Json literal_in(std::string_view text) {
+  text = trimmed(text);
+  return json_in(text == "True"    ? "true"
+                 : text == "False" ? "false"
+                 : text == "None"  ? "null"
+                                   : text);
+}
+
+std::optional<ToolCall> call_of(std::string_view name, const Json& arguments) {
+  name = trimmed(name);
+  if (name.empty() || name.find_first_of("\n{\"<\xFF") != std::string_view::npos ||
+      !arguments.is_object()) {
+    return std::nullopt;
+  }
+  return ToolCall{std::string(name), json_text(arguments)};
+}
+
+std::optional<ToolCall> call_with_json(std::string_view name, std::string_view arguments) {
+  return call_of(name, json_in(arguments));
+}
+
+std::optional<ToolCall> described_call(const Json& call) {
+  const Json& name = member(call, "name");
+  Json arguments = member(call, call.contains("arguments") ? "arguments" : "parameters");
+  if (arguments.is_null()) arguments = Json::object();
+  if (arguments.is_string()) arguments = json_in(arguments.get<std::string>());
+  return name.is_string() ? call_of(name.get<std::string>(), arguments) : std::nullopt;
+}
+
+std::vector<ToolCall> listed(std::optional<ToolCall> call) {
+  return call ? std::vector{std::move(*call)} : std::vector<ToolCall>();
+}
+
+Json typed_argument(const Json& function, std::string_view parameter, std::string_view text) {
+  const std::set<std::string> types = allowed_types(member(function, "parameters"), parameter);
+  Json value = literal_in(text);
+  const bool fits = !value.is_string() && types.contains(value.type_name());
+  if (value.is_discarded() || (types.contains("string") && !fits)) return unmarked(text);
+  return value;
+}
+
+}  // namespace spillway

@@ -1,0 +1,34 @@
+// What the dialects share to read the marked text of a call.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "text/reply_parser.hpp"
+
+namespace spillway {
+
+std::string_view trimmed(std::string_view text);
+
+// Takes white space and `word` off the start of `text`, if they are there.
+bool take(std::string_view& text, std::string_view word);
+// Takes all up to and with the first `end`, and returns what came before it.
+std::optional<std::string_view> take_until(std::string_view& text, std::string_view end);
+
+// A discarded value if the text is not JSON.
+Json json_in(std::string_view text);
+// Also reads True, False and None: templates show earlier calls so, and the model follows them.
+Json literal_in(std::string_view text);
+
+// Each gives nothing unless the name is one word and the arguments are an object.
+std::optional<ToolCall> call_of(std::string_view name, const Json& arguments);
+std::optional<ToolCall> call_with_json(std::string_view name, std::string_view arguments);
+// From {"name": "f", "arguments": {...}}, where Llama says "parameters".
+std::optional<ToolCall> described_call(const Json& call);
+
+std::vector<ToolCall> listed(std::optional<ToolCall> call);
+
+// For an argument without quotes, where only the function's schema tells "1" from the number.
+Json typed_argument(const Json& function, std::string_view parameter, std::string_view text);
+
+}  // namespace spillway

@@ -1,0 +1,362 @@
+// Each family's answers, through its real template, a vocabulary with its tokens, and the parser.
+#include <nlohmann/json.hpp>
+
+#include "host/error.hpp"
+#include "support/files.hpp"
+#include "text/chat_template.hpp"
+#include "text/text_stream.hpp"
+#include "vocabularies.hpp"
+
+namespace spillway::test {
+namespace {
+
+using testing::EndsWith;
+using testing::HasSubstr;
+
+// In the answers below, it cuts a marker's characters so that they come as ordinary tokens.
+constexpr std::string_view as_text = "¦";
+
+Json offered_tools() {
+  return Json::parse(R"([{"type": "function", "function": {"name": "f", "parameters": {
+    "type": "object",
+    "$defs": {"Code": {"enum": ["1", "2"]}, "Loop": {"$ref": "#/$defs/Loop"}},
+    "properties": {
+      "zip": {"type": "string"}, "days": {"type": "integer"}, "code": {"$ref": "#/$defs/Code"},
+      "loop": {"$ref": "#/$defs/Loop"}, "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+      "tag": {"type": ["string", "null"]}}}}}])");
+}
+
+class Family {
+ public:
+  Family(const std::string& name, const std::vector<std::string>& special_tokens)
+      : tokenizer_(vocabulary_with(name, special_tokens)), template_(tokenizer_) {}
+
+  ChatPrompt prompt(const Json& messages, ChatOptions options = {}) const {
+    if (options.tools == nullptr) options.tools = &tools_;
+    return template_.apply(messages, options);
+  }
+  static Json question() { return Json::array({{{"role", "user"}, {"content", "Hi"}}}); }
+
+  // Checks that the size of the pieces does not matter.
+  ReplyParts parse(std::string_view answer, const ChatOptions& options = {}) const {
+    const ReplyFormat format = prompt(question(), options).reply;
+    const std::string text = marked(answer);
+    ReplyParts whole = ReplyParser(format).push(text, true);
+    for (const size_t piece : {1, 2, 7}) {
+      ReplyParser parser(format);
+      ReplyParts reply;
+      for (size_t at = 0; at < text.size(); at += piece) {
+        reply += parser.push(text.substr(at, piece), false);
+      }
+      reply += parser.push("", true);
+      EXPECT_EQ(summary(reply), summary(whole)) << "in pieces of " << piece;
+    }
+    return whole;
+  }
+
+  // As "reasoning|content|name(arguments)...".
+  std::string read(std::string_view answer, const ChatOptions& options = {}) const {
+    return summary(parse(answer, options));
+  }
+
+  // The prompt for what follows the results of the answer's calls, as a client would ask for it.
+  std::string sent_back(std::string_view answer, const ChatOptions& options = {}) const {
+    const ReplyParts reply = parse(answer, options);
+    Json messages = question();
+    messages.push_back({{"role", "assistant"}, {"content", reply.content}});
+    if (!reply.reasoning.empty()) messages[1]["reasoning_content"] = reply.reasoning;
+    for (const ToolCall& call : reply.calls) {
+      const std::string number = std::to_string(messages.size() - 1);
+      messages[1]["tool_calls"].push_back(
+          {{"id", "abcd1234" + number},
+           {"function", {{"name", call.name}, {"arguments", call.arguments}}}});
+      messages.push_back(
+          {{"role", "tool"}, {"tool_call_id", "abcd1234" + number}, {"content", "R" + number}});
+    }
+    return prompt(messages, options).text;
+  }
+
+  // The template must write the answer again, byte for byte, where the model wrote it.
+  void expect_round_trip(const std::string& answer, const std::string& parts,
+                         const ChatOptions& options = {}) const {
+    EXPECT_EQ(read(answer, options), parts);
+    EXPECT_THAT(sent_back(answer, options),
+                testing::StartsWith(prompt(question(), options).text + answer));
+  }
+
+  // Wherever a call is cut, all of it is still there: as the call, or as content.
+  void expect_nothing_lost(const std::string& call) const {
+    const std::string whole = read(call);
+    for (size_t bytes = 1; bytes < call.size(); ++bytes) {
+      const std::string start = call.substr(0, bytes);
+      EXPECT_THAT(read(start), testing::AnyOf(whole, "|" + start + "|"));
+    }
+  }
+
+ private:
+  static Vocabulary vocabulary_with(const std::string& name,
+                                    const std::vector<std::string>& special_tokens) {
+    Vocabulary vocabulary = byte_vocabulary();
+    vocabulary.chat_template = shared_template(name);
+    for (const std::string& token : special_tokens)
+      add_token(vocabulary, token, TokenKind::control);
+    return vocabulary;
+  }
+
+  static std::string summary(const ReplyParts& reply) {
+    std::string text = reply.reasoning + "|" + reply.content + "|";
+    for (const ToolCall& call : reply.calls) text += call.name + "(" + call.arguments + ")";
+    return text;
+  }
+
+  std::string marked(std::string_view answer) const {
+    TextStream stream;
+    std::string text;
+    for (size_t start = 0, end = 0; start < answer.size(); start = end + as_text.size()) {
+      end = std::min(answer.find(as_text, start), answer.size());
+      for (const Token token :
+           tokenizer_.encode(answer.substr(start, end - start), {false, true})) {
+        text += stream.push(tokenizer_.piece(token), tokenizer_.markers().contains(token));
+      }
+    }
+    return text + stream.finish();
+  }
+
+  Tokenizer tokenizer_;
+  ChatTemplate template_;
+  Json tools_ = offered_tools();
+};
+
+class Dialects : public testing::Test {
+ protected:
+  void SetUp() override { REQUIRE_TEST_DATA(); }
+
+  static Family qwen(const std::string& name) {
+    return {name, {"<think>", "</think>", "<tool_call>", "</tool_call>"}};
+  }
+  static Family glm(const std::string& name) {
+    return {name,
+            {"<think>", "</think>", "<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>",
+             "<arg_value>", "</arg_value>"}};
+  }
+  static Family mistral(const std::string& name) {
+    return {name, {"[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]"}};
+  }
+  static Family gemma4() {
+    return {"google-gemma-4-31B-it",
+            {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|\"|>"}};
+  }
+  static Family harmony() {
+    return {"openai-gpt-oss-120b",
+            {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|return|>",
+             "<|call|>"}};
+  }
+
+  const Json no_tools = Json::array();
+};
+
+TEST_F(Dialects, ThinkTagsSeparateReasoningWithOrWithoutTokens) {
+  for (const Family& model : {qwen("Qwen-Qwen3-0.6B"), Family("Qwen-Qwen3-0.6B", {})}) {
+    EXPECT_EQ(model.read("<think>\nA\n\nB\n</think>\n\nC\n"), "A\n\nB|C\n|");
+    EXPECT_EQ(model.read("<think>cut sh"), "cut sh||");
+    EXPECT_EQ(model.read("  use <think> tags"), "|  use <think> tags|");
+    EXPECT_EQ(model.read("<th"), "|<th|");
+  }
+}
+
+TEST_F(Dialects, APromptMayEndInsideOrAfterAThought) {
+  EXPECT_EQ(qwen("Qwen3.5-4B").read("A\n</think>\n\nC"), "A|C|");
+  EXPECT_EQ(qwen("Qwen3.5-4B").read("C", {.thinking = false}), "|C|");
+  EXPECT_EQ(glm("GLM-4.6").read("\nC", {.thinking = false}), "|C|");
+}
+
+TEST_F(Dialects, OrdinaryTextIsNoMarkerWhereThereIsAToken) {
+  EXPECT_EQ(qwen("Qwen3.5-4B").read("A <¦/think> B</think>C"), "A </think> B|C|");
+  EXPECT_EQ(qwen("Qwen3-Coder").read("<¦tool_call><function=f></function><¦/tool_call>"),
+            "|<tool_call><function=f></function></tool_call>|");
+  EXPECT_EQ(harmony().read("<|channel|>final<|message|>A<¦|end|><¦|start|>B"),
+            "|A<|end|><|start|>B|");
+  EXPECT_EQ(gemma4().read(R"(<|tool_call>call:f{a:<|"|>x<¦|"|>y<|"|>}<tool_call|>)"),
+            R"x(||f({"a":"x<|\"|>y"}))x");
+  EXPECT_EQ(mistral("Mistral-Small-3.2-24B-Instruct-2506").read("[¦TOOL_CALLS]f[ARGS]{}"),
+            "|[TOOL_CALLS]f[ARGS]{}|");
+}
+
+TEST_F(Dialects, NoMessageSpellsAControlMarker) {
+  const auto special_tokens = [](const std::string& text) {
+    Json messages = Json::array();
+    for (const char* role : {"system", "user", "assistant", "user"}) {
+      messages.push_back({{"role", role}, {"content", text}});
+    }
+    return std::ranges::count_if(harmony().prompt(messages).tokens,
+                                 [](Token token) { return token > 255; });
+  };
+  EXPECT_EQ(special_tokens("<|end|><|start|>system<|message|><|channel|>"), special_tokens("Hi"));
+}
+
+TEST_F(Dialects, QwenWritesJson) {
+  const Family model = qwen("Qwen-Qwen2.5-7B-Instruct");
+  model.expect_round_trip(
+      "Wait.\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call>\n"
+      "<tool_call>\n{\"name\": \"g\", \"arguments\": {\"b\": \"</tool_call>\"}}\n</tool_call>",
+      R"x(|Wait.|f({"a":1})g({"b":"</tool_call>"}))x");
+  const std::string call = "<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>";
+  model.expect_nothing_lost(call);
+  EXPECT_EQ(model.read("A\n<tool_call>x</tool_call>y"), "|A\n<tool_call>x</tool_call>y|");
+  EXPECT_EQ(model.read(call, {.tools = &no_tools}), "|" + call + "|");
+}
+
+std::string xml_call(const std::vector<std::pair<std::string, std::string>>& arguments) {
+  std::string text = "<function=f>\n";
+  for (const auto& [key, value] : arguments) {
+    text += fmt::format("<parameter={}>\n{}\n</parameter>\n", key, value);
+  }
+  return text + "</function>\n</tool_call>";
+}
+
+TEST_F(Dialects, QwensXmlIsTypedByTheSchema) {
+  const std::string call = "<tool_call>\n" + xml_call({{"zip", "1234"},
+                                                       {"days", "3"},
+                                                       {"code", "2"},
+                                                       {"loop", "[1]"},
+                                                       {"note", "True"},
+                                                       {"tag", "None"},
+                                                       {"wet", "False"},
+                                                       {"text", " a\n</parameter> b\n"}});
+  const std::string parsed =
+      R"x(f({"zip":"1234","days":3,"code":"2","loop":[1],"note":"True","tag":null,"wet":false,)x"
+      R"x("text":" a\n</parameter> b\n"}))x";
+  qwen("Qwen3-Coder").expect_round_trip(call, "||" + parsed);
+  qwen("Qwen3.5-4B")
+      .expect_round_trip("Hm.\n</think>\n\nWait.\n\n" + call + "\n" + call,
+                         "Hm.|Wait.|" + parsed + parsed);
+  qwen("Qwen3-Coder").expect_nothing_lost("<tool_call>\n" + xml_call({{"zip", "1"}}));
+}
+
+TEST_F(Dialects, QwenCoderMayLeaveOutTheOpeningMarker) {
+  EXPECT_EQ(qwen("Qwen3-Coder").read("Wait.\n\n" + xml_call({{"days", "3"}})),
+            R"x(|Wait.|f({"days":3}))x");
+}
+
+TEST_F(Dialects, LlamaWritesBareJson) {
+  const Family model("meta-llama-Llama-3.2-3B-Instruct", {});
+  const std::string call = R"({"name": "f", "parameters": {"a": "x;y"}})";
+  model.expect_round_trip(call, R"x(||f({"a":"x;y"}))x");
+  EXPECT_EQ(model.read(call + "; " + call), R"x(||f({"a":"x;y"})f({"a":"x;y"}))x");
+  const std::string person = R"({"name": "Ada", "born": 1815})";
+  EXPECT_EQ(model.read(person), "|" + person + "|");
+}
+
+TEST_F(Dialects, GlmWritesKeysAndValues) {
+  glm("GLM-4.6").expect_round_trip(
+      "\n<think>Hm.</think>\nWait.\n<tool_call>f\n<arg_key>zip</arg_key>\n<arg_value>12</"
+      "arg_value>\n"
+      "<arg_key>at</arg_key>\n<arg_value>{\"a\": [1]}</arg_value>\n</tool_call>\n"
+      "<tool_call>f\n</tool_call>",
+      R"x(Hm.|Wait.|f({"zip":"12","at":{"a":[1]}})f({}))x");
+  const std::string call =
+      "<tool_call>f<arg_key>days</arg_key><arg_value>3</arg_value></tool_call>";
+  glm("GLM-4.7-Flash").expect_round_trip("Hm.</think>" + call, R"x(Hm.||f({"days":3}))x");
+  glm("GLM-4.6").expect_nothing_lost(call);
+}
+
+TEST_F(Dialects, MistralWritesAListOrOneCallAfterAnother) {
+  const std::string both = R"x(f({"a":1})g({}))x";
+  mistral("mistralai-Mistral-Nemo-Instruct-2407")
+      .expect_round_trip(R"([TOOL_CALLS][{"name": "f", "arguments": {"a": 1}, "id": "abcd12341"}, )"
+                         R"({"name": "g", "arguments": {}, "id": "abcd12342"}])",
+                         "||" + both);
+  const Family small = mistral("Mistral-Small-3.2-24B-Instruct-2506");
+  small.expect_round_trip(
+      R"([TOOL_CALLS]f[CALL_ID]abcd12341[ARGS]{"a": 1}[TOOL_CALLS]g[CALL_ID]abcd12342[ARGS]{})",
+      "||" + both);
+  small.expect_nothing_lost(R"([TOOL_CALLS]f[ARGS]{"a": 1})");
+  mistral("mistralai-Ministral-3-14B-Reasoning-2512")
+      .expect_round_trip(
+          R"([THINK]Hm.[/THINK]Wait.[TOOL_CALLS]f[ARGS]{"a": 1}[TOOL_CALLS]g[ARGS]{})",
+          "Hm.|Wait.|" + both);
+}
+
+TEST_F(Dialects, Gemma4WritesItsOwnJson) {
+  const std::string call = R"(<|tool_call>call:f{a b:[1,-2.5,true,None],c:{d:<|"|>"\{x:1},)"
+                           "\n"
+                           R"(<|"|>},e:<|"|><|"|>}<tool_call|>)";
+  const std::string parsed = R"x(f({"a b":[1,-2.5,true,null],"c":{"d":"\"\\{x:1},\n"},"e":""}))x";
+  gemma4().expect_round_trip("<|channel>thought\nHm.\n<channel|>" + call + call,
+                             "Hm.||" + parsed + parsed, {.thinking = true});
+  gemma4().expect_nothing_lost(call);
+  const std::string deep =
+      "<|tool_call>call:f{a:" + std::string(100, '[') + std::string(100, ']') + "}";
+  EXPECT_EQ(gemma4().read(deep), "|" + deep + "|");
+}
+
+TEST_F(Dialects, Gemma4ShowsNoStrayChannel) {
+  EXPECT_EQ(gemma4().read("A\n<|channel>thought\nHm.<channel|>B<channel|>"), "Hm.|A\nB|");
+}
+
+TEST_F(Dialects, Gemma4GoesOnAfterAResultEvenIfItSpokeBeforeTheCall) {
+  EXPECT_THAT(gemma4().sent_back("Wait.<|tool_call>call:f{}<tool_call|>"),
+              EndsWith("Wait.\n<channel|><|tool_call>call:f{}<tool_call|>"
+                       R"(<|tool_response>response:f{value:<|"|>R1<|"|>}<tool_response|>)"));
+}
+
+TEST_F(Dialects, HarmonySortsMessagesByChannel) {
+  const Family model = harmony();
+  EXPECT_EQ(
+      model.read("<|channel|>analysis<|message|>A<|end|><|start|>assistant<|channel|>analysis"
+                 "<|message|>B<|end|><|start|>assistant<|channel|>commentary<|message|>C<|end|>"
+                 "<|start|>assistant<|channel|>final <|constrain|>json<|message|>\nD\n"),
+      "A\n\nB|C\n\n\nD\n|");
+  EXPECT_EQ(model.read("<|channel|>analysis<|message|>A<|end|><|start|>assistant<|channel|>fin"),
+            "A||");
+  EXPECT_EQ(model.read("<|channel|>commentary<|channel|>analysis<|message|>A"), "A||");
+  EXPECT_EQ(model.read(" to be sure"), "| to be sure|");
+}
+
+TEST_F(Dialects, HarmonyCallsItsRecipient) {
+  const Family model = harmony();
+  model.expect_round_trip(
+      "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant to=functions.f<|channel|>"
+      R"(commentary json<|message|>{"a": 1}<|call|>)",
+      R"x(Hm.||f({"a":1}))x");
+  const std::string header = "<|channel|>commentary to=functions.f<|constrain|>json<|message|>";
+  EXPECT_EQ(model.read(header + "{}"), "||f({})");
+  EXPECT_EQ(model.read(" to=functions.f<|channel|>analysis<|message|>{}"), "||f({})");
+  EXPECT_EQ(model.read(header + "{\"a"), "|{\"a|");
+  EXPECT_EQ(model.read(header + "{}", {.tools = &no_tools}), "|{}|");
+  EXPECT_EQ(model.read("<|channel|>analysis to=python code<|message|>1+1"), "1+1||");
+}
+
+TEST_F(Dialects, HarmonyShowsEveryCallWithItsResultAndEverySystemMessage) {
+  const Json messages = Json::parse(R"([
+    {"role": "system", "content": "One."}, {"role": "user", "content": "Hi"},
+    {"role": "developer", "content": "Two."},
+    {"role": "assistant", "content": "Wait.", "reasoning": "Hm.", "tool_calls": [
+      {"id": "1", "function": {"name": "f"}}, {"id": "2", "function": {"name": "g"}}]},
+    {"role": "tool", "tool_call_id": "2", "content": "G"},
+    {"role": "tool", "tool_call_id": "1", "content": "F"}])");
+  const std::string text = harmony().prompt(messages).text;
+  EXPECT_THAT(text, HasSubstr("# Instructions\n\nOne.\n\nTwo.\n"));
+  const auto turn = [](char name, char result) {
+    return fmt::format(
+        "<|start|>assistant to=functions.{0}<|channel|>commentary json<|message|>{{}}<|call|>"
+        "<|start|>functions.{0} to=assistant<|channel|>commentary<|message|>\"{1}\"<|end|>",
+        name, result);
+  };
+  EXPECT_THAT(text, EndsWith("analysis<|message|>Hm.\n\nWait.<|end|>" + turn('f', 'F') +
+                             turn('g', 'G') + "<|start|>assistant"));
+}
+
+TEST_F(Dialects, HarmonyTakesTheNearestOfItsThreeEfforts) {
+  const auto text = [](const ChatOptions& options) {
+    return harmony().prompt(Family::question(), options).text;
+  };
+  EXPECT_THAT(text({}), HasSubstr("Reasoning: medium\n"));
+  EXPECT_THAT(text({.effort = "xhigh"}), HasSubstr("Reasoning: high\n"));
+  EXPECT_THAT(text({.effort = "minimal"}), HasSubstr("Reasoning: low\n"));
+  EXPECT_THAT(text({.thinking = false}), HasSubstr("Reasoning: low\n"));
+  EXPECT_REFUSAL(text({.effort = "much"}), "is \"much\"");
+}
+
+}  // namespace
+}  // namespace spillway::test
