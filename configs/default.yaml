@@ -16,8 +16,9 @@ tiers:
   tile: auto
   vram: auto             # caps all that the process takes, as --vram does
   ram: auto              # likewise, as --ram does
-  device: {weights: auto, ring: auto}
-  host: {plugin: storage-pinned, weights: auto, ring: auto}
+  # `weights` caps the dense weights, and `experts` the cache of routed experts.
+  device: {weights: auto, experts: auto, ring: auto}
+  host: {plugin: storage-pinned, weights: auto, experts: auto, ring: auto}
   storage:
     plugin: storage-mmap
     # Takes over when weights must be read in every pass, unless you set up the slot yourself.

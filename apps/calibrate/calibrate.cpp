@@ -76,8 +76,9 @@ Texts split_text(Chunks chunks, const Settings& settings) {
 }
 
 // Of decoding, early in a sequence, were the model planned without those blocks.
-double predicted_speed(Engine& engine, const std::vector<bool>& skipped) {
+double predicted_speed(Engine& engine, std::vector<bool> skipped) {
   Model model = engine.stored().model;
+  model.skip_borrowers(skipped);
   model.blocks.clear();
   for (size_t i = 0; i < skipped.size(); ++i) {
     if (!skipped[i]) model.blocks.push_back(engine.stored().model.blocks[i]);
@@ -85,12 +86,10 @@ double predicted_speed(Engine& engine, const std::vector<bool>& skipped) {
   Runtime& runtime = engine.runtime();
   const Allowance& allowance = engine.runner().memory().allowance();
   const Footprint footprint(model, runtime.device(), runtime.pipeline());
-  const auto& tiles = footprint.tiling().tiles;
-  const Demand demand =
-      footprint.demand(footprint.workspace_bytes(chain_shape(1, 1, SPW_PAGE_SLOTS)), 1);
-  const Prediction pass =
-      predict(tiles, make_plan(tiles, allowance.budgets, demand.bytes), allowance.roads, 1,
-              runtime.host() != nullptr ? runtime.pipeline().host_share : 0, demand.kv_bytes);
+  const Weights weights = footprint.tiling().weights();
+  const Demand demand = footprint.chain_demand(1, SPW_PAGE_SLOTS);
+  const Prediction pass = predict(weights, make_plan(weights, allowance.budgets, demand.bytes),
+                                  allowance.roads, 1, runtime.host_share(), demand.kv_bytes);
   return 1 / pass.seconds;
 }
 

@@ -63,6 +63,7 @@ std::string bench_table(std::span<const BenchResult> results) {
                road_cell(row, Road::drive, result.roads.drive),
                fmt::format("{:.0f}%", 100 * stall_share(row)), binary_size(row.ring_bytes),
                road_name(row.bottleneck));
+      if (row.passes.experts.chosen > 0) text += "  " + expert_figures(row.passes.experts) + "\n";
     }
   }
   return text +
@@ -103,6 +104,7 @@ std::string bench_json(std::span<const BenchResult> results) {
                                       {"stall_share", stall_share(row)},
                                       {"ring_bytes", row.ring_bytes},
                                       {"bottleneck", road_name(row.bottleneck)}});
+      add_expert_figures(json["measurements"].back(), row.passes.experts);
     }
     text += json_text(json) + "\n";
   }

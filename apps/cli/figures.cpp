@@ -1,5 +1,8 @@
 #include "figures.hpp"
 
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
 namespace spillway::cli {
 
 std::string three_figures(double value) {
@@ -11,7 +14,7 @@ Road bottleneck(Runner& runner, const RunnerTotals& passes, uint64_t tokens) {
   if (passes.traffic[Road::drive] > 0 && passes.read_stall_seconds > passes.seconds / 3) {
     return Road::drive;
   }
-  return runner.memory().store().plan().streams ? runner.prediction(tokens).bottleneck
+  return runner.memory().store().plan().spills() ? runner.prediction(tokens).bottleneck
                                                 : Road::device;
 }
 
@@ -37,6 +40,23 @@ std::string road_widths(const Roads& roads) {
   return roads.drive > 0 ? fmt::format("{}, drive {} GB/s", text, in_gigabytes(roads.drive)) : text;
 }
 
+std::string expert_figures(const ExpertTotals& experts) {
+  if (experts.chosen == 0) return "";
+  const auto chosen = static_cast<double>(experts.chosen);
+  return fmt::format("experts: {:.0f}% hit, {:.0f}% fetched ahead, {} of {} touched",
+                     100 * rate(experts.hits, chosen), 100 * rate(experts.fetched_ahead, chosen),
+                     std::count(experts.touched.begin(), experts.touched.end(), true), experts.touched.size());
+}
+
+void add_expert_figures(Json& json, const ExpertTotals& experts) {
+  if (experts.chosen == 0) return;
+  const auto chosen = static_cast<double>(experts.chosen);
+  json["experts"] = {{"hit_rate", rate(experts.hits, chosen)},
+                     {"fetched_ahead", rate(experts.fetched_ahead, chosen)},
+                     {"touched", std::count(experts.touched.begin(), experts.touched.end(), true)},
+                     {"count", experts.touched.size()}};
+}
+
 std::string closing_line(const GeneratorTotals& totals, Runner& runner,
                          const RunnerTotals& passes) {
   std::string line = fmt::format(
@@ -50,6 +70,7 @@ std::string closing_line(const GeneratorTotals& totals, Runner& runner,
                         rate(totals.decode_tokens, static_cast<double>(totals.decode_passes)));
   }
   if (passes.steady_passes == 0) return line + ".";
+  if (passes.experts.chosen > 0) line += ". " + expert_figures(passes.experts);
   const uint64_t tokens = 1 + totals.drafted_tokens / totals.decode_passes;
   return fmt::format("{}. {}. bottleneck: {}.", line, road_rates(passes),
                      road_name(bottleneck(runner, passes, tokens)));

@@ -5,6 +5,7 @@
 
 #include "engine/generator.hpp"
 #include "engine/runner.hpp"
+#include "text/json.hpp"
 
 namespace spillway::cli {
 
@@ -22,6 +23,11 @@ std::string road_rates(const RunnerTotals& passes);
 
 // The same for their measured widths.
 std::string road_widths(const Roads& roads);
+
+// "experts: 31% hit, 12% fetched ahead, 5012 of 6144 touched", or nothing where none was cached.
+std::string expert_figures(const ExpertTotals& experts);
+// Adds the same as "experts", if any.
+void add_expert_figures(Json& json, const ExpertTotals& experts);
 
 // Tokens per second, GB/s on each road, and the bottleneck.
 std::string closing_line(const GeneratorTotals& totals, Runner& runner, const RunnerTotals& passes);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "commands.hpp"
 #include "common_flags.hpp"
@@ -24,15 +25,12 @@ struct Outlook {
 
 Outlook look_ahead(Engine& engine, const Allowance& machine, uint64_t tokens, uint64_t context) {
   const Footprint& footprint = engine.runner().footprint();
-  const auto& tiles = footprint.tiling().tiles;
   Outlook outlook;
-  outlook.demand = footprint.demand(footprint.workspace_bytes(chain_shape(tokens, 1, context)),
-                                    pages_for(context));
+  outlook.demand = footprint.chain_demand(tokens, context);
   outlook.demand.bytes += engine.guest_bytes();
   outlook.plan = engine.runner().memory().plan_for(machine, outlook.demand);
-  const bool shares = engine.runtime().host() != nullptr;
-  outlook.prediction = predict(tiles, outlook.plan, machine.roads, tokens,
-                               shares ? engine.runtime().pipeline().host_share : 0,
+  outlook.prediction = predict(footprint.tiling().weights(), outlook.plan, machine.roads, tokens,
+                               engine.runtime().host_share(),
                                tokens == 1 ? outlook.demand.kv_bytes : 0);
   outlook.tokens_per_second = rate(tokens, outlook.prediction.seconds);
   return outlook;
@@ -99,7 +97,7 @@ int plan_command(const Arguments& arguments) {
   Engine engine(pipeline, options);
   const Allowance& machine = engine.runner().memory().allowance();
   const Footprint& footprint = engine.runner().footprint();
-  const uint64_t longest = machine.limits.pages * SPW_PAGE_SLOTS;
+  const uint64_t longest = machine.limits.context;
   const uint64_t filled = flags.integer("filled", SPW_PAGE_SLOTS);
   if (filled == 0 || filled > longest) refuse("--filled must be from 1 to {} here.", longest);
 
@@ -119,7 +117,7 @@ int plan_command(const Arguments& arguments) {
       "host     {:>10} of weights, {} of ring\n"
       "storage  {:>10} of weights\n"
       "context  up to {} tokens fit, at {} each\n"
-      "roads    {}\n\n",
+      "roads    {}\n",
       engine.name(), engine.stored().model.architecture, engine.stored().model.layers,
       decimal_size(footprint.tiling().bytes), footprint.tiling().tiles.size(),
       options.imagined ? "the machine described" : engine.runtime().device().describe().name,
@@ -128,6 +126,14 @@ int plan_command(const Arguments& arguments) {
       binary_size(plan.host_ring), binary_size(plan.weights[Tier::storage]), longest,
       binary_size(footprint.kv().token_bytes()), road_widths(machine.roads));
 
+  if (const uint64_t count = engine.runner().memory().experts().size(); count > 0) {
+    const uint64_t slots = std::reduce(plan.device_slots.begin(), plan.device_slots.end());
+    const double hit_rate = decode.prediction.expert_hit_rate;
+    text += fmt::format("experts  {} of {} fit on the device: a hit rate of {:.0f}% if the routing is even\n",
+                        slots, count, 100 * hit_rate);
+    json["experts"] = {{"count", count}, {"on_device", slots}, {"hit_rate", hit_rate}};
+  }
+  text += "\n";
   const auto describe = [&](const std::string& work, const Outlook& outlook) {
     text += fmt::format("{:<18} {:>6} tok/s predicted; bottleneck: {}\n", work,
                         three_figures(outlook.tokens_per_second),
@@ -148,7 +154,7 @@ int plan_command(const Arguments& arguments) {
     json["upgrades"].push_back(
         {{"what", upgrade.what}, {"tokens_per_second", upgrade.tokens_per_second}});
   }
-  if (plan.streams && pipeline.draft_model.empty()) {
+  if (plan.spills() && pipeline.draft_model.empty()) {
     text += "\nWith --draft-model, a pass keeps several tokens and the answers stay the same.\n";
   }
   print(flags.has("json") ? json_text(json) + "\n" : text);

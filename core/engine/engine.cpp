@@ -18,12 +18,17 @@ constexpr uint64_t draft_pass_tokens = 256;
 // Control tokens may be named differently, and either may be padded.
 void check_same_vocabulary(const Vocabulary& main, const Vocabulary& draft,
                            const std::string& draft_path) {
-  const auto ordinary = [](const Vocabulary& vocabulary, size_t id) {
-    const bool is = id < vocabulary.kinds.size() && vocabulary.kinds[id] == TokenKind::normal;
-    return is ? fmt::format("\"{}\"", vocabulary.spellings[id]) : "no ordinary token";
+  const auto is_ordinary = [](const Vocabulary& vocabulary, size_t id) {
+    return id < vocabulary.kinds.size() && vocabulary.kinds[id] == TokenKind::normal;
+  };
+  const auto ordinary = [&](const Vocabulary& vocabulary, size_t id) {
+    return is_ordinary(vocabulary, id) ? fmt::format("\"{}\"", vocabulary.spellings[id]) : "no ordinary token";
   };
   for (size_t id = 0; id < std::max(main.kinds.size(), draft.kinds.size()); ++id) {
-    if (ordinary(main, id) == ordinary(draft, id)) continue;
+    if (is_ordinary(main, id) == is_ordinary(draft, id) &&
+        (!is_ordinary(main, id) || main.spellings[id] == draft.spellings[id])) {
+      continue;
+    }
     refuse(
         "{} cannot draft for this model, because its vocabulary differs: token {} is {} there and "
         "{} here. Use a small model of the same family.",
@@ -40,9 +45,10 @@ Budgets budgets_for(Runtime& runtime, const StoredModel& stored) {
     // The GPU keeps 8 bytes of page table in VRAM for each 4 KiB of pinned RAM.
     uint64_t bytes = 0;
     for (const Tensor& tensor : stored.model.tensors) bytes += tensor.bytes();
-    const uint64_t spilled = bytes - std::min(bytes, budgets.device_bytes);
-    budgets.device_bytes -=
-        std::min(budgets.device_bytes, std::min(spilled, budgets.host_bytes) / 512);
+    bool cached = false;
+    stored.model.for_each_step([&](const Step& step) { cached = cached || std::holds_alternative<Experts>(step); });
+    const uint64_t pinned = cached && bytes > budgets.device_bytes ? bytes : less(bytes, budgets.device_bytes);
+    budgets.device_bytes = less(budgets.device_bytes, std::min(pinned, budgets.host_bytes) / 512);
   }
   return budgets;
 }
@@ -52,7 +58,7 @@ bool reads_every_pass(std::span<const Tile> tiles, const Plan& plan) {
     if (plan.placements[id].tier == Tier::storage && tiles[id].role != TileRole::lookup)
       return true;
   }
-  return false;
+  return plan.expert_weights[Tier::storage] > 0;
 }
 
 }  // namespace
@@ -86,7 +92,8 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options)
 
   runner_.emplace(runtime_, *footprint_, *stored_.storage, allowance);
   if (stored_draft_) {
-    draft_allowance.limits.pages = std::min(draft_allowance.limits.pages, allowance.limits.pages);
+    uint64_t& cache_bytes = draft_allowance.limits.cache_bytes;
+    cache_bytes = std::min(cache_bytes, allowance.limits.guest_cache_bytes);
     draft_runner_.emplace(runtime_, *draft_footprint_, *stored_draft_->storage, draft_allowance);
     draft_runner_->memory().become_guest_of(runner_->memory());
   }
@@ -97,26 +104,26 @@ Engine::~Engine() = default;
 // The draft is always resident, and may take up to half of the device.
 Guest Engine::allow_draft(Budgets& main, Allowance& draft) {
   const Footprint& footprint = *draft_footprint_;
-  const auto& tiles = footprint.tiling().tiles;
+  const Weights parts = footprint.tiling().weights();
   draft.budgets = {
       .device_bytes = main.device_bytes / 2, .host_bytes = main.host_bytes / 2, .host_weights = 0};
   const Plan whole =
-      make_plan(tiles, {.device_bytes = UINT64_MAX / 2, .host_bytes = main.host_bytes}, 0);
-  const uint64_t weights = whole.device_region + least_device_bytes(tiles, draft.budgets);
+      make_plan(parts, {.device_bytes = UINT64_MAX / 2, .host_bytes = main.host_bytes}, 0);
+  const uint64_t weights = whole.device_bytes() + least_device_bytes(parts, draft.budgets);
   if (weights >= draft.budgets.device_bytes) {
     refuse("the draft model needs {}, which is more than half of the {} of device memory.",
            binary_size(weights), binary_size(main.device_bytes));
   }
   draft.limits = footprint.limits(draft.budgets, draft_pass_tokens, context_, {weights});
-  main.host_bytes -= whole.host_ring;
+  draft.budgets.host_experts = 0;
+  main.host_bytes = less(main.host_bytes, whole.host_ring + ExpertPools(parts.experts).least_bytes(Tier::host));
   draft.budgets.host_ring = whole.host_ring;
-  return {weights + footprint.demand(draft.limits.workspace_bytes, 0).bytes,
-          footprint.kv().page_size()};
+  return {weights + footprint.demand(draft.limits.workspace_bytes, {}).bytes, &footprint.kv()};
 }
 
 void Engine::fit_context(const Limits& limits) {
   const uint64_t trained = stored_.model.trained_context;
-  const uint64_t fits = limits.pages * SPW_PAGE_SLOTS;
+  const uint64_t fits = limits.context;
   if (context_ > trained) {
     warn("a context of {} is longer than the {} that the model was trained with.", context_,
          trained);
@@ -132,24 +139,25 @@ void Engine::fit_context(const Limits& limits) {
 // Picks the storage plugin, and measures the roads if any choice may depend on them.
 void Engine::choose_roads(Allowance& allowance, const Guest& guest) {
   const Pipeline& pipeline = runtime_.pipeline();
-  const auto& tiles = footprint_->tiling().tiles;
-  const auto plan_for = [&](uint64_t workspace_bytes, uint64_t pages) {
-    return make_plan(tiles, allowance.budgets,
-                     footprint_->demand(workspace_bytes, pages).bytes + guest.fixed_bytes);
+  const Weights weights = footprint_->tiling().weights();
+  const auto tiles = weights.tiles;
+  const auto plan_for = [&](const Demand& demand) {
+    return make_plan(weights, allowance.budgets, demand.bytes + guest.fixed_bytes);
   };
-  const Plan first = plan_for(footprint_->workspace_bytes(chain_shape(1, 1, 1)), 1);
+  const Plan first = plan_for(footprint_->chain_demand(1, 1));
   if (reads_every_pass(tiles, first) && !pipeline.streaming_storage.empty()) {
     stored_.reopen(runtime_, pipeline.streaming_storage);
   }
   uses_draft_policy_ =
-      !pipeline.draft.empty() && (!pipeline.draft.built_in || first.streams || stored_draft_);
-  const bool may_stream = plan_for(allowance.limits.workspace_bytes, pages_for(context_)).streams;
-  if (may_stream || uses_draft_policy_ || stored_draft_ ||
+      !pipeline.draft.empty() && (!pipeline.draft.built_in || first.spills() || stored_draft_);
+  const Limits& limits = allowance.limits;
+  const PageCounts fullest = footprint_->kv().sequence_pages(context_, limits.pass_tokens);
+  if (plan_for(footprint_->demand(limits.workspace_bytes, fullest)).spills() || uses_draft_policy_ || stored_draft_ ||
       runtime_.options().survey != Survey::if_needed) {
     allowance.roads = runtime_.roads();
   }
   if (reads_every_pass(tiles, first) && !runtime_.options().imagined) {
-    allowance.roads.drive = survey_drive(*stored_.storage, tiles, first);
+    allowance.roads.drive = survey_drive(*stored_.storage, weights, first);
   }
 }
 

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "host/units.hpp"
+
 namespace spillway {
 
 namespace {
-
-// Only addresses are set aside for the cache, but even those end somewhere.
-constexpr uint64_t most_cache_pages = 1U << 19;
 
 PassShape largest_shape(uint64_t tokens, uint64_t context) {
   PassShape shape = chain_shape(tokens, std::min(tokens, most_branches + most_pass_sequences),
@@ -26,7 +25,7 @@ Footprint::Footprint(const Model& model, const KernelSet& kernels, const Pipelin
     : model_(model),
       kernels_(kernels),
       tiling_(cut_into_tiles(model, pipeline.tile_bytes)),
-      kv_(kv_shape(model, pipeline.cache_type)) {
+      kv_(model, pipeline.cache_type) {
   for (const auto& vector : model.vectors) {
     vector_bytes_ += spw::round_up(vector.size() * sizeof(float), device_alignment);
   }
@@ -43,24 +42,34 @@ void Footprint::visit_projections(const OperationWriter& writer, const Visit& vi
       if (use.first_row == 0) visit(writer.project(linear, use, nullptr).view());
     }
   };
-  for (const Block& block : model_.blocks) {
-    for (const Step& step : block.steps) {
-      if (const auto* linear = std::get_if<Linear>(&step)) visit_step(*linear);
-    }
-  }
+  model_.for_each_step([&](const Step& step) {
+    if (const Linear* linear = linear_of(step)) visit_step(*linear);
+    const auto* experts = std::get_if<Experts>(&step);
+    if (experts != nullptr) visit(writer.compute_experts(*experts, nullptr).view());
+  });
   if (writer.shape.outputs > 0) visit_step(model_.output);
 }
 
 void Footprint::visit_all(const OperationWriter& writer, const Visit& visit) const {
-  visit(writer.embed().view());
   visit_projections(writer, visit);
-  const spw_operand cache{nullptr, most_cache_pages, SPW_PAGE_SLOTS, kv_.page_size(), kv_.type};
-  for (const Block& block : model_.blocks) {
-    for (const Step& step : block.steps) {
-      const auto* attention = std::get_if<Attention>(&step);
-      if (attention != nullptr) visit(writer.attend(*attention, cache).view());
+  const auto pages = [&](StateKind kind, uint64_t columns, int32_t type) {
+    return spw_operand{nullptr, most_pool_pages, columns, kv_.pages[kind].bytes(), type};
+  };
+  model_.for_each_step([&](const Step& step) {
+    if (const auto* embed = std::get_if<Embed>(&step)) {
+      visit(writer.embed(*embed).view());
+    } else if (const auto* blend = std::get_if<Blend>(&step)) {
+      visit(writer.blend(*blend).view());
+    } else if (const auto* attention = std::get_if<Attention>(&step)) {
+      visit(writer.attend(*attention, pages(state_kind(*attention), SPW_PAGE_SLOTS, kv_.type)).view());
+    } else if (const auto* net = std::get_if<DeltaNet>(&step)) {
+      visit(writer.recur(*net, pages(StateKind::recurrent, net->state_floats(), SPW_TYPE_F32)).view());
+    } else if (const auto* experts = std::get_if<Experts>(&step)) {
+      visit(writer.route(*experts, false).view());
+      visit(writer.mix(*experts).view());
     }
-  }
+  });
+  if (writer.shape.outputs > 0 && model_.logit_cap != 0) visit(writer.cap_logits().view());
   if (writer.shape.outputs > 0) visit(writer.select().view());
   if (writer.shape.outputs > 0 && writer.shape.top_k > 0) visit(writer.top_k().view());
 }
@@ -85,34 +94,59 @@ uint64_t Footprint::projection_workspace_bytes(const KernelSet& kernels,
   return writer.layout.scratch + scratch;
 }
 
-Demand Footprint::demand(uint64_t workspace_bytes, uint64_t pages) const {
-  const uint64_t kv_bytes = pages * kv_.page_size();
-  return {vector_bytes_ + workspace_bytes + kv_bytes, kv_bytes, kv_.token_bytes()};
+Demand Footprint::demand(uint64_t workspace_bytes, const PageCounts& pages) const {
+  const uint64_t kv_bytes = kv_.bytes(pages);
+  return {fixed_bytes() + workspace_bytes + kv_bytes, kv_bytes, kv_.token_bytes()};
+}
+
+Demand Footprint::chain_demand(uint64_t tokens, uint64_t context) const {
+  return demand(workspace_bytes(chain_shape(tokens, 1, context)),
+                kv_.sequence_pages(context, tokens));
+}
+
+uint64_t Footprint::fixed_bytes() const {
+  return vector_bytes_ + expert_table_bytes(tiling_.experts);
 }
 
 Limits Footprint::limits(const Budgets& budgets, uint64_t pass_tokens, uint64_t context,
                          const Guest& guest) const {
-  const uint64_t least_host = least_host_bytes(tiling_.tiles, budgets);
+  const Weights weights = tiling_.weights();
   const uint64_t room =
       budgets.device_is_host
-          ? std::min(budgets.device_bytes,
-                     budgets.host_bytes - std::min(budgets.host_bytes, least_host))
+          ? std::min(budgets.device_bytes, less(budgets.host_bytes, least_host_bytes(weights, budgets)))
           : budgets.device_bytes;
-  const uint64_t fixed =
-      vector_bytes_ + guest.fixed_bytes + least_device_bytes(tiling_.tiles, budgets);
-  const uint64_t page = std::max<uint64_t>(kv_.page_size() + guest.bytes_per_page, 1);
+  const uint64_t fixed = fixed_bytes() + guest.fixed_bytes + least_device_bytes(weights, budgets);
 
   Limits limits;
+  const auto guest_cache = [&](uint64_t length) {
+    return guest.kv == nullptr ? 0 : guest.kv->bytes(guest.kv->sequence_pages(length, most_branches));
+  };
+  const auto both_caches = [&](uint64_t length) {
+    return kv_.bytes(kv_.sequence_pages(length, limits.pass_tokens)) + guest_cache(length);
+  };
   for (uint64_t tokens = pass_tokens; tokens > 0; tokens /= 2) {
     PassShape shape = largest_shape(tokens, context);
     shape.top_k = std::min(shape.top_k, model_.vocabulary());
     limits = {tokens, shape.outputs, workspace_bytes(shape)};
-    if (limits.workspace_bytes <= room / 4 && fixed + limits.workspace_bytes + page <= room) break;
+    // All of a pass's tokens are in the window's pages while it runs.
+    const uint64_t passing = tokens / SPW_PAGE_SLOTS * kv_.pages[StateKind::windowed].bytes();
+    if (limits.workspace_bytes + passing <= room / 4 &&
+        fixed + limits.workspace_bytes + both_caches(1) <= room) {
+      break;
+    }
   }
   // The planner's refusal says how much is missing.
-  make_plan(tiling_.tiles, budgets,
-            vector_bytes_ + guest.fixed_bytes + limits.workspace_bytes + page);
-  limits.pages = std::min((room - fixed - limits.workspace_bytes) / page, most_cache_pages);
+  make_plan(weights, budgets,
+            fixed_bytes() + guest.fixed_bytes + limits.workspace_bytes + both_caches(1));
+  uint64_t spare = room - fixed - limits.workspace_bytes;
+  for (const PageShape& page : kv_.pages.values) {
+    if (page.steps > 0) spare = std::min(spare, most_pool_pages * page.bytes());
+  }
+  for (uint64_t step = most_pool_pages / 2 * SPW_PAGE_SLOTS; step >= SPW_PAGE_SLOTS; step /= 2) {
+    if (both_caches(limits.context + step) <= spare) limits.context += step;
+  }
+  limits.guest_cache_bytes = guest_cache(limits.context);
+  limits.cache_bytes = spare - limits.guest_cache_bytes;
   return limits;
 }
 

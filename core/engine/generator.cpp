@@ -60,6 +60,7 @@ void Generator::State::run_pass() {
   auto draft = drafts.begin();
   for (Job& job : roster.running()) {
     Feed& feed = pass.feeds.emplace_back(Feed{&job.context->main, job.pending().first(job.share)});
+    feed.checkpoint = job.checkpoint();
     if (job.share == job.pending().size()) {
       feed.chain_outputs = 1;
       feed.branches = draft++->branches;

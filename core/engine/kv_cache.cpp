@@ -4,82 +4,84 @@
 
 namespace spillway {
 
-KvShape kv_shape(const Model& model, int32_t type) {
-  KvShape shape{.type = type};
-  for (const Block& block : model.blocks) {
-    for (const Step& step : block.steps) {
-      const auto* attention = std::get_if<Attention>(&step);
-      if (attention == nullptr) continue;
-      ++shape.steps;
-      shape.slot_bytes = std::max(
-          shape.slot_bytes, spw_kv_slot_bytes(type, attention->kv_heads, attention->head_size));
-    }
-  }
-  return shape;
+Page::Page(const Page& other) : pool_(other.pool_), id_(other.id_) {
+  if (pool_ != nullptr) ++pool_->entries_[id_].holders;
 }
 
-KvCache::KvCache(KernelSet& device, KvShape shape, uint64_t most_pages)
+Page::~Page() {
+  if (pool_ == nullptr || --pool_->entries_[id_].holders > 0) return;
+  pool_->free_places_.insert(place());
+  pool_->free_ids_.push_back(id_);
+}
+
+bool Page::shared() const { return pool_->entries_[id_].holders > 1; }
+int32_t Page::place() const { return static_cast<int32_t>(pool_->entries_[id_].place); }
+
+void Page::copy_slots(uint64_t to_slot, const Page& from, uint64_t from_slot,
+                      uint64_t count) const {
+  const PageShape& shape = pool_->shape_;
+  pool_->device_.copy(
+      SPW_QUEUE_COMPUTE,
+      make_copy(SPW_COPY_WITHIN_DEVICE, pool_->address(place()) + to_slot * shape.slot_bytes,
+                pool_->address(from.place()) + from_slot * shape.slot_bytes,
+                count * shape.slot_bytes, shape.steps, shape.step_bytes(), shape.step_bytes()));
+}
+
+PagePool::PagePool(KernelSet& device, PageShape shape, uint64_t most_bytes)
     : device_(device),
       shape_(shape),
-      most_pages_(most_pages),
-      region_(device, most_pages * shape.page_size()) {}
+      most_pages_(shape.steps > 0 ? std::min(most_bytes / shape.bytes(), most_pool_pages) : 0),
+      region_(device, most_pages_ * shape.bytes()) {}
 
-void KvCache::resize(uint64_t pages) {
-  if (pages < backed_pages()) {
-    for (auto place = static_cast<uint32_t>(pages); place < backed_pages(); ++place) {
+void PagePool::resize(uint64_t pages) {
+  if (pages < backed()) {
+    for (auto place = static_cast<uint32_t>(pages); place < backed(); ++place) {
       if (free_places_.erase(place) > 0) continue;
-      Page& page = pages_[owners_[place]];
-      page.place = take_place(owners_[place]);
-      if (shape_.steps == 0) continue;
-      device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_WITHIN_DEVICE, address(page.place),
-                                                address(place), shape_.page_size()));
+      Entry& entry = entries_[owners_[place]];
+      entry.place = take_place(owners_[place]);
+      device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_WITHIN_DEVICE, address(entry.place),
+                                                address(place), shape_.bytes()));
     }
     owners_.resize(pages);
     device_.finish(SPW_QUEUE_COMPUTE);
   }
-  region_.resize(pages * shape_.page_size());
-  for (uint64_t place = backed_pages(); place < pages; ++place) free_places_.insert(place);
+  region_.resize(pages * shape_.bytes());
+  for (uint64_t place = backed(); place < pages; ++place) free_places_.insert(place);
   owners_.resize(pages);
 }
 
-uint32_t KvCache::take_place(PageId owner) {
+uint32_t PagePool::take_place(uint32_t owner) {
   if (free_places_.empty()) fail("the KV cache has no free page.");
   const uint32_t place = free_places_.extract(free_places_.begin()).value();
   owners_[place] = owner;
   return place;
 }
 
-PageId KvCache::allocate() {
+Page PagePool::allocate() {
   if (free_ids_.empty()) {
-    free_ids_.push_back(pages_.size());
-    pages_.emplace_back();
+    free_ids_.push_back(entries_.size());
+    entries_.emplace_back();
   }
-  const PageId page = free_ids_.back();
-  pages_[page] = {take_place(page), 1};
+  const uint32_t id = free_ids_.back();
+  entries_[id] = {take_place(id), 1};
   free_ids_.pop_back();
-  return page;
+  return {*this, id};
 }
 
-void KvCache::release(PageId page) {
-  if (--pages_[page].holders > 0) return;
-  free_places_.insert(pages_[page].place);
-  free_ids_.push_back(page);
+spw_operand PagePool::operand(uint64_t step, int32_t type, uint64_t columns) const {
+  return {region_.data() + step * shape_.step_bytes(), most_pages_, columns, shape_.bytes(), type};
 }
 
-void KvCache::copy_slots(PageId to, uint64_t to_slot, PageId from, uint64_t from_slot,
-                         uint64_t count) {
-  if (shape_.steps == 0) return;
-  const uint64_t stride = shape_.slot_bytes * SPW_PAGE_SLOTS;
-  device_.copy(
-      SPW_QUEUE_COMPUTE,
-      make_copy(SPW_COPY_WITHIN_DEVICE, address(pages_[to].place) + to_slot * shape_.slot_bytes,
-                address(pages_[from].place) + from_slot * shape_.slot_bytes,
-                count * shape_.slot_bytes, shape_.steps, stride, stride));
+KvCache::KvCache(KernelSet& device, const KvShape& shape, uint64_t most_bytes) : shape_(shape) {
+  for (const StateKind kind : all_state_kinds) {
+    pools_.emplace_back(device, shape.pages[kind], most_bytes);
+  }
 }
 
-spw_operand KvCache::operand(uint64_t step) const {
-  return {region_.data() + step * shape_.slot_bytes * SPW_PAGE_SLOTS, most_pages_, SPW_PAGE_SLOTS,
-          shape_.page_size(), shape_.type};
+PageCounts KvCache::count(uint64_t (PagePool::*pages)() const) const {
+  PageCounts counts;
+  for (const StateKind kind : all_state_kinds) counts[kind] = (pool(kind).*pages)();
+  return counts;
 }
 
 }  // namespace spillway

@@ -1,71 +1,95 @@
-// Reference-counted pages of keys and values, in a region that is only as large as they need.
+// Reference-counted pages of what sequences remember, in regions only as large as they need.
 #pragma once
 
+#include <deque>
 #include <set>
+#include <utility>
 #include <vector>
 
+#include "engine/kv_shape.hpp"
 #include "host/kernel_set.hpp"
-#include "model/model.hpp"
 
 namespace spillway {
 
-// A page holds SPW_PAGE_SLOTS tokens for every attention step: [step][slot].
-struct KvShape {
-  int32_t type = 0;
-  uint64_t steps = 0;
-  uint64_t slot_bytes = 0;
+// Only addresses are set aside for a pool, but even those end somewhere.
+inline constexpr uint64_t most_pool_pages = 1U << 19;
 
-  uint64_t token_bytes() const { return steps * slot_bytes; }
-  uint64_t page_size() const { return token_bytes() * SPW_PAGE_SLOTS; }
-};
+class PagePool;
 
-KvShape kv_shape(const Model& model, int32_t type);
-
-inline uint64_t pages_for(uint64_t slots) { return spw::divide_up(slots, SPW_PAGE_SLOTS); }
-
-// Names a page for as long as it is held. Its place in the region may change between passes.
-using PageId = uint32_t;
-
-class KvCache {
+// Holds a page, and so does each copy of it. Its place in the region may change between passes.
+class Page {
  public:
-  KvCache(KernelSet& device, KvShape shape, uint64_t most_pages);
+  Page() = default;
+  Page(const Page& other);
+  Page(Page&& other) noexcept : pool_(std::exchange(other.pool_, nullptr)), id_(other.id_) {}
+  Page& operator=(Page other) noexcept {
+    std::swap(pool_, other.pool_);
+    std::swap(id_, other.id_);
+    return *this;
+  }
+  ~Page();
 
-  const KvShape& shape() const { return shape_; }
-  uint64_t most_pages() const { return most_pages_; }
-  uint64_t used_pages() const { return pages_.size() - free_ids_.size(); }
-  uint64_t backed_pages() const { return owners_.size(); }
-  // Moves the pages that lie beyond a smaller size. Only while the device is idle.
-  void resize(uint64_t pages);
-
-  // There must be a backed page that is not used.
-  PageId allocate();
-  void share(PageId page) { ++pages_[page].holders; }
-  void release(PageId page);
-  bool shared(PageId page) const { return pages_[page].holders > 1; }
-  int32_t place(PageId page) const { return static_cast<int32_t>(pages_[page].place); }
-
+  explicit operator bool() const { return pool_ != nullptr; }
+  bool shared() const;
+  int32_t place() const;
   // In the compute queue.
-  void copy_slots(PageId to, uint64_t to_slot, PageId from, uint64_t from_slot, uint64_t count);
-
-  spw_operand operand(uint64_t step) const;
+  void copy_slots(uint64_t to_slot, const Page& from, uint64_t from_slot, uint64_t count) const;
 
  private:
-  struct Page {
+  friend class PagePool;
+  Page(PagePool& pool, uint32_t id) : pool_(&pool), id_(id) {}
+
+  PagePool* pool_ = nullptr;
+  uint32_t id_ = 0;
+};
+
+class PagePool {
+ public:
+  PagePool(KernelSet& device, PageShape shape, uint64_t most_bytes);
+
+  uint64_t used() const { return entries_.size() - free_ids_.size(); }
+  uint64_t backed() const { return owners_.size(); }
+  // Moves the pages that lie beyond a smaller size. Only while the device is idle.
+  void resize(uint64_t pages);
+  // There must be a backed page that is not used.
+  Page allocate();
+  spw_operand operand(uint64_t step, int32_t type, uint64_t columns) const;
+
+ private:
+  friend class Page;
+  struct Entry {
     uint32_t place = 0;
     uint32_t holders = 0;
   };
 
-  std::byte* address(uint32_t place) const { return region_.data() + place * shape_.page_size(); }
-  uint32_t take_place(PageId owner);
+  std::byte* address(uint32_t place) const { return region_.data() + place * shape_.bytes(); }
+  uint32_t take_place(uint32_t owner);
 
   KernelSet& device_;
-  KvShape shape_;
+  PageShape shape_;
   uint64_t most_pages_;
   Region region_;
-  std::vector<Page> pages_;
-  std::vector<PageId> free_ids_;
-  std::vector<PageId> owners_;  // of each place that is not free
+  std::vector<Entry> entries_;
+  std::vector<uint32_t> free_ids_;
+  std::vector<uint32_t> owners_;  // of each place that is not free
   std::set<uint32_t> free_places_;
+};
+
+class KvCache {
+ public:
+  KvCache(KernelSet& device, const KvShape& shape, uint64_t most_bytes);
+
+  const KvShape& shape() const { return shape_; }
+  PagePool& pool(StateKind kind) { return pools_[static_cast<size_t>(kind)]; }
+  const PagePool& pool(StateKind kind) const { return pools_[static_cast<size_t>(kind)]; }
+  PageCounts used() const { return count(&PagePool::used); }
+  PageCounts backed() const { return count(&PagePool::backed); }
+
+ private:
+  PageCounts count(uint64_t (PagePool::*pages)() const) const;
+
+  const KvShape& shape_;
+  std::deque<PagePool> pools_;
 };
 
 }  // namespace spillway

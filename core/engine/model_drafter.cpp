@@ -25,17 +25,6 @@ std::vector<int32_t> matching_path(std::span<const Branch> branches,
 
 }  // namespace
 
-bool ModelDrafter::has_room(const Pass& pass) const {
-  uint64_t pages = runner_.cache().used_pages();
-  uint64_t tokens = 0;
-  for (const Feed& feed : pass.feeds) {
-    if (feed.sequence->branches().size() + feed.branches.size() > most_branches) return false;
-    pages += feed.sequence->pages_to_append(feed.tokens());
-    tokens += feed.tokens();
-  }
-  return pages <= runner_.limits().pages && tokens <= runner_.limits().pass_tokens;
-}
-
 // Leaves at least one token to feed, and few enough that all drafts can share a pass.
 bool ModelDrafter::catch_up(Draft& draft) {
   constexpr size_t shared_tokens = 2;
@@ -43,7 +32,7 @@ bool ModelDrafter::catch_up(Draft& draft) {
   const auto known = draft.history.first(draft.history.size() - 1);
   const size_t common = common_prefix(sequence.chain(), known);
   if (common < sequence.chain().size()) sequence.truncate(common);
-  sequence.keep(matching_path(sequence.branches(), known.subspan(common)));
+  sequence.keep(matching_path(sequence.branches(), known.subspan(sequence.chain().size())));
 
   const auto vocabulary = static_cast<Token>(runner_.footprint().model().vocabulary());
   auto missing = draft.history.subspan(sequence.chain().size());
@@ -51,7 +40,7 @@ bool ModelDrafter::catch_up(Draft& draft) {
   while (missing.size() > shared_tokens) {
     const size_t count = std::min<size_t>(missing.size() - 1, runner_.limits().pass_tokens);
     const Pass pass{{{&sequence, missing.first(count)}}};
-    if (!has_room(pass)) return false;
+    if (!runner_.has_room(pass)) return false;
     runner_.run(pass);
     missing = missing.subspan(count);
   }
@@ -67,7 +56,7 @@ void ModelDrafter::start(std::span<Draft> drafts, uint64_t children) {
   for (Draft& draft : drafts) {
     if (draft.sequence == nullptr) continue;
     pass.feeds.push_back({draft.sequence, draft.history.subspan(draft.sequence->slots()), 1});
-    if (has_room(pass)) {
+    if (runner_.has_room(pass)) {
       started.push_back(&draft);
     } else {
       pass.feeds.pop_back();
@@ -101,7 +90,7 @@ bool ModelDrafter::expand(std::span<const NodeOfDraft> nodes, uint64_t children)
         {node.token, first ? -1 : next.draft->tree.nodes()[node.parent].draft_branch});
     feed.branches = {feed.branches.data(), feed.branches.size() + 1};
   }
-  if (!has_room(pass)) return false;
+  if (!runner_.has_room(pass)) return false;
   runner_.run(pass);
   for (size_t i = 0; i < grouped.size(); ++i) {
     add_children(*grouped[i].draft, grouped[i].index, runner_.top_tokens(i));

@@ -40,7 +40,6 @@ class ModelDrafter {
   uint64_t most_nodes_at_once() const { return runner_.limits().pass_outputs; }
 
  private:
-  bool has_room(const Pass& pass) const;
   bool catch_up(Draft& draft);
   void add_children(Draft& draft, int32_t parent, std::span<const ScoredToken> top);
 

@@ -27,16 +27,17 @@ ModelMemory::ModelMemory(Runtime& runtime, const Footprint& footprint, Storage& 
       policy_(make_policy(runtime)),
       vectors_(device_, footprint.vector_bytes()),
       workspace_(device_, allowance_.budgets.device_bytes),
-      cache_(device_, footprint.kv(), allowance_.limits.pages),
+      cache_(device_, footprint.kv(), allowance_.limits.cache_bytes),
       store_(footprint.tiling().tiles, device_, storage, runtime.pages(),
              allowance_.budgets.device_bytes),
-      scheduler_(store_, policy_ ? &*policy_ : nullptr, runtime.timeline()) {}
+      experts_(footprint.tiling().experts, device_, storage, runtime.pages()),
+      scheduler_(store_, policy(), runtime.timeline()) {}
 
-void ModelMemory::fit(uint64_t workspace_bytes, uint64_t pages) {
+void ModelMemory::fit(uint64_t workspace_bytes, const PageCounts& needed) {
   if (vector_addresses_.empty()) upload_vectors();
   workspace_bytes = choose_workspace(workspace_bytes);
-  pages = choose_pages(pages);
-  if (!arranged_ || workspace_bytes != workspace_.size() || pages != cache_.backed_pages()) {
+  const PageCounts pages = choose_pages(needed);
+  if (!arranged_ || workspace_bytes != workspace_.size() || pages != cache_.backed()) {
     rearrange(workspace_bytes, pages);
   }
 }
@@ -52,43 +53,56 @@ uint64_t ModelMemory::choose_workspace(uint64_t needed) {
   }
   small_pass_bytes_ = std::max(small_pass_bytes_, needed);
   // Where no weight is short of room, there is nobody to give it to.
-  const bool wanted = store_.plan().streams && ++small_passes_ >= passes_before_shrinking;
+  const bool wanted = store_.plan().spills() && ++small_passes_ >= passes_before_shrinking;
   return wanted ? small_pass_bytes_ : workspace_.size();
 }
 
-uint64_t ModelMemory::choose_pages(uint64_t needed) const {
-  const uint64_t step = std::max<uint64_t>(
-      2 * footprint_.tiling().tile_bytes / std::max<uint64_t>(footprint_.kv().page_size(), 1), 1);
-  const uint64_t backed = cache_.backed_pages();
-  if (needed <= backed && backed < needed + 2 * step + needed / 16) return backed;
-  return std::min(spw::round_up(needed, step), cache_.most_pages());
+PageCounts ModelMemory::choose_pages(const PageCounts& needed) const {
+  const KvShape& kv = footprint_.kv();
+  PageCounts pages = needed;
+  for (const StateKind kind : all_state_kinds) {
+    if (!kv.has(kind)) continue;
+    const uint64_t size = kv.pages[kind].bytes();
+    const uint64_t step = std::max<uint64_t>(2 * footprint_.tiling().tile_bytes / size, 1);
+    const uint64_t backed = cache_.pool(kind).backed();
+    // A window lets go of a page as often as it takes one, and so does a checkpoint of a state.
+    const uint64_t slack = 2 * step + needed[kind] / 16 + (kind == StateKind::full ? 0 : 1);
+    const bool stays = needed[kind] <= backed && backed < needed[kind] + slack;
+    const uint64_t most = needed[kind] + (allowance_.limits.cache_bytes - kv.bytes(pages)) / size;
+    pages[kind] = std::min(stays ? backed : spw::round_up(needed[kind], step), most);
+  }
+  return pages;
 }
 
 Plan ModelMemory::plan_for(const Allowance& allowance, const Demand& demand) {
-  return policy_ ? policy_->plan(store_.tiles(), allowance.budgets, demand, allowance.roads)
-                 : make_plan(store_.tiles(), allowance.budgets, demand.bytes);
+  return policy_ ? policy_->plan(footprint_.tiling().weights(), allowance.budgets, demand, allowance.roads)
+                 : make_plan(footprint_.tiling().weights(), allowance.budgets, demand.bytes);
 }
 
-void ModelMemory::rearrange(uint64_t workspace_bytes, uint64_t pages) {
+void ModelMemory::rearrange(uint64_t workspace_bytes, const PageCounts& pages) {
   Demand demand = footprint_.demand(workspace_bytes, pages);
   demand.bytes += guest_bytes_;
   Plan plan = plan_for(allowance_, demand);
   if (landlord_ != nullptr) {
-    landlord_->host_guest(demand.bytes + plan.device_region + plan.device_ring);
+    landlord_->host_guest(demand.bytes + plan.device_bytes());
   }
 
   // Whatever shrinks goes first. If anything fails, the next pass starts over.
   const bool replace = !std::exchange(arranged_, false) || plan != store_.plan();
   device_.finish(SPW_QUEUE_COMPUTE);
   workspace_.resize(std::min(workspace_bytes, workspace_.size()));
-  cache_.resize(std::min(pages, cache_.backed_pages()));
+  for (const StateKind kind : all_state_kinds) {
+    cache_.pool(kind).resize(std::min(pages[kind], cache_.pool(kind).backed()));
+  }
   if (replace) {
     scheduler_.stop();
     ++plan_number_;
+    experts_.shrink_to(plan);
     store_.replace_plan(std::move(plan));
+    experts_.grow_to(store_.plan());
   }
   workspace_.resize(workspace_bytes);
-  cache_.resize(pages);
+  for (const StateKind kind : all_state_kinds) cache_.pool(kind).resize(pages[kind]);
   arranged_ = true;
 }
 
@@ -96,7 +110,7 @@ void ModelMemory::rearrange(uint64_t workspace_bytes, uint64_t pages) {
 void ModelMemory::host_guest(uint64_t bytes) {
   if (bytes <= guest_bytes_) return;
   guest_bytes_ = bytes;
-  if (plan_number_ > 0) rearrange(workspace_.size(), cache_.backed_pages());
+  if (plan_number_ > 0) rearrange(workspace_.size(), cache_.backed());
 }
 
 void ModelMemory::upload_vectors() {

@@ -4,6 +4,7 @@
 
 #include "engine/footprint.hpp"
 #include "engine/runtime.hpp"
+#include "tiers/expert_cache.hpp"
 #include "tiers/scheduler.hpp"
 
 namespace spillway {
@@ -21,6 +22,8 @@ class ModelMemory {
   const Allowance& allowance() const { return allowance_; }
   TileStore& store() { return store_; }
   Scheduler& scheduler() { return scheduler_; }
+  ExpertCache& experts() { return experts_; }
+  PrefetchPolicy* policy() { return policy_ ? &*policy_ : nullptr; }
   KvCache& cache() { return cache_; }
   std::span<std::byte> workspace() const { return {workspace_.data(), workspace_.size()}; }
   std::span<float* const> vectors() const { return vector_addresses_; }
@@ -31,14 +34,14 @@ class ModelMemory {
   Plan plan_for(const Allowance& allowance, const Demand& demand);
 
   // Before each pass.
-  void fit(uint64_t workspace_bytes, uint64_t pages);
+  void fit(uint64_t workspace_bytes, const PageCounts& pages);
   // From now on, this model's device memory comes out of the other's budget.
   void become_guest_of(ModelMemory& other) { landlord_ = &other; }
 
  private:
   uint64_t choose_workspace(uint64_t needed);
-  uint64_t choose_pages(uint64_t needed) const;
-  void rearrange(uint64_t workspace_bytes, uint64_t pages);
+  PageCounts choose_pages(const PageCounts& needed) const;
+  void rearrange(uint64_t workspace_bytes, const PageCounts& pages);
   void host_guest(uint64_t bytes);
   void upload_vectors();
 
@@ -50,6 +53,7 @@ class ModelMemory {
   Region workspace_;
   KvCache cache_;
   TileStore store_;
+  ExpertCache experts_;
   Scheduler scheduler_;
   std::vector<float*> vector_addresses_;
 

@@ -24,10 +24,17 @@ struct OperationWriter {
   std::byte* workspace = nullptr;
   std::span<float* const> vectors;  // empty when only the shapes matter
 
-  spw::Operation embed() const;
+  spw::Operation embed(const Embed& embed) const;
+  spw::Operation blend(const Blend& blend) const;
   spw::Operation input(const Linear& linear) const;
   spw::Operation project(const Linear& linear, const TileUse& use, const std::byte* weights) const;
   spw::Operation attend(const Attention& attention, const spw_operand& cache) const;
+  spw::Operation recur(const DeltaNet& net, const spw_operand& states) const;
+  // `ahead` keeps the routing apart from the one that the next two use.
+  spw::Operation route(const Experts& experts, bool ahead) const;
+  spw::Operation compute_experts(const Experts& experts, void* table) const;
+  spw::Operation mix(const Experts& experts) const;
+  spw::Operation cap_logits() const;
   // Needed before the output step, unless every token gives logits.
   spw::Operation select() const;
   spw::Operation top_k() const;
@@ -40,7 +47,10 @@ struct OperationWriter {
  private:
   uint64_t rows_of(const Linear& linear) const;
   spw_operand packed(const Linear& linear) const;
-  spw_operand vector(std::optional<VectorId> id) const;
+  spw_operand vector(std::optional<VectorId> id, uint64_t rows = 1) const;
+  spw_operand choices(const Experts& experts, bool ahead) const;
+  spw_operand choice_weights(const Experts& experts, bool ahead) const;
+  spw_operand expert_outputs(const Experts& experts) const;
   void* at(uint64_t offset) const;
 };
 

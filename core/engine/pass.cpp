@@ -15,13 +15,26 @@ PassShape rounded(PassShape shape) {
   return shape;
 }
 
-// Marks a branch and its ancestors, and returns how many those are.
-int32_t mark_ancestors(std::span<const Branch> branches, int32_t branch, std::span<int32_t> mask) {
-  int32_t depth = 0;
+// Marks the last `window` of a branch's path, and returns the length of all of it.
+int32_t mark_ancestors(std::span<const Branch> branches, int32_t branch, uint64_t window,
+                       std::span<int32_t> mask) {
+  uint64_t depth = 0;
   for (; branch >= 0; branch = branches[branch].parent, ++depth) {
-    mask[branch / 32] |= static_cast<int32_t>(1U << (branch % 32));
+    if (depth < window) mask[branch / 32] |= static_cast<int32_t>(1U << (branch % 32));
   }
-  return depth;
+  return static_cast<int32_t>(depth);
+}
+
+// The page list and masks of one segment, for one kind of attention.
+void fill_words(const Sequence& sequence, const spw_segment& segment, StateKind kind,
+                uint64_t window, std::span<int32_t> words) {
+  int32_t word = segment.pages;
+  for (const Page& page : sequence.pages(kind)) words[word++] = page ? page.place() : 0;
+  for (int32_t i = 0; i < segment.token_count && segment.mask_words > 0; ++i) {
+    const auto mask = words.subspan(segment.masks + i * segment.mask_words, segment.mask_words);
+    std::ranges::fill(mask, 0);
+    mark_ancestors(sequence.branches(), segment.first_slot + i - segment.tree_slot, window, mask);
+  }
 }
 
 }  // namespace
@@ -44,7 +57,15 @@ PassShape chain_shape(uint64_t tokens, uint64_t outputs, uint64_t context) {
   return rounded({tokens, outputs, 1, context, pages_for(context)});
 }
 
-void fill_tables(const Pass& pass, const KvCache& cache, const PassTables& tables) {
+PageCounts pages_after(const Pass& pass, const KvCache& cache) {
+  PageCounts pages = cache.used();
+  for (const Feed& feed : pass.feeds) {
+    pages += feed.sequence->pages_to_append(feed.tokens(), feed.checkpoint);
+  }
+  return pages;
+}
+
+void fill_tables(const Pass& pass, const KvShape& kv, const PassTables& tables) {
   int32_t token = 0;
   size_t output = 0;
   size_t word = 0;
@@ -59,19 +80,22 @@ void fill_tables(const Pass& pass, const KvCache& cache, const PassTables& table
                .first_slot = static_cast<int32_t>(sequence.slots() - feed.tokens()),
                .pages = static_cast<int32_t>(word),
                .tree_slot = branches.empty() ? INT32_MAX : length,
-               .masks = static_cast<int32_t>(word + sequence.pages().size()),
+               .masks = static_cast<int32_t>(word + pages_for(sequence.slots())),
                .mask_words = static_cast<int32_t>(mask_words(branches.size()))};
-    for (const PageId page : sequence.pages()) tables.words[word++] = cache.place(page);
+    word = segment.masks + feed.tokens() * segment.mask_words;
+    fill_words(sequence, segment, StateKind::full, UINT64_MAX, tables.words);
+    if (kv.has(StateKind::windowed)) {
+      fill_words(sequence, segment, StateKind::windowed, kv.window, tables.window_words);
+    }
+    tables.recurrences[index] = sequence.recurrence();
+    tables.recurrences[index].first_token = token;
 
     for (int32_t i = 0; i < segment.token_count; ++i, ++token) {
-      const auto mask = tables.words.subspan(word, segment.mask_words);
-      std::ranges::fill(mask, 0);
-      word += mask.size();
       const int32_t slot = segment.first_slot + i;
       const bool in_chain = slot < length;
       tables.tokens[token] = in_chain ? sequence.chain()[slot] : branches[slot - length].token;
       tables.positions[token] =
-          in_chain ? slot : length - 1 + mark_ancestors(branches, slot - length, mask);
+          in_chain ? slot : length - 1 + mark_ancestors(branches, slot - length, 0, {});
       if (i + feed.outputs() >= feed.tokens()) tables.outputs[output++] = token;
     }
   }

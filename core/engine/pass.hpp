@@ -16,6 +16,7 @@ struct Feed {
   std::span<const Token> chain;
   uint64_t chain_outputs = 0;        // how many of the chain's last tokens give logits
   std::span<const Branch> branches;  // each gives logits
+  size_t checkpoint = 0;             // see Sequence
 
   uint64_t tokens() const { return chain.size() + branches.size(); }
   uint64_t outputs() const { return chain_outputs + branches.size(); }
@@ -47,6 +48,8 @@ struct PassShape {
 
 // Before the feeds are appended.
 PassShape shape_of(const Pass& pass);
+// In use once they are.
+PageCounts pages_after(const Pass& pass, const KvCache& cache);
 // One sequence that ends up `context` tokens long.
 PassShape chain_shape(uint64_t tokens, uint64_t outputs, uint64_t context);
 
@@ -57,9 +60,11 @@ struct PassTables {
   std::span<int32_t> outputs;
   std::span<spw_segment> segments;
   std::span<int32_t> words;
+  std::span<int32_t> window_words;
+  std::span<spw_delta_segment> recurrences;
 };
 
 // After the feeds are appended.
-void fill_tables(const Pass& pass, const KvCache& cache, const PassTables& tables);
+void fill_tables(const Pass& pass, const KvShape& kv, const PassTables& tables);
 
 }  // namespace spillway

@@ -24,33 +24,39 @@ std::byte* PinnedBuffer::reserve(uint64_t bytes) {
   return pages_->data();
 }
 
-void PassInputs::upload(const Pass& pass, const KvCache& cache, const OperationWriter& device) {
+void PassInputs::upload(const Pass& pass, const KvShape& kv, const OperationWriter& device) {
   const Workspace& layout = device.layout;
   const PassShape& shape = device.shape;
-  std::byte* const inputs =
-      staging_.reserve(layout.input_bytes + shape.tokens * layout.embedding_stride);
+  uint64_t bytes = layout.input_bytes;
+  for (const auto& lookup : layout.lookups) bytes += shape.tokens * lookup.stride;
+  std::byte* const inputs = staging_.reserve(bytes);
   tokens_.resize(shape.tokens);
-  fill_tables(pass, cache,
+  fill_tables(pass, kv,
               {tokens_, table_at<int32_t>(inputs, layout.positions, shape.tokens),
                table_at<int32_t>(inputs, layout.outputs, shape.outputs),
                table_at<spw_segment>(inputs, layout.segments, shape.segments),
-               table_at<int32_t>(inputs, layout.words, shape.table_words)});
-  std::byte* const rows = inputs + layout.input_bytes;
-  const uint64_t row_count = locate_rows(
-      device, table_at<const std::byte*>(inputs, layout.row_addresses, shape.tokens), rows);
+               table_at<int32_t>(inputs, layout.words, shape.table_words),
+               table_at<int32_t>(inputs, layout.window_words, shape.table_words),
+               table_at<spw_delta_segment>(inputs, layout.recurrences, shape.segments)});
 
-  const auto send = [&](uint64_t offset, const std::byte* source, uint64_t bytes) {
+  const auto send = [&](uint64_t offset, const std::byte* source, uint64_t count) {
     store_.device().copy(SPW_QUEUE_COMPUTE,
-                         make_copy(SPW_COPY_TO_DEVICE, device.workspace + offset, source, bytes));
+                         make_copy(SPW_COPY_TO_DEVICE, device.workspace + offset, source, count));
   };
+  std::byte* rows = inputs + layout.input_bytes;
+  for (const auto& lookup : layout.lookups) {
+    const uint64_t count = locate_rows(
+        device, lookup, table_at<const std::byte*>(inputs, lookup.addresses, shape.tokens), rows);
+    if (count > 0) send(lookup.rows, rows, count * lookup.stride);
+    rows += count * lookup.stride;
+  }
   send(0, inputs, layout.input_bytes);
-  if (row_count > 0) send(layout.embedding_rows, rows, row_count * layout.embedding_stride);
 }
 
-uint64_t PassInputs::locate_rows(const OperationWriter& device,
+uint64_t PassInputs::locate_rows(const OperationWriter& device, const Workspace::Lookup& lookup,
                                  std::span<const std::byte*> addresses, std::byte* rows) {
-  const Tensor& table = device.model.tensors[device.model.embedding];
-  const Tiling::Cut& cut = tiling_.cuts[device.model.embedding];
+  const Tensor& table = device.model.tensors[lookup.table];
+  const Tiling::Cut& cut = tiling_.cuts[lookup.table];
   stored_rows_.clear();
   stored_row_places_.clear();
   uint64_t count = 0;
@@ -63,8 +69,8 @@ uint64_t PassInputs::locate_rows(const OperationWriter& device,
       addresses[i] = resident + within;
       continue;
     }
-    const uint64_t staged = count++ * device.layout.embedding_stride;
-    addresses[i] = device.workspace + device.layout.embedding_rows + staged;
+    const uint64_t staged = count++ * lookup.stride;
+    addresses[i] = device.workspace + lookup.rows + staged;
     if (const std::byte* in_ram = store_.on_host(tile)) {
       std::memcpy(rows + staged, in_ram + within, table.row_bytes);
     } else {

@@ -23,12 +23,12 @@ class PassInputs {
       : tiling_(tiling), store_(store), staging_(store.device()) {}
 
   // After the feeds are appended. The previous pass must have finished.
-  void upload(const Pass& pass, const KvCache& cache, const OperationWriter& device);
+  void upload(const Pass& pass, const KvShape& kv, const OperationWriter& device);
 
  private:
   // Returns how many rows it put in `rows`.
-  uint64_t locate_rows(const OperationWriter& device, std::span<const std::byte*> addresses,
-                       std::byte* rows);
+  uint64_t locate_rows(const OperationWriter& device, const Workspace::Lookup& lookup,
+                       std::span<const std::byte*> addresses, std::byte* rows);
 
   const Tiling& tiling_;
   const TileStore& store_;

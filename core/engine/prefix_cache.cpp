@@ -12,7 +12,7 @@ constexpr size_t most_contexts = 64;
 
 Context Context::fork(size_t length) const {
   Context copy{main.fork(length)};
-  if (draft) copy.draft = draft->fork(std::min(length, draft->chain().size()));
+  if (draft) copy.draft = draft->fork(length);
   return copy;
 }
 
@@ -29,6 +29,12 @@ void PrefixCache::add(Context context) {
 
 size_t PrefixCache::longest(std::span<const Token> tokens) const {
   size_t length = 0;
+  for (const Context& held : contexts_) length = std::max(length, held.reusable(tokens));
+  return length;
+}
+
+size_t PrefixCache::longest_text(std::span<const Token> tokens) const {
+  size_t length = 0;
   for (const Context& held : contexts_) {
     length = std::max(length, common_prefix(held.main.chain(), tokens));
   }
@@ -36,7 +42,7 @@ size_t PrefixCache::longest(std::span<const Token> tokens) const {
 }
 
 Context PrefixCache::take(std::span<const Token> tokens) {
-  const auto shared = [&](const Context& held) { return common_prefix(held.main.chain(), tokens); };
+  const auto shared = [&](const Context& held) { return held.reusable(tokens); };
   const auto best = std::ranges::max_element(contexts_, {}, shared);
   Context taken = best->fork(shared(*best));
   if (taken.main.chain().size() == best->main.chain().size()) {

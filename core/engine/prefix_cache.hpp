@@ -12,6 +12,10 @@ struct Context {
   Sequence main;
   std::optional<Sequence> draft;
 
+  // How many of the first tokens it can spare the main model.
+  size_t reusable(std::span<const Token> tokens) const {
+    return main.resumable(common_prefix(main.chain(), tokens));
+  }
   Context fork(size_t length) const;
 };
 
@@ -21,7 +25,9 @@ class PrefixCache {
   void add(Context context);
   // The longest start of `tokens` that is held.
   size_t longest(std::span<const Token> tokens) const;
-  // That start. There must be one.
+  // The longest that was once computed. It is longer where a model has forgotten its state there.
+  size_t longest_text(std::span<const Token> tokens) const;
+  // The one that is held. There must be one.
   Context take(std::span<const Token> tokens);
 
   size_t size() const { return contexts_.size(); }

@@ -10,13 +10,9 @@ namespace {
 
 // Passes of more tokens are bound by their kernels, not by launching them.
 constexpr uint64_t most_replayed_tokens = 64;
-// Shorter runs start sooner without being recorded.
+// Shorter runs start sooner without being recorded, unless this thread has much else to do.
 constexpr size_t fewest_replayed_operations = 48;
-
-spw_copy copy_matrix(int32_t direction, const spw_operand& to, const spw_operand& from) {
-  return make_copy(direction, to.data, from.data, from.columns * sizeof(float), from.rows,
-                   to.stride, from.stride);
-}
+constexpr size_t fewest_replayed_between_experts = 6;
 
 class ProgramWriter {
  public:
@@ -26,19 +22,16 @@ class ProgramWriter {
   Program write(const Pass& pass) && {
     const Model& model = device_.model;
     const PassShape& shape = device_.shape;
-    resident(device_.embed());
-    uint64_t cache_step = 0;
+    model.for_each_step([&](const Step& step) {
+      if (const auto* experts = std::get_if<Experts>(&step)) expert_steps_.push_back(experts);
+    });
+    std::vector<bool> skipped = pass.skipped;
+    model.skip_borrowers(skipped);
+    write_steps(model.prologue);
     for (size_t index = 0; index < model.blocks.size(); ++index) {
       if (pass.observe) add(Program::Observe{index});
-      const bool skipped = !pass.skipped.empty() && pass.skipped[index];
-      for (const Step& step : model.blocks[index].steps) {
-        if (const auto* attention = std::get_if<Attention>(&step)) {
-          const spw_operand cache = context_.cache.operand(cache_step++);
-          if (!skipped) resident(device_.attend(*attention, cache));
-        } else if (!skipped) {
-          write_step(std::get<Linear>(step));
-        }
-      }
+      layer_ = model.blocks[index].layer;
+      if (skipped.empty() || !skipped[index]) write_steps(model.blocks[index].steps);
       // So that a long pass can be interrupted.
       if (shape.tokens > most_replayed_tokens) end_run();
     }
@@ -46,6 +39,7 @@ class ProgramWriter {
     if (shape.outputs > 0) {
       if (shape.outputs < shape.tokens) resident(device_.select());
       write_step(model.output);
+      if (model.logit_cap != 0) resident(device_.cap_logits());
       if (shape.top_k > 0) resident(device_.top_k());
     }
     load_lookup_tiles();
@@ -62,8 +56,8 @@ class ProgramWriter {
   void end_run() {
     static std::atomic<uint64_t> keys = 0;
     if (run_.empty()) return;
-    const bool replayed =
-        device_.shape.tokens <= most_replayed_tokens && run_.size() >= fewest_replayed_operations;
+    const size_t fewest = store_.plan().caches_experts() ? fewest_replayed_between_experts : fewest_replayed_operations;
+    const bool replayed = device_.shape.tokens <= most_replayed_tokens && run_.size() >= fewest;
     program_.stages.emplace_back(Program::Run{std::exchange(run_, {}), replayed ? ++keys : 0});
   }
   void add(Program::Stage stage) {
@@ -78,7 +72,60 @@ class ProgramWriter {
   }
 
   bool host_computes(TileId tile) const {
-    return context_.host != nullptr && context_.host_tiles[tile] && store_.on_host(tile) != nullptr;
+    return !context_.host_tiles.empty() && context_.host_tiles[tile] && store_.on_host(tile) != nullptr;
+  }
+
+  void write_steps(std::span<const Step> steps) {
+    for (const Step& step : steps) std::visit([this](const auto& next) { write_step(next); }, step);
+  }
+  void write_step(const Embed& embed) { resident(device_.embed(embed)); }
+  void write_step(const Blend& blend) { resident(device_.blend(blend)); }
+
+  spw_operand state(StateKind kind, int32_t type, uint64_t columns) const {
+    const KvCache& cache = context_.cache;
+    return cache.pool(kind).operand(cache.shape().step_of_layer.at(layer_), type, columns);
+  }
+  void write_step(const Attention& attention) {
+    const int32_t type = context_.cache.shape().type;
+    resident(device_.attend(attention, state(state_kind(attention), type, SPW_PAGE_SLOTS)));
+  }
+  void write_step(const DeltaNet& net) {
+    resident(device_.recur(net, state(StateKind::recurrent, SPW_TYPE_F32, net.state_floats())));
+  }
+
+  void write_step(const Experts& experts) {
+    const size_t index = std::ranges::find(expert_steps_, &experts) - expert_steps_.begin();
+    const ExpertLayer& layer = context_.tiling.experts[index];
+    std::byte* const table = context_.expert_table + layer.first * 3 * sizeof(void*);
+    write_step(experts.router);
+    resident(device_.route(experts, false));
+    if (store_.plan().caches_experts()) {
+      Program::Routed stage{index, &own(device_.compute_experts(experts, table))};
+      if (context_.host != nullptr) stage.host = &own(context_.host->compute_experts(experts, nullptr));
+      if (index + 1 < expert_steps_.size()) stage.guesses = route_early(*expert_steps_[index + 1]);
+      add(stage);
+    } else {
+      resident(device_.compute_experts(experts, table));
+      // Which were chosen is never seen, so this is as many as could be.
+      const uint64_t bytes = std::min<uint64_t>(device_.shape.tokens * layer.chosen, layer.count) * layer.bytes();
+      program_.bytes[Tier::device] += bytes;
+      program_.traffic[Road::device] += bytes;
+    }
+    resident(device_.mix(experts));
+  }
+
+  // The residual changes little from one layer to the next, so this finds most of its choices.
+  const uint32_t* route_early(const Experts& next) {
+    const std::vector<TileUse> uses = tile_uses(device_.model, context_.tiling, next.router);
+    const auto at_hand = [&](const TileUse& use) { return store_.on_device(use.tile) != nullptr; };
+    if (!context_.looks_ahead || device_.shape.tokens > most_host_expert_tokens ||
+        !std::ranges::all_of(uses, at_hand)) {
+      return nullptr;
+    }
+    resident(device_.input(next.router));
+    for (const TileUse& use : uses) resident(device_.project(next.router, use, store_.on_device(use.tile)));
+    resident(device_.route(next, true));
+    return static_cast<const uint32_t*>(run_.back().operands[SPW_ROUTE_CHOICES].data);
   }
 
   void write_step(const Linear& linear) {
@@ -137,6 +184,8 @@ class ProgramWriter {
   const ProgramContext& context_;
   const OperationWriter& device_;
   const TileStore& store_;
+  std::vector<const Experts*> expert_steps_;
+  uint32_t layer_ = 0;
   Program program_;
   std::vector<spw_operation> run_;
 };

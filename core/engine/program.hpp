@@ -28,10 +28,17 @@ struct Program {
     std::vector<spw_operation> operations;
     std::vector<spw_copy> uploads;
   };
+  // A layer's experts, where they are not all on the device. See ExpertDispatcher.
+  struct Routed {
+    size_t layer = 0;  // among those with experts
+    spw::Operation* device = nullptr;
+    spw::Operation* host = nullptr;     // if it may take part
+    const uint32_t* guesses = nullptr;  // the next layer's choices, a little after its own
+  };
   struct Observe {
     size_t block = 0;
   };
-  using Stage = std::variant<Run, Streamed, Download, HostRun, Observe>;
+  using Stage = std::variant<Run, Streamed, Download, HostRun, Routed, Observe>;
 
   std::deque<spw::Operation> operations;  // own what the stages point to
   std::vector<Stage> stages;
@@ -47,8 +54,15 @@ struct ProgramContext {
   const KvCache& cache;
   const OperationWriter& device;
   const OperationWriter* host;  // null when the device computes everything
-  std::vector<bool> host_tiles;
+  std::byte* expert_table = nullptr;
+  bool looks_ahead = false;  // somebody wants a guess at each next layer's experts
+  std::vector<bool> host_tiles;  // empty for none
 };
+
+inline spw_copy copy_matrix(int32_t direction, const spw_operand& to, const spw_operand& from) {
+  return make_copy(direction, to.data, from.data, from.columns * sizeof(float), from.rows,
+                   to.stride, from.stride);
+}
 
 Program write_program(const ProgramContext& context, const Pass& pass);
 

@@ -2,7 +2,26 @@
 
 #include <algorithm>
 
+#include "host/units.hpp"
+
 namespace spillway {
+
+namespace {
+
+// A chat's next prompt repeats this one but for the last few tokens, which open the reply.
+constexpr size_t reply_opening_tokens = 8;
+
+}  // namespace
+
+size_t Job::checkpoint() const {
+  if (reply.generated() > 0) return 0;
+  const size_t start = context->main.chain().size();
+  const size_t end = less(reply.history().size(), reply_opening_tokens);
+  for (const size_t length : {std::min(shared_prefix, end), end}) {
+    if (length > start && length <= start + share) return length;
+  }
+  return 0;
+}
 
 void Roster::remove(RequestId request) {
   const auto matches = [&](const Job& job) { return job.reply.id() == request; };
@@ -17,7 +36,7 @@ uint64_t Roster::arrange_pass() {
   admit();
   trim_prefixes();
   give_shares();
-  while (pages_wanted() > runner_.limits().pages) {
+  while (bytes_wanted() > runner_.limits().cache_bytes) {
     if (prefixes_.size() > 0) {
       prefixes_.drop_oldest();
       continue;
@@ -26,23 +45,26 @@ uint64_t Roster::arrange_pass() {
     running_.back().context.reset();
     waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
   }
-  return runner_.limits().pages - pages_wanted();
+  return (runner_.limits().cache_bytes - bytes_wanted()) /
+         std::max<uint64_t>(runner_.footprint().kv().pass_page_bytes(), 1);
 }
 
 void Roster::admit() {
   const Limits& limits = runner_.limits();
   // Each gets a page to grow into, so that nobody is admitted only to be sent back at once.
-  const auto pages_of = [](const Job& job) { return pages_for(job.reply.history().size()) + 1; };
-  uint64_t pages = 0;
+  const auto bytes_of = [&, &kv = runner_.footprint().kv()](const Job& job) {
+    return kv.bytes(kv.sequence_pages(job.reply.history().size() + SPW_PAGE_SLOTS, 1));
+  };
+  uint64_t bytes = 0;
   uint64_t pending = 0;
   for (const Job& job : running_) {
-    pages += pages_of(job);
+    bytes += bytes_of(job);
     pending += job.pending().size();
   }
   for (auto job = waiting_.begin(); job != waiting_.end();) {
     if (running_.size() >= std::min(most_pass_sequences, limits.pass_outputs) ||
         pending >= limits.pass_tokens ||
-        (!running_.empty() && pages + pages_of(*job) > limits.pages)) {
+        (!running_.empty() && bytes + bytes_of(*job) > limits.cache_bytes)) {
       return;
     }
     // The last token is always computed, for its logits.
@@ -50,7 +72,7 @@ void Roster::admit() {
     size_t held = prefixes_.longest(tokens);
     const Context* donor = nullptr;
     for (const Job& other : running_) {
-      const size_t shared = common_prefix(other.context->main.chain(), tokens);
+      const size_t shared = other.context->reusable(tokens);
       if (shared > held) std::tie(held, donor) = std::tuple(shared, &*other.context);
     }
     if (should_wait_for_prefix(tokens, held)) {
@@ -58,6 +80,8 @@ void Roster::admit() {
       continue;
     }
 
+    const size_t seen = prefixes_.longest_text(tokens);
+    job->shared_prefix = seen >= held + SPW_PAGE_SLOTS ? seen : 0;
     if (held > 0) {
       job->context = donor != nullptr ? donor->fork(held) : prefixes_.take(tokens);
     } else {
@@ -68,17 +92,23 @@ void Roster::admit() {
       job->reply.note_cached(held);
       cached_tokens_ += held;
     }
-    pages += pages_of(*job);
+    bytes += bytes_of(*job);
     pending += job->pending().size();
     running_.splice(running_.end(), waiting_, job++);
   }
 }
 
 // Another request is about to compute a page or more of the same text.
-bool Roster::should_wait_for_prefix(std::span<const Token> tokens, size_t held) const {
-  return std::ranges::any_of(running_, [&](const Job& other) {
-    return common_prefix(other.reply.history(), tokens) >= held + SPW_PAGE_SLOTS;
-  });
+bool Roster::should_wait_for_prefix(std::span<const Token> tokens, size_t held) {
+  for (Job& other : running_) {
+    const size_t shared = common_prefix(other.reply.history(), tokens);
+    if (shared < held + SPW_PAGE_SLOTS || shared <= other.context->main.chain().size()) continue;
+    if (other.shared_prefix <= other.context->main.chain().size() || shared < other.shared_prefix) {
+      other.shared_prefix = shared;
+    }
+    return true;
+  }
+  return false;
 }
 
 // Everyone moves by a token, and prompts share the rest by age.
@@ -90,10 +120,10 @@ void Roster::give_shares() {
   }
 }
 
-uint64_t Roster::pages_wanted() const {
-  uint64_t pages = runner_.cache().used_pages();
-  for (const Job& job : running_) pages += job.context->main.pages_to_append(job.share);
-  return pages;
+uint64_t Roster::bytes_wanted() const {
+  PageCounts pages = runner_.cache().used();
+  for (const Job& job : running_) pages += job.context->main.pages_to_append(job.share, job.checkpoint());
+  return runner_.footprint().kv().bytes(pages);
 }
 
 // Idle contexts may fill memory that no weight wants, and beyond that only a little.
@@ -101,13 +131,10 @@ void Roster::trim_prefixes() {
   const Footprint& footprint = runner_.footprint();
   const uint64_t budget = runner_.memory().allowance().budgets.device_bytes;
   const uint64_t taken = footprint.tiling().bytes + runner_.limits().workspace_bytes;
-  const uint64_t allowed = std::max((budget - std::min(budget, taken)) / 2, budget / 16);
+  const uint64_t allowed = std::max(less(budget, taken) / 2, budget / 16);
   uint64_t active = 0;
-  for (const Job& job : running_) active += job.context->main.pages().size();
-  const auto idle_bytes = [&] {
-    const uint64_t used = runner_.cache().used_pages();
-    return (used - std::min(used, active)) * footprint.kv().page_size();
-  };
+  for (const Job& job : running_) active += job.context->main.bytes();
+  const auto idle_bytes = [&] { return less(footprint.kv().bytes(runner_.cache().used()), active); };
   while (prefixes_.size() > 0 && idle_bytes() > allowed) prefixes_.drop_oldest();
 }
 

@@ -13,10 +13,13 @@ struct Job {
   Reply reply;
   std::optional<Context> context;  // while it runs
   uint64_t share = 0;              // its tokens in the next pass
+  size_t shared_prefix = 0;        // how much of its prompt others are likely to begin with
 
   std::span<const Token> pending() const {
     return reply.history().subspan(context->main.chain().size());
   }
+  // The length within the next pass that is most worth coming back to, or 0.
+  size_t checkpoint() const;
 };
 
 class Roster {
@@ -29,15 +32,15 @@ class Roster {
   std::list<Job>& waiting() { return waiting_; }
 
   // Admits whom there is room for and gives out the shares. When the cache is full the youngest
-  // go back to wait, and are computed again later. Returns the pages that stay free.
+  // go back to wait, and are computed again later. Returns how many pages of tokens would still fit.
   uint64_t arrange_pass();
   uint64_t cached_tokens() const { return cached_tokens_; }
 
  private:
   void admit();
-  bool should_wait_for_prefix(std::span<const Token> tokens, size_t held) const;
+  bool should_wait_for_prefix(std::span<const Token> tokens, size_t held);
   void give_shares();
-  uint64_t pages_wanted() const;
+  uint64_t bytes_wanted() const;
   void trim_prefixes();
 
   Engine& engine_;

@@ -1,5 +1,6 @@
 #include "engine/runner.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -11,6 +12,11 @@ namespace {
 
 constexpr size_t most_prepared_shapes = 96;
 
+// In a pass that the host takes part in.
+uint64_t most_shared_tokens(const Footprint& footprint) {
+  return footprint.tiling().experts.empty() ? most_host_tokens : most_host_expert_tokens;
+}
+
 }  // namespace
 
 Runner::Runner(Runtime& runtime, const Footprint& footprint, Storage& storage, Allowance allowance)
@@ -19,11 +25,13 @@ Runner::Runner(Runtime& runtime, const Footprint& footprint, Storage& storage, A
       device_(runtime.device()),
       memory_(runtime, footprint, storage, std::move(allowance)),
       inputs_(footprint.tiling(), memory_.store()),
+      experts_(runtime, memory_),
       reached_(device_),
       results_(device_) {
   KernelSet* host = runtime.host();
   if (host == nullptr) return;
-  const PassShape shape = chain_shape(most_host_tokens, most_host_tokens, most_host_tokens);
+  const uint64_t tokens = most_shared_tokens(footprint);
+  const PassShape shape = chain_shape(tokens, most_host_tokens, tokens);
   host_workspace_.emplace(footprint.projection_workspace_bytes(*host, shape)).pin(device_);
   for (const auto& vector : footprint.model().vectors) {
     host_vectors_.push_back(const_cast<float*>(vector.data()));
@@ -50,9 +58,8 @@ const Prediction& Runner::prediction(uint64_t tokens) {
     roads.host = roads.host_shared = host_speeds_[tokens].planned_with;
     roads.host_flops = 0;
   }
-  entry->second = predict(footprint_.tiling().tiles, memory_.store().plan(), roads, tokens,
-                          host_ ? runtime_.pipeline().host_share : 0,
-                          cache().backed_pages() * footprint_.kv().page_size());
+  entry->second = predict(footprint_.tiling().weights(), memory_.store().plan(), roads, tokens,
+                          runtime_.host_share(), footprint_.kv().bytes(cache().backed()));
   return entry->second;
 }
 
@@ -70,20 +77,24 @@ void Runner::learn_host_speed(double bytes_per_second) {
   }
 }
 
+bool Runner::has_room(const Pass& pass) {
+  const PassShape shape = shape_of(pass);
+  const auto can_append = [](const Feed& feed) { return feed.sequence->can_append(feed.branches); };
+  return shape.tokens <= limits().pass_tokens && shape.outputs <= limits().pass_outputs &&
+         footprint_.kv().bytes(pages_after(pass, cache())) <= limits().cache_bytes &&
+         std::ranges::all_of(pass.feeds, can_append);
+}
+
 Runner::Prepared& Runner::prepare(const Pass& pass) {
   const PassShape shape = shape_of(pass);
-  uint64_t pages = cache().used_pages();
-  for (const Feed& feed : pass.feeds) pages += feed.sequence->pages_to_append(feed.tokens());
-  if (shape.tokens > limits().pass_tokens || shape.outputs > limits().pass_outputs ||
-      pages > cache().most_pages()) {
-    fail("a pass of {} tokens with {} pages of context does not fit the budget.", shape.tokens,
-         pages);
+  if (!has_room(pass)) {
+    fail("a pass of {} tokens does not fit the budget, or has a tree that the model cannot take.", shape.tokens);
   }
 
   if (!prepared_.contains(shape) && prepared_.size() == most_prepared_shapes) prepared_.clear();
   Prepared& prepared = prepared_[shape];
   if (prepared.workspace_bytes == 0) prepared.workspace_bytes = footprint_.workspace_bytes(shape);
-  memory_.fit(prepared.workspace_bytes, pages);
+  memory_.fit(prepared.workspace_bytes, pages_after(pass, cache()));
   forget_old_plan();
   if (!prepared.device) {
     prepared.device.emplace(OperationWriter{footprint_.model(), shape,
@@ -94,10 +105,13 @@ Runner::Prepared& Runner::prepare(const Pass& pass) {
 }
 
 Program Runner::write(const Pass& pass, const OperationWriter& device) {
-  ProgramContext context{footprint_.tiling(), memory_.store(), cache(), device, nullptr};
-  if (host_ && device.shape.tokens <= most_host_tokens) {
+  ProgramContext context{footprint_.tiling(), memory_.store(), cache(), device, nullptr,
+                         experts_.device_table(), memory_.policy() != nullptr};
+  if (host_ && device.shape.tokens <= most_shared_tokens(footprint_)) {
     host_->shape = device.shape;
     context.host = &*host_;
+  }
+  if (host_ && device.shape.tokens <= most_host_tokens) {
     context.host_tiles = choose_host_tiles(footprint_.tiling().tiles, memory_.store().plan(),
                                            prediction(device.shape.tokens).host_share);
   }
@@ -107,6 +121,7 @@ Program Runner::write(const Pass& pass, const OperationWriter& device) {
 void Runner::run(const Pass& pass) {
   const uint64_t start_ns = now_ns();
   Prepared& prepared = prepare(pass);
+  const bool loaded_experts = experts_.prepare();
   current_.emplace(*prepared.device);
   scratch_bytes_ = prepared.workspace_bytes - current_->layout.scratch;
 
@@ -122,22 +137,23 @@ void Runner::run(const Pass& pass) {
   try {
     for (const Feed& feed : pass.feeds) {
       lengths.push_back(feed.sequence->chain().size());
-      feed.sequence->append(feed.chain, feed.branches);
+      feed.sequence->append(feed.chain, feed.branches, feed.checkpoint);
     }
     execute(program, pass);
   } catch (...) {
     memory_.scheduler().stop();
-    for (size_t i = 0; i < lengths.size(); ++i) pass.feeds[i].sequence->truncate(lengths[i]);
+    for (size_t i = 0; i < lengths.size(); ++i) pass.feeds[i].sequence->abandon_pass(lengths[i]);
     device_.finish(SPW_QUEUE_COMPUTE);
     throw;
   }
-  account(program, start_ns);
+  for (const Feed& feed : pass.feeds) feed.sequence->end_pass();
+  account(program, start_ns, loaded_experts);
 }
 
 void Runner::execute(const Program& program, const Pass& pass) {
   pass_ = &pass;
   host_seconds_ = 0;
-  inputs_.upload(pass, cache(), *current_);
+  inputs_.upload(pass, footprint_.kv(), *current_);
   memory_.scheduler().begin_pass(program.route);
   size_t streamed = 0;
   uint64_t loaded_bytes = 0;
@@ -157,6 +173,11 @@ void Runner::execute(const Program& program, const Pass& pass) {
 
 std::span<std::byte> Runner::scratch() const {
   return memory_.workspace().subspan(current_->layout.scratch, scratch_bytes_);
+}
+
+std::span<std::byte> Runner::host_scratch() const {
+  if (!host_ || !host_workspace_) return {};
+  return std::span(host_workspace_->data(), host_workspace_->size()).subspan(host_->layout.scratch);
 }
 
 void Runner::perform(const Program::Run& run) {
@@ -181,17 +202,20 @@ void Runner::perform(const Program::Download& download) {
 void Runner::perform(const Program::HostRun& run) {
   reached_.wait();
   const uint64_t start_ns = now_ns();
-  const std::span workspace(host_workspace_->data(), host_workspace_->size());
-  runtime_.host()->run(run.operations, workspace.subspan(host_->layout.scratch));
+  runtime_.host()->run(run.operations, host_scratch());
   runtime_.host()->finish(SPW_QUEUE_COMPUTE);
   for (const spw_copy& copy : run.uploads) device_.copy(SPW_QUEUE_COMPUTE, copy);
   host_seconds_ += seconds_since(start_ns);
 }
 
+void Runner::perform(const Program::Routed& routed) {
+  experts_.run(routed, {scratch(), host_scratch()}, totals_.experts);
+}
+
 void Runner::perform(const Program::Observe& observe) {
   const Model& model = footprint_.model();
   const spw_operand residual = current_->activation(Activation::residual, current_->shape.tokens,
-                                                    model.width(Activation::residual));
+                                                    model.hidden());
   std::vector<float> values(residual.rows * residual.columns);
   device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, values.data(), residual.data,
                                             values.size() * sizeof(float)));
@@ -244,22 +268,25 @@ std::span<const ScoredToken> Runner::top_tokens(uint64_t output) {
   return std::span(top_tokens_).subspan(output * current_->shape.top_k, current_->shape.top_k);
 }
 
-void Runner::account(const Program& program, uint64_t start_ns) {
+void Runner::account(const Program& program, uint64_t start_ns, bool loaded_experts) {
+  const ExpertTraffic experts = experts_.take_traffic();
   const double stalled = memory_.scheduler().end_pass();
   if (Timeline* timeline = runtime_.timeline()) {
     timeline->add("passes", fmt::format("{} tokens", current_->shape.tokens), start_ns, now_ns());
   }
   ++totals_.passes;
   totals_.bytes += program.bytes;
-  if (program.loading_bytes > 0) {
+  totals_.bytes += experts.bytes;
+  if (program.loading_bytes > 0 || loaded_experts) {
     totals_.loading_seconds += seconds_since(start_ns);
     return;
   }
   ++totals_.steady_passes;
-  for (const Road road : all_roads) totals_.traffic[road] += program.traffic[road];
+  totals_.traffic += program.traffic;
+  totals_.traffic += experts.traffic;
   totals_.seconds += seconds_since(start_ns);
-  totals_.host_seconds += host_seconds_;
-  totals_.read_stall_seconds += stalled;
+  totals_.host_seconds += host_seconds_ + experts.host_seconds;
+  totals_.read_stall_seconds += stalled + experts.read_seconds;
   if (host_seconds_ > 0 && !runtime_.pipeline().host_share) {
     learn_host_speed(static_cast<double>(program.traffic[Road::host]) / host_seconds_);
   }

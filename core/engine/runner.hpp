@@ -3,9 +3,7 @@
 
 #include <map>
 
-#include "engine/model_memory.hpp"
-#include "engine/pass_inputs.hpp"
-#include "engine/program.hpp"
+#include "engine/expert_dispatcher.hpp"
 #include "text/sampler.hpp"
 
 namespace spillway {
@@ -13,6 +11,7 @@ namespace spillway {
 struct RunnerTotals {
   uint64_t passes = 0;
   TierBytes bytes;  // of weights, by the tier that the plan gave them
+  ExpertTotals experts;
   // The rest leaves out the passes that loaded weights.
   uint64_t steady_passes = 0;
   Traffic traffic;
@@ -36,8 +35,10 @@ class Runner {
   // For a pass of this many tokens under the present plan.
   const Prediction& prediction(uint64_t tokens);
 
-  // Appends the feeds to their sequences. The pass must be within `limits` and the free pages.
-  // If it fails, each sequence is cut back to the chain that it had.
+  // Whether the pass is within `limits`, and its branches suit the model.
+  bool has_room(const Pass& pass);
+  // Appends the feeds to their sequences. There must be room.
+  // If it fails, each sequence is truncated to the chain that it had.
   void run(const Pass& pass);
 
   // Of the last pass. Each is valid until the next call of either.
@@ -57,7 +58,7 @@ class Runner {
   void execute(const Program& program, const Pass& pass);
   void download_results();
   const std::byte* download(const void* source, uint64_t bytes);
-  void account(const Program& program, uint64_t start_ns);
+  void account(const Program& program, uint64_t start_ns, bool loaded_experts);
   void forget_old_plan();
   void learn_host_speed(double bytes_per_second);
 
@@ -65,14 +66,17 @@ class Runner {
   void perform(const Program::Streamed& streamed);
   void perform(const Program::Download& download);
   void perform(const Program::HostRun& run);
+  void perform(const Program::Routed& routed);
   void perform(const Program::Observe& observe);
   std::span<std::byte> scratch() const;
+  std::span<std::byte> host_scratch() const;
 
   Runtime& runtime_;
   const Footprint& footprint_;
   KernelSet& device_;
   ModelMemory memory_;
   PassInputs inputs_;
+  ExpertDispatcher experts_;
   Event reached_;
 
   // The host's side of a shared step, laid out for the largest pass that it takes part in.

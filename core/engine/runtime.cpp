@@ -13,8 +13,6 @@ constexpr uint64_t working_ram = 32 * MiB;
 // What a GPU's driver and libraries take.
 constexpr uint64_t usual_runtime_vram = 640 * MiB;
 
-uint64_t less(uint64_t bytes, uint64_t taken) { return bytes - std::min(bytes, taken); }
-
 std::string describe_slot(const Slot& slot) {
   std::string text;
   for (const std::string& plugin : slot.plugins) text += plugin + " ";
@@ -61,13 +59,17 @@ KernelSet* Runtime::host() {
   return host_ ? &*host_ : nullptr;
 }
 
+std::optional<double> Runtime::host_share() { return host() != nullptr ? pipeline_.host_share : 0; }
+
 Budgets Runtime::budgets() {
   const spw_device gpu = device().describe();
   Budgets budgets{.device_is_host = device().is_host(),
                   .device_weights = pipeline_.device_weights,
                   .device_ring = pipeline_.device_ring,
                   .host_weights = pipeline_.host_memory.empty() ? 0 : pipeline_.host_weights,
-                  .host_ring = pipeline_.host_ring};
+                  .host_ring = pipeline_.host_ring,
+                  .device_experts = pipeline_.device_experts,
+                  .host_experts = pipeline_.host_memory.empty() ? 0 : pipeline_.host_experts};
   if (const auto& imagined = options_.imagined) {
     budgets.device_is_host = false;
     budgets.device_bytes = less(imagined->vram, usual_runtime_vram);

@@ -50,6 +50,8 @@ class Runtime {
   // The kernel sets start at their first use, so that bad input is refused before a GPU wakes.
   KernelSet& device();
   KernelSet* host();  // null when the device computes everything
+  // Of the RAM tier, in a pass of few tokens. Empty when the planner chooses it.
+  std::optional<double> host_share();
 
   // The memory that is free now, within the user's caps.
   Budgets budgets();

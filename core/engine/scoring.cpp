@@ -27,20 +27,21 @@ void score_chunks(Engine& engine, std::span<const std::vector<Token>> chunks,
                   const ScoreVisit& visit, const std::vector<bool>& skipped) {
   Runner& runner = engine.runner();
   const Limits& limits = runner.limits();
+  const KvShape& kv = runner.footprint().kv();
   // The first is that of the first chunk that is not done.
   std::deque<Sequence> sequences;
   while (!chunks.empty()) {
     Pass pass{.skipped = skipped};
     std::vector<Token> next;
     uint64_t room = limits.pass_tokens;
-    uint64_t pages = 0;
+    uint64_t bytes = 0;
     for (const std::vector<Token>& chunk : chunks) {
       if (chunk.size() > engine.context()) {
         refuse("a chunk of {} tokens is longer than the {} that fit.", chunk.size(),
                engine.context());
       }
-      pages += pages_for(chunk.size());
-      if (pages > limits.pages || pass.feeds.size() == most_pass_sequences) break;
+      bytes += kv.bytes(kv.sequence_pages(chunk.size(), limits.pass_tokens));
+      if (bytes > limits.cache_bytes || pass.feeds.size() == most_pass_sequences) break;
       if (pass.feeds.size() == sequences.size()) sequences.emplace_back(runner.cache());
       Sequence& sequence = sequences[pass.feeds.size()];
       const uint64_t start = sequence.slots();

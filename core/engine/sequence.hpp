@@ -14,41 +14,77 @@ struct Branch {
   int32_t parent = -1;  // an earlier branch, or -1 for the end of the chain
 };
 
-// The tokens whose keys and values are in the cache: a chain, and then any branches, one to a slot.
+inline constexpr uint64_t most_branches = 1024;  // of one sequence
+
+// The tokens that the cache remembers: a chain, and then any branches, one to a slot.
+//
+// A window or a recurrent state forgets, so such a sequence can go back only a little way, or to
+// one of its checkpoints. With a recurrent state the branches are a chain too.
 class Sequence {
  public:
   explicit Sequence(KvCache& cache) : cache_(&cache) {}
-  Sequence(Sequence&& other) noexcept : cache_(other.cache_) { swap(other); }
-  Sequence& operator=(Sequence&& other) noexcept {
-    swap(other);
-    return *this;
-  }
-  ~Sequence() { truncate(0); }
 
   std::span<const Token> chain() const { return chain_; }
   std::span<const Branch> branches() const { return branches_; }
-  std::span<const PageId> pages() const { return pages_; }
   uint64_t slots() const { return chain_.size() + branches_.size(); }
+  // One for every SPW_PAGE_SLOTS slots, or none. Those that have left the window are empty.
+  std::span<const Page> pages(StateKind kind) const {
+    return kind == StateKind::full ? full_ : recent_.window;
+  }
+  // What its own pages take, those of its checkpoints aside.
+  uint64_t bytes() const;
 
-  // The first `length` tokens of the chain, on the same pages until one of the two writes.
-  Sequence fork(size_t length) const;
-  // Drops the branches, and the chain beyond `length`.
+  // The longest start of the chain, of up to `length` tokens, that it can go on from.
+  size_t resumable(size_t length) const;
+  // Drops the branches, and the chain beyond `resumable(length)`.
   void truncate(size_t length);
+  // A truncated copy, on the same pages until one of the two writes.
+  Sequence fork(size_t length) const;
   // Moves a path of branches onto the chain, with their keys and values, and drops the others.
   void keep(std::span<const int32_t> path);
 
-  // For the runner. The chain grows only while there are no branches.
-  uint64_t pages_to_append(uint64_t tokens) const;
-  void append(std::span<const Token> chain, std::span<const Branch> branches);
+  // For the runner. The chain grows only while there are no branches. `checkpoint` is a length that
+  // the new part of the chain reaches, or 0.
+  PageCounts pages_to_append(uint64_t tokens, size_t checkpoint = 0) const;
+  bool can_append(std::span<const Branch> branches) const;
+  void append(std::span<const Token> chain, std::span<const Branch> branches, size_t checkpoint);
+  // How the recurrent state changes in the pass of the last `append`.
+  const spw_delta_segment& recurrence() const { return recurrence_; }
+  void end_pass();
+  // In place of `end_pass`, with the length that the chain had.
+  void abandon_pass(size_t length);
 
  private:
-  void swap(Sequence& other) noexcept;
-  bool must_copy_last_page() const;
+  // The part of the cache that forgets.
+  struct Recent {
+    std::vector<Page> window;
+    Page state;
+    size_t settled = 0;  // the tokens that the state cannot give back
+  };
+  struct Checkpoint {
+    size_t length = 0;
+    Recent recent;
+  };
+
+  std::vector<Page>& pages_of(StateKind kind) {
+    return kind == StateKind::full ? full_ : recent_.window;
+  }
+  size_t first_window_page(size_t length) const;
+  bool reaches(const Recent& recent, size_t length) const;
+  // Lets go of the pages on both sides of the window at `length`, or only of those before it.
+  void trim(Recent& recent, size_t length) const;
+  void slide(Recent& recent, size_t length) const;
+  bool must_copy_last_page(StateKind kind) const;
+  void append_state(size_t tokens, size_t checkpoint);
 
   KvCache* cache_;
   std::vector<Token> chain_;
   std::vector<Branch> branches_;
-  std::vector<PageId> pages_;
+  std::vector<Page> full_;
+  Recent recent_;
+  std::vector<Checkpoint> checkpoints_;
+  spw_delta_segment recurrence_{};
+  Page source_state_;  // held while a pass reads it
 };
 
 size_t common_prefix(std::span<const Token> one, std::span<const Token> other);

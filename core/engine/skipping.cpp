@@ -72,7 +72,10 @@ std::string fingerprint(const StoredModel& stored) {
 uint64_t block_bytes(const Model& model, const Block& block) {
   uint64_t bytes = 0;
   for (const Step& step : block.steps) {
-    const auto* linear = std::get_if<Linear>(&step);
+    if (const auto* experts = std::get_if<Experts>(&step)) {
+      bytes += experts->chosen * locate_experts(model, *experts, block.layer, 0).bytes();
+    }
+    const Linear* linear = linear_of(step);
     if (linear == nullptr) continue;
     for (const Projection& next : linear->projections) bytes += model.tensors[next.weights].bytes();
   }
@@ -86,9 +89,10 @@ std::vector<double> measure_similarity(Runtime& runtime, const StoredModel& stor
   // Each weight is needed once, so none is kept.
   Budgets budgets = runtime.budgets();
   budgets.device_weights = budgets.host_weights = 0;
+  budgets.device_experts = budgets.host_experts = 0;
   const Footprint footprint(model, runtime.device(), runtime.pipeline());
   const Limits limits = footprint.limits(budgets, tokens.size(), tokens.size(), {});
-  tokens.resize(std::min({tokens.size(), limits.pass_tokens, limits.pages * SPW_PAGE_SLOTS}));
+  tokens.resize(std::min({tokens.size(), limits.pass_tokens, limits.context}));
   Runner runner(runtime, footprint, *stored.storage, {budgets, limits});
 
   std::vector<double> similarity(model.layers);
@@ -141,6 +145,9 @@ void skip_blocks(Runtime& runtime, StoredModel& stored, const Tokenizer& tokeniz
   spw_skip_advice advice{.size = sizeof advice, .skipped = skipped.data()};
   const Plugin policy = runtime.plugins().create(runtime.pipeline().skip);
   policy.call(policy.table<spw_skip>(SPW_SKIP_INTERFACE).choose, &view, &advice);
+  std::vector<bool> left_out(skipped.begin(), skipped.end());
+  model.skip_borrowers(left_out);
+  std::ranges::copy(left_out, skipped.begin());
   advice.skipped = skipped.data();
   report(model, blocks, advice);
 

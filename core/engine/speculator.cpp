@@ -21,12 +21,30 @@ constexpr uint64_t most_policy_guesses = 256;
 // The share of a node's chance that its children bring into the tree, as a rule.
 constexpr double offspring_share = 0.7;
 
+bool is_recurrent(const Runner* runner) {
+  return runner != nullptr && runner->footprint().kv().has(StateKind::recurrent);
+}
+
+// Of each draft, the path that always takes the best child. A parent ranks before its children.
+void keep_best_chains(std::vector<NodeOfDraft>& ranked) {
+  std::map<const Draft*, int32_t> ends;
+  std::vector<NodeOfDraft> kept;
+  for (const NodeOfDraft& next : ranked) {
+    int32_t& end = ends.try_emplace(next.draft, DraftTree::root).first->second;
+    if (next.node().parent != end) continue;
+    end = next.index;
+    kept.push_back(next);
+  }
+  ranked = std::move(kept);
+}
+
 }  // namespace
 
 Speculator::Speculator(Engine& engine)
     : engine_(engine),
       pipeline_(engine.runtime().pipeline()),
       self_tuning_(!pipeline_.draft_nodes && !pipeline_.draft_depth),
+      chains_only_(is_recurrent(&engine.runner()) || is_recurrent(engine.draft_runner())),
       tuner_([&engine](uint64_t tokens) { return engine.runner().prediction(tokens).seconds; }) {
   if (engine.uses_draft_policy()) {
     policy_ = engine.runtime().plugins().create(pipeline_.draft);
@@ -50,6 +68,7 @@ void Speculator::propose(std::span<Draft> drafts, uint64_t plain_tokens, uint64_
     draft.most_depth =
         std::min(draft.most_depth,
                  self_tuning_ ? most_tuned_depth : pipeline_.draft_depth.value_or(usual_depth));
+    if (chains_only_) draft.most_depth = std::min<uint64_t>(draft.most_depth, SPW_MOST_LOGGED);
     if (policy_) ask_policy(draft, std::min(most_nodes, most_policy_guesses));
   }
   if (model_ && (!self_tuning_ || tuner_.use_model())) grow(drafts, most_nodes);
@@ -158,6 +177,10 @@ std::vector<NodeOfDraft> Speculator::rank(std::span<Draft> drafts, uint64_t most
     return std::tuple(other.node().score, one.index, one.draft) <
            std::tuple(one.node().score, other.index, other.draft);
   };
+  if (chains_only_) {
+    std::ranges::sort(all, better);
+    keep_best_chains(all);
+  }
   const auto end = all.begin() + static_cast<ptrdiff_t>(std::min<size_t>(most_nodes, all.size()));
   std::ranges::nth_element(all, end, better);
   all.erase(end, all.end());

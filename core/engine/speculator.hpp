@@ -34,6 +34,7 @@ class Speculator {
   Engine& engine_;
   const Pipeline& pipeline_;
   bool self_tuning_;
+  bool chains_only_;  // a recurrent state cannot branch
   std::optional<Plugin> policy_;
   std::optional<ModelDrafter> model_;
   Credibilities credibilities_;

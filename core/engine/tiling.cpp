@@ -27,6 +27,20 @@ uint64_t rows_per_tile(const Tensor& tensor, uint64_t tile_bytes) {
 
 }  // namespace
 
+ExpertLayer locate_experts(const Model& model, const Experts& experts, uint32_t layer,
+                           ExpertId first) {
+  ExpertLayer found{layer, first, experts.count, experts.chosen};
+  for (size_t part = 0; part < experts.matrices.size(); ++part) {
+    const ExpertMatrix& matrix = experts.matrices[part];
+    const Tensor& tensor = model.tensors[matrix.weights];
+    found.extents[part] = {tensor.shard, tensor.offset + matrix.first_row * tensor.row_bytes,
+                           matrix.rows * tensor.row_bytes};
+    found.strides[part] = tensor.bytes() / experts.count;
+    found.weights += matrix.rows * tensor.columns;
+  }
+  return found;
+}
+
 Tiling cut_into_tiles(const Model& model, std::optional<uint64_t> tile_bytes) {
   Tiling tiling{.cuts = std::vector<Tiling::Cut>(model.tensors.size()),
                 .tile_bytes = tile_bytes.value_or(usual_tile_bytes(model))};
@@ -56,13 +70,25 @@ Tiling cut_into_tiles(const Model& model, std::optional<uint64_t> tile_bytes) {
     ++step;
   };
 
+  for (const Step& next : model.prologue) {
+    if (const Linear* linear = linear_of(next)) cut_step(*linear, 0);
+  }
+  ExpertId experts_so_far = 0;
   for (const Block& block : model.blocks) {
     for (const Step& next : block.steps) {
-      if (const auto* linear = std::get_if<Linear>(&next)) cut_step(*linear, block.layer);
+      if (const Linear* linear = linear_of(next)) cut_step(*linear, block.layer);
+      if (const auto* experts = std::get_if<Experts>(&next)) {
+        tiling.experts.push_back(locate_experts(model, *experts, block.layer, experts_so_far));
+        tiling.bytes += experts->count * tiling.experts.back().bytes();
+        experts_so_far += experts->count;
+      }
     }
   }
   cut_step(model.output, model.layers);
-  cut(model.embedding, model.layers, TileRole::lookup);
+  for (const Step& next : model.prologue) {
+    const auto* embed = std::get_if<Embed>(&next);
+    if (embed != nullptr) cut(embed->table, model.layers, TileRole::lookup);
+  }
   return tiling;
 }
 

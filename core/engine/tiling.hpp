@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "model/model.hpp"
-#include "tiers/tile.hpp"
+#include "tiers/expert.hpp"
 
 namespace spillway {
 
@@ -20,8 +20,13 @@ struct Tiling {
   std::vector<Tile> tiles;
   std::vector<Cut> cuts;  // one for each tensor; empty for one that no step uses
   uint64_t tile_bytes = 0;
-  uint64_t bytes = 0;  // of all tiles
+  std::vector<ExpertLayer> experts;
+  uint64_t bytes = 0;  // of all tiles and experts
+
+  Weights weights() const { return {tiles, experts}; }
 };
+
+ExpertLayer locate_experts(const Model& model, const Experts& experts, uint32_t layer, ExpertId first);
 
 Tiling cut_into_tiles(const Model& model, std::optional<uint64_t> tile_bytes);
 

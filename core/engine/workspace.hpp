@@ -10,18 +10,30 @@ namespace spillway {
 struct Workspace {
   Workspace(const Model& model, const KernelSet& kernels, const PassShape& shape);
 
+  // The rows of one embedding table. Those that are not resident last until the first block.
+  struct Lookup {
+    TensorId table = 0;
+    uint64_t addresses = 0;
+    uint64_t rows = 0;
+    uint64_t stride = 0;
+  };
+
   // The inputs come first, so that one copy brings them all.
   uint64_t positions = 0;
   uint64_t outputs = 0;
   uint64_t segments = 0;
-  uint64_t row_addresses = 0;
+  uint64_t recurrences = 0;
+  std::vector<Lookup> lookups;
   uint64_t words = 0;
+  uint64_t window_words = 0;
   uint64_t input_bytes = 0;
 
   std::array<uint64_t, activation_count> activations{};
   std::array<uint64_t, activation_count> strides{};
-  uint64_t embedding_rows = 0;  // those that are not resident; gone once the first block starts
-  uint64_t embedding_stride = 0;
+  // A layer's routing, and a guess at the next one's. The choices are neighbours, for one copy.
+  std::array<uint64_t, 2> choices{};
+  std::array<uint64_t, 2> choice_weights{};
+  uint64_t expert_outputs = 0;
   uint64_t selected = 0;  // the residual of the tokens that give logits
   uint64_t top_values = 0;
   uint64_t top_indices = 0;

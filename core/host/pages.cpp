@@ -2,7 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
+
 #include "host/kernel_set.hpp"
+#include "host/log.hpp"
 #include "host/units.hpp"
 
 namespace spillway {
@@ -51,6 +54,14 @@ std::optional<std::string> Pages::pin(KernelSet& device) {
   }
   pinned_by_ = &device;
   return std::nullopt;
+}
+
+void pin_or_warn(Pages& pages, KernelSet& device) {
+  static std::atomic_flag warned;
+  const auto problem = pages.pin(device);
+  if (problem && !warned.test_and_set()) {
+    warn("some RAM could not be pinned, and crosses the link more slowly: {}", *problem);
+  }
 }
 
 }  // namespace spillway

@@ -51,4 +51,7 @@ class Pages {
   KernelSet* pinned_by_ = nullptr;
 };
 
+// For weights, which are only slower unpinned. Warns once in a process.
+void pin_or_warn(Pages& pages, KernelSet& device);
+
 }  // namespace spillway

@@ -84,6 +84,8 @@ const std::map<std::string, Assign> value_keys = {
     {"tiers.ram", auto_size(&Pipeline::ram)},
     {"tiers.device.weights", auto_size(&Pipeline::device_weights)},
     {"tiers.device.ring", auto_size(&Pipeline::device_ring)},
+    {"tiers.device.experts", auto_size(&Pipeline::device_experts)},
+    {"tiers.host.experts", auto_size(&Pipeline::host_experts)},
     {"tiers.host.weights", auto_size(&Pipeline::host_weights)},
     {"tiers.host.ring", auto_size(&Pipeline::host_ring)},
     {"policies.draft.model", model_name(&Pipeline::draft_model)},

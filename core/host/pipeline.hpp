@@ -40,8 +40,10 @@ struct Pipeline {
   std::optional<uint64_t> ram;
   std::optional<uint64_t> device_weights;
   std::optional<uint64_t> device_ring;
+  std::optional<uint64_t> device_experts;
   std::optional<uint64_t> host_weights;
   std::optional<uint64_t> host_ring;
+  std::optional<uint64_t> host_experts;
   Slot host_memory;
   Slot storage;
   Slot streaming_storage;  // replaces `storage` when weights must be read in every pass

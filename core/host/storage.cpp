@@ -88,6 +88,15 @@ void Storage::gather(std::span<const Extent> extents, std::span<std::byte* const
   flush();
 }
 
+void Storage::read_in_place(std::span<const Extent> extents,
+                            std::span<std::byte* const> destinations) {
+  const auto lock = lock_ahead_of_polling();
+  for (size_t i = 0; i < extents.size(); ++i) {
+    submit_locked(extents[i], destinations[i], blocking_tag + i, SPW_MEMORY_HOST);
+  }
+  for (size_t finished = 0; finished < extents.size();) finished += poll_locked(blocking_poll_ns);
+}
+
 void Storage::register_buffer(void* address, uint64_t bytes, int32_t memory) {
   const std::lock_guard lock(mutex_);
   plugin_.call(table_.register_buffer, address, bytes, memory);

@@ -39,6 +39,8 @@ class Storage : public ByteSource {
   // Blocking reads. Any thread may call them at any time.
   void read(uint32_t shard, uint64_t offset, std::span<std::byte> out) override;
   void gather(std::span<const Extent> extents, std::span<std::byte* const> destinations);
+  // Without a copy: the extents are aligned, and the destinations lie in registered buffers.
+  void read_in_place(std::span<const Extent> extents, std::span<std::byte* const> destinations);
 
   // Streaming, for one user at a time. Extents and destinations are aligned; tags are below 2^63.
   void register_buffer(void* address, uint64_t bytes, int32_t memory = SPW_MEMORY_HOST);

@@ -4,25 +4,49 @@
 
 namespace spillway {
 
-uint64_t Model::width(Activation activation) const {
-  uint64_t widest = activation == Activation::residual ? tensors[embedding].columns : 0;
-  const auto widen = [&](const Linear& linear) {
-    for (const Projection& projection : linear.projections) {
-      if (projection.out == activation) widest = std::max(widest, tensors[projection.weights].rows);
-    }
+const Linear* linear_of(const Step& step) {
+  const auto* experts = std::get_if<Experts>(&step);
+  return experts != nullptr ? &experts->router : std::get_if<Linear>(&step);
+}
+
+void Model::widen(const Step& step, ActivationWidths& widths) const {
+  const auto write = [&](Activation activation, uint64_t columns) {
+    uint64_t& width = widths[static_cast<size_t>(activation)];
+    width = std::max(width, columns);
   };
-  for (const Block& block : blocks) {
-    for (const Step& step : block.steps) {
-      if (const auto* linear = std::get_if<Linear>(&step)) {
-        widen(*linear);
-      } else if (activation == Activation::attended) {
-        const auto& attention = std::get<Attention>(step);
-        widest = std::max(widest, uint64_t{attention.heads} * attention.head_size);
-      }
+  if (const Linear* linear = linear_of(step)) {
+    for (const Projection& next : linear->projections) write(next.out, tensors[next.weights].rows);
+  }
+  if (const auto* attention = std::get_if<Attention>(&step)) {
+    write(Activation::attended, uint64_t{attention->heads} * attention->head_size);
+  } else if (const auto* net = std::get_if<DeltaNet>(&step)) {
+    write(Activation::attended, uint64_t{net->heads} * net->value_size);
+  } else if (const auto* embed = std::get_if<Embed>(&step)) {
+    write(embed->out, tensors[embed->table].columns);
+  } else if (const auto* blend = std::get_if<Blend>(&step)) {
+    write(blend->out, blend->columns);
+  } else if (const auto* experts = std::get_if<Experts>(&step)) {
+    write(experts->out, hidden());
+  }
+}
+
+uint64_t Model::width(Activation activation) const {
+  ActivationWidths widths{};
+  for_each_step([&](const Step& step) { widen(step, widths); });
+  widen(output, widths);
+  return widths[static_cast<size_t>(activation)];
+}
+
+void Model::skip_borrowers(std::vector<bool>& skipped) const {
+  std::vector<bool> lacks_cache(layers);
+  for (size_t index = 0; index < skipped.size(); ++index) {
+    for (const Step& step : blocks[index].steps) {
+      const auto* attention = std::get_if<Attention>(&step);
+      if (attention == nullptr) continue;
+      if (attention->borrows_from && lacks_cache[*attention->borrows_from]) skipped[index] = true;
+      lacks_cache[blocks[index].layer] = skipped[index];
     }
   }
-  widen(output);
-  return widest;
 }
 
 }  // namespace spillway

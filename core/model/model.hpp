@@ -47,6 +47,7 @@ enum class Activation {
   logits
 };
 inline constexpr size_t activation_count = static_cast<size_t>(Activation::logits) + 1;
+using ActivationWidths = std::array<uint64_t, activation_count>;
 
 struct Projection {
   TensorId weights = 0;
@@ -132,6 +133,9 @@ struct DeltaNet {
   uint64_t channels() const {
     return uint64_t{2} * key_heads * key_size + uint64_t{heads} * value_size;
   }
+  uint64_t state_floats() const {
+    return spw_delta_state_floats(channels(), tap_count, heads, key_size, value_size);
+  }
 };
 
 // One matrix of every expert. Each has an equal run of the tensor's rows, and this is part of it.
@@ -161,6 +165,9 @@ struct Experts {
 
 using Step = std::variant<Linear, Attention, Embed, Blend, DeltaNet, Experts>;
 
+// The step's own projections, if it has any: of experts, their router.
+const Linear* linear_of(const Step& step);
+
 // Steps that read the residual and end by adding to it. A layer has one of each kind.
 struct Block {
   enum class Kind { attention, feed_forward };
@@ -186,8 +193,22 @@ struct Model {
   float logit_cap = 0;  // as SPW_BLEND's
 
   uint64_t vocabulary() const { return tensors[embedding].rows; }
+  uint64_t hidden() const { return tensors[embedding].columns; }
   // The widest that any step makes it.
   uint64_t width(Activation activation) const;
+  // Widens each activation that the step writes.
+  void widen(const Step& step, ActivationWidths& widths) const;
+
+  // Those of the prologue and the blocks, in order.
+  template <class Visit>
+  void for_each_step(const Visit& visit) const {
+    for (const Step& step : prologue) visit(step);
+    for (const Block& block : blocks) {
+      for (const Step& step : block.steps) visit(step);
+    }
+  }
+  // A block that reads the keys and values of a skipped one is skipped with it.
+  void skip_borrowers(std::vector<bool>& skipped) const;
 };
 
 }  // namespace spillway

@@ -32,10 +32,11 @@ uint64_t ring_size(std::optional<uint64_t> chosen, std::optional<uint64_t> advis
 }
 
 void fill_device(Plan& plan, std::span<const Tile> tiles, std::span<const TileId> order,
-                 uint64_t room) {
+                 uint64_t room, uint64_t lookup_room) {
   uint64_t used = 0;
   for (const TileId id : order) {
-    const bool fits = device_footprint(tiles[id]) <= room - used;
+    const uint64_t limit = tiles[id].role == TileRole::lookup ? std::min(room, lookup_room) : room;
+    const bool fits = used + device_footprint(tiles[id]) <= limit;
     plan.placements[id] = fits ? Placement{Tier::device, used} : Placement{};
     if (fits) used += device_footprint(tiles[id]);
   }
@@ -67,6 +68,28 @@ void check_room(const char* memory, uint64_t room, uint64_t needed) {
       memory, binary_size(room), binary_size(needed), binary_size(needed - room));
 }
 
+// Reads of experts land in their cache in RAM, so it has a few slots even where it is not wanted.
+uint64_t landing_bytes(const ExpertPools& pools, uint64_t room) {
+  const uint64_t least = pools.least_bytes(Tier::host);
+  return std::clamp(room / 16, least, 32 * least);
+}
+
+void place_experts(Plan& plan, const Weights& weights, const ExpertPools& pools,
+                   uint64_t host_bytes) {
+  plan.host_slots = pools.slots(Tier::host, host_bytes);
+  for (size_t index = 0; index < pools.pools.size(); ++index) {
+    uint64_t bytes = 0;
+    for (size_t layer = 0; layer < weights.experts.size(); ++layer) {
+      if (pools.pool_of_layer[layer] == index) bytes = weights.experts[layer].bytes();
+    }
+    const uint64_t spilled = pools.pools[index].experts - plan.device_slots[index];
+    const uint64_t in_ram = std::min(spilled, plan.host_slots[index]);
+    plan.expert_weights +=
+        {{plan.device_slots[index] * bytes, in_ram * bytes, (spilled - in_ram) * bytes}};
+  }
+  plan.weights += plan.expert_weights;
+}
+
 }  // namespace
 
 // Within a role, tiles are ordered by the fraction of their rank times the golden ratio.
@@ -83,38 +106,51 @@ std::vector<TileId> residency_order(std::span<const Tile> tiles) {
   return order;
 }
 
-uint64_t least_device_bytes(std::span<const Tile> tiles, const Budgets& budgets) {
-  return budgets.device_ring.value_or(largest_tile(tiles)) + 2 * device_alignment;
+uint64_t least_device_bytes(const Weights& weights, const Budgets& budgets) {
+  return budgets.device_ring.value_or(largest_tile(weights.tiles)) + 2 * device_alignment +
+         ExpertPools(weights.experts).least_bytes(Tier::device);
 }
 
-uint64_t least_host_bytes(std::span<const Tile> tiles, const Budgets& budgets) {
-  return budgets.host_ring.value_or(host_ring_slot(tiles));
+uint64_t least_host_bytes(const Weights& weights, const Budgets& budgets) {
+  return budgets.host_ring.value_or(host_ring_slot(weights.tiles)) +
+         ExpertPools(weights.experts).least_bytes(Tier::host);
 }
 
-Plan make_plan(std::span<const Tile> tiles, const Budgets& budgets, uint64_t demand,
+// Every token needs the tiles and few need any one expert, so in each tier tiles come first.
+Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
                const Layout& layout) {
+  const auto tiles = weights.tiles;
   check_ring("tiers.device.ring", budgets.device_ring, largest_tile(tiles));
   check_ring("tiers.host.ring", budgets.host_ring, host_ring_slot(tiles));
-  const uint64_t device_least = demand + least_device_bytes(tiles, budgets);
-  const uint64_t host_taken = budgets.device_is_host ? device_least : 0;
-  check_room("RAM", budgets.host_bytes, host_taken + least_host_bytes(tiles, budgets));
+  const uint64_t device_least = demand + least_device_bytes(weights, budgets);
+  const uint64_t host_least =
+      (budgets.device_is_host ? device_least : 0) + least_host_bytes(weights, budgets);
+  check_room("RAM", budgets.host_bytes, host_least);
   check_room("VRAM", budgets.device_bytes, device_least);
 
   Plan plan;
   plan.placements.resize(tiles.size());
+  const ExpertPools pools(weights.experts);
+  const uint64_t least_experts = pools.least_bytes(Tier::device);
+  const uint64_t landing = landing_bytes(pools, budgets.host_bytes - host_least);
+  uint64_t host_room = budgets.host_bytes - landing;
   plan.host_ring = ring_size(budgets.host_ring, layout.host_ring, host_ring_slot(tiles),
-                             budgets.host_bytes - host_taken);
-  uint64_t host_room = budgets.host_bytes - plan.host_ring;
+                             host_room - (budgets.device_is_host ? device_least : 0));
+  host_room -= plan.host_ring;
   const uint64_t device_room =
       std::min(budgets.device_bytes, budgets.device_is_host ? host_room : UINT64_MAX) - demand -
-      2 * device_alignment;
+      least_experts - 2 * device_alignment;
+  const uint64_t more_experts = less(
+      std::min(pools.whole_bytes(Tier::device), budgets.device_experts.value_or(UINT64_MAX)),
+      least_experts);
 
   const std::vector<TileId> order =
       layout.keep_order.empty() ? residency_order(tiles) : layout.keep_order;
   const auto fill_beside_ring = [&](uint64_t ring) {
     plan.device_ring = ring;
     fill_device(plan, tiles, order,
-                std::min(device_room - ring, budgets.device_weights.value_or(UINT64_MAX)));
+                std::min(device_room - ring, budgets.device_weights.value_or(UINT64_MAX)),
+                less(device_room - ring, more_experts));
   };
   fill_beside_ring(0);
   // Lookup tiles cross the ring only once, as they load, so one slot serves them.
@@ -124,19 +160,29 @@ Plan make_plan(std::span<const Tile> tiles, const Budgets& budgets, uint64_t dem
     fill_beside_ring(
         ring_size(budgets.device_ring, layout.device_ring, largest_tile(tiles), device_room));
   }
+  const uint64_t taken = plan.device_region + plan.device_ring;
+  plan.device_slots = pools.slots(
+      Tier::device,
+      least_experts + std::min(less(device_room + device_alignment, taken), more_experts));
+  plan.device_cache = pools.bytes(Tier::device, plan.device_slots);
 
-  if (budgets.device_is_host) {
-    host_room -= std::min(host_room, demand + plan.device_region + plan.device_ring);
-  }
-  host_room = std::min(host_room, budgets.host_weights.value_or(UINT64_MAX));
+  if (budgets.device_is_host) host_room = less(host_room, demand + plan.device_bytes());
+  uint64_t tile_room = std::min(host_room, budgets.host_weights.value_or(UINT64_MAX));
   for (const TileId id : order) {
     Placement& placement = plan.placements[id];
-    if (placement.tier != Tier::device && budgets.host_footprint(tiles[id]) <= host_room) {
+    const uint64_t footprint = budgets.host_footprint(tiles[id]);
+    if (placement.tier != Tier::device && footprint <= tile_room) {
       placement.tier = Tier::host;
-      host_room -= budgets.host_footprint(tiles[id]);
+      tile_room -= footprint;
+      host_room -= footprint;
     }
     plan.weights[placement.tier] += tiles[id].extent.bytes;
   }
+  // The hundredth is for the rounding to huge pages.
+  const uint64_t more_host = plan.device_cache < pools.whole_bytes(Tier::device) ? host_room : 0;
+  place_experts(plan, weights, pools,
+                std::min(landing + more_host - more_host / 100,
+                         budgets.host_experts.value_or(UINT64_MAX)));
   return plan;
 }
 

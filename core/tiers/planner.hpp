@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "tiers/tile.hpp"
+#include "tiers/expert.hpp"
 
 namespace spillway {
 
@@ -22,6 +22,8 @@ struct Budgets {
   std::optional<uint64_t> device_ring;
   std::optional<uint64_t> host_weights;
   std::optional<uint64_t> host_ring;
+  std::optional<uint64_t> device_experts;
+  std::optional<uint64_t> host_experts;
 
   // The RAM that a tile takes in the host tier.
   std::function<uint64_t(const Tile&)> host_footprint = [](const Tile& tile) {
@@ -38,11 +40,21 @@ struct Placement {
 
 struct Plan {
   std::vector<Placement> placements;  // one for each tile
-  TierBytes weights;
+  TierBytes weights;                  // the experts count in the fastest tier that has room for them
   bool streams = false;        // some tile that every pass needs is not resident
   uint64_t device_region = 0;  // holds the device tier's tiles
   uint64_t device_ring = 0;
   uint64_t host_ring = 0;  // between storage and the link
+
+  // For each pool of experts.
+  std::vector<uint64_t> device_slots;
+  std::vector<uint64_t> host_slots;
+  uint64_t device_cache = 0;  // the bytes of `device_slots`
+  TierBytes expert_weights;  // their part of `weights`
+
+  uint64_t device_bytes() const { return device_region + device_ring + device_cache; }
+  bool caches_experts() const { return expert_weights[Tier::host] + expert_weights[Tier::storage] > 0; }
+  bool spills() const { return streams || caches_experts(); }
 
   bool operator==(const Plan&) const = default;
 };
@@ -57,13 +69,13 @@ struct Layout {
 // The tiles, from the last to spill to the first. Any tail of it is spread evenly over a pass.
 std::vector<TileId> residency_order(std::span<const Tile> tiles);
 
-// The memory that must be free for any plan at all: the smallest rings.
-uint64_t least_device_bytes(std::span<const Tile> tiles, const Budgets& budgets);
-uint64_t least_host_bytes(std::span<const Tile> tiles, const Budgets& budgets);
+// The memory that must be free for any plan at all: the smallest rings and caches.
+uint64_t least_device_bytes(const Weights& weights, const Budgets& budgets);
+uint64_t least_host_bytes(const Weights& weights, const Budgets& budgets);
 
 // `demand` is the device memory wanted for other things, such as the KV cache. As it changes, all
 // but a few tiles keep their place. Refuses a budget that is too small, saying what is needed.
-Plan make_plan(std::span<const Tile> tiles, const Budgets& budgets, uint64_t demand,
+Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
                const Layout& layout = {});
 
 // Marks about `share` of the host tier's bytes, evenly spread, for the host to compute in place.

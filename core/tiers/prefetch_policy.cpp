@@ -20,9 +20,10 @@ bool names_each_once(std::span<const TileId> order) {
 
 }  // namespace
 
-Plan PrefetchPolicy::plan(std::span<const Tile> tiles, const Budgets& budgets, const Demand& demand,
+Plan PrefetchPolicy::plan(const Weights& weights, const Budgets& budgets, const Demand& demand,
                           const Roads& roads) {
-  Plan plan = make_plan(tiles, budgets, demand.bytes);
+  const auto tiles = weights.tiles;
+  Plan plan = make_plan(weights, budgets, demand.bytes);
   view_ = {.size = sizeof view_,
            .device_bandwidth = roads.device,
            .link_bandwidth = roads.link,
@@ -45,7 +46,7 @@ Plan PrefetchPolicy::plan(std::span<const Tile> tiles, const Budgets& budgets, c
     }
     return plan;
   }
-  plan = make_plan(tiles, budgets, demand.bytes,
+  plan = make_plan(weights, budgets, demand.bytes,
                    {advice.device_ring, advice.host_ring, std::move(order)});
   show(tiles, plan);
   return plan;

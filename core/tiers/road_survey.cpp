@@ -259,13 +259,22 @@ Roads survey_roads(const SurveyGround& ground, bool afresh) {
   return roads;
 }
 
-double survey_drive(Storage& storage, std::span<const Tile> tiles, const Plan& plan) {
+double survey_drive(Storage& storage, const Weights& weights, const Plan& plan) {
   std::vector<Extent> extents;
   uint64_t slot = 0;
-  for (size_t id = 0; id < tiles.size(); ++id) {
-    if (plan.placements[id].tier != Tier::storage) continue;
-    extents.push_back(storage.aligned(tiles[id].extent));
-    slot = std::max(slot, spw::round_up(extents.back().bytes, page_bytes));
+  const auto add = [&](const Extent& extent) {
+    const uint64_t bytes = spw::round_up(storage.aligned(extent).bytes, page_bytes);
+    if (bytes > plan.host_ring) return;
+    extents.push_back(storage.aligned(extent));
+    slot = std::max(slot, bytes);
+  };
+  for (size_t id = 0; id < weights.tiles.size(); ++id) {
+    if (plan.placements[id].tier == Tier::storage) add(weights.tiles[id].extent);
+  }
+  for (const ExpertLayer& layer : weights.experts) {
+    for (uint32_t i = 0; i < layer.count && plan.expert_weights[Tier::storage] > 0; ++i) {
+      add(layer.extent(layer.first + i, 0));
+    }
   }
   if (extents.empty()) return 0;
 

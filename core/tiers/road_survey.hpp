@@ -25,6 +25,6 @@ struct SurveyGround {
 Roads survey_roads(const SurveyGround& ground, bool afresh);
 
 // Bytes per second at which `storage` reads the plan's storage tier, or 0 when that is empty.
-double survey_drive(Storage& storage, std::span<const Tile> tiles, const Plan& plan);
+double survey_drive(Storage& storage, const Weights& weights, const Plan& plan);
 
 }  // namespace spillway

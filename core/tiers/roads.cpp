@@ -1,6 +1,7 @@
 #include "tiers/roads.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace spillway {
@@ -13,8 +14,10 @@ constexpr double step_seconds = 7e-6;
 constexpr double round_trip_seconds = 150e-6;
 // Norms, gates and attention, as a share of the matrix products in a pass of many tokens.
 constexpr double elementwise_share = 0.2;
-
-double time_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
+// Fetching a layer's routing and queueing its experts.
+constexpr double routing_seconds = 80e-6;
+// Grouped products, against those of one large matrix.
+constexpr double grouped_efficiency = 0.3;
 
 Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Roads& roads,
                          uint64_t tokens, double share, uint64_t kv_bytes) {
@@ -61,6 +64,46 @@ Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Ro
   return result;
 }
 
+// The more tokens a pass has, the more experts it touches, and each moves once.
+void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const Plan& plan,
+                 const Roads& roads, uint64_t tokens, std::optional<double> host_share) {
+  double all = 0;
+  double touched = 0;
+  double flops = 0;
+  for (const ExpertLayer& layer : layers) {
+    const auto bytes = static_cast<double>(layer.count * layer.bytes());
+    all += bytes;
+    touched += bytes * (1 - std::pow(1 - static_cast<double>(layer.chosen) / layer.count, tokens));
+    flops += 2 * static_cast<double>(layer.weights * layer.chosen * tokens);
+  }
+  const auto from = [&](Tier tier) { return touched * static_cast<double>(plan.expert_weights[tier]) / all; };
+  result.expert_hit_rate = from(Tier::device) / touched;
+  const double missed = from(Tier::host) + from(Tier::storage);
+
+  const bool narrow = tokens <= most_host_expert_tokens;
+  const double host_rate = roads.host_flops > 0 ? std::min(roads.host_shared, roads.host_flops * touched / flops) : roads.host_shared;
+  if (!narrow || host_rate == 0) host_share = 0;
+  const double share = host_share.value_or(host_rate / (host_rate + roads.link_shared));
+  const double host = time_for(share * missed, host_rate);
+  const double link = time_for((1 - share) * missed, share > 0 ? roads.link_shared : roads.link);
+  const double drive = time_for(from(Tier::storage), roads.drive);
+  const double device =
+      std::max(time_for(touched - share * missed, roads.device),
+               time_for(flops, roads.device_flops * grouped_efficiency)) +
+      static_cast<double>(layers.size()) * (3 * step_seconds + (missed > 0 ? routing_seconds : 0));
+  result.traffic += {{static_cast<uint64_t>(from(Tier::device)), static_cast<uint64_t>((1 - share) * missed),
+                      static_cast<uint64_t>(share * missed), static_cast<uint64_t>(from(Tier::storage))}};
+
+  // Misses wait for the routing, unless so many are wanted that a layer is fetched whole and early.
+  const double rest = result.seconds + device;
+  const double moving = std::max(host, link);
+  const bool ahead = !narrow && !plan.streams && touched > 0.85 * all;
+  result.seconds = ahead ? std::max({rest, moving, drive}) : rest + moving + drive;
+  if (std::max(moving, drive) > rest) {
+    result.bottleneck = drive > moving ? Road::drive : host > 1.01 * link ? Road::host : Road::link;
+  }
+}
+
 }  // namespace
 
 std::string_view road_name(Road road) {
@@ -68,23 +111,29 @@ std::string_view road_name(Road road) {
   return names[static_cast<size_t>(road)];
 }
 
+Traffic& Traffic::operator+=(const Traffic& more) {
+  for (const Road road : all_roads) (*this)[road] += more[road];
+  return *this;
+}
+
 void Traffic::add(Tier tier, bool host_computes, uint64_t count) {
   if (tier == Tier::storage) (*this)[Road::drive] += count;
   (*this)[tier == Tier::device ? Road::device : host_computes ? Road::host : Road::link] += count;
 }
 
-Prediction predict(std::span<const Tile> tiles, const Plan& plan, const Roads& roads,
+Prediction predict(const Weights& weights, const Plan& plan, const Roads& roads,
                    uint64_t tokens, std::optional<double> host_share, uint64_t kv_bytes) {
-  const bool may_share = tokens <= most_host_tokens && plan.weights[Tier::host] > 0;
+  const auto tiles = weights.tiles;
+  const bool may_share = tokens <= most_host_tokens && plan.streams && plan.weights[Tier::host] > 0;
   Prediction best =
       predict_share(tiles, plan, roads, tokens, may_share ? host_share.value_or(0) : 0, kv_bytes);
-  if (!may_share || host_share || roads.host == 0) return best;
   constexpr int shares = 100;
-  for (int i = 1; i <= shares; ++i) {
+  for (int i = 1; i <= shares && may_share && !host_share && roads.host > 0; ++i) {
     const Prediction next =
         predict_share(tiles, plan, roads, tokens, static_cast<double>(i) / shares, kv_bytes);
     if (next.seconds < best.seconds) best = next;
   }
+  if (!weights.experts.empty()) add_experts(best, weights.experts, plan, roads, tokens, host_share);
   return best;
 }
 

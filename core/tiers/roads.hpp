@@ -34,6 +34,7 @@ struct Traffic {
 
   uint64_t& operator[](Road road) { return bytes[static_cast<size_t>(road)]; }
   uint64_t operator[](Road road) const { return bytes[static_cast<size_t>(road)]; }
+  Traffic& operator+=(const Traffic& more);
   void add(Tier tier, bool host_computes, uint64_t count);
 };
 
@@ -42,13 +43,18 @@ struct Prediction {
   Traffic traffic;
   double seconds = 0;  // for one pass
   Road bottleneck = Road::device;
+  double expert_hit_rate = 1;  // if the routing is even, which is the worst case
 };
 
 // Passes of more tokens send everything over the link.
 inline constexpr uint64_t most_host_tokens = 8;
+// An expert gets only a few of a pass's tokens, so the host keeps up with them for longer.
+inline constexpr uint64_t most_host_expert_tokens = 32;
+
+inline double time_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
 // Without `host_share`, takes the share that makes the pass shortest. Attention reads `kv_bytes`.
-Prediction predict(std::span<const Tile> tiles, const Plan& plan, const Roads& roads,
+Prediction predict(const Weights& weights, const Plan& plan, const Roads& roads,
                    uint64_t tokens, std::optional<double> host_share = std::nullopt,
                    uint64_t kv_bytes = 0);
 

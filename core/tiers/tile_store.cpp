@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/log.hpp"
-
 namespace spillway {
 
 namespace {
@@ -75,7 +73,7 @@ std::byte* TileStore::host_ring() {
     // Pinning is many times faster once the pages exist.
     if (!device_.is_host()) std::memset(pages.data(), 0, pages.size());
     host_ring_.registration.emplace(storage_, pages.data(), pages.size());
-    pin(pages);
+    pin_or_warn(pages, device_);
     host_ring_.filled = true;
   }
   return host_ring_.pages->data();
@@ -100,7 +98,7 @@ std::byte* TileStore::begin_host_load(TileId id) {
 void TileStore::end_host_load(TileId id) {
   Home& home = homes_[id];
   home.registration.reset();
-  pin(*home.pages);
+  pin_or_warn(*home.pages, device_);
   home.filled = true;
 }
 
@@ -115,13 +113,6 @@ void TileStore::end_streaming() {
     if (!home.filled) home.clear();
   }
   if (plan_.device_ring == 0 && std::ranges::all_of(homes_, &Home::settled)) host_ring_.clear();
-}
-
-void TileStore::pin(Pages& pages) {
-  const auto problem = pages.pin(device_);
-  if (problem && !warned_of_pinning_.test_and_set()) {
-    warn("some RAM could not be pinned, and crosses the link more slowly: {}", *problem);
-  }
 }
 
 }  // namespace spillway

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -64,8 +63,6 @@ class TileStore {
     }
   };
 
-  void pin(Pages& pages);
-
   std::vector<Tile> tiles_;
   KernelSet& device_;
   Storage& storage_;
@@ -76,7 +73,6 @@ class TileStore {
   std::optional<StorageRegistration> ring_registration_;
   Home host_ring_;
   std::vector<Home> homes_;
-  std::atomic_flag warned_of_pinning_;
 };
 
 }  // namespace spillway

@@ -34,6 +34,11 @@ constexpr spw_prefetch prefetch_table{
     [](void* self, const spw_prefetch_view* view, const spw_queues* queues,
        spw_fetch_advice* advice) { strategy_of(self).fetch(*view, *queues, *advice); }};
 
+constexpr spw_experts experts_table{
+    sizeof(spw_experts), [](void* self, const spw_routing* routing, spw_expert_advice* advice) {
+      if (&strategy_of(self) != &prefetch::none) prefetch::look_ahead(*routing, *advice);
+    }};
+
 constexpr std::array prefetch_options{
     spw_option{"strategy", SPW_OPTION_TEXT, "deadline", "deadline, double-buffer or none"}};
 
@@ -43,6 +48,7 @@ const spw_plugin* spw_plugin_entry() {
   static constexpr spw_plugin plugin = spw::make_plugin<PrefetchPolicy>(
       "prefetch-policy", "Chooses what stays resident, and how far ahead to fetch",
       prefetch_options, [](const char* id) -> const void* {
+        if (std::strcmp(id, SPW_EXPERTS_INTERFACE) == 0) return &experts_table;
         return std::strcmp(id, SPW_PREFETCH_INTERFACE) == 0 ? &prefetch_table : nullptr;
       });
   return &plugin;
