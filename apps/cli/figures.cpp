@@ -15,7 +15,7 @@ Road bottleneck(Runner& runner, const RunnerTotals& passes, uint64_t tokens) {
     return Road::drive;
   }
   return runner.memory().store().plan().spills() ? runner.prediction(tokens).bottleneck
-                                                : Road::device;
+                                                 : Road::device;
 }
 
 std::string road_rates(const RunnerTotals& passes) {
@@ -45,7 +45,8 @@ std::string expert_figures(const ExpertTotals& experts) {
   const auto chosen = static_cast<double>(experts.chosen);
   return fmt::format("experts: {:.0f}% hit, {:.0f}% fetched ahead, {} of {} touched",
                      100 * rate(experts.hits, chosen), 100 * rate(experts.fetched_ahead, chosen),
-                     std::count(experts.touched.begin(), experts.touched.end(), true), experts.touched.size());
+                     std::count(experts.touched.begin(), experts.touched.end(), true),
+                     experts.touched.size());
 }
 
 void add_expert_figures(Json& json, const ExpertTotals& experts) {

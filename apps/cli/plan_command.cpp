@@ -29,9 +29,9 @@ Outlook look_ahead(Engine& engine, const Allowance& machine, uint64_t tokens, ui
   outlook.demand = footprint.chain_demand(tokens, context);
   outlook.demand.bytes += engine.guest_bytes();
   outlook.plan = engine.runner().memory().plan_for(machine, outlook.demand);
-  outlook.prediction = predict(footprint.tiling().weights(), outlook.plan, machine.roads, tokens,
-                               engine.runtime().host_share(),
-                               tokens == 1 ? outlook.demand.kv_bytes : 0);
+  outlook.prediction =
+      predict(footprint.tiling().weights(), outlook.plan, machine.roads, tokens,
+              engine.runtime().host_share(), tokens == 1 ? outlook.demand.kv_bytes : 0);
   outlook.tokens_per_second = rate(tokens, outlook.prediction.seconds);
   return outlook;
 }
@@ -129,8 +129,9 @@ int plan_command(const Arguments& arguments) {
   if (const uint64_t count = engine.runner().memory().experts().size(); count > 0) {
     const uint64_t slots = std::reduce(plan.device_slots.begin(), plan.device_slots.end());
     const double hit_rate = decode.prediction.expert_hit_rate;
-    text += fmt::format("experts  {} of {} fit on the device: a hit rate of {:.0f}% if the routing is even\n",
-                        slots, count, 100 * hit_rate);
+    text += fmt::format(
+        "experts  {} of {} fit on the device: a hit rate of {:.0f}% if the routing is even\n",
+        slots, count, 100 * hit_rate);
     json["experts"] = {{"count", count}, {"on_device", slots}, {"hit_rate", hit_rate}};
   }
   text += "\n";

@@ -9,6 +9,7 @@
 #include "conformance/policies.hpp"
 #include "conformance/storage_suite.hpp"
 #include "spillway/draft.h"
+#include "spillway/experts.h"
 #include "spillway/prefetch.h"
 #include "spillway/skip.h"
 #include "spillway/storage.h"
@@ -164,10 +165,12 @@ int check_plugin(const std::string& word, const Flags& flags) {
         flags.has("folder") ? flags.get("folder").path() : std::filesystem::temp_directory_path(),
         card);
   }
-  for (const auto& [id, cases] : {std::pair(SPW_MEMORY_INTERFACE, conformance::memory_cases()),
-                                  std::pair(SPW_PREFETCH_INTERFACE, conformance::prefetch_cases()),
-                                  std::pair(SPW_SKIP_INTERFACE, conformance::skip_cases()),
-                                  std::pair(SPW_DRAFT_INTERFACE, conformance::draft_cases())}) {
+  for (const auto& [id, cases] :
+       {std::pair(SPW_MEMORY_INTERFACE, conformance::memory_cases()),
+        std::pair(SPW_PREFETCH_INTERFACE, conformance::prefetch_cases()),
+        std::pair(SPW_EXPERTS_INTERFACE, conformance::expert_advice_cases()),
+        std::pair(SPW_SKIP_INTERFACE, conformance::skip_cases()),
+        std::pair(SPW_DRAFT_INTERFACE, conformance::draft_cases())}) {
     if (!offers(id)) continue;
     for (const auto& next : cases) card.run(id, next.name, [&] { next.run(create); });
   }

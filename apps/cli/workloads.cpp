@@ -43,6 +43,10 @@ void Workloads::first_token() {
 }
 
 Measurement Workloads::decode(uint64_t tokens, uint64_t filled, uint64_t sequences) {
+  const bool drafts = engine_.uses_draft_policy() || engine_.draft_runner() != nullptr;
+  if (engine_.runner().memory().experts().size() > 0 && sequences == 1 && !drafts) {
+    return decode_random(tokens, filled);
+  }
   Generator generator(engine_);
   for (uint64_t i = 0; i < sequences; ++i) generator.submit(random_request(filled, UINT64_MAX));
   while (!generator.idle() && generator.totals().decode_passes < settling_passes) {
@@ -63,6 +67,25 @@ Measurement Workloads::decode(uint64_t tokens, uint64_t filled, uint64_t sequenc
   return conclude(sequences > 1 ? fmt::format("decode {} at once", sequences)
                                 : fmt::format("decode after {}", filled),
                   decoded(), seconds_since(start_ns), sequences + drafted / passes);
+}
+
+// What random weights write soon repeats itself, which would flatter a cache of experts.
+Measurement Workloads::decode_random(uint64_t tokens, uint64_t filled) {
+  Runner& runner = engine_.runner();
+  const std::vector<Token> text = random_request(filled + settling_passes + tokens, 1).prompt;
+  Sequence sequence(runner.cache());
+  const auto feed_up_to = [&](uint64_t end, uint64_t at_once) {
+    while (sequence.slots() < end) {
+      const uint64_t count = std::min(at_once, end - sequence.slots());
+      runner.run({{{&sequence, std::span(text).subspan(sequence.slots(), count), 1}}});
+    }
+  };
+  feed_up_to(filled, runner.limits().pass_tokens);
+  feed_up_to(filled + settling_passes, 1);
+  runner.reset_totals();
+  const uint64_t start_ns = now_ns();
+  feed_up_to(text.size(), 1);
+  return conclude(fmt::format("decode after {}", filled), tokens, seconds_since(start_ns), 1);
 }
 
 Measurement Workloads::prompt(uint64_t tokens) {

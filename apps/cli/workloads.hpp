@@ -31,6 +31,7 @@ class Workloads {
 
  private:
   Request random_request(uint64_t prompt_tokens, uint64_t most_tokens);
+  Measurement decode_random(uint64_t tokens, uint64_t filled);
   // Times `repeats_` calls of `body`, after those that move weights.
   Measurement repeat(std::string work, uint64_t tokens, const std::function<void()>& body);
   Measurement conclude(std::string work, uint64_t tokens, double seconds, uint64_t pass_tokens);

@@ -26,6 +26,7 @@ struct Declined {
 
 std::span<const PolicyCase> memory_cases();
 std::span<const PolicyCase> prefetch_cases();
+std::span<const PolicyCase> expert_advice_cases();
 std::span<const PolicyCase> skip_cases();
 std::span<const PolicyCase> draft_cases();
 

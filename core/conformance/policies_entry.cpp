@@ -5,6 +5,7 @@
 
 #include "conformance/policies.hpp"
 #include "spillway/draft.h"
+#include "spillway/experts.h"
 #include "spillway/kernels.h"
 #include "spillway/memory.h"
 #include "spillway/prefetch.h"
@@ -24,6 +25,7 @@ constexpr std::array known_interfaces{KnownInterface{SPW_KERNELS_INTERFACE, size
                                       KnownInterface{SPW_STORAGE_INTERFACE, sizeof(spw_storage)},
                                       KnownInterface{SPW_MEMORY_INTERFACE, sizeof(spw_memory)},
                                       KnownInterface{SPW_PREFETCH_INTERFACE, sizeof(spw_prefetch)},
+                                      KnownInterface{SPW_EXPERTS_INTERFACE, sizeof(spw_experts)},
                                       KnownInterface{SPW_SKIP_INTERFACE, sizeof(spw_skip)},
                                       KnownInterface{SPW_DRAFT_INTERFACE, sizeof(spw_draft)}};
 

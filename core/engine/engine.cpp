@@ -22,7 +22,8 @@ void check_same_vocabulary(const Vocabulary& main, const Vocabulary& draft,
     return id < vocabulary.kinds.size() && vocabulary.kinds[id] == TokenKind::normal;
   };
   const auto ordinary = [&](const Vocabulary& vocabulary, size_t id) {
-    return is_ordinary(vocabulary, id) ? fmt::format("\"{}\"", vocabulary.spellings[id]) : "no ordinary token";
+    return is_ordinary(vocabulary, id) ? fmt::format("\"{}\"", vocabulary.spellings[id])
+                                       : "no ordinary token";
   };
   for (size_t id = 0; id < std::max(main.kinds.size(), draft.kinds.size()); ++id) {
     if (is_ordinary(main, id) == is_ordinary(draft, id) &&
@@ -46,8 +47,10 @@ Budgets budgets_for(Runtime& runtime, const StoredModel& stored) {
     uint64_t bytes = 0;
     for (const Tensor& tensor : stored.model.tensors) bytes += tensor.bytes();
     bool cached = false;
-    stored.model.for_each_step([&](const Step& step) { cached = cached || std::holds_alternative<Experts>(step); });
-    const uint64_t pinned = cached && bytes > budgets.device_bytes ? bytes : less(bytes, budgets.device_bytes);
+    stored.model.for_each_step(
+        [&](const Step& step) { cached = cached || std::holds_alternative<Experts>(step); });
+    const uint64_t pinned =
+        cached && bytes > budgets.device_bytes ? bytes : less(bytes, budgets.device_bytes);
     budgets.device_bytes = less(budgets.device_bytes, std::min(pinned, budgets.host_bytes) / 512);
   }
   return budgets;
@@ -116,7 +119,8 @@ Guest Engine::allow_draft(Budgets& main, Allowance& draft) {
   }
   draft.limits = footprint.limits(draft.budgets, draft_pass_tokens, context_, {weights});
   draft.budgets.host_experts = 0;
-  main.host_bytes = less(main.host_bytes, whole.host_ring + ExpertPools(parts.experts).least_bytes(Tier::host));
+  main.host_bytes =
+      less(main.host_bytes, whole.host_ring + ExpertPools(parts.experts).least_bytes(Tier::host));
   draft.budgets.host_ring = whole.host_ring;
   return {weights + footprint.demand(draft.limits.workspace_bytes, {}).bytes, &footprint.kv()};
 }
@@ -152,8 +156,8 @@ void Engine::choose_roads(Allowance& allowance, const Guest& guest) {
       !pipeline.draft.empty() && (!pipeline.draft.built_in || first.spills() || stored_draft_);
   const Limits& limits = allowance.limits;
   const PageCounts fullest = footprint_->kv().sequence_pages(context_, limits.pass_tokens);
-  if (plan_for(footprint_->demand(limits.workspace_bytes, fullest)).spills() || uses_draft_policy_ || stored_draft_ ||
-      runtime_.options().survey != Survey::if_needed) {
+  if (plan_for(footprint_->demand(limits.workspace_bytes, fullest)).spills() ||
+      uses_draft_policy_ || stored_draft_ || runtime_.options().survey != Survey::if_needed) {
     allowance.roads = runtime_.roads();
   }
   if (reads_every_pass(tiles, first) && !runtime_.options().imagined) {

@@ -87,8 +87,9 @@ void ExpertDispatcher::fetch_routing(const Program::Routed& stage) {
   auto* place = reinterpret_cast<uint32_t*>(routing_.reserve(bytes));
   device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, place, first, bytes));
   if (stage.host != nullptr) {
-    device_.copy(SPW_QUEUE_COMPUTE, copy_matrix(SPW_COPY_TO_HOST, stage.host->operands[SPW_EXPERTS_IN],
-                                                stage.device->operands[SPW_EXPERTS_IN]));
+    device_.copy(SPW_QUEUE_COMPUTE,
+                 copy_matrix(SPW_COPY_TO_HOST, stage.host->operands[SPW_EXPERTS_IN],
+                             stage.device->operands[SPW_EXPERTS_IN]));
   }
   reached_.record(SPW_QUEUE_COMPUTE);
   reached_.wait();
@@ -99,7 +100,8 @@ void ExpertDispatcher::fetch_routing(const Program::Routed& stage) {
 void ExpertDispatcher::count_demand(ExpertTotals& totals) {
   demand_.assign(layer_->count, 0);
   for (const uint32_t choice : choices_) {
-    if (choice >= layer_->count) fail("layer {} chose expert {} of {}.", layer_->layer, choice, layer_->count);
+    if (choice >= layer_->count)
+      fail("layer {} chose expert {} of {}.", layer_->layer, choice, layer_->count);
     ++demand_[choice];
   }
   wanted_.clear();
@@ -161,14 +163,10 @@ void ExpertDispatcher::follow_advice(const Program::Routed& stage) {
   const ExpertLayer* next = stage.layer + 1 < cache_.layers().size() ? layer_ + 1 : nullptr;
   likely_.clear();
   if (next != nullptr) list_likely(*next);
-  spw_routing routing{sizeof routing,
-                      layer_->first,
-                      layer_->count,
-                      next != nullptr ? next->count : 0,
-                      layer_->chosen,
-                      static_cast<uint32_t>(choices_.size() / layer_->chosen),
-                      demand_.data(),
-                      likely_.data(),
+  spw_routing routing{sizeof routing, layer_->first,
+                      layer_->count,  next != nullptr ? next->count : 0,
+                      layer_->chosen, static_cast<uint32_t>(choices_.size() / layer_->chosen),
+                      demand_.data(), likely_.data(),
                       likely_.size()};
   advised_.resize(routing.count + routing.next_count);
   spw_expert_advice advice{.size = sizeof advice, .fetch = advised_.data()};
@@ -227,14 +225,16 @@ double ExpertDispatcher::run_on_host(const Program::Routed& stage, std::span<con
   const spw_operand& from = operands[SPW_EXPERTS_OUT];
   auto* const to = static_cast<std::byte*>(stage.device->operands[SPW_EXPERTS_OUT].data);
   const auto computed = [&](size_t row) {
-    return row < choices_.size() && std::ranges::find(ids, layer_->first + choices_[row]) != ids.end();
+    return row < choices_.size() &&
+           std::ranges::find(ids, layer_->first + choices_[row]) != ids.end();
   };
   for (size_t first = 0, end = 0; first < choices_.size(); first = ++end) {
     while (computed(end)) ++end;
     if (end == first) continue;
-    device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_DEVICE, to + first * from.stride,
-                                              static_cast<std::byte*>(from.data) + first * from.stride,
-                                              (end - first) * from.stride));
+    device_.copy(SPW_QUEUE_COMPUTE,
+                 make_copy(SPW_COPY_TO_DEVICE, to + first * from.stride,
+                           static_cast<std::byte*>(from.data) + first * from.stride,
+                           (end - first) * from.stride));
   }
   return seconds;
 }

@@ -1,4 +1,5 @@
-// Carries out a layer's routed experts: on the device where they are or can soon be, else on the host.
+// Carries out a layer's routed experts: on the device where they are or can soon be, else on the
+// host.
 #pragma once
 
 #include "engine/model_memory.hpp"

@@ -61,9 +61,11 @@ void Footprint::visit_all(const OperationWriter& writer, const Visit& visit) con
     } else if (const auto* blend = std::get_if<Blend>(&step)) {
       visit(writer.blend(*blend).view());
     } else if (const auto* attention = std::get_if<Attention>(&step)) {
-      visit(writer.attend(*attention, pages(state_kind(*attention), SPW_PAGE_SLOTS, kv_.type)).view());
+      visit(writer.attend(*attention, pages(state_kind(*attention), SPW_PAGE_SLOTS, kv_.type))
+                .view());
     } else if (const auto* net = std::get_if<DeltaNet>(&step)) {
-      visit(writer.recur(*net, pages(StateKind::recurrent, net->state_floats(), SPW_TYPE_F32)).view());
+      visit(writer.recur(*net, pages(StateKind::recurrent, net->state_floats(), SPW_TYPE_F32))
+                .view());
     } else if (const auto* experts = std::get_if<Experts>(&step)) {
       visit(writer.route(*experts, false).view());
       visit(writer.mix(*experts).view());
@@ -111,15 +113,16 @@ uint64_t Footprint::fixed_bytes() const {
 Limits Footprint::limits(const Budgets& budgets, uint64_t pass_tokens, uint64_t context,
                          const Guest& guest) const {
   const Weights weights = tiling_.weights();
-  const uint64_t room =
-      budgets.device_is_host
-          ? std::min(budgets.device_bytes, less(budgets.host_bytes, least_host_bytes(weights, budgets)))
-          : budgets.device_bytes;
+  const uint64_t room = budgets.device_is_host
+                            ? std::min(budgets.device_bytes,
+                                       less(budgets.host_bytes, least_host_bytes(weights, budgets)))
+                            : budgets.device_bytes;
   const uint64_t fixed = fixed_bytes() + guest.fixed_bytes + least_device_bytes(weights, budgets);
 
   Limits limits;
   const auto guest_cache = [&](uint64_t length) {
-    return guest.kv == nullptr ? 0 : guest.kv->bytes(guest.kv->sequence_pages(length, most_branches));
+    return guest.kv == nullptr ? 0
+                               : guest.kv->bytes(guest.kv->sequence_pages(length, most_branches));
   };
   const auto both_caches = [&](uint64_t length) {
     return kv_.bytes(kv_.sequence_pages(length, limits.pass_tokens)) + guest_cache(length);

@@ -10,8 +10,10 @@ KvShape::KvShape(const Model& model, int32_t cache_type) : type(cache_type) {
   const auto add = [&](StateKind kind, uint32_t layer, uint64_t slots, uint64_t slot_bytes) {
     PageShape& page = pages[kind];
     if (page.steps > 0 && page.slot_bytes != slot_bytes) {
-      refuse("layer {} of {} keeps a cache of another size than the layers like it, which is not "
-             "supported.", layer, model.name);
+      refuse(
+          "layer {} of {} keeps a cache of another size than the layers like it, which is not "
+          "supported.",
+          layer, model.name);
     }
     step_of_layer[layer] = page.steps;
     page = {page.steps + 1, slots, slot_bytes};

@@ -75,7 +75,8 @@ PageCounts ModelMemory::choose_pages(const PageCounts& needed) const {
 }
 
 Plan ModelMemory::plan_for(const Allowance& allowance, const Demand& demand) {
-  return policy_ ? policy_->plan(footprint_.tiling().weights(), allowance.budgets, demand, allowance.roads)
+  return policy_ ? policy_->plan(footprint_.tiling().weights(), allowance.budgets, demand,
+                                 allowance.roads)
                  : make_plan(footprint_.tiling().weights(), allowance.budgets, demand.bytes);
 }
 

@@ -116,9 +116,7 @@ std::vector<spw_operand> OperationWriter::sources(const Linear& linear) const {
 }
 
 spw::Operation OperationWriter::input(const Linear& linear) const {
-  spw::Operation operation{SPW_PACK,
-                           sources(linear),
-                           {types_attribute(model, linear)}};
+  spw::Operation operation{SPW_PACK, sources(linear), {types_attribute(model, linear)}};
   operation.operands.insert(operation.operands.begin(), packed(linear));
   if (const auto* norm = std::get_if<RmsNorm>(&linear.input)) {
     operation.name = SPW_RMS_NORM;
@@ -179,15 +177,16 @@ spw::Operation OperationWriter::attend(const Attention& attention, const spw_ope
 spw::Operation OperationWriter::recur(const DeltaNet& net, const spw_operand& states) const {
   using enum Activation;
   const uint64_t values = uint64_t{net.heads} * net.value_size;
-  return {SPW_DELTA_NET,
-          {activation(attended, shape.tokens, values), activation(query, shape.tokens, net.channels()),
-           activation(gate, shape.tokens, values), activation(decay, shape.tokens, net.heads),
-           activation(strength, shape.tokens, net.heads), states,
-           spw::integers(at(layout.recurrences), shape.segments, sizeof(spw_delta_segment) / 4),
-           vector(net.taps, net.channels()), vector(net.rates), vector(net.decay_bias),
-           vector(net.norm)},
-          {number("key_size", net.key_size), number("value_size", net.value_size),
-           number("epsilon", net.epsilon), number("tiled_heads", net.tiled_heads)}};
+  return {
+      SPW_DELTA_NET,
+      {activation(attended, shape.tokens, values), activation(query, shape.tokens, net.channels()),
+       activation(gate, shape.tokens, values), activation(decay, shape.tokens, net.heads),
+       activation(strength, shape.tokens, net.heads), states,
+       spw::integers(at(layout.recurrences), shape.segments, sizeof(spw_delta_segment) / 4),
+       vector(net.taps, net.channels()), vector(net.rates), vector(net.decay_bias),
+       vector(net.norm)},
+      {number("key_size", net.key_size), number("value_size", net.value_size),
+       number("epsilon", net.epsilon), number("tiled_heads", net.tiled_heads)}};
 }
 
 spw_operand OperationWriter::choices(const Experts& experts, bool ahead) const {
@@ -214,8 +213,10 @@ spw::Operation OperationWriter::route(const Experts& experts, bool ahead) const 
 spw::Operation OperationWriter::compute_experts(const Experts& experts, void* table) const {
   spw::Operation operation{
       SPW_EXPERTS,
-      {expert_outputs(experts), activation(experts.input.in, shape.tokens, model.hidden()),
-       vector(experts.input.factor), choices(experts, false),
+      {expert_outputs(experts),
+       activation(experts.input.in, shape.tokens, model.hidden()),
+       vector(experts.input.factor),
+       choices(experts, false),
        {table, experts.count, 3, 3 * sizeof(void*), SPW_TYPE_ADDRESS}},
       {number("epsilon", experts.input.epsilon), number("curve", experts.curve)}};
   for (const ExpertMatrix& matrix : experts.matrices) {

@@ -56,7 +56,8 @@ class ProgramWriter {
   void end_run() {
     static std::atomic<uint64_t> keys = 0;
     if (run_.empty()) return;
-    const size_t fewest = store_.plan().caches_experts() ? fewest_replayed_between_experts : fewest_replayed_operations;
+    const size_t fewest = store_.plan().caches_experts() ? fewest_replayed_between_experts
+                                                         : fewest_replayed_operations;
     const bool replayed = device_.shape.tokens <= most_replayed_tokens && run_.size() >= fewest;
     program_.stages.emplace_back(Program::Run{std::exchange(run_, {}), replayed ? ++keys : 0});
   }
@@ -72,7 +73,8 @@ class ProgramWriter {
   }
 
   bool host_computes(TileId tile) const {
-    return !context_.host_tiles.empty() && context_.host_tiles[tile] && store_.on_host(tile) != nullptr;
+    return !context_.host_tiles.empty() && context_.host_tiles[tile] &&
+           store_.on_host(tile) != nullptr;
   }
 
   void write_steps(std::span<const Step> steps) {
@@ -101,13 +103,15 @@ class ProgramWriter {
     resident(device_.route(experts, false));
     if (store_.plan().caches_experts()) {
       Program::Routed stage{index, &own(device_.compute_experts(experts, table))};
-      if (context_.host != nullptr) stage.host = &own(context_.host->compute_experts(experts, nullptr));
+      if (context_.host != nullptr)
+        stage.host = &own(context_.host->compute_experts(experts, nullptr));
       if (index + 1 < expert_steps_.size()) stage.guesses = route_early(*expert_steps_[index + 1]);
       add(stage);
     } else {
       resident(device_.compute_experts(experts, table));
       // Which were chosen is never seen, so this is as many as could be.
-      const uint64_t bytes = std::min<uint64_t>(device_.shape.tokens * layer.chosen, layer.count) * layer.bytes();
+      const uint64_t bytes =
+          std::min<uint64_t>(device_.shape.tokens * layer.chosen, layer.count) * layer.bytes();
       program_.bytes[Tier::device] += bytes;
       program_.traffic[Road::device] += bytes;
     }
@@ -123,7 +127,8 @@ class ProgramWriter {
       return nullptr;
     }
     resident(device_.input(next.router));
-    for (const TileUse& use : uses) resident(device_.project(next.router, use, store_.on_device(use.tile)));
+    for (const TileUse& use : uses)
+      resident(device_.project(next.router, use, store_.on_device(use.tile)));
     resident(device_.route(next, true));
     return static_cast<const uint32_t*>(run_.back().operands[SPW_ROUTE_CHOICES].data);
   }

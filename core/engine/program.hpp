@@ -55,7 +55,7 @@ struct ProgramContext {
   const OperationWriter& device;
   const OperationWriter* host;  // null when the device computes everything
   std::byte* expert_table = nullptr;
-  bool looks_ahead = false;  // somebody wants a guess at each next layer's experts
+  bool looks_ahead = false;      // somebody wants a guess at each next layer's experts
   std::vector<bool> host_tiles;  // empty for none
 };
 

@@ -122,7 +122,8 @@ void Roster::give_shares() {
 
 uint64_t Roster::bytes_wanted() const {
   PageCounts pages = runner_.cache().used();
-  for (const Job& job : running_) pages += job.context->main.pages_to_append(job.share, job.checkpoint());
+  for (const Job& job : running_)
+    pages += job.context->main.pages_to_append(job.share, job.checkpoint());
   return runner_.footprint().kv().bytes(pages);
 }
 
@@ -134,7 +135,9 @@ void Roster::trim_prefixes() {
   const uint64_t allowed = std::max(less(budget, taken) / 2, budget / 16);
   uint64_t active = 0;
   for (const Job& job : running_) active += job.context->main.bytes();
-  const auto idle_bytes = [&] { return less(footprint.kv().bytes(runner_.cache().used()), active); };
+  const auto idle_bytes = [&] {
+    return less(footprint.kv().bytes(runner_.cache().used()), active);
+  };
   while (prefixes_.size() > 0 && idle_bytes() > allowed) prefixes_.drop_oldest();
 }
 

@@ -32,7 +32,8 @@ class Roster {
   std::list<Job>& waiting() { return waiting_; }
 
   // Admits whom there is room for and gives out the shares. When the cache is full the youngest
-  // go back to wait, and are computed again later. Returns how many pages of tokens would still fit.
+  // go back to wait, and are computed again later. Returns how many pages of tokens would still
+  // fit.
   uint64_t arrange_pass();
   uint64_t cached_tokens() const { return cached_tokens_; }
 

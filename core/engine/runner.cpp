@@ -88,7 +88,8 @@ bool Runner::has_room(const Pass& pass) {
 Runner::Prepared& Runner::prepare(const Pass& pass) {
   const PassShape shape = shape_of(pass);
   if (!has_room(pass)) {
-    fail("a pass of {} tokens does not fit the budget, or has a tree that the model cannot take.", shape.tokens);
+    fail("a pass of {} tokens does not fit the budget, or has a tree that the model cannot take.",
+         shape.tokens);
   }
 
   if (!prepared_.contains(shape) && prepared_.size() == most_prepared_shapes) prepared_.clear();
@@ -105,8 +106,13 @@ Runner::Prepared& Runner::prepare(const Pass& pass) {
 }
 
 Program Runner::write(const Pass& pass, const OperationWriter& device) {
-  ProgramContext context{footprint_.tiling(), memory_.store(), cache(), device, nullptr,
-                         experts_.device_table(), memory_.policy() != nullptr};
+  ProgramContext context{footprint_.tiling(),
+                         memory_.store(),
+                         cache(),
+                         device,
+                         nullptr,
+                         experts_.device_table(),
+                         memory_.policy() != nullptr};
   if (host_ && device.shape.tokens <= most_shared_tokens(footprint_)) {
     host_->shape = device.shape;
     context.host = &*host_;
@@ -214,8 +220,8 @@ void Runner::perform(const Program::Routed& routed) {
 
 void Runner::perform(const Program::Observe& observe) {
   const Model& model = footprint_.model();
-  const spw_operand residual = current_->activation(Activation::residual, current_->shape.tokens,
-                                                    model.hidden());
+  const spw_operand residual =
+      current_->activation(Activation::residual, current_->shape.tokens, model.hidden());
   std::vector<float> values(residual.rows * residual.columns);
   device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, values.data(), residual.data,
                                             values.size() * sizeof(float)));

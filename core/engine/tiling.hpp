@@ -26,7 +26,8 @@ struct Tiling {
   Weights weights() const { return {tiles, experts}; }
 };
 
-ExpertLayer locate_experts(const Model& model, const Experts& experts, uint32_t layer, ExpertId first);
+ExpertLayer locate_experts(const Model& model, const Experts& experts, uint32_t layer,
+                           ExpertId first);
 
 Tiling cut_into_tiles(const Model& model, std::optional<uint64_t> tile_bytes);
 

@@ -94,13 +94,9 @@ class Event {
   Event& operator=(const Event&) = delete;
   ~Event();
 
-  void record(int32_t queue) {
-    kernels_.drive(kernels_.table().record_event, queue, event_);
-  }
+  void record(int32_t queue) { kernels_.drive(kernels_.table().record_event, queue, event_); }
   // Later work in `queue` waits for it.
-  void await_in(int32_t queue) {
-    kernels_.drive(kernels_.table().await_event, queue, event_);
-  }
+  void await_in(int32_t queue) { kernels_.drive(kernels_.table().await_event, queue, event_); }
   bool reached() { return query(0); }
   void wait() { query(1); }
 

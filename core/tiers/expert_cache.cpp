@@ -84,7 +84,8 @@ void ExpertCache::load(const std::function<void(uint64_t done)>& progress) {
       auto batch = std::span(order).subspan(first);
       batch = batch.first(std::min(batch.size(), memory_.chunk_slots(pool)));
       batch = batch.first(bring_to_host(batch));
-      if (first < on_device) bring_to_device(batch.first(std::min(batch.size(), on_device - first)), false);
+      if (first < on_device)
+        bring_to_device(batch.first(std::min(batch.size(), on_device - first)), false);
       first += batch.size();
       for (const ExpertId id : batch) done += layer_of(id).bytes();
       progress(done);
@@ -94,7 +95,8 @@ void ExpertCache::load(const std::function<void(uint64_t done)>& progress) {
   moved_ = {};
   loaded_ = true;
   // With every expert on the device, the RAM that they came through is given back.
-  for (size_t pool = 0; pool < pools_.pools.size() && table(Tier::device).held() == size(); ++pool) {
+  for (size_t pool = 0; pool < pools_.pools.size() && table(Tier::device).held() == size();
+       ++pool) {
     const uint64_t slots = table(Tier::host).size(pool);
     resize(Tier::host, pool, 0);
     resize(Tier::host, pool, slots);
@@ -184,7 +186,9 @@ size_t ExpertCache::bring(Tier tier, std::span<const ExpertId> ids) {
   return tier == Tier::host ? bring_to_host(ids) : bring_to_device(ids, false);
 }
 
-size_t ExpertCache::bring_ahead(std::span<const ExpertId> ids) { return bring_to_device(ids, true); }
+size_t ExpertCache::bring_ahead(std::span<const ExpertId> ids) {
+  return bring_to_device(ids, true);
+}
 
 void ExpertCache::begin_use(std::span<const ExpertId> ids) {
   used_slots_.clear();

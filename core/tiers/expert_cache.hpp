@@ -64,7 +64,9 @@ class ExpertCache {
   const SlotTable& table(Tier tier) const { return tables_[static_cast<size_t>(tier)]; }
   SlotTable& table(Tier tier) { return tables_[static_cast<size_t>(tier)]; }
   uint32_t pool_of(ExpertId id) const { return pools_.pool_of_layer[layer_indices_[id]]; }
-  ExpertMemory::Slot slot(Tier tier, ExpertId id) const { return {pool_of(id), table(tier).slot(id)}; }
+  ExpertMemory::Slot slot(Tier tier, ExpertId id) const {
+    return {pool_of(id), table(tier).slot(id)};
+  }
 
   void resize(Tier tier, size_t pool, uint64_t slots);
   std::vector<ExpertId> loading_order(size_t pool) const;

@@ -78,10 +78,10 @@ ExpertMemory::Parts ExpertMemory::parts(Tier tier, Slot slot, const ExpertLayer&
   Parts result{};
   for (size_t part = 0; part < result.size(); ++part) {
     const Extent extent = layer.extent(id, part);
-    result[part] = address(tier, slot) +
-                   (tier == Tier::device ? layer.slot_offset(tier, part)
-                                         : landing_offset(layer, part) + extent.offset -
-                                               storage_.aligned(extent).offset);
+    result[part] =
+        address(tier, slot) + (tier == Tier::device ? layer.slot_offset(tier, part)
+                                                    : landing_offset(layer, part) + extent.offset -
+                                                          storage_.aligned(extent).offset);
   }
   return result;
 }
@@ -125,10 +125,10 @@ void ExpertMemory::copy(Slot to, Slot from, const ExpertLayer& layer, ExpertId i
            sources[last + 1] - sources[first] == targets[last + 1] - targets[first]) {
       ++last;
     }
-    device_.copy(SPW_QUEUE_COPY,
-                 make_copy(SPW_COPY_TO_DEVICE, const_cast<std::byte*>(targets[first]),
-                           sources[first],
-                           sources[last] - sources[first] + layer.extents[last].bytes));
+    device_.copy(
+        SPW_QUEUE_COPY,
+        make_copy(SPW_COPY_TO_DEVICE, const_cast<std::byte*>(targets[first]), sources[first],
+                  sources[last] - sources[first] + layer.extents[last].bytes));
   }
   slot.filled = pools_[from.pool].last_copies[from.index] = copies_.add();
 }

@@ -17,13 +17,15 @@ ExpertSplit::ExpertSplit(const Roads& roads, std::optional<double> host_share, s
     : roads_(roads), host_share_(host_share), arrivals_(experts) {}
 
 double ExpertSplit::link_seconds(uint64_t bytes) const {
-  return time_for(static_cast<double>(bytes), roads_.link_shared > 0 ? roads_.link_shared : roads_.link);
+  return time_for(static_cast<double>(bytes),
+                  roads_.link_shared > 0 ? roads_.link_shared : roads_.link);
 }
 
 double ExpertSplit::host_seconds(const WantedExpert& expert) const {
   return host_slowness_ *
-         std::max(time_for(static_cast<double>(layer_->bytes()), roads_.host_shared),
-                  time_for(2 * static_cast<double>(layer_->weights) * expert.tokens, roads_.host_flops));
+         std::max(
+             time_for(static_cast<double>(layer_->bytes()), roads_.host_shared),
+             time_for(2 * static_cast<double>(layer_->weights) * expert.tokens, roads_.host_flops));
 }
 
 void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, bool link_is_idle) {
@@ -84,7 +86,9 @@ void ExpertSplit::note_copy(ExpertId id, uint64_t bytes) {
 void ExpertSplit::end_layer(double now, double host_seconds) {
   layer_end_ = std::max(device_end_, now);
   // A host that gets no work is given another chance, slowly.
-  const double error = host_forecast_ > 0 ? host_seconds / host_forecast_ : host_slowness_ > 1 ? 0.9 : 1;
+  const double error = host_forecast_ > 0   ? host_seconds / host_forecast_
+                       : host_slowness_ > 1 ? 0.9
+                                            : 1;
   host_slowness_ *= 1 + learning_rate * (std::clamp(error, 0.5, 2.0) - 1);
 }
 

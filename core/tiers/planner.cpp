@@ -140,9 +140,9 @@ Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
   const uint64_t device_room =
       std::min(budgets.device_bytes, budgets.device_is_host ? host_room : UINT64_MAX) - demand -
       least_experts - 2 * device_alignment;
-  const uint64_t more_experts = less(
-      std::min(pools.whole_bytes(Tier::device), budgets.device_experts.value_or(UINT64_MAX)),
-      least_experts);
+  const uint64_t more_experts =
+      less(std::min(pools.whole_bytes(Tier::device), budgets.device_experts.value_or(UINT64_MAX)),
+           least_experts);
 
   const std::vector<TileId> order =
       layout.keep_order.empty() ? residency_order(tiles) : layout.keep_order;
@@ -180,9 +180,9 @@ Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
   }
   // The hundredth is for the rounding to huge pages.
   const uint64_t more_host = plan.device_cache < pools.whole_bytes(Tier::device) ? host_room : 0;
-  place_experts(plan, weights, pools,
-                std::min(landing + more_host - more_host / 100,
-                         budgets.host_experts.value_or(UINT64_MAX)));
+  place_experts(
+      plan, weights, pools,
+      std::min(landing + more_host - more_host / 100, budgets.host_experts.value_or(UINT64_MAX)));
   return plan;
 }
 

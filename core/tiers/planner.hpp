@@ -40,7 +40,7 @@ struct Placement {
 
 struct Plan {
   std::vector<Placement> placements;  // one for each tile
-  TierBytes weights;                  // the experts count in the fastest tier that has room for them
+  TierBytes weights;           // the experts count in the fastest tier that has room for them
   bool streams = false;        // some tile that every pass needs is not resident
   uint64_t device_region = 0;  // holds the device tier's tiles
   uint64_t device_ring = 0;
@@ -50,10 +50,12 @@ struct Plan {
   std::vector<uint64_t> device_slots;
   std::vector<uint64_t> host_slots;
   uint64_t device_cache = 0;  // the bytes of `device_slots`
-  TierBytes expert_weights;  // their part of `weights`
+  TierBytes expert_weights;   // their part of `weights`
 
   uint64_t device_bytes() const { return device_region + device_ring + device_cache; }
-  bool caches_experts() const { return expert_weights[Tier::host] + expert_weights[Tier::storage] > 0; }
+  bool caches_experts() const {
+    return expert_weights[Tier::host] + expert_weights[Tier::storage] > 0;
+  }
   bool spills() const { return streams || caches_experts(); }
 
   bool operator==(const Plan&) const = default;

@@ -22,7 +22,9 @@ class PrefetchPolicy {
   explicit PrefetchPolicy(const Plugin& plugin)
       : plugin_(plugin),
         table_(plugin.table<spw_prefetch>(SPW_PREFETCH_INTERFACE)),
-        experts_(plugin.offers(SPW_EXPERTS_INTERFACE) ? &plugin.table<spw_experts>(SPW_EXPERTS_INTERFACE) : nullptr) {}
+        experts_(plugin.offers(SPW_EXPERTS_INTERFACE)
+                     ? &plugin.table<spw_experts>(SPW_EXPERTS_INTERFACE)
+                     : nullptr) {}
 
   // As make_plan, with the policy's layout. `fetch` shows the policy the last plan made here.
   Plan plan(const Weights& weights, const Budgets& budgets, const Demand& demand,

@@ -76,12 +76,16 @@ void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const 
     touched += bytes * (1 - std::pow(1 - static_cast<double>(layer.chosen) / layer.count, tokens));
     flops += 2 * static_cast<double>(layer.weights * layer.chosen * tokens);
   }
-  const auto from = [&](Tier tier) { return touched * static_cast<double>(plan.expert_weights[tier]) / all; };
+  const auto from = [&](Tier tier) {
+    return touched * static_cast<double>(plan.expert_weights[tier]) / all;
+  };
   result.expert_hit_rate = from(Tier::device) / touched;
   const double missed = from(Tier::host) + from(Tier::storage);
 
   const bool narrow = tokens <= most_host_expert_tokens;
-  const double host_rate = roads.host_flops > 0 ? std::min(roads.host_shared, roads.host_flops * touched / flops) : roads.host_shared;
+  const double host_rate = roads.host_flops > 0
+                               ? std::min(roads.host_shared, roads.host_flops * touched / flops)
+                               : roads.host_shared;
   if (!narrow || host_rate == 0) host_share = 0;
   const double share = host_share.value_or(host_rate / (host_rate + roads.link_shared));
   const double host = time_for(share * missed, host_rate);
@@ -91,8 +95,9 @@ void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const 
       std::max(time_for(touched - share * missed, roads.device),
                time_for(flops, roads.device_flops * grouped_efficiency)) +
       static_cast<double>(layers.size()) * (3 * step_seconds + (missed > 0 ? routing_seconds : 0));
-  result.traffic += {{static_cast<uint64_t>(from(Tier::device)), static_cast<uint64_t>((1 - share) * missed),
-                      static_cast<uint64_t>(share * missed), static_cast<uint64_t>(from(Tier::storage))}};
+  result.traffic +=
+      {{static_cast<uint64_t>(from(Tier::device)), static_cast<uint64_t>((1 - share) * missed),
+        static_cast<uint64_t>(share * missed), static_cast<uint64_t>(from(Tier::storage))}};
 
   // Misses wait for the routing, unless so many are wanted that a layer is fetched whole and early.
   const double rest = result.seconds + device;
@@ -121,8 +126,8 @@ void Traffic::add(Tier tier, bool host_computes, uint64_t count) {
   (*this)[tier == Tier::device ? Road::device : host_computes ? Road::host : Road::link] += count;
 }
 
-Prediction predict(const Weights& weights, const Plan& plan, const Roads& roads,
-                   uint64_t tokens, std::optional<double> host_share, uint64_t kv_bytes) {
+Prediction predict(const Weights& weights, const Plan& plan, const Roads& roads, uint64_t tokens,
+                   std::optional<double> host_share, uint64_t kv_bytes) {
   const auto tiles = weights.tiles;
   const bool may_share = tokens <= most_host_tokens && plan.streams && plan.weights[Tier::host] > 0;
   Prediction best =

@@ -54,8 +54,7 @@ inline constexpr uint64_t most_host_expert_tokens = 32;
 inline double time_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
 // Without `host_share`, takes the share that makes the pass shortest. Attention reads `kv_bytes`.
-Prediction predict(const Weights& weights, const Plan& plan, const Roads& roads,
-                   uint64_t tokens, std::optional<double> host_share = std::nullopt,
-                   uint64_t kv_bytes = 0);
+Prediction predict(const Weights& weights, const Plan& plan, const Roads& roads, uint64_t tokens,
+                   std::optional<double> host_share = std::nullopt, uint64_t kv_bytes = 0);
 
 }  // namespace spillway

@@ -42,7 +42,7 @@ TEST_F(Stories, RequestsSharePassesAndGetWhatTheyWouldAlone) {
 
 TEST_F(Stories, WhenTheCacheIsFullRequestsWaitOrAreComputedAgain) {
   Engine engine(story_pipeline("stories260K", {{"tiers.vram", "600KiB"}}));
-  ASSERT_LT(engine.runner().limits().pages, 12);
+  ASSERT_LT(engine.runner().limits().context, 12 * SPW_PAGE_SLOTS);
   Generator generator(engine);
   const auto requests = varied_requests(engine, 8, 200);
   uint64_t prompts = 0;
@@ -61,7 +61,7 @@ TEST_F(Stories, ACommonPrefixIsComputedAndStoredOnce) {
   Generator generator(engine);
   expect_same_as_alone(requests, generate(generator, requests));
   EXPECT_LT(generator.totals().prompt_tokens, prefix + 20);
-  EXPECT_LE(engine.runner().cache().used_pages(), pages_for(prefix) + 4 * 2);
+  EXPECT_LE(engine.runner().cache().used()[StateKind::full], pages_for(prefix) + 4 * 2);
 }
 
 TEST_F(Stories, ALaterTurnComputesOnlyItsNewTokens) {
@@ -117,10 +117,10 @@ TEST_F(Stories, PagesThatMoveKeepTheirContents) {
   Sequence late(runner.cache());
   feed(large, filler);
   feed(late, std::span(tokens).first(4));
-  const int32_t place = runner.cache().place(late.pages()[0]);
+  const int32_t place = late.pages(StateKind::full)[0].place();
   large.truncate(0);
   const auto moved = feed(late, std::span(tokens).subspan(4));
-  EXPECT_LT(runner.cache().place(late.pages()[0]), place);
+  EXPECT_LT(late.pages(StateKind::full)[0].place(), place);
   EXPECT_EQ(moved, feed(large, tokens));
 }
 

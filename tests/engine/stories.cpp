@@ -1,5 +1,9 @@
 #include "stories.hpp"
 
+#include <random>
+
+#include "support/converted_model.hpp"
+
 namespace spillway::test {
 
 std::string story_model(const std::string& name) {
@@ -15,6 +19,24 @@ Pipeline story_pipeline(const std::string& model, const Keys& keys, const std::s
   if (kernels == "cpu") overrides.push_back({"kernels.device.options.threads", "1"});
   for (const auto& [key, value] : keys) overrides.push_back({key, value});
   return read_pipeline({}, overrides);
+}
+
+Pipeline converted_pipeline(const std::string& model, Keys keys, const std::string& kernels) {
+  keys.insert(keys.begin(), {"context", "1024"});
+  Pipeline pipeline = story_pipeline(model, keys, kernels);
+  pipeline.model = converted_model_path(model);
+  return pipeline;
+}
+
+Request random_prompt(size_t length, uint64_t tokens, uint32_t seed) {
+  Request request{.most_tokens = tokens,
+                  .sampling = {.temperature = 0},
+                  .ignore_turn_end = true,
+                  .hash_logits = true};
+  std::mt19937 random(seed);
+  request.prompt.resize(length);
+  for (Token& token : request.prompt) token = static_cast<Token>(random() % 256);
+  return request;
 }
 
 Request greedy(const Engine& engine, uint64_t tokens, std::string_view prompt) {

@@ -17,6 +17,12 @@ std::string story_model(const std::string& name);
 Pipeline story_pipeline(const std::string& model, const Keys& keys = {},
                         const std::string& kernels = "cpu");
 
+// The same for one of support/converted_model.hpp.
+Pipeline converted_pipeline(const std::string& model, Keys keys = {},
+                            const std::string& kernels = "cpu");
+// Seeded tokens, decoded greedily to the full length.
+Request random_prompt(size_t length, uint64_t tokens, uint32_t seed = 1);
+
 Request greedy(const Engine& engine, uint64_t tokens, std::string_view prompt = story_start);
 
 // All that each request gave, in the order of the requests.

@@ -23,14 +23,14 @@ std::vector<Tile> even_tiles() {
 }
 
 TEST(Planner, StreamsNothingOfAModelThatFits) {
-  const Plan plan = make_plan(even_tiles(), {41 * GiB, GiB}, 0);
+  const Plan plan = make_plan({even_tiles()}, {41 * GiB, GiB}, 0);
   EXPECT_EQ(plan.weights[Tier::device], 40 * GiB);
   EXPECT_EQ(plan.device_ring, 0);
   EXPECT_FALSE(plan.streams);
 }
 
 TEST(Planner, FillsTheDeviceToItsLastTile) {
-  const Plan plan = make_plan(even_tiles(), {24 * GiB, 64 * GiB}, 100 * MiB);
+  const Plan plan = make_plan({even_tiles()}, {24 * GiB, 64 * GiB}, 100 * MiB);
   EXPECT_LE(plan.device_region + plan.device_ring + 100 * MiB, 24 * GiB);
   EXPECT_GT(plan.device_region + plan.device_ring + 132 * MiB, 24 * GiB);
   EXPECT_EQ(plan.weights[Tier::storage], 0);
@@ -38,7 +38,7 @@ TEST(Planner, FillsTheDeviceToItsLastTile) {
 
 TEST(Planner, SpreadsEachTierEvenlyThroughTheLayers) {
   const auto tiles = even_tiles();
-  const Plan plan = make_plan(tiles, {24 * GiB, 8 * GiB}, 0);
+  const Plan plan = make_plan({tiles}, {24 * GiB, 8 * GiB}, 0);
   for (const Tier tier : {Tier::host, Tier::storage}) {
     std::vector<int> counts(80);
     for (size_t id = 0; id < tiles.size(); ++id) {
@@ -51,8 +51,8 @@ TEST(Planner, SpreadsEachTierEvenlyThroughTheLayers) {
 
 TEST(Planner, AGrowingCacheMovesOnlyTheTilesThatMakeRoom) {
   const auto tiles = even_tiles();
-  const Plan before = make_plan(tiles, {24 * GiB, 64 * GiB}, GiB);
-  const Plan after = make_plan(tiles, {24 * GiB, 64 * GiB}, GiB + 96 * MiB);
+  const Plan before = make_plan({tiles}, {24 * GiB, 64 * GiB}, GiB);
+  const Plan after = make_plan({tiles}, {24 * GiB, 64 * GiB}, GiB + 96 * MiB);
   int moved = 0;
   for (size_t id = 0; id < tiles.size(); ++id) {
     moved += before.placements[id] == after.placements[id] ? 0 : 1;
@@ -62,10 +62,13 @@ TEST(Planner, AGrowingCacheMovesOnlyTheTilesThatMakeRoom) {
 
 TEST(Planner, SaysHowMuchIsMissing) {
   EXPECT_THAT(refusal_of([] {
-                make_plan(even_tiles(), {100 * MiB, GiB}, 100 * MiB);
+                make_plan({even_tiles()}, {100 * MiB, GiB}, 100 * MiB);
               }),
               has_all({"VRAM", "132.0 MiB", "Allow 32.0 MiB more"}));
-  EXPECT_THAT(refusal_of([] { make_plan(even_tiles(), {GiB, MiB}, 0); }), has_all({"RAM budget"}));
+  EXPECT_THAT(refusal_of([] {
+                make_plan({even_tiles()}, {GiB, MiB}, 0);
+              }),
+              has_all({"RAM budget"}));
 }
 
 TEST(Planner, KeepsToAnyBudgetWithoutOverlapsWhateverItIsAdvised) {
@@ -80,7 +83,7 @@ TEST(Planner, KeepsToAnyBudgetWithoutOverlapsWhateverItIsAdvised) {
                           random() % 2 == 0};
     Layout layout;
     if (trial % 2 == 0) layout = {random() >> random() % 64, random() >> random() % 64};
-    const Plan plan = make_plan(tiles, budgets, demand, layout);
+    const Plan plan = make_plan({tiles}, budgets, demand, layout);
 
     const uint64_t device = demand + plan.device_region + plan.device_ring;
     ASSERT_LE(device, budgets.device_bytes) << trial;
@@ -108,27 +111,27 @@ TEST(Planner, KeepsToAnyBudgetWithoutOverlapsWhateverItIsAdvised) {
 class Forecast : public testing::Test {
  protected:
   std::vector<Tile> tiles_ = even_tiles();
-  Plan plan_ = make_plan(tiles_, {24 * GiB, 64 * GiB}, 0);
+  Plan plan_ = make_plan({tiles_}, {24 * GiB, 64 * GiB}, 0);
   double spilled_ = static_cast<double>(plan_.weights[Tier::host]);
   Roads roads_{3e12, 600e12, 42e9, 60e9, 2e12, 39e9, 44e9, 3e9};
 };
 
 TEST_F(Forecast, TheLinkAloneSetsTheSpeedOfManyTokens) {
-  const Prediction prediction = predict(tiles_, plan_, roads_, 256);
+  const Prediction prediction = predict({tiles_}, plan_, roads_, 256);
   EXPECT_DOUBLE_EQ(prediction.seconds, spilled_ / 42e9);
   EXPECT_EQ(prediction.bottleneck, Road::link);
 }
 
 TEST_F(Forecast, OneTokenUsesBothRoadsAlmostFully) {
-  const Prediction prediction = predict(tiles_, plan_, roads_, 1);
+  const Prediction prediction = predict({tiles_}, plan_, roads_, 1);
   EXPECT_GT(prediction.seconds, spilled_ / 83e9);
   EXPECT_LT(prediction.seconds, 1.1 * spilled_ / 83e9);
   EXPECT_NEAR(prediction.host_share, 0.5, 0.05);
 }
 
 TEST_F(Forecast, ASlowDriveIsTheBottleneck) {
-  const Plan plan = make_plan(tiles_, {24 * GiB, 8 * GiB}, 0);
-  const Prediction prediction = predict(tiles_, plan, roads_, 1);
+  const Plan plan = make_plan({tiles_}, {24 * GiB, 8 * GiB}, 0);
+  const Prediction prediction = predict({tiles_}, plan, roads_, 1);
   EXPECT_DOUBLE_EQ(prediction.seconds, static_cast<double>(plan.weights[Tier::storage]) / 3e9);
   EXPECT_EQ(prediction.bottleneck, Road::drive);
 }

@@ -1,0 +1,124 @@
+#include "stories.hpp"
+
+namespace spillway::test {
+namespace {
+
+constexpr std::array expert_models{"mixtral",   "qwen3moe",  "gpt-oss",
+                                   "qwen35moe", "gemma4moe", "glm4moe"};
+
+// Enough for this many experts on the device.
+std::string cache_of(Engine& engine, uint64_t experts, Tier tier = Tier::device) {
+  return std::to_string(experts *
+                        engine.runner().footprint().tiling().experts[0].slot_offset(tier, 3));
+}
+
+// A prompt that wants every expert, one that wants some, and tokens that vary.
+std::vector<uint64_t> hashes(Engine& engine) {
+  std::vector<uint64_t> found;
+  for (const size_t length : {150, 3}) {
+    Request request = random_prompt(length, 24);
+    request.sampling = {.temperature = 3, .top_k = 0, .top_p = 1};
+    found.push_back(generate(engine, request).ending->logits_hash);
+  }
+  return found;
+}
+
+TEST_P(StoriesOnEach, EveryExpertCacheGivesTheSameLogits) {
+  for (const char* model : expert_models) {
+    Engine whole(converted_pipeline(model, {}, GetParam()));
+    const auto expected = hashes(whole);
+    ASSERT_FALSE(whole.runner().memory().store().plan().caches_experts());
+    const uint64_t count = whole.runner().memory().experts().size();
+    const auto& layers = whole.runner().footprint().tiling().experts;
+    const std::string half = cache_of(whole, count / 2);
+    const std::vector<Keys> cases{
+        {{"tiers.device.experts", cache_of(whole, count - 1)}},
+        {{"tiers.device.experts", half}},
+        {{"tiers.device.experts", cache_of(whole, layers.size() * layers[0].chosen)}},
+        {{"tiers.device.experts", "0"}},
+        {{"tiers.device.experts", half}, {"policies.prefetch.plugin", "none"}},
+        {{"tiers.device.experts", cache_of(whole, 3)},
+         {"tiers.host.experts", cache_of(whole, 4, Tier::host)}},
+        {{"tiers.device.experts", half},
+         {"tiers.host.experts", "0"},
+         {"tiers.storage.plugin", "storage-mmap"}},
+        {{"tiers.device.experts", "0"},
+         {"tiers.host.plugin", "none"},
+         {"tiers.device.weights", "0"}}};
+    for (size_t i = 0; i < cases.size(); ++i) {
+      Engine engine(converted_pipeline(model, cases[i], GetParam()));
+      EXPECT_EQ(hashes(engine), expected) << model << " " << i;
+      const ExpertTotals& totals = engine.runner().totals().experts;
+      EXPECT_LT(totals.hits, totals.chosen) << model << " " << i;
+    }
+  }
+}
+
+TEST_F(Stories, TheHostComputesMissedExpertsAsTheDeviceWould) {
+  for (const char* model : expert_models) {
+    Engine whole(converted_pipeline(model));
+    const auto expected = hashes(whole);
+    for (const auto& [share, ram] : {std::pair("0.5", "auto"), std::pair("1", "0")}) {
+      Engine engine(converted_pipeline(model, {{"tiers.device.experts", cache_of(whole, 3)},
+                                               {"tiers.host.experts", ram},
+                                               {"kernels.host.plugin", "kernels-cpu"},
+                                               {"kernels.host.options.threads", "1"},
+                                               {"kernels.host.share", share}}));
+      EXPECT_EQ(hashes(engine), expected) << model << " " << share;
+      EXPECT_GT(engine.runner().totals().traffic[Road::host], 0) << model;
+    }
+  }
+}
+
+TEST_F(Stories, ATokenThatComesAgainFindsItsExpertsCached) {
+  Engine whole(converted_pipeline("qwen3moe"));
+  const auto& layers = whole.runner().footprint().tiling().experts;
+  const uint64_t per_token = layers.size() * layers[0].chosen;
+  Engine engine(
+      converted_pipeline("qwen3moe", {{"tiers.device.experts", cache_of(whole, per_token)},
+                                      {"policies.prefetch.plugin", "none"}}));
+  // What the cache held at first goes before anything that has been used.
+  for (int i = 0; i < 2; ++i) {
+    engine.runner().reset_totals();
+    generate(engine, random_prompt(1, 1));
+  }
+  EXPECT_EQ(engine.runner().totals().experts.chosen, per_token);
+  EXPECT_EQ(engine.runner().totals().experts.hits, per_token);
+  EXPECT_EQ(engine.runner().totals().traffic[Road::link], 0);
+}
+
+TEST_F(Stories, APromptMovesEachExpertOnceAndLeavesSomeForTheNext) {
+  Engine whole(converted_pipeline("qwen3moe"));
+  const uint64_t count = whole.runner().memory().experts().size();
+  const uint64_t bytes = whole.runner().footprint().tiling().experts[0].bytes();
+  Engine engine(
+      converted_pipeline("qwen3moe", {{"tiers.device.experts", cache_of(whole, count - 2)}}));
+  for (uint32_t seed = 0; seed < 3; ++seed) {
+    engine.runner().reset_totals();
+    generate(engine, random_prompt(300, 1, seed));
+  }
+  const RunnerTotals& totals = engine.runner().totals();
+  ASSERT_EQ(totals.steady_passes, 1);
+  EXPECT_GT(totals.experts.hits, 0);
+  EXPECT_LE(totals.traffic[Road::link], (count - totals.experts.hits) * bytes);
+}
+
+TEST_F(Stories, AGrowingContextTakesItsMemoryFromTheExperts) {
+  Engine whole(converted_pipeline("qwen3moe", {{"pass_tokens", "4"}}));
+  const Request request = random_prompt(8, 600);
+  const uint64_t expected = generate(whole, request).ending->logits_hash;
+  Runner& runner = whole.runner();
+  const uint64_t needed =
+      runner.footprint().chain_demand(1, 608).bytes + runner.memory().store().plan().device_bytes();
+
+  Engine engine(converted_pipeline(
+      "qwen3moe", {{"pass_tokens", "4"}, {"tiers.vram", std::to_string(needed * 9 / 10)}}));
+  const Plan& plan = engine.runner().memory().store().plan();
+  generate(engine, random_prompt(8, 2, 7));
+  const uint64_t at_first = plan.device_cache;
+  EXPECT_EQ(generate(engine, request).ending->logits_hash, expected);
+  EXPECT_LT(plan.device_cache, at_first);
+}
+
+}  // namespace
+}  // namespace spillway::test
