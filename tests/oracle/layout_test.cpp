@@ -1,13 +1,10 @@
 // One model, stored in two ways, gives one answer.
 #include <cmath>
-#include <fstream>
 #include <numeric>
 
 #include "loaded_model.hpp"
-#include "model/gguf_format.hpp"
 #include "model/synth.hpp"
-#include "spillway/formats.hpp"
-#include "support/file_source.hpp"
+#include "rewritten_gguf.hpp"
 #include "support/files.hpp"
 
 namespace spillway::test {
@@ -16,39 +13,10 @@ namespace {
 class Layout : public OnEachKernelSet {};
 ON_EACH_KERNEL_SET(Layout);
 
-// Copies a GGUF file with each tensor's entry and bytes edited. Where an entry has more bytes than
-// are given, it starts with zeros, which take no disk.
-void rewrite_gguf(const std::filesystem::path& from, const std::filesystem::path& to,
-                  const std::function<void(Tensor&, std::string& bytes)>& edit) {
-  FileSource source;
-  ModelFiles files = read_model_files(source, from);
-  std::vector<std::string> contents;
-  for (Tensor& tensor : files.tensors) {
-    std::string& bytes = contents.emplace_back(tensor.bytes(), '\0');
-    source.read(tensor.shard, tensor.offset, std::as_writable_bytes(std::span(bytes)));
-    edit(tensor, bytes);
-  }
-  std::ofstream file(to, std::ios::binary);
-  file << write_gguf_header(files.metadata, files.tensors);
-  for (size_t i = 0; i < contents.size(); ++i) {
-    const Tensor& tensor = files.tensors[i];
-    file.seekp(static_cast<std::streamoff>(tensor.offset + tensor.bytes() - contents[i].size()));
-    file << contents[i];
-  }
-}
-
 TEST_P(Layout, TypesThatDifferFromLayerToLayerStreamAsTheirDecodedWeightsCompute) {
   const TemporaryFolder folder;
   synthesize({.shape = "tiny-qwen3", .mix = "EVERY"}, folder / "mixed.gguf");
-  rewrite_gguf(folder / "mixed.gguf", folder / "plain.gguf",
-               [](Tensor& tensor, std::string& bytes) {
-                 std::vector<float> weights(tensor.rows * tensor.columns);
-                 spw::decode_row(tensor.type, reinterpret_cast<const std::byte*>(bytes.data()),
-                                 weights.size(), weights.data());
-                 tensor.type = SPW_TYPE_F32;
-                 tensor.row_bytes = tensor.columns * sizeof(float);
-                 bytes.assign(reinterpret_cast<const char*>(weights.data()), tensor.bytes());
-               });
+  rewrite_gguf(folder / "mixed.gguf", folder / "plain.gguf", decode_to_f32);
   std::vector<Token> tokens(24);
   std::iota(tokens.begin(), tokens.end(), 100);
   const auto logits_from = [&](const std::string& file, const std::vector<Override>& overrides) {

@@ -15,7 +15,7 @@ void OnEachKernelSet::SetUp() {
 
 Pipeline OnEachKernelSet::pipeline_for(const std::string& model, std::vector<Override> overrides) {
   overrides.push_back({"model", model, "-m"});
-  overrides.push_back({"context", "128"});
+  overrides.push_back({"context", "192"});
   overrides.push_back({"kernels.device.plugin", "kernels-" + GetParam()});
   overrides.push_back({"kernels.host.plugin", "none"});
   return read_pipeline({}, overrides);

@@ -1,0 +1,157 @@
+// The converter's files of seeded models with experts, windows and DeltaNet, against transformers.
+#include <set>
+
+#include "loaded_model.hpp"
+#include "rewritten_gguf.hpp"
+#include "support/converted_model.hpp"
+#include "support/file_source.hpp"
+#include "support/saved_model.hpp"
+
+namespace spillway::test {
+namespace {
+
+constexpr size_t whole_prompt = 160;
+
+JsonDocument expected_of(const std::string& name) {
+  return {name, read_file(converted_model_path(name).replace_extension(".json"))};
+}
+
+// Activations meet quantised weights in 8 bits, which would hide small faults of the architecture.
+void decode_mxfp4(Tensor& tensor, std::string& bytes) {
+  if (tensor.type == SPW_TYPE_MXFP4) decode_to_f32(tensor, bytes);
+}
+
+class Converted : public OnEachKernelSet {
+ protected:
+  static void expect_match(const std::filesystem::path& model, const JsonValue& expected,
+                           double allowed) {
+    Engine engine(pipeline_for(model));
+    for (const size_t at_once : {whole_prompt, size_t{1}}) {
+      const double error = worst_error(engine, expected, at_once);
+      RecordProperty(at_once == 1 ? "decode_error" : "prompt_error", std::to_string(error));
+      EXPECT_LE(error, allowed) << "with " << at_once << " tokens in the first pass";
+    }
+  }
+
+  void expect_match(const std::string& name) const {
+    const JsonDocument expected = expected_of(name);
+    expect_match(converted_model_path(name), expected.root(), allowed_error(expected.root()));
+  }
+
+  void expect_reconfigured_match(const std::string& original, const std::string& name) const {
+    const JsonDocument expected = expected_of(name);
+    const SavedModel model(original);
+    write_file(model.path() / "config.json", expected.root()["config"].text_or());
+    expect_match(model.path(), expected.root(), allowed_error(expected.root()));
+  }
+};
+ON_EACH_KERNEL_SET(Converted);
+
+TEST_P(Converted, MixtralMatches) { expect_match("mixtral"); }
+TEST_P(Converted, Qwen3WithExpertsAndYarnMatches) { expect_match("qwen3moe"); }
+TEST_P(Converted, Qwen35Matches) { expect_match("qwen35"); }
+TEST_P(Converted, Qwen35WithFusedAndSharedExpertsMatches) { expect_match("qwen35moe"); }
+TEST_P(Converted, Gemma3Matches) { expect_match("gemma3"); }
+TEST_P(Converted, Gemma4WithLayerInputsAndSharedKeysMatches) { expect_match("gemma4"); }
+TEST_P(Converted, Gemma4WithExpertsAndKeysAsValuesMatches) { expect_match("gemma4moe"); }
+TEST_P(Converted, Glm4MoeMatches) { expect_match("glm4moe"); }
+
+TEST_P(Converted, GptOssMatches) {
+  const TemporaryFolder folder;
+  rewrite_gguf(converted_model_path("gpt-oss"), folder / "model.gguf", decode_mxfp4);
+  const JsonDocument expected = expected_of("gpt-oss");
+  expect_match(folder / "model.gguf", expected.root(), allowed_error(expected.root()));
+}
+
+// 8-bit activations keep as many bits as bfloat16 does, of a block's largest.
+TEST_P(Converted, GptOssInMxfp4Matches) {
+  const JsonDocument expected = expected_of("gpt-oss");
+  expect_match(converted_model_path("gpt-oss"), expected.root(),
+               expected.root()["bfloat16_error"].get<double>());
+}
+
+TEST_P(Converted, MistralBeyondItsWindowMatches) {
+  expect_reconfigured_match("mistral", "mistral-window");
+}
+TEST_P(Converted, Qwen3WithYarnAndOneWindowedLayerMatches) {
+  expect_reconfigured_match("qwen3", "qwen3-yarn-window");
+}
+
+// The tests above would notice a broken feature, even with the wider allowance of the GPU.
+class Broken : public OnEachKernelSet {
+ protected:
+  // As a share of that allowance.
+  static double error_with(const std::string& name, const TensorEdit& edit,
+                           const Metadata::Entries& keys = {}) {
+    const TemporaryFolder folder;
+    rewrite_gguf(converted_model_path(name), folder / "model.gguf", edit, keys);
+    Engine engine(pipeline_for(folder / "model.gguf"));
+    const JsonDocument expected = expected_of(name);
+    return worst_error(engine, expected.root(), whole_prompt) /
+           expected.root()["bfloat16_error"].get<double>();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, Broken, testing::Values("cpu"),
+                         [](const auto& each) { return each.param; });
+
+// "attn_norm.weight", in whichever layer.
+std::string role_of(const Tensor& tensor) {
+  return tensor.name.substr(tensor.name.starts_with("blk.") ? tensor.name.find('.', 4) + 1 : 0);
+}
+
+TEST_P(Broken, EveryNormBiasAndScaleMatters) {
+  for (const std::string name : converted_model_names) {
+    FileSource source;
+    std::set<std::string> roles;
+    for (const Tensor& tensor : read_model_files(source, converted_model_path(name)).tensors) {
+      if (tensor.rows == 1 || tensor.name.ends_with(".bias")) roles.insert(role_of(tensor));
+    }
+    EXPECT_GE(roles.size(), 3);
+    EXPECT_LT(error_with(name, decode_mxfp4), 1) << name << " as it is";
+    for (const std::string& role : roles) {
+      const auto neutralize = [&](Tensor& tensor, std::string& bytes) {
+        if (role_of(tensor) != role) return decode_mxfp4(tensor, bytes);
+        decode_to_f32(tensor, bytes);
+        const bool added = role.ends_with(".bias") || role == "ssm_a";
+        const std::vector<float> neutral(tensor.rows * tensor.columns, added ? 0 : 1);
+        bytes.assign(reinterpret_cast<const char*>(neutral.data()), tensor.bytes());
+      };
+      EXPECT_GT(error_with(name, neutralize), 1) << name << " without " << role;
+    }
+  }
+}
+
+TEST_P(Broken, EverySettingMatters) {
+  const std::string none = "none";
+  const std::vector<std::tuple<std::string, std::string, Metadata::Value>> edits = {
+      {"mixtral", "llama.expert_used_count", 3},
+      {"mixtral", "llama.expert_weights_norm", false},
+      {"qwen3moe", "qwen3moe.expert_weights_norm", false},
+      {"qwen3moe", "qwen3moe.rope.scaling.yarn_truncate", false},
+      {"qwen3moe", "qwen3moe.rope.scaling.yarn_attn_factor", 1.0},
+      {"gpt-oss", "gpt-oss.attention.sliding_window", 25},
+      {"gpt-oss", "gpt-oss.attention.sliding_window_pattern", 0},
+      {"gpt-oss", "gpt-oss.rope.scaling.yarn_beta_slow", 1.53},  // where rounding would put it
+      {"gpt-oss", "gpt-oss.expert_gating_func", 2},
+      {"qwen35", "qwen35.rope.dimension_count", 16},
+      {"qwen35moe", "qwen35moe.expert_weights_norm", false},
+      {"gemma3", "gemma3.attention.sliding_window", 71},
+      {"gemma3", "gemma3.rope.freq_base_swa", 10000.0},
+      {"gemma3", "gemma3.rope.scaling.type", none},
+      {"gemma4", "gemma4.attention.sliding_window", 23},
+      {"gemma4", "gemma4.attention.shared_kv_layers", 3},
+      {"gemma4", "gemma4.final_logit_softcapping", 0.0},
+      {"gemma4moe", "gemma4.rope.freq_base_swa", 1000.0},
+      {"gemma4moe", "gemma4.expert_weights_norm", false},
+      {"glm4moe", "glm4moe.expert_gating_func", 1},
+      {"glm4moe", "glm4moe.expert_weights_norm", false},
+      {"glm4moe", "glm4moe.expert_weights_scale", 1.0},
+      {"glm4moe", "glm4moe.rope.scaling.yarn_attn_factor", 0.0},
+      {"glm4moe", "glm4moe.rope.dimension_count", 16}};
+  for (const auto& [name, key, value] : edits) {
+    EXPECT_GT(error_with(name, decode_mxfp4, {{key, value}}), 1) << name << " with another " << key;
+  }
+}
+
+}  // namespace
+}  // namespace spillway::test
