@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 #include <string>
+#include <utility>
 
 #include "text/json.hpp"
 
@@ -18,7 +19,8 @@ inline void append_paragraph(Json& text, const Json& more) {
 
 // For templates that have no place for what an answer says before its calls.
 inline void move_preamble_to_reasoning(Json& message) {
-  if (!message.contains("tool_calls") || message["content"] == Json("")) return;
+  if (message["role"] != "assistant" || !message.contains("tool_calls")) return;
+  if (message["content"] == Json("")) return;
   const Json preamble = std::exchange(message["content"], "");
   append_paragraph(message["reasoning_content"], preamble);
 }

@@ -49,7 +49,7 @@ void adapt_for_mistral_reasoning(Json& variables) {
   adapt_for_mistral(variables);
   for (Json& message : variables["messages"]) {
     const Json& reasoning = member(message, "reasoning_content");
-    if (message["role"] != "assistant" || reasoning.is_null()) continue;
+    if (message["role"] != "assistant" || reasoning.is_null() || reasoning == Json("")) continue;
     message["content"] = Json::array({{{"type", "thinking"}, {"thinking", reasoning}},
                                       {{"type", "text"}, {"text", message["content"]}}});
   }
