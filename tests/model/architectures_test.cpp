@@ -94,14 +94,14 @@ TEST(Architectures, ALayerThatBorrowsKeysMayStillCarryItsOwnMatrices) {
   ConvertedFiles gemma("gemma4");
   const size_t matrices = gemma.describe().tensors.size();
   for (const std::string name : {"attn_k.weight", "attn_v.weight", "attn_k_norm.weight"}) {
-    Tensor spare = tensor_named(gemma.files, "blk.2." + name);
+    Tensor spare = tensor_named(gemma.files, "blk.1." + name);
     spare.name = "blk.3." + name;
     gemma.files.tensors.push_back(spare);
   }
   const Model model = gemma.describe();
   EXPECT_EQ(model.tensors.size(), matrices);
-  EXPECT_EQ(steps_of_kind<Attention>(model).at(3).borrows_from, 2);
-  EXPECT_EQ(steps_of_kind<Attention>(model).at(4).borrows_from, 1);
+  EXPECT_EQ(steps_of_kind<Attention>(model).at(3).borrows_from, 1);
+  EXPECT_EQ(steps_of_kind<Attention>(model).at(4).borrows_from, 2);
 }
 
 TEST(Architectures, GlmAirHasNoHeadNormsButOneMissingIsNamed) {

@@ -122,7 +122,7 @@ MODELS = {
         GEMMA4
         | {
             "num_hidden_layers": 5,
-            "layer_types": [NEAR, FAR, NEAR, NEAR, FAR],
+            "layer_types": [FAR, NEAR, FAR, NEAR, FAR],
             "intermediate_size": 24,
             "sliding_window": 24,
             "num_kv_shared_layers": 2,
@@ -269,14 +269,17 @@ def save_as_published(model, packed, keys, folder):
     layers, hidden = keys["num_hidden_layers"], keys["hidden_size"]
     extra = None
     if "mtp_num_hidden_layers" in keys:
-        extra, joint = "mtp.layers.0.", "mtp.fc.weight"
+        extra, joint = "mtp.layers.0.", "mtp.fc"
+        norms = ["mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm"]
     if "num_nextn_predict_layers" in keys:
-        extra, joint = f"model.layers.{layers}.", f"model.layers.{layers}.eh_proj.weight"
+        extra = f"model.layers.{layers}."
+        joint, *norms = (extra + name for name in ("eh_proj", "enorm", "hnorm", "shared_head.norm"))
     if extra:
         last = f"layers.{layers - 1}."
         for name in [name for name in tensors if last in name]:
             tensors[extra + name.split(last)[1]] = torch.zeros_like(tensors[name])
-        tensors[joint] = torch.zeros(hidden, 2 * hidden)
+        tensors[f"{joint}.weight"] = torch.zeros(hidden, 2 * hidden)
+        tensors |= {f"{norm}.weight": torch.zeros(hidden) for norm in norms}
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
 
 
