@@ -94,6 +94,8 @@ class Harness:
         return float(self.run(timer, vram))
 
     def bench(self, title: str, model: Path, *flags: object, vram: str | None = None) -> Any:
+        if self.rehearsal and vram:
+            flags = (*flags, "--set", "tiers.device.experts=2MB")
         start = time.monotonic()
         report = json.loads(self.run([self.program, "bench", "-m", model, "--json", *flags], vram))
         widths = ", ".join(f"{road} {rate / 1e9:.1f}" for road, rate in report["roads"].items())
@@ -109,7 +111,8 @@ class Harness:
             )
             if experts := row.get("experts"):
                 print(
-                    f"    hit rate {experts['hit_rate']:.1%}; "
+                    f"    hit rate {experts['hit_rate']:.1%}, "
+                    f"{experts['fetched_ahead']:.1%} fetched ahead; "
                     f"{experts['touched']} of {experts['count']} experts touched"
                 )
         return report

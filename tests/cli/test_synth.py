@@ -1,0 +1,37 @@
+"""The routing of synthetic models, on which the benchmarks of the expert cache rest."""
+
+import json
+import sys
+
+import pytest
+from programs import CPU_KERNELS, ROOT, SPILLWAY, run
+
+EXPERTS = 32
+
+
+@pytest.mark.parametrize(
+    ("shape", "mix", "layers", "chosen"),
+    [("tiny-qwen3moe", "Q4_0", 48, 4), ("tiny-gpt-oss", "MXFP4", 36, 2)],
+)
+def test_random_tokens_touch_as_many_experts_as_chance_would(shape, mix, layers, chosen, tmp_path):
+    tokens = 2 * EXPERTS // chosen
+    model = ["--shape", shape, "--type", mix, "--layers", layers, "--folder", tmp_path]
+    work = ["-n", tokens, "--filled", "1,256", "--prompts", tokens, "--repeats", 1, "--json"]
+    spill = ["--set", "tiers.device.experts=16MB"]  # only a cache counts the choices
+    result = run([SPILLWAY, "bench", *map(str, [*CPU_KERNELS, *spill, *model, *work])])
+    assert result.returncode == 0, result.stderr
+    by_chance = 1 - (1 - chosen / EXPERTS) ** tokens
+    early, late, prompt = json.loads(result.stdout)["measurements"]
+    for row in (early, late, prompt):
+        assert row["experts"]["count"] == layers * EXPERTS
+        # The share's deviation is 0.01, and a token that comes twice takes away as much.
+        assert row["experts"]["touched"] / (layers * EXPERTS) == pytest.approx(by_chance, abs=0.04)
+
+
+def test_the_benchmark_of_experts_can_be_rehearsed(tmp_path):
+    script = ROOT / "bench/experts.py"
+    flags = ["--rehearse", "--program", SPILLWAY, "--folder", tmp_path]
+    result = run([sys.executable, script, "gpt-oss", *flags])
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "of 128 experts touched" in result.stdout
+    assert not list(tmp_path.iterdir())
