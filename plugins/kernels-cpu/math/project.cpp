@@ -16,8 +16,10 @@ namespace {
 // The lanes are summed after each stretch of chunks, so that a panel's stretch fits the L1 cache.
 constexpr uint64_t stretch_chunks = 4;
 constexpr uint64_t stretch_slices = stretch_chunks * chunk_slices;
-// The hardware's prefetcher stops at each 4 KiB page, and starts slowly on the next.
-constexpr uint64_t prefetch_bytes = 4096;
+// The hardware's prefetcher runs only so far ahead in each 4 KiB page, so a core reads faster from
+// several places at once. It also starts slowly on each page.
+constexpr int streams = 4;
+constexpr uint64_t prefetch_bytes = 1024;
 
 using Panel = Slice[panel_rows][stretch_slices];
 using PanelSums = FourFloats[panel_rows / 4];
@@ -36,92 +38,110 @@ ALWAYS_INLINE void deliver(const Projection& job, uint64_t token, uint64_t row, 
   out = job.accumulate ? out + product : product;
 }
 
-// A row as whole chunks: a last one that is short is read from a copy padded with zeros.
-template <class Block>
+// Evenly spaced rows, which are read side by side.
+struct Comb {
+  uint64_t first;
+  uint64_t step;
+  uint64_t count;
+};
+
+// Up to `Rows` rows as whole chunks: a last one that is short is read from a copy padded with
+// zeros.
+template <class Block, int Rows>
 class Chunks {
  public:
   static constexpr uint64_t blocks = chunk_columns / Block::weights;
+  static constexpr uint64_t chunk_bytes = blocks * sizeof(Block);
 
-  // Reading fetches what lies `ahead` bytes further on, but nothing from `end_row` on.
-  Chunks(const spw_operand& weights, uint64_t ahead, uint64_t end_row)
+  // Reading fetches what lies `ahead` bytes further on.
+  Chunks(const spw_operand& weights, uint64_t ahead)
       : weights_(weights),
         ahead_(ahead),
-        last_fetch_(reinterpret_cast<uintptr_t>(weights.data) + end_row * weights.stride - ahead -
-                    sizeof tail_),
         whole_(weights.columns / chunk_columns),
-        tail_bytes_(weights.columns % chunk_columns / Block::weights * sizeof(Block)) {}
+        tail_bytes_(weights.columns % chunk_columns / Block::weights * sizeof(Block)) {
+    if (blocks > 1 && tail_bytes_ > 0) std::memset(tails_, 0, sizeof tails_);
+  }
 
   uint64_t count() const { return whole_ + (tail_bytes_ > 0 ? 1 : 0); }
 
-  // Calls `use(slice, index)` for the slices of the stretch that starts at chunk `first`.
+  // Calls `use(slice, row, index)` for the slices of the stretch that starts at chunk `first`.
   template <class Use>
-  ALWAYS_INLINE void unpack_stretch(uint64_t row, uint64_t first, Use use) {
+  ALWAYS_INLINE void unpack_stretch(Comb rows, uint64_t first, Use use) {
     const uint64_t end = std::min(first + stretch_chunks, count());
-    const Block* start = row_of<const Block>(weights_, row);
+    const std::byte* start = row_of<const std::byte>(weights_, rows.first);
+    const uint64_t gap = rows.step * weights_.stride;
     // Early, because a load that spans several recent stores has to wait for them.
-    if (blocks > 1 && end > whole_) copy_tail(start + whole_ * blocks);
+    for (uint64_t r = 0; blocks > 1 && end > whole_ && r < rows.count; ++r) {
+      copy_tail(tails_ + r * chunk_bytes, start + r * gap + whole_ * chunk_bytes);
+    }
     for (uint64_t chunk = first; chunk < end; ++chunk) {
-      const Block* source = start + chunk * blocks;
-      prefetch(nullptr, std::min(reinterpret_cast<uintptr_t>(source), last_fetch_) + ahead_,
-               sizeof tail_);
-      if (blocks > 1 && chunk == whole_) source = tail_;
-      UNROLLED for (int i = 0; i < chunk_slices; ++i) {
-        use(unpack(source, i), (chunk - first) * chunk_slices + i);
+      const bool tail = blocks > 1 && chunk == whole_;
+      const std::byte* place = start + chunk * chunk_bytes;
+      const std::byte* source = tail ? tails_ : place;
+      const uint64_t source_gap = tail ? chunk_bytes : gap;
+      for (uint64_t r = 0; r < rows.count; ++r) {
+        prefetch(place + r * gap, ahead_, chunk_bytes);
+        UNROLLED for (int i = 0; i < chunk_slices; ++i) {
+          use(unpack(reinterpret_cast<const Block*>(source + r * source_gap), i), r,
+              (chunk - first) * chunk_slices + i);
+        }
       }
     }
   }
 
  private:
   // In overlapping pieces, because a memcpy of unknown length costs as much as several chunks.
-  ALWAYS_INLINE void copy_tail(const Block* from) {
+  ALWAYS_INLINE void copy_tail(std::byte* to, const std::byte* from) const {
     constexpr uint64_t step = sizeof(FourFloats);
     static_assert(sizeof(Block) >= step);
     for (uint64_t i = 0; i < tail_bytes_; i += step) {
       const uint64_t at = std::min(i, tail_bytes_ - step);
-      std::memcpy(reinterpret_cast<std::byte*>(tail_) + at,
-                  reinterpret_cast<const std::byte*>(from) + at, step);
+      std::memcpy(to + at, from + at, step);
     }
   }
 
   spw_operand weights_;
   uint64_t ahead_;
-  uintptr_t last_fetch_;
   uint64_t whole_;
   uint64_t tail_bytes_;
-  alignas(cache_line_bytes) Block tail_[blocks] = {};
+  alignas(cache_line_bytes) std::byte tails_[Rows * chunk_bytes];
 };
 
-// For at most `Tokens` tokens. One token goes through whole rows. More would push each other out of
-// the L1 cache that way, so they take a stretch of several rows at a time.
+// For at most `Tokens` tokens. The rows are cut into streams, which advance together.
 template <class Block, int Tokens>
 [[gnu::flatten, gnu::noinline]] void project_few(const Projection& job, Range tokens, Range rows) {
-  constexpr uint64_t together = Tokens == 1 ? 1 : 8;
-  const uint64_t ahead = Tokens == 1 ? prefetch_bytes : together * job.weights.stride;
-  Chunks<Block> chunks(job.weights, ahead, rows.end);
-  prefetch(row_of<const Block>(job.weights, rows.begin), 0,
-           std::min(prefetch_bytes, rows.size() * job.weights.stride));
+  Chunks<Block, streams> chunks(job.weights, prefetch_bytes);
   const Slice* in[Tokens];
   for (int t = 0; t < Tokens; ++t) {
     in[t] = packed_token<Slice>(job, std::min(tokens.begin + t, tokens.end - 1));
   }
-  for (uint64_t begin = rows.begin; begin < rows.end; begin += together) {
-    const uint64_t count = std::min(together, rows.end - begin);
-    FourFloats products[together] = {};
+  const uint64_t stream_rows = (rows.size() + streams - 1) / streams;
+  Comb comb{rows.begin, stream_rows, streams};
+  for (; comb.first < rows.begin + stream_rows; ++comb.first) {
+    while (comb.first + (comb.count - 1) * comb.step >= rows.end) --comb.count;
+    FourFloats products[Tokens][streams / 4] = {};
     for (uint64_t first = 0; first < chunks.count(); first += stretch_chunks) {
-      for (uint64_t r = 0; r < count; ++r) {
-        Floats totals[Tokens] = {};
-        chunks.unpack_stretch(begin + r, first, [&](const Slice& weights, uint64_t i) {
-          UNROLLED for (int t = 0; t < Tokens; ++t) {
-            totals[t] =
-                add_product<quants_of<Block>>(totals[t], weights, in[t][first * chunk_slices + i]);
-          }
-        });
-        products[r] += sums(totals[0], totals[1 % Tokens], totals[2 % Tokens], totals[3 % Tokens]);
+      Floats totals[Tokens][streams];
+      UNROLLED for (int t = 0; t < Tokens; ++t) {
+        UNROLLED for (Floats& total : totals[t]) total = Floats{};
+      }
+      chunks.unpack_stretch(comb, first, [&](const Slice& weights, uint64_t r, uint64_t i) {
+        UNROLLED for (int t = 0; t < Tokens; ++t) {
+          totals[t][r] =
+              add_product<quants_of<Block>>(totals[t][r], weights, in[t][first * chunk_slices + i]);
+        }
+      });
+      for (int t = 0; t < Tokens; ++t) {
+        for (int r = 0; r < streams; r += 4) {
+          const Floats* four = totals[t] + r;
+          products[t][r / 4] += sums(four[0], four[1], four[2], four[3]);
+        }
       }
     }
     for (uint64_t t = 0; t < std::min<uint64_t>(Tokens, tokens.size()); ++t) {
-      for (uint64_t r = 0; r < count; ++r)
-        deliver(job, tokens.begin + t, begin + r, products[r][t]);
+      for (uint64_t r = 0; r < comb.count; ++r) {
+        deliver(job, tokens.begin + t, comb.first + r * comb.step, products[t][r / 4][r % 4]);
+      }
     }
   }
 }
@@ -129,10 +149,11 @@ template <class Block, int Tokens>
 template <class Block>
 [[gnu::flatten]] void unpack_panel(const spw_operand& weights, Range rows, uint64_t first,
                                    Panel& panel) {
-  Chunks<Block> chunks(weights, panel_rows * weights.stride, weights.rows);
+  Chunks<Block, 1> chunks(weights, panel_rows * weights.stride);
   for (uint64_t row = rows.begin; row < rows.end; ++row) {
-    chunks.unpack_stretch(
-        row, first, [&](const Slice& slice, uint64_t i) { panel[row - rows.begin][i] = slice; });
+    chunks.unpack_stretch({row, 1, 1}, first, [&](const Slice& slice, uint64_t, uint64_t i) {
+      panel[row - rows.begin][i] = slice;
+    });
   }
 }
 
