@@ -222,21 +222,27 @@ double ExpertDispatcher::run_on_host(const Program::Routed& stage, std::span<con
   }
   traffic_.traffic[Road::host] += ids.size() * layer_->bytes();
 
-  const spw_operand& from = operands[SPW_EXPERTS_OUT];
-  auto* const to = static_cast<std::byte*>(stage.device->operands[SPW_EXPERTS_OUT].data);
-  const auto computed = [&](size_t row) {
-    return row < choices_.size() &&
-           std::ranges::find(ids, layer_->first + choices_[row]) != ids.end();
-  };
-  for (size_t first = 0, end = 0; first < choices_.size(); first = ++end) {
-    while (computed(end)) ++end;
-    if (end == first) continue;
-    device_.copy(SPW_QUEUE_COMPUTE,
-                 make_copy(SPW_COPY_TO_DEVICE, to + first * from.stride,
-                           static_cast<std::byte*>(from.data) + first * from.stride,
-                           (end - first) * from.stride));
-  }
+  upload_results(stage, ids);
   return seconds;
+}
+
+// Each copy waits its turn on the busy link, so evenly spaced rows go together.
+void ExpertDispatcher::upload_results(const Program::Routed& stage, std::span<const ExpertId> ids) {
+  rows_.clear();
+  for (size_t row = 0; row < choices_.size(); ++row) {
+    if (std::ranges::find(ids, layer_->first + choices_[row]) != ids.end()) rows_.push_back(row);
+  }
+  const spw_operand& from = stage.host->operands[SPW_EXPERTS_OUT];
+  auto* const to = static_cast<std::byte*>(stage.device->operands[SPW_EXPERTS_OUT].data);
+  for (size_t first = 0, end = 1; first < rows_.size(); first = end++) {
+    const size_t spacing = end < rows_.size() ? rows_[end] - rows_[first] : 1;
+    while (end < rows_.size() && rows_[end] - rows_[end - 1] == spacing) ++end;
+    const uint64_t offset = rows_[first] * from.stride;
+    device_.copy(
+        SPW_QUEUE_COMPUTE,
+        make_copy(SPW_COPY_TO_DEVICE, to + offset, static_cast<std::byte*>(from.data) + offset,
+                  from.stride, end - first, spacing * from.stride, spacing * from.stride));
+  }
 }
 
 ExpertTraffic ExpertDispatcher::take_traffic() {

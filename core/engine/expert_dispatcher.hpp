@@ -54,6 +54,7 @@ class ExpertDispatcher {
   void fetch_ahead(const ExpertLayer& layer, const spw_expert_advice& advice);
   double run_on_host(const Program::Routed& stage, std::span<const ExpertId> ids,
                      std::span<std::byte> scratch);
+  void upload_results(const Program::Routed& stage, std::span<const ExpertId> ids);
   void fill_table(std::span<Addresses> table, Tier tier, std::span<const ExpertId> ids) const;
   void upload_whole_table();
 
@@ -82,6 +83,7 @@ class ExpertDispatcher {
   std::vector<ExpertId> advised_;
   std::vector<ExpertId> ahead_;
   std::vector<Addresses> host_table_;
+  std::vector<size_t> rows_;
 };
 
 }  // namespace spillway

@@ -8,8 +8,6 @@ namespace spillway {
 
 namespace {
 
-constexpr uint64_t most_worth = uint64_t{1} << 60;
-
 std::vector<uint32_t> layer_indices_of(std::span<const ExpertLayer> layers) {
   std::vector<uint32_t> indices;
   for (uint32_t i = 0; i < layers.size(); ++i) indices.insert(indices.end(), layers[i].count, i);
@@ -137,7 +135,7 @@ size_t ExpertCache::make_room(Tier tier, std::span<const ExpertId> ids, bool ahe
            (sole_copies_stay && !other.holds(id) ? 2 * most_worth : 0);
   };
   for (const ExpertId id : ids) spared_[id] = 1;
-  slots.choose(pool, errand.missing.size(), cost, errand.slots);
+  slots.choose(pool, errand.missing.size(), worth_, cost, errand.slots);
   for (const ExpertId id : ids) spared_[id] = 0;
   for (const uint32_t slot : errand.slots) slots.vacate(pool, slot);
 

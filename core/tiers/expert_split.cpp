@@ -7,8 +7,6 @@ namespace spillway {
 
 namespace {
 
-// The host starts only when the device's share has been queued.
-constexpr double queueing_seconds = 40e-6;
 constexpr double learning_rate = 0.05;
 
 }  // namespace
@@ -62,13 +60,13 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool host_may_compute)
   for (const WantedExpert& expert : wanted) {
     if (!expert.on_device) queued += link_seconds(layer_->bytes());
     const double arrives = arrival(expert) + queued;
-    if (arrives > now_ + queueing_seconds + host) break;
+    if (arrives > now_ + queueing_ + host) break;
     device_end_ = arrives;
     host -= host_seconds(expert);
     ++count;
   }
   if (count < wanted.size()) host_forecast_ = host;
-  layer_end_ = std::max(device_end_, now_ + queueing_seconds + host_forecast_);
+  layer_end_ = std::max(device_end_, now_ + queueing_ + host_forecast_);
   return count;
 }
 
@@ -85,6 +83,9 @@ void ExpertSplit::note_copy(ExpertId id, uint64_t bytes) {
 
 void ExpertSplit::end_layer(double now, double host_seconds) {
   layer_end_ = std::max(device_end_, now);
+  if (host_seconds > 0) {
+    queueing_ += learning_rate * (std::clamp(now - now_ - host_seconds, 0.0, 500e-6) - queueing_);
+  }
   // A host that gets no work is given another chance, slowly.
   const double error = host_forecast_ > 0   ? host_seconds / host_forecast_
                        : host_slowness_ > 1 ? 0.9

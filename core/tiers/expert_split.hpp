@@ -48,6 +48,7 @@ class ExpertSplit {
   double host_forecast_ = 0;
   double host_slowness_ = 1;  // against the survey, which knows neither the types nor the sizes
   double gap_ = 100e-6;       // from the end of a layer's experts to the next routing
+  double queueing_ = 40e-6;   // of the link's and the device's work, before the host can start
   double owed_ = 0;
 };
 

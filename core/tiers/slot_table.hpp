@@ -10,6 +10,8 @@
 
 namespace spillway {
 
+inline constexpr uint64_t most_worth = uint64_t{1} << 60;
+
 class SlotTable {
  public:
   static constexpr uint32_t none = SPW_NO_SLOT;
@@ -42,20 +44,26 @@ class SlotTable {
   }
 
   // Up to `count` slots to reuse, the best first: empty ones, then those whose experts cost least.
-  // An expert without a cost stays. Costs are above 0.
+  // An expert without a cost stays. A cost is above the expert's worth, which rules most of them
+  // out quickly.
   template <class Cost>
-  void choose(size_t pool, size_t count, const Cost& cost, std::vector<uint32_t>& chosen) {
+  void choose(size_t pool, size_t count, std::span<const uint64_t> worth, const Cost& cost,
+              std::vector<uint32_t>& chosen) {
     best_.clear();
-    for (uint32_t slot = 0; slot < size(pool) && count > 0; ++slot) {
-      const ExpertId owner = owners_[pool][slot];
+    const std::span owners(owners_[pool]);
+    uint64_t bar = UINT64_MAX;
+    for (uint32_t slot = 0; slot < owners.size() && count > 0; ++slot) {
+      const ExpertId owner = owners[slot];
+      if (owner != none && std::min(worth[owner], most_worth) >= bar) continue;
       const std::optional<uint64_t> price = owner == none ? 0 : cost(owner);
-      if (!price || (best_.size() == count && *price >= best_.front().first)) continue;
+      if (!price || *price >= bar) continue;
       if (best_.size() == count) {
         std::pop_heap(best_.begin(), best_.end());
         best_.pop_back();
       }
       best_.emplace_back(*price, slot);
       std::push_heap(best_.begin(), best_.end());
+      if (best_.size() == count) bar = best_.front().first;
     }
     std::sort_heap(best_.begin(), best_.end());
     chosen.clear();

@@ -80,11 +80,13 @@ TEST_F(Stories, ForgettingModelsComputeACommonPrefixOnce) {
 }
 
 TEST_F(Stories, DraftsChangeNoLogitOfAForgettingModel) {
-  for (const std::string model : forgetting_models) {
+  using Pair = std::pair<std::string, std::string>;
+  for (const auto& [model, stranger] : {Pair{"gpt-oss", "qwen35"}, Pair{"qwen35", "gpt-oss"},
+                                        Pair{"qwen35moe", "qwen35"}, Pair{"gemma4", "gemma4moe"}}) {
     std::vector<Request> requests{random_prompt(60, 70), random_prompt(5, 70, 2)};
     requests[1].sampling = {.temperature = 1, .seed = 3};
     // The model itself is always right, and another nearly always wrong.
-    for (const std::string& draft : {model, std::string("qwen35"), std::string("gemma3")}) {
+    for (const std::string& draft : {model, stranger}) {
       Engine engine(
           converted_pipeline(model, {{"policies.draft.model", converted_model_path(draft)},
                                      {"policies.draft.plugin", "draft-lookup"},
