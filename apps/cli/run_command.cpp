@@ -50,17 +50,19 @@ void show_reply(const ReplyParts& added, bool last, bool& in_reasoning) {
 }
 
 std::string as_json(const Output& whole, const std::string& reasoning,
-                    const GeneratorTotals& totals, uint64_t passes, const TierBytes& bytes) {
+                    const GeneratorTotals& totals, uint64_t passes, const TierBytes& bytes,
+                    const ExpertTotals& experts) {
   const Ending& ending = *whole.ending;
-  const Json stats{{"prompt_tokens", ending.prompt_tokens},
-                   {"generated_tokens", ending.generated_tokens},
-                   {"passes", passes},
-                   {"prompt_tokens_per_second", rate(totals.prompt_tokens, totals.prompt_seconds)},
-                   {"tokens_per_second", rate(totals.decode_tokens, totals.decode_seconds)},
-                   {"bytes",
-                    {{"device", bytes[Tier::device]},
-                     {"host", bytes[Tier::host]},
-                     {"storage", bytes[Tier::storage]}}}};
+  Json stats{{"prompt_tokens", ending.prompt_tokens},
+             {"generated_tokens", ending.generated_tokens},
+             {"passes", passes},
+             {"prompt_tokens_per_second", rate(totals.prompt_tokens, totals.prompt_seconds)},
+             {"tokens_per_second", rate(totals.decode_tokens, totals.decode_seconds)},
+             {"bytes",
+              {{"device", bytes[Tier::device]},
+               {"host", bytes[Tier::host]},
+               {"storage", bytes[Tier::storage]}}}};
+  add_expert_figures(stats, experts);
   Json result{{"text", whole.text},
               {"tokens", whole.tokens},
               {"finish_reason", ending.reason == Ending::Reason::stop ? "stop" : "length"},
@@ -144,7 +146,9 @@ int run_command(const Arguments& arguments) {
 
   if (!json && !whole.text.empty() && !whole.text.ends_with('\n')) print("\n");
   if (whole.ending->reason == Ending::Reason::error) fail("{}", whole.ending->error);
-  if (json) print(as_json(whole, reasoning, generator.totals(), passes, bytes) + "\n");
+  if (json)
+    print(as_json(whole, reasoning, generator.totals(), passes, bytes, runner.totals().experts) +
+          "\n");
   fmt::print(stderr, "{}\n", closing_line(generator.totals(), runner, runner.totals()));
   return 0;
 }

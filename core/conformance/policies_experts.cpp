@@ -45,7 +45,8 @@ void advises_its_own_two_layers(const PluginFactory& create) {
                               likely.size(),
                               device_slots.data(),
                               host_slots.data(),
-                              worth.size()};
+                              worth.size(),
+                              (worth.size() + 2) / 3};
     std::vector<uint32_t> fetch(count + next_count);
     spw_expert_advice advice{sizeof advice, worth.data(), fetch.data(), 0, 0};
     table.advise(plugin.self(), &routing, &advice);

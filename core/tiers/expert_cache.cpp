@@ -110,6 +110,9 @@ void ExpertCache::show(spw_routing& routing, spw_expert_advice& advice) {
   routing.device_slots = table(Tier::device).slots();
   routing.host_slots = table(Tier::host).slots();
   routing.expert_count = size();
+  for (size_t pool = 0; pool < pools_.pools.size(); ++pool) {
+    routing.device_slot_count += table(Tier::device).size(pool);
+  }
   advice.worth = worth_.data();
 }
 

@@ -23,9 +23,9 @@ def succeeded(done):
     return done
 
 
-def tell_story(*flags):
+def tell_story(*flags, model=None):
     """The JSON of a greedy run, and its standard error."""
-    done = succeeded(run(command("run", story_model(), *STORY_FLAGS, *flags)))
+    done = succeeded(run(command("run", model or story_model(), *STORY_FLAGS, *flags)))
     return json.loads(done.stdout), done.stderr
 
 

@@ -1,6 +1,7 @@
 """Bad advice never changes an answer, and `plugins check` tells its author."""
 
 import re
+from pathlib import Path
 
 import pytest
 from plugin_helpers import TEST_PLUGINS, THREE_TIERS, check_plugin, succeeded, tell_story
@@ -28,6 +29,17 @@ def test_bad_advice_leaves_the_logits_alone(true_hash, slot, mode, seed):
     assert len(re.findall(r"warning: .*unruly", log)) == ignored
 
 
+@pytest.mark.parametrize("mode", ["random", "invalid"])
+@pytest.mark.parametrize("ram", ["auto", "100KiB"])
+def test_bad_advice_on_experts_leaves_the_logits_alone(mode, ram):
+    model = Path(__file__).resolve().parents[1] / "oracle/converted/qwen3moe.gguf"
+    flags = ["--set", "tiers.device.experts=20KiB", "--set", f"tiers.host.experts={ram}"]
+    flags += ["--set", f"policies.prefetch={{plugin: '{UNRULY}', options: {{mode: {mode}}}}}"]
+    result = tell_story(*flags, model=model)[0]
+    assert result["logits_hash"] == tell_story(model=model)[0]["logits_hash"]
+    assert result["stats"]["experts"]["fetched_ahead"] > 0
+
+
 @pytest.mark.parametrize(
     ("name", "interface", "options"),
     [
@@ -35,6 +47,7 @@ def test_bad_advice_leaves_the_logits_alone(true_hash, slot, mode, seed):
         ("storage-mmap", "storage", []),
         ("draft-lookup", "draft", []),
         ("prefetch-policy", "prefetch", []),
+        ("prefetch-policy", "experts", []),
         ("prefetch-policy", "prefetch", ["--option", "strategy=double-buffer"]),
         ("prefetch-policy", "prefetch", ["--option", "strategy=none"]),
         ("skip-policy", "skip", ["--option", "threshold=0.98"]),
@@ -48,7 +61,7 @@ def test_our_own_plugins_pass(name, interface, options):
 
 def test_random_advice_within_the_rules_passes_every_suite():
     report = succeeded(check_plugin(UNRULY)).stdout
-    assert report.endswith("17 passed, 0 failed, 0 declined\n")
+    assert report.endswith("20 passed, 0 failed, 0 declined\n")
 
 
 def test_each_suite_catches_invalid_advice():
@@ -57,6 +70,7 @@ def test_each_suite_catches_invalid_advice():
     for interface, cause in {
         "memory": "not enough whole pages",
         "prefetch": "does not name each",
+        "experts": "with room for",
         "skip": "a cost that no measurement gives",
         "draft": "more guesses than",
     }.items():

@@ -31,6 +31,7 @@ typedef struct spw_routing {
   const uint32_t* device_slots;
   const uint32_t* host_slots;
   size_t expert_count;
+  size_t device_slot_count;
 } spw_routing;
 
 typedef struct spw_expert_advice {

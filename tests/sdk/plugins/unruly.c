@@ -2,6 +2,7 @@
  * against the rules, or not at all. */
 #include <math.h>
 #include <spillway/draft.h>
+#include <spillway/experts.h>
 #include <spillway/memory.h>
 #include <spillway/prefetch.h>
 #include <spillway/skip.h>
@@ -55,6 +56,19 @@ static void fetch(void* instance, const spw_prefetch_view* view, const spw_queue
   advice->copy = self->invalid ? SIZE_MAX : below(self, queues->coming_count + 1);
 }
 
+static void advise(void* instance, const spw_routing* routing, spw_expert_advice* advice) {
+  unruly* self = instance;
+  ++self->calls;
+  const size_t room = routing->count + routing->next_count;
+  for (size_t i = 0; i < routing->expert_count; ++i) advice->worth[i] = below(self, 4) << 62U;
+  for (size_t i = 0; i < room; ++i) {
+    advice->fetch[i] =
+        self->invalid ? below(self, 3 * room) - room : routing->first + below(self, room);
+  }
+  advice->fetch_count = self->invalid ? SIZE_MAX : below(self, room + 1);
+  advice->certain_count = self->invalid ? SIZE_MAX : below(self, advice->fetch_count + 1);
+}
+
 static spw_status propose(void* instance, const int32_t* history, size_t length, spw_guess* guesses,
                           size_t capacity, size_t* count, spw_error* error) {
   unruly* self = instance;
@@ -101,6 +115,7 @@ static void release(void* instance, void* address, uint64_t bytes) {
 
 static const void* find_interface(const char* id) {
   static const spw_prefetch prefetch = {sizeof prefetch, lay_out, fetch};
+  static const spw_experts experts = {sizeof experts, advise};
   static const spw_draft draft = {sizeof draft, propose};
   static const spw_skip skip = {sizeof skip, choose};
 #ifdef HOLLOW
@@ -110,6 +125,7 @@ static const void* find_interface(const char* id) {
   static const spw_memory memory = {sizeof memory, footprint, allocate, release};
 #endif
   if (strcmp(id, SPW_PREFETCH_INTERFACE) == 0) return &prefetch;
+  if (strcmp(id, SPW_EXPERTS_INTERFACE) == 0) return &experts;
   if (strcmp(id, SPW_DRAFT_INTERFACE) == 0) return &draft;
   if (strcmp(id, SPW_SKIP_INTERFACE) == 0) return &skip;
   return strcmp(id, SPW_MEMORY_INTERFACE) == 0 ? &memory : NULL;
