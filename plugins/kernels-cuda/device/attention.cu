@@ -258,7 +258,7 @@ uint64_t attention_scratch_bytes(const Gpu& gpu, const AttentionJob& job) {
 
 void launch(Launcher& launcher, AttentionJob job, void* scratch) {
   const Gpu& gpu = launcher.gpu();
-  const bool flash = flash_takes(gpu, job.head_size);
+  const bool flash = flash_takes(job.head_size);
   if (flash) {
     lay_out_scratch(gpu, job, scratch);
     job.splits = flash_splits(gpu, job);

@@ -72,8 +72,8 @@ __device__ __forceinline__ float output_gate(const AttentionJob& job, int token,
 }
 
 inline constexpr int most_flash_size = 512;
-// The tensor cores take this head size on this GPU.
-bool flash_takes(const Gpu& gpu, int head_size);
+// The tensor cores take this head size.
+bool flash_takes(int head_size);
 // How many parts the slots are split into, at most `most_splits`. With more than one, the partial
 // results have at most `most_partial_rows` rows.
 int flash_splits(const Gpu& gpu, const AttentionJob& job);

@@ -171,29 +171,51 @@ constexpr int block_columns = 2 * delta_threads / column_lanes;
 struct Stage {
   static constexpr int size = 16;
 
-  __device__ __forceinline__ void fetch(const DeltaJob& job, const Entries& entries, int first) {
-    const int head = blockIdx.y;
-    const int key_head =
-        job.tiled_heads ? head % job.key_heads : head / (job.heads / job.key_heads);
-    const int count = min(size, entries.total() - first);
-    const int lane = threadIdx.x % warp_lanes;
-    const int column = blockIdx.z * block_columns + lane;
-    for (int i = threadIdx.x / warp_lanes; i < count; i += delta_warps) {
-      const float4* query = entries.directions(first + i, key_head) + lane;
-      start_copy<float4>(&queries[i][lane], query, true);
-      start_copy<float4>(&keys[i][lane], query + job.key_heads * head_fours, true);
-      start_copy<float>(&values[i][lane], entries.values(first + i, head) + column,
-                        column < job.value_size);
-      if (lane == 0) start_copy<float2>(&factors[i], entries.factors(first + i, head), true);
-    }
-  }
-
   float4 queries[size][head_fours];
   float4 keys[size][head_fours];
   float values[size][block_columns];
   float2 factors[size];
 };
 static_assert(head_fours == warp_lanes && block_columns == warp_lanes);
+
+// Fills stages. A warp takes every fourth entry.
+struct Feeder {
+  __device__ Feeder(const DeltaJob& job, const Entries& entries)
+      : own(threadIdx.x / warp_lanes), lane(threadIdx.x % warp_lanes) {
+    const int head = blockIdx.y;
+    const int key_head =
+        job.tiled_heads ? head % job.key_heads : head / (job.heads / job.key_heads);
+    queries = entries.directions(0, key_head) + lane;
+    factors = entries.factors(threadIdx.x, head);
+  }
+
+  __device__ __forceinline__ void fill(Stage& stage, const Entries& entries, int first) const {
+    const DeltaJob& job = entries.job;
+    const int count = min(Stage::size, entries.total() - first);
+    const int column = blockIdx.z * block_columns + lane;
+    const int keys = job.key_heads * head_fours;
+#pragma unroll 1
+    for (int i = own; i < count; i += delta_warps) {
+      const float4* query = queries + int64_t{first + i} * (2 * keys);
+      start_copy<float4>(&stage.queries[i][lane], query, true);
+      start_copy<float4>(&stage.keys[i][lane], query + keys, true);
+      start_copy<float>(&stage.values[i][lane], entries.values(first + i, blockIdx.y) + column,
+                        column < job.value_size);
+    }
+    if (static_cast<int>(threadIdx.x) >= count) return;
+    start_copy<float2>(&stage.factors[threadIdx.x], factors + int64_t{first} * job.heads, true);
+  }
+
+  int own;
+  int lane;
+  const float4* queries;
+  const float2* factors;
+};
+
+__device__ __forceinline__ float add_products(float4 left, float4 right, float sum) {
+  return fmaf(left.x, right.x,
+              fmaf(left.y, right.y, fmaf(left.z, right.z, fmaf(left.w, right.w, sum))));
+}
 
 // One thread's part of a memory, with zeros beyond its edges.
 struct Memory {
@@ -217,57 +239,64 @@ struct Memory {
     }
   }
 
-  __device__ __forceinline__ float dot(int side, const float4* direction) const {
-    float even = 0;
-    float odd = 0;
+  // Returns what the query reads from column(lane() % 2). That is what it reads from the old memory
+  // and from the change, so all sums go between the lanes at once.
+  __device__ __forceinline__ float advance(const Stage& stage, int entry) {
+    const auto [kept, strength] = stage.factors[entry];
+    const float values[2] = {stage.values[entry][pair()], stage.values[entry][pair() + 1]};
+    float4 keys[lane_fours];
+    float recalls[2] = {};
+    float reads[2] = {};
+    float likeness = 0;
 #pragma unroll
     for (int i = 0; i < lane_fours; ++i) {
-      const float4 d = direction[i * column_lanes + lane()];
-      even = fmaf(d.x, fours[side][i].x, fmaf(d.z, fours[side][i].z, even));
-      odd = fmaf(d.y, fours[side][i].y, fmaf(d.w, fours[side][i].w, odd));
-    }
-    return even + odd;
-  }
-
-  // Returns what the query reads from column(lane() % 2).
-  __device__ __forceinline__ float advance(const Stage& stage, int entry) {
-    const float kept = stage.factors[entry].x;
-    float reads[2];
+      const float4 query = stage.queries[entry][i * column_lanes + lane()];
+      keys[i] = stage.keys[entry][i * column_lanes + lane()];
+      likeness = add_products(query, keys[i], likeness);
 #pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      const float recalled = kept * lane_sum<column_lanes>(dot(side, stage.keys[entry]));
-      const float change = (stage.values[entry][pair() + side] - recalled) * stage.factors[entry].y;
-#pragma unroll
-      for (int i = 0; i < lane_fours; ++i) {
-        const float4 key = stage.keys[entry][i * column_lanes + lane()];
-        float4& s = fours[side][i];
-        s = {fmaf(key.x, change, kept * s.x), fmaf(key.y, change, kept * s.y),
-             fmaf(key.z, change, kept * s.z), fmaf(key.w, change, kept * s.w)};
+      for (int side = 0; side < 2; ++side) {
+        recalls[side] = add_products(keys[i], fours[side][i], recalls[side]);
+        reads[side] = add_products(query, fours[side][i], reads[side]);
       }
-      reads[side] = dot(side, stage.queries[entry]);
     }
     const bool odd = lane() % 2 != 0;
-    float read =
-        (odd ? reads[1] : reads[0]) + __shfl_xor_sync(all_lanes, odd ? reads[0] : reads[1], 1);
-    read += __shfl_xor_sync(all_lanes, read, 2);
-    return read + __shfl_xor_sync(all_lanes, read, 4);
+    float read = odd ? reads[1] : reads[0];
+#pragma unroll
+    for (int step = 1; step < column_lanes; step *= 2) {
+      for (float& recall : recalls) recall += __shfl_xor_sync(all_lanes, recall, step);
+      likeness += __shfl_xor_sync(all_lanes, likeness, step);
+      read += __shfl_xor_sync(all_lanes, step > 1 ? read : odd ? reads[0] : reads[1], step);
+    }
+    float changes[2];
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const float change = changes[side] = (values[side] - kept * recalls[side]) * strength;
+#pragma unroll
+      for (int i = 0; i < lane_fours; ++i) {
+        float4& s = fours[side][i];
+        s = {fmaf(keys[i].x, change, kept * s.x), fmaf(keys[i].y, change, kept * s.y),
+             fmaf(keys[i].z, change, kept * s.z), fmaf(keys[i].w, change, kept * s.w)};
+      }
+    }
+    return fmaf(likeness, odd ? changes[1] : changes[0], kept * read);
   }
 
   float4 fours[2][lane_fours] = {};
 };
 
 // The grid is segments by heads by runs of columns.
-__global__ void __launch_bounds__(delta_threads) recur(const __grid_constant__ DeltaJob job) {
+__global__ void __launch_bounds__(delta_threads, 3) recur(const __grid_constant__ DeltaJob job) {
   __shared__ Stage stages[2];
   admit_next_kernel();
   const Entries entries(job, blockIdx.x);
+  const Feeder feeder(job, entries);
   Memory memory;
   if (entries.source >= 0) {
     memory.for_each(job, entries.source, [](float4&, float4* place) { prefetch_line(place); });
   }
   await_earlier_kernels();
 
-  stages[0].fetch(job, entries, 0);
+  feeder.fill(stages[0], entries, 0);
   if (entries.source >= 0) {
     memory.for_each(job, entries.source, [](float4& four, float4* place) { four = *place; });
   }
@@ -284,7 +313,7 @@ __global__ void __launch_bounds__(delta_threads) recur(const __grid_constant__ D
     if (done % Stage::size == 0) {
       finish_copies();
       __syncthreads();
-      stages[(turn + 1) % 2].fetch(job, entries, done + Stage::size);
+      feeder.fill(stages[(turn + 1) % 2], entries, done + Stage::size);
     }
     // The inner loop has no branch, so that one entry's sums overlap the next one's.
     int stop = min((turn + 1) * Stage::size, entries.total());

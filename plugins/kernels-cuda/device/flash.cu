@@ -87,7 +87,7 @@ struct WarpRows {
   __device__ __forceinline__ void hide(int own, int word, unsigned seen) {
     seen >>= lane() % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
+    for (int i = 0; i < std::min(8, slots / 4); ++i) {
       if ((seen >> (i / 2 * 8 + i % 2) & 1) == 0) score(own, word * 8 + i) = -INFINITY;
     }
   }
@@ -320,7 +320,7 @@ __global__ void __launch_bounds__(flash_threads, Strips > 1 || Width / Sides > 1
     warp.scale_scores(tiles);
     if (next > seen_by_all || (job.window != 0 && warp.window_cuts(tiles, first))) {
 #pragma unroll
-      for (int i = 0; i < Warp::own_rows * slots / 32; ++i) {
+      for (int i = 0; i < Warp::own_rows * ((slots + 31) / 32); ++i) {
         const int own = i % Warp::own_rows;
         const int word = i / Warp::own_rows;
         const RowLimits limits = tiles.limits[Warp::row(own)];
@@ -354,11 +354,16 @@ FlashKernel flash_kernel() {
   return {flash<Width, Strips, Sides>, Tiles::rows, Tiles::slots, sizeof(Tiles)};
 }
 
-FlashKernel short_kernel(int head_size) {
+FlashKernel short_kernel(const Gpu& gpu, int head_size) {
+  const FlashKernel widest = flash_kernel<most_flash_size, 1, 2>();
+  // sm_75 has shared memory for only half as many rows and slots.
+  if (head_size > 256 && widest.shared_bytes > gpu.most_shared_bytes) {
+    return flash_kernel<most_flash_size, 1, 4>();
+  }
   return head_size <= 64    ? flash_kernel<64, 1>()
          : head_size <= 128 ? flash_kernel<128, 1>()
          : head_size <= 256 ? flash_kernel<256, 1, 2>()
-                            : flash_kernel<most_flash_size, 1, 2>();
+                            : widest;
 }
 
 // Taller blocks read each slot half as often, but need rows enough to fill the GPU.
@@ -370,16 +375,15 @@ FlashKernel choose_kernel(const Gpu& gpu, const AttentionJob& job) {
   const bool fills =
       runs >= 2 * gpu.processors && runs >= int64_t{job.segment_count} * job.kv_heads;
   const bool fits = job.head_size <= 256 && tall.shared_bytes <= gpu.most_shared_bytes;
-  return fills && fits ? tall : short_kernel(job.head_size);
+  return fills && fits ? tall : short_kernel(gpu, job.head_size);
 }
 
 constexpr int blocks_per_processor = 3;
 
 }  // namespace
 
-bool flash_takes(const Gpu& gpu, int head_size) {
-  return head_size >= 32 && head_size <= most_flash_size && head_size % 8 == 0 &&
-         short_kernel(head_size).shared_bytes <= gpu.most_shared_bytes;
+bool flash_takes(int head_size) {
+  return head_size >= 32 && head_size <= most_flash_size && head_size % 8 == 0;
 }
 
 int flash_splits(const Gpu& gpu, const AttentionJob& job) {
@@ -397,7 +401,7 @@ int flash_splits(const Gpu& gpu, const AttentionJob& job) {
 
 // Tall blocks are too many to be split.
 uint64_t most_partial_rows(const Gpu& gpu, int head_size) {
-  return uint64_t{blocks_per_processor} * gpu.processors * short_kernel(head_size).rows;
+  return uint64_t{blocks_per_processor} * gpu.processors * short_kernel(gpu, head_size).rows;
 }
 
 void launch_flash(Launcher& launcher, const AttentionJob& job) {

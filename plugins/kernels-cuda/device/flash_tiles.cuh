@@ -1,6 +1,8 @@
 // The shared memory of the flash kernel, and how slots get there.
 #pragma once
 
+#include <algorithm>
+
 #include "cache.cuh"
 #include "tensor_cores.cuh"
 
@@ -86,7 +88,7 @@ struct RowLimits {
 template <int Width, int Strips, int Sides>
 struct FlashTiles {
   static constexpr int rows = flash_warps / Sides * Strips * 16;
-  static constexpr int slots = Width > 128 ? 32 : 64;
+  static constexpr int slots = std::min(rows, Width > 128 ? 32 : 64);
 
   HalfTile<rows, Width> queries;
   HalfTile<slots, Width> keys;
