@@ -7,21 +7,7 @@
 namespace cpu {
 namespace {
 
-// What a waiting thread fetches must still be in its L2 cache when it goes on.
-constexpr uint64_t most_fetched_bytes = 256 << 10;
-
 uint64_t type_bit(const spw_operand& weights) { return uint64_t{1} << weights.type; }
-
-// Fetches these rows for as long as there is nothing else to do.
-void fetch_until_zero(const std::atomic<uint64_t>& count, const spw_operand& weights, Range rows) {
-  const std::byte* start = row_of<const std::byte>(weights, rows.begin);
-  const uint64_t bytes = std::min(rows.size() * weights.stride, most_fetched_bytes);
-  for (uint64_t i = 0; i < bytes; i += cache_line_bytes) {
-    if (count.load(std::memory_order_relaxed) == 0) break;
-    __builtin_prefetch(start + i, 0, 2);
-  }
-  Pool::await_zero(count);
-}
 
 }  // namespace
 
@@ -181,7 +167,7 @@ uint64_t Experts::project_down(const Wave& wave, Range units) {
   const Batch& batch = batches_[units.begin / wave.down_units];
   const Projection job = projection(wave.call, batch, SPW_EXPERTS_DOWN - SPW_EXPERTS_GATE);
   const Range rows = pieces({first, first + count}, wave.down_rows, job.weights.rows);
-  fetch_until_zero(batch.pending, job.weights, rows);
+  Pool::await_zero(batch.pending);
   math_.project(job, batch.choices, rows);
   return count;
 }

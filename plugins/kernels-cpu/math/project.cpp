@@ -19,7 +19,7 @@ constexpr uint64_t stretch_slices = stretch_chunks * chunk_slices;
 // The hardware's prefetcher runs only so far ahead in each 4 KiB page, so a core reads faster from
 // several places at once. It also starts slowly on each page.
 constexpr int streams = 4;
-constexpr uint64_t prefetch_bytes = 1024;
+constexpr uint64_t prefetch_bytes = 512;
 
 using Panel = Slice[panel_rows][stretch_slices];
 using PanelSums = FourFloats[panel_rows / 4];
@@ -47,13 +47,13 @@ struct Comb {
 
 // Up to `Rows` rows as whole chunks: a last one that is short is read from a copy padded with
 // zeros.
-template <class Block, int Rows>
+template <class Block, int Rows, Level level>
 class Chunks {
  public:
   static constexpr uint64_t blocks = chunk_columns / Block::weights;
   static constexpr uint64_t chunk_bytes = blocks * sizeof(Block);
 
-  // Reading fetches what lies `ahead` bytes further on.
+  // Reading fetches what lies `ahead` bytes further on into the cache at `level`.
   Chunks(const spw_operand& weights, uint64_t ahead)
       : weights_(weights),
         ahead_(ahead),
@@ -80,7 +80,7 @@ class Chunks {
       const std::byte* source = tail ? tails_ : place;
       const uint64_t source_gap = tail ? chunk_bytes : gap;
       for (uint64_t r = 0; r < rows.count; ++r) {
-        prefetch(place + r * gap, ahead_, chunk_bytes);
+        prefetch<level>(place + r * gap, ahead_, chunk_bytes);
         UNROLLED for (int i = 0; i < chunk_slices; ++i) {
           use(unpack(reinterpret_cast<const Block*>(source + r * source_gap), i), r,
               (chunk - first) * chunk_slices + i);
@@ -110,7 +110,7 @@ class Chunks {
 // For at most `Tokens` tokens. The rows are cut into streams, which advance together.
 template <class Block, int Tokens>
 [[gnu::flatten, gnu::noinline]] void project_few(const Projection& job, Range tokens, Range rows) {
-  Chunks<Block, streams> chunks(job.weights, prefetch_bytes);
+  Chunks<Block, streams, Level::l1> chunks(job.weights, prefetch_bytes);
   const Slice* in[Tokens];
   for (int t = 0; t < Tokens; ++t) {
     in[t] = packed_token<Slice>(job, std::min(tokens.begin + t, tokens.end - 1));
@@ -149,7 +149,7 @@ template <class Block, int Tokens>
 template <class Block>
 [[gnu::flatten]] void unpack_panel(const spw_operand& weights, Range rows, uint64_t first,
                                    Panel& panel) {
-  Chunks<Block, 1> chunks(weights, panel_rows * weights.stride);
+  Chunks<Block, 1, Level::l2> chunks(weights, panel_rows * weights.stride);
   for (uint64_t row = rows.begin; row < rows.end; ++row) {
     chunks.unpack_stretch({row, 1, 1}, first, [&](const Slice& slice, uint64_t, uint64_t i) {
       panel[row - rows.begin][i] = slice;

@@ -40,11 +40,14 @@ ALWAYS_INLINE void write(void* to, Value value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-// Into the L2 cache. The bytes need not exist.
+enum class Level { l2 = 2, l1 = 3 };  // of the cache, as __builtin_prefetch counts
+
+// The bytes need not exist.
+template <Level level = Level::l2>
 ALWAYS_INLINE void prefetch(const void* address, uint64_t ahead, uint64_t bytes) {
   UNROLLED for (uint64_t i = 0; i < bytes; i += cache_line_bytes) {
     __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + ahead + i), 0,
-                       2);
+                       static_cast<int>(level));
   }
 }
 
