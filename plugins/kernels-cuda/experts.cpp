@@ -34,13 +34,13 @@ ExpertStage stage_of(const Fields& fields, int first, int second) {
           first != second};
 }
 
-// Sorting pays once pairs begin to share experts. F32 weights stay F32, as in a projection.
+// Sorting pays beyond two pairs for each expert. F32 weights stay F32, as in a projection.
 bool takes_crowds(const Fields& fields) {
   for (const int index : {SPW_EXPERTS_GATE, SPW_EXPERTS_UP, SPW_EXPERTS_DOWN}) {
     if (fields[index].type == SPW_TYPE_F32 || fields[index].columns % 8 != 0) return false;
   }
   return fields.rows(SPW_EXPERTS_IN) > few_tokens &&
-         fields.rows(SPW_EXPERTS_OUT) > fields.rows(SPW_EXPERTS_TABLE);
+         fields.rows(SPW_EXPERTS_OUT) > 2 * fields.rows(SPW_EXPERTS_TABLE);
 }
 
 // The scratch of the tensor-core kernel, laid out from `start`.

@@ -79,9 +79,8 @@ struct PairJob {
   float epsilon;
   int first;
   int count;
-  int row_lanes;  // set by `launch`
 };
-void launch(Launcher& launcher, PairJob job);
+void launch(Launcher& launcher, const PairJob& job);
 
 // Pairs that chose the same expert: entries `first` and on of the sorted pairs.
 struct alignas(16) Crowd {

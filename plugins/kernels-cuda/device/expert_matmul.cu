@@ -166,8 +166,6 @@ __device__ __forceinline__ void multiply_rows(Sums& sums, const CrowdJob& job, c
   }
 #pragma unroll 1
   for (int step = 0; step * step_columns < stage.columns; ++step) {
-    const unsigned ahead = (2 * (step + 2) + threadIdx.x % 2) * matrix.run_bytes / 4;
-    if (ahead < rows.row_bytes) prefetch_line(rows[threadIdx.x % half_threads / 2] + ahead);
     __syncthreads();
     const int column = step * step_columns + own_vector * 8;
     const bool present = column < stage.columns;
@@ -231,7 +229,7 @@ __device__ __forceinline__ void store_sums(const Sums& sums, const CrowdJob& job
 }
 
 // Only the device knows how much there is to do, so the blocks take turns at it.
-__global__ void __launch_bounds__(block_threads, 3)
+__global__ void __launch_bounds__(block_threads, 2)
     expert_matmul(const __grid_constant__ CrowdJob job) {
   admit_next_kernel();
   await_earlier_kernels();
@@ -249,7 +247,7 @@ __global__ void __launch_bounds__(block_threads, 3)
 }  // namespace
 
 void launch(Launcher& launcher, const CrowdJob& job) {
-  // Whole waves, whether a processor holds one, two or three blocks.
+  // Whole waves, whether a processor holds one block or two.
   const unsigned blocks = 12 * launcher.gpu().processors;
   launcher(expert_matmul, blocks, block_threads, job,
            (2 * half_rows + Crowd::most_pairs) * step_vectors * sizeof(uint4));

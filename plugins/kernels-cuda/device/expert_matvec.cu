@@ -10,6 +10,8 @@ namespace {
 constexpr int block_threads = 256;
 constexpr int half_threads = block_threads / 2;
 constexpr int block_warps = block_threads / warp_lanes;
+constexpr int row_lanes = 16;  // that share two rows
+constexpr int half_rows = half_threads / row_lanes * paired_rows;
 constexpr int staged_columns = block_threads * group_weights;
 constexpr uint64_t prefetched_bytes = 512;  // of each row
 
@@ -79,12 +81,17 @@ __device__ __forceinline__ float stage_group(Staged& staged, const PairJob& job,
   return squares;
 }
 
-// The grid is pairs by blocks of rows. `row_lanes` neighbouring lanes share two rows.
+// The grid is pairs by blocks of rows.
 __global__ void __launch_bounds__(block_threads, 3)
     expert_matvec(const __grid_constant__ PairJob job) {
   const ExpertStage& stage = job.stage;
   // In this order, the choices are final by the time that the second stage starts.
-  if (stage.gated) await_earlier_kernels();
+  if (stage.gated) {
+    const int ahead = threadIdx.x * 8;
+    if (ahead < 3 * job.choices.expert_count) prefetch_line(job.choices.table + ahead);
+    if (2 * ahead < stage.columns) prefetch_line(job.factor + 2 * ahead);
+    await_earlier_kernels();
+  }
   admit_next_kernel();
   const int pair = job.first + blockIdx.x;
   const int expert = __ldcg(job.choices.experts + pair);
@@ -94,10 +101,9 @@ __global__ void __launch_bounds__(block_threads, 3)
       reinterpret_cast<const char*>(__ldcg(job.choices.table + 3 * expert + matrix.table_column));
   if (weights == nullptr) return await_earlier_kernels();
 
-  const unsigned lanes = job.row_lanes;
-  Share share{{}, threadIdx.x & (lanes - 1), lanes, stage.columns};
-  const int first_row = stage.first_row(blockIdx.y, half, half_threads / lanes * paired_rows) +
-                        threadIdx.x % half_threads / lanes * paired_rows;
+  Share share{{}, threadIdx.x % row_lanes, row_lanes, stage.columns};
+  const int first_row = stage.first_row(blockIdx.y, half, half_rows) +
+                        threadIdx.x % half_threads / row_lanes * paired_rows;
 #pragma unroll
   for (int r = 0; r < paired_rows; ++r) {
     share.rows[r] = weights + min(first_row + r, stage.rows - 1) * matrix.row_bytes;
@@ -128,10 +134,8 @@ __global__ void __launch_bounds__(block_threads, 3)
       next += staged_columns / ExpertMatrix::run_columns * matrix.run_bytes;
     }
   }
-  for (unsigned step = lanes / 2; step > 0; step /= 2) {
 #pragma unroll
-    for (float(&sum)[1] : sums) sum[0] += __shfl_xor_sync(all_lanes, sum[0], step);
-  }
+  for (float(&sum)[1] : sums) sum[0] = lane_sum<row_lanes>(sum[0]);
   const float sum = share.first == 0 ? sums[0][0] : sums[1][0];
   if (!stage.gated) {
     if (writes) job.out[pair][row] = sum + bias;
@@ -149,9 +153,7 @@ __global__ void __launch_bounds__(block_threads, 3)
 
 }  // namespace
 
-void launch(Launcher& launcher, PairJob job) {
-  job.row_lanes = job.stage.columns <= 1024 ? 8 : 16;
-  const int half_rows = half_threads / job.row_lanes * paired_rows;
+void launch(Launcher& launcher, const PairJob& job) {
   launcher(expert_matvec, dim3(job.count, job.stage.row_blocks(half_rows)), block_threads, job);
 }
 
