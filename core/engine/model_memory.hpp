@@ -34,7 +34,7 @@ class ModelMemory {
   Plan plan_for(const Allowance& allowance, const Demand& demand);
 
   // Before each pass.
-  void fit(uint64_t workspace_bytes, const PageCounts& pages);
+  void fit(uint64_t workspace_bytes, const PageCounts& needed);
   // From now on, this model's device memory comes out of the other's budget.
   void become_guest_of(ModelMemory& other) { landlord_ = &other; }
 

@@ -85,35 +85,43 @@ uint64_t block_bytes(const Model& model, const Block& block) {
 std::vector<double> measure_similarity(Runtime& runtime, const StoredModel& stored,
                                        const Tokenizer& tokenizer) {
   const Model& model = stored.model;
-  std::vector<Token> tokens = tokenizer.encode(probe_text);
+  const std::vector<Token> tokens = tokenizer.encode(probe_text);
   // Each weight is needed once, so none is kept.
   Budgets budgets = runtime.budgets();
   budgets.device_weights = budgets.host_weights = 0;
   budgets.device_experts = budgets.host_experts = 0;
   const Footprint footprint(model, runtime.device(), runtime.pipeline());
   const Limits limits = footprint.limits(budgets, tokens.size(), tokens.size(), {});
-  tokens.resize(std::min({tokens.size(), limits.pass_tokens, limits.context}));
+  // A shorter text could rank the layers differently, and the budget would then change the answers.
+  if (limits.context < tokens.size()) {
+    refuse("the memory budget leaves room for {} tokens, and choosing layers to skip takes {}.",
+           limits.context, tokens.size());
+  }
   Runner runner(runtime, footprint, *stored.storage, {budgets, limits});
 
   std::vector<double> similarity(model.layers);
   std::vector<float> input;
+  size_t done = 0;
   const auto observe = [&](size_t block, std::span<const float> residual) {
     const bool inside = block > 0 && block < model.blocks.size() &&
                         model.blocks[block].layer == model.blocks[block - 1].layer;
     if (inside) return;
-    const size_t hidden = residual.size() / tokens.size();
+    const size_t hidden = model.hidden();
     // The first token is left out: it soaks up attention, and is like no other.
-    const size_t first = tokens.size() > 1 ? 1 : 0;
-    for (size_t token = first; block > 0 && token < tokens.size(); ++token) {
+    for (size_t token = done == 0 ? 1 : 0; block > 0 && token * hidden < residual.size(); ++token) {
       similarity[model.blocks[block - 1].layer] +=
           cosine(std::span(input).subspan(token * hidden, hidden),
                  residual.subspan(token * hidden, hidden)) /
-          static_cast<double>(tokens.size() - first);
+          static_cast<double>(tokens.size() - 1);
     }
     input.assign(residual.begin(), residual.end());
   };
   Sequence sequence(runner.cache());
-  runner.run({.feeds = {{&sequence, tokens}}, .observe = observe});
+  for (; done < tokens.size(); done = sequence.slots()) {
+    const size_t count = std::min(tokens.size() - done, limits.pass_tokens);
+    runner.run(
+        {.feeds = {{&sequence, std::span(tokens).subspan(done, count)}}, .observe = observe});
+  }
   for (double& mean : similarity) mean = std::min(mean, 1.0);
   return similarity;
 }

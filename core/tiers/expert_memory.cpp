@@ -43,8 +43,8 @@ void ExpertMemory::finish() {
   uses_.wait(uses_.add());
 }
 
-uint64_t ExpertMemory::resize(Tier tier, size_t index, uint64_t slots) {
-  Pool& pool = pools_[index];
+uint64_t ExpertMemory::resize(Tier tier, size_t pool_index, uint64_t slots) {
+  Pool& pool = pools_[pool_index];
   if (tier == Tier::device) {
     pool.region.resize(slots * pool.slot_bytes[tier] + device_alignment);
     pool.device_slots.resize(slots);

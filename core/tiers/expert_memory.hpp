@@ -24,7 +24,7 @@ class ExpertMemory {
   void finish();
   // Only after `finish`. Returns how many slots keep their contents. A slot in RAM takes no memory
   // until it is first read into.
-  uint64_t resize(Tier tier, size_t pool, uint64_t slots);
+  uint64_t resize(Tier tier, size_t pool_index, uint64_t slots);
   // Pinning is many times faster when this many slots are first filled at once.
   uint64_t chunk_slots(size_t pool) const { return pools_[pool].chunk_slots; }
 

@@ -1,0 +1,101 @@
+// Seeded mixtures of features and budgets, against the plain resident run.
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "stories.hpp"
+#include "support/converted_model.hpp"
+
+namespace spillway::test {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(uint32_t seed) : random_(seed) {}
+  size_t below(size_t limit) { return random_() % limit; }
+  std::string one_of(const std::vector<std::string>& choices) {
+    return choices[below(choices.size())];
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+Keys random_features(Dice& dice, const std::string& model) {
+  Keys keys{
+      {"pass_tokens", dice.one_of({"1", "7", "64", "4096"})},
+      {"tiers.vram", dice.one_of({"auto", "auto", "900KiB", "1500KiB"})},
+      {"tiers.device.weights", dice.one_of({"auto", "auto", "40KiB"})},
+      {"tiers.host.weights", dice.one_of({"auto", "20KiB"})},
+      {"tiers.device.experts", dice.one_of({"auto", "0", "30KiB"})},
+      {"tiers.host.experts", dice.one_of({"auto", "0", "90KiB"})},
+      {"tiers.storage.plugin", dice.one_of({"storage-mmap", "[storage-uring, storage-mmap]"})},
+      {"policies.prefetch.options.strategy", dice.one_of({"deadline", "double-buffer", "none"})}};
+  if (dice.below(2) == 0) {
+    keys.insert(keys.end(), {{"kernels.host.plugin", "kernels-cpu"},
+                             {"kernels.host.options.threads", "1"},
+                             {"kernels.host.share", dice.one_of({"0.3", "1"})}});
+  }
+  if (dice.below(2) == 0) {
+    keys.insert(keys.end(), {{"policies.draft.plugin", "draft-lookup"},
+                             {"policies.draft.nodes", dice.one_of({"auto", "3", "20"})}});
+  }
+  if (dice.below(3) == 0) keys.emplace_back("policies.draft.model", converted_model_path(model));
+  return keys;
+}
+
+// Many begin alike, and part at any token.
+std::vector<Request> random_requests(Dice& dice, size_t context) {
+  std::vector<Request> requests(1 + dice.below(4));
+  for (Request& request : requests) {
+    request = random_prompt(1 + dice.below(std::min<size_t>(context - 40, 170)), 1 + dice.below(30),
+                            dice.below(2));
+    request.prompt.resize(request.prompt.size() + dice.below(10),
+                          static_cast<Token>(dice.below(99)));
+  }
+  return requests;
+}
+
+void try_combination(uint32_t seed, int& refusals) {
+  Dice dice(seed);
+  const std::string model = converted_model_names[seed % converted_model_names.size()];
+  // These change the answers, so the plain run has them too.
+  Keys common{{"kv_cache", dice.one_of({"f16", "q8"})}};
+  if (dice.below(4) == 0)
+    common.emplace_back("policies.skip", "{plugin: skip-policy, options: {layers: 1}}");
+  Keys keys = random_features(dice, model);
+  keys.insert(keys.end(), common.begin(), common.end());
+  SCOPED_TRACE(fmt::format("seed {}, {}: {}", seed, model, testing::PrintToString(keys)));
+
+  std::optional<Engine> engine;
+  try {
+    engine.emplace(converted_pipeline(model, keys));
+  } catch (const Failure& failure) {
+    EXPECT_THAT(failure.what(), testing::ContainsRegex("budget leaves|more than half|cannot skip"));
+    ++refusals;
+    return;
+  }
+  Engine plain(converted_pipeline(model, common));
+  Generator generator(*engine);
+  for (int round = 0; round < 2; ++round) {
+    const std::vector<Request> requests = random_requests(dice, engine->context());
+    const std::vector<Output> outputs = generate(generator, requests);
+    for (size_t i = 0; i < requests.size(); ++i) {
+      EXPECT_EQ(outputs[i].ending->logits_hash, generate(plain, requests[i]).ending->logits_hash);
+    }
+  }
+}
+
+TEST_F(Stories, FeaturesTogetherGiveThePlainLogitsOrARefusal) {
+  constexpr uint32_t trials = 45;
+  // With --gtest_shuffle, each run tries other mixtures.
+  const uint32_t first =
+      GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() * trials : 0;
+  int refusals = 0;
+  for (uint32_t seed = first; seed < first + trials; ++seed) try_combination(seed, refusals);
+  try_combination(312, refusals);  // its budget is too small to measure similarity in one pass
+  EXPECT_LT(refusals, trials / 3);
+}
+
+}  // namespace
+}  // namespace spillway::test
