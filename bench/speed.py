@@ -90,7 +90,7 @@ def vram(harness: Harness) -> None:
     points = []
     for size in (8, 16, 24, 32):
         card = f"{size}GiB"
-        report = harness.bench(card, model, "-n", 12, "--prompts", 0, vram=card)
+        report = harness.bench(card, model, "-n", 2 * size, "--prompts", 0, vram=card)
         plan = json.loads(harness.run([harness.program, "plan", "-m", model, "--json"], card))
         measured = report["measurements"][0]["tokens_per_second"]
         planned = plan["decode"]["tokens_per_second"]

@@ -28,6 +28,10 @@ constexpr uint64_t full_sample_bytes = GiB;
 constexpr uint64_t sample_columns = 8192;
 constexpr uint64_t sample_row_bytes = sample_columns / spw::Q4_K::weights * sizeof(spw::Q4_K);
 constexpr double trial_seconds = 0.05;
+// Decoding hangs on this trial. A short one misses the rare stalls that hold up all of the threads.
+constexpr double shared_trial_seconds = 0.25;
+// The sample is one product. A real share also has its norm, several tiles and their uploads.
+constexpr double share_efficiency = 0.92;
 // For about this long the host rests between its shares, while the device does the rest of a layer.
 constexpr double rest_seconds = 300e-6;
 
@@ -87,10 +91,10 @@ class SampleProduct {
   }
 
   // Counts only the time in the runs, each of which starts from rest.
-  double rested_runs_per_second() {
+  double rested_runs_per_second(double seconds) {
     double busy_seconds = 0;
     int runs = 0;
-    for (; busy_seconds < trial_seconds; ++runs) {
+    for (; busy_seconds < seconds; ++runs) {
       for (const uint64_t rest_ns = now_ns(); seconds_since(rest_ns) < rest_seconds;) continue;
       const uint64_t start_ns = now_ns();
       run();
@@ -197,12 +201,14 @@ Roads measure_roads(const SurveyGround& ground, uint64_t sample_bytes) {
   if (ground.host == nullptr) return roads;
 
   SampleProduct product(*ground.host, {sample.data(), sample.size()}, share_bytes, 1);
-  roads.host = product.rested_runs_per_second() * product.bytes();
+  roads.host = product.rested_runs_per_second(trial_seconds) * product.bytes();
   roads.host_flops = flops(*ground.host, sample.data(), most_host_tokens);
-  const double busy_seconds = 2 * (trial_seconds + product.bytes() / roads.host);
-  SampleCopies beside = copies(
-      std::clamp<uint64_t>(static_cast<uint64_t>(busy_seconds * roads.link) / tile_bytes, 1, 400));
-  roads.host_shared = product.rested_runs_per_second() * product.bytes();
+  // A small sample is soon measured, and says little however long that takes.
+  const double seconds = sample_bytes < full_sample_bytes ? trial_seconds : shared_trial_seconds;
+  const double busy_seconds = 1.2 * (seconds + product.bytes() / roads.host);
+  const auto count = static_cast<uint64_t>(busy_seconds * roads.link) / share_bytes + 1;
+  SampleCopies beside(device, sample, resident.data(), share_bytes, std::min<uint64_t>(count, 400));
+  roads.host_shared = share_efficiency * product.rested_runs_per_second(seconds) * product.bytes();
   const double link_so_far = beside.rate_so_far();
   const double link_in_all = beside.final_rate();
   roads.link_shared = link_so_far > 0 ? link_so_far : link_in_all;
