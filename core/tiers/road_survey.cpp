@@ -30,8 +30,6 @@ constexpr uint64_t sample_row_bytes = sample_columns / spw::Q4_K::weights * size
 constexpr double trial_seconds = 0.05;
 // Decoding hangs on this trial. A short one misses the rare stalls that hold up all of the threads.
 constexpr double shared_trial_seconds = 0.25;
-// The sample is one product. A real share also has its norm, several tiles and their uploads.
-constexpr double share_efficiency = 0.92;
 // For about this long the host rests between its shares, while the device does the rest of a layer.
 constexpr double rest_seconds = 300e-6;
 
@@ -208,7 +206,7 @@ Roads measure_roads(const SurveyGround& ground, uint64_t sample_bytes) {
   const double busy_seconds = 1.2 * (seconds + product.bytes() / roads.host);
   const auto count = static_cast<uint64_t>(busy_seconds * roads.link) / share_bytes + 1;
   SampleCopies beside(device, sample, resident.data(), share_bytes, std::min<uint64_t>(count, 400));
-  roads.host_shared = share_efficiency * product.rested_runs_per_second(seconds) * product.bytes();
+  roads.host_shared = product.rested_runs_per_second(seconds) * product.bytes();
   const double link_so_far = beside.rate_so_far();
   const double link_in_all = beside.final_rate();
   roads.link_shared = link_so_far > 0 ? link_so_far : link_in_all;
