@@ -29,7 +29,7 @@ constexpr uint64_t sample_columns = 8192;
 constexpr uint64_t sample_row_bytes = sample_columns / spw::Q4_K::weights * sizeof(spw::Q4_K);
 constexpr double trial_seconds = 0.05;
 // Decoding hangs on this trial. A short one misses the rare stalls that hold up all of the threads.
-constexpr double shared_trial_seconds = 0.25;
+constexpr double shared_trial_seconds = 0.18;
 // For about this long the host rests between its shares, while the device does the rest of a layer.
 constexpr double rest_seconds = 300e-6;
 
