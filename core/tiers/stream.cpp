@@ -35,6 +35,8 @@ Stream::Stream(TileStore& store, PrefetchPolicy* policy, Timeline* timeline)
       fetches_(2 * store.tiles().size() + 2 * copy_window) {
   for (size_t i = 0; i < copy_window; ++i) events_.emplace_back(store.device());
   finished_reads_.reserve(fetches_.size());
+  // A blocking read that failed earlier has been reported already, and is not this stream's.
+  store.storage().drain();
   reader_ = std::thread([this] { work(&Stream::advance_reads, wake_reader_); });
   copier_ = std::thread([this] { work(&Stream::advance_copies, wake_copier_); });
 }

@@ -1,3 +1,5 @@
+#include <gmock/gmock.h>
+
 #include "stories.hpp"
 
 namespace spillway::test {
@@ -101,6 +103,23 @@ TEST_F(Stories, APromptMovesEachExpertOnceAndLeavesSomeForTheNext) {
   ASSERT_EQ(totals.steady_passes, 1);
   EXPECT_GT(totals.experts.hits, 0);
   EXPECT_LE(totals.traffic[Road::link], (count - totals.experts.hits) * bytes);
+}
+
+TEST_F(Stories, AnExpertThatCannotBeReadEndsItsRequestWithTheFilesName) {
+  const TemporaryFolder folder;
+  Pipeline pipeline =
+      converted_pipeline("qwen3moe", {{"tiers.device.experts", "0"}, {"tiers.host.experts", "0"}});
+  const std::filesystem::path copy = folder.path() / "experts.gguf";
+  std::filesystem::copy_file(pipeline.model, copy);
+  pipeline.model = copy;
+  Engine engine(pipeline);
+  engine.load();
+  std::filesystem::resize_file(copy, 100);
+  Generator generator(engine);
+  for (int request = 0; request < 2; ++request) {
+    generator.submit(random_prompt(5, 5));
+    EXPECT_THAT(generator.step().at(0).ending.value().error, testing::HasSubstr("experts.gguf"));
+  }
 }
 
 TEST_F(Stories, AGrowingContextTakesItsMemoryFromTheExperts) {
