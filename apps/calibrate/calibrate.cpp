@@ -58,9 +58,9 @@ Texts split_text(Chunks chunks, const Settings& settings) {
         "test on. Use a longer text or a lower -c.",
         settings.context);
   }
-  const size_t ranking = std::min<size_t>(
-      settings.ranking_chunks,
-      std::max(chunks.size() / 2, chunks.size() - std::min(chunks.size(), settings.test_chunks)));
+  const size_t ranking =
+      std::min<size_t>(settings.ranking_chunks,
+                       std::max(chunks.size() / 2, less(chunks.size(), settings.test_chunks)));
   const size_t test = std::min<size_t>(settings.test_chunks, chunks.size() - ranking);
   if (ranking < settings.ranking_chunks || test < settings.test_chunks) {
     warn("the text has only {} chunks: {} to rank with and {} to test on.", chunks.size(), ranking,

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "../program.hpp"
 #include "conformance/kernels_rig.hpp"
 #include "host/error.hpp"
 #include "host/plugin_host.hpp"
@@ -197,19 +198,16 @@ void time_layer(KernelSet& kernels, const std::string& text) {
   std::fflush(stdout);
 }
 
+void time_layers(const std::string& plugin, std::span<char*> cases) {
+  const PluginHost host;
+  KernelSet kernels(host.create(make_slot(plugin)));
+  for (const char* text : cases) time_layer(kernels, text);
+}
+
 }  // namespace
 }  // namespace spillway::bench
 
 int main(int count, char** words) {
-  using namespace spillway;
-  spw_error error;
-  const spw_status status = spw::guard(&error, [&] {
-    if (count < 3) refuse("{}", bench::usage_with_layers());
-    const PluginHost host;
-    KernelSet kernels(host.create(make_slot(words[1])));
-    for (int i = 2; i < count; ++i) bench::time_layer(kernels, words[i]);
-  });
-  if (status == SPW_OK) return 0;
-  fmt::print(stderr, "{}\n", error.message);
-  return status == SPW_BAD_INPUT ? 2 : 1;
+  using namespace spillway::bench;
+  return run_program({words, words + count}, usage_with_layers(), time_layers);
 }

@@ -1,10 +1,10 @@
 // Times the CPU's turns at experts as decoding asks for them: short calls with pauses between them,
 // each on weights that no cache holds.
 #include <algorithm>
-#include <cstdio>
 #include <numeric>
 #include <sstream>
 
+#include "../program.hpp"
 #include "host/error.hpp"
 #include "host/kernel_set.hpp"
 #include "host/pages.hpp"
@@ -129,11 +129,6 @@ void time_cases(const std::string& threads, std::span<char*> cases) {
 }  // namespace spillway::bench
 
 int main(int count, char** words) {
-  spw_error error;
-  const spw_status status = spw::guard(&error, [&] {
-    if (count < 3) spillway::refuse("{}", spillway::bench::usage);
-    spillway::bench::time_cases(words[1], {words + 2, words + count});
-  });
-  if (status != SPW_OK) std::fprintf(stderr, "%s\n", error.message);
-  return status == SPW_OK ? 0 : status == SPW_BAD_INPUT ? 2 : 1;
+  using namespace spillway::bench;
+  return run_program({words, words + count}, usage, time_cases);
 }

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <sstream>
 
+#include "../program.hpp"
 #include "host/error.hpp"
 #include "host/pages.hpp"
 #include "host/plugin_host.hpp"
@@ -154,12 +155,8 @@ void run_cases(const std::string& plugin, std::span<char*> cases) {
 }  // namespace spillway::bench
 
 int main(int count, char** words) {
-  spw_error error;
-  const spw_status status = spw::guard(&error, [&] {
-    if (count < 3) spillway::refuse("{}", spillway::bench::usage);
-    spillway::bench::run_cases(words[1], {words + 2, words + count});
+  using namespace spillway::bench;
+  return run_program({words, words + count}, usage, [](const char* plugin, std::span<char*> cases) {
+    run_cases(plugin, {cases.begin(), cases.end()});
   });
-  if (status == SPW_OK) return 0;
-  std::fprintf(stderr, "%s\n", error.message);
-  return status == SPW_BAD_INPUT ? 2 : 1;
 }

@@ -41,7 +41,7 @@ std::vector<Draft> Generator::State::make_drafts(uint64_t free_pages) {
   if (speculator_.enabled()) {
     const Limits& limits = engine.runner().limits();
     // Each tree may begin a page of its own.
-    const uint64_t slots = (free_pages - std::min(free_pages, drafts.size())) * SPW_PAGE_SLOTS;
+    const uint64_t slots = less(free_pages, drafts.size()) * SPW_PAGE_SLOTS;
     speculator_.propose(
         drafts, tokens,
         std::min({limits.pass_tokens - tokens, limits.pass_outputs - drafts.size(), slots}));

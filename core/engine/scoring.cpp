@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <deque>
 
+#include "host/units.hpp"
+
 namespace spillway {
 
 std::vector<std::vector<Token>> cut_into_chunks(const Tokenizer& tokenizer, std::string_view text,
@@ -49,7 +51,7 @@ void score_chunks(Engine& engine, std::span<const std::vector<Token>> chunks,
       const uint64_t end = std::min(
           {chunk.size() - 1, start + room, first_scored + limits.pass_outputs - next.size()});
       if (end == start) break;
-      const uint64_t outputs = end - std::min(end, first_scored);
+      const uint64_t outputs = less(end, first_scored);
       pass.feeds.push_back({&sequence, std::span(chunk).subspan(start, end - start), outputs});
       for (uint64_t i = end - outputs; i < end; ++i) next.push_back(chunk[i + 1]);
       room -= end - start;

@@ -67,7 +67,7 @@ std::optional<uint64_t> cgroup_headroom(const fs::path& folder) {
   for (const std::string list : {"active_file", "inactive_file"}) {
     room += labelled_number(folder / "memory.stat", unified ? list : "total_" + list).value_or(0);
   }
-  return std::min(*limit, room - std::min(room, *used));
+  return std::min(*limit, less(room, *used));
 }
 
 std::optional<uint64_t> cgroup_cores(const fs::path& folder) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "host/units.hpp"
+
 namespace spillway {
 
 Extent ExpertLayer::extent(ExpertId id, size_t part) const {
@@ -48,7 +50,7 @@ uint64_t ExpertPools::whole_bytes(Tier tier) const {
 std::vector<uint64_t> ExpertPools::slots(Tier tier, uint64_t bytes) const {
   const uint64_t least = least_bytes(tier);
   const uint64_t most = whole_bytes(tier) - least;
-  const uint64_t spare = std::min(bytes - std::min(bytes, least), most);
+  const uint64_t spare = std::min(less(bytes, least), most);
   std::vector<uint64_t> counts;
   counts.reserve(pools.size());
   for (const ExpertPool& pool : pools) {

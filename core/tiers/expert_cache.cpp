@@ -1,7 +1,5 @@
 #include "tiers/expert_cache.hpp"
 
-#include <numeric>
-
 #include "host/units.hpp"
 
 namespace spillway {

@@ -50,7 +50,6 @@ uint64_t ExpertMemory::resize(Tier tier, size_t pool_index, uint64_t slots) {
     pool.device_slots.resize(slots);
     return slots;
   }
-  if (slots == pool.last_copies.size()) return slots;
   const uint64_t whole_chunks = std::min(slots, pool.last_copies.size()) / pool.chunk_slots;
   pool.chunks.resize(whole_chunks);
   pool.chunks.resize(spw::divide_up(slots, pool.chunk_slots));
