@@ -7,7 +7,7 @@ target_include_directories(spillway_sdk INTERFACE
 include(CMakePackageConfigHelpers)
 set(package share/cmake/spillway)
 write_basic_package_version_file(spillway-config-version.cmake
-  COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+  COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 set_target_properties(spillway_sdk PROPERTIES EXPORT_NAME sdk)
 install(TARGETS spillway_sdk EXPORT spillway-targets COMPONENT sdk)
 install(EXPORT spillway-targets NAMESPACE spillway:: DESTINATION ${package} COMPONENT sdk)

@@ -22,7 +22,7 @@ namespace {
 class MadeModel {
  public:
   explicit MadeModel(const Flags& flags)
-      : path_(std::filesystem::path(flags.text("folder", std::filesystem::temp_directory_path())) /
+      : path_(flags.path("folder", std::filesystem::temp_directory_path()) /
               fmt::format("spillway-bench-{}.gguf", getpid())) {
     synthesize(synth_request_from(flags), path_);
   }

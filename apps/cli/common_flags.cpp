@@ -100,7 +100,7 @@ Arguments pipeline_arguments(const Flags& flags) {
 }
 
 RuntimeOptions runtime_options_from(const Flags& flags) {
-  return {.trace = flags.text("trace"), .progress = progress_bar(), .checkpoint = check_interrupt};
+  return {.trace = flags.path("trace"), .progress = progress_bar(), .checkpoint = check_interrupt};
 }
 
 void add_sampling_flags(Flags& flags) {

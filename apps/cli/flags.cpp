@@ -111,6 +111,11 @@ std::string Flags::text(const std::string& name, const std::string& otherwise) c
   return has(name) ? get(name).text() : otherwise;
 }
 
+std::filesystem::path Flags::path(const std::string& name,
+                                  const std::filesystem::path& otherwise) const {
+  return has(name) ? get(name).path() : otherwise;
+}
+
 uint64_t Flags::integer(const std::string& name, uint64_t otherwise) const {
   return has(name) ? get(name).integer() : otherwise;
 }

@@ -40,6 +40,8 @@ class Flags {
   Setting get(const std::string& name) const;
 
   std::string text(const std::string& name, const std::string& otherwise = "") const;
+  std::filesystem::path path(const std::string& name,
+                             const std::filesystem::path& otherwise = {}) const;
   uint64_t integer(const std::string& name, uint64_t otherwise) const;
   double real(const std::string& name, double otherwise) const;
 

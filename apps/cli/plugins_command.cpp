@@ -149,7 +149,7 @@ int check_plugin(const std::string& word, const Flags& flags) {
                                                              : slot.plugins[0]);
   Scorecard card;
   if (!card.run("spw_plugin", "HasValidOptionsAndTables",
-                [&] { conformance::check_entry(library.entry()); })) {
+                [&] { conformance::check_entry(library); })) {
     return card.close();
   }
   const conformance::PluginFactory create = [&] { return plugins.create(slot); };
@@ -160,10 +160,8 @@ int check_plugin(const std::string& word, const Flags& flags) {
   const auto offers = [&](const char* id) { return library.entry().find_interface(id) != nullptr; };
   if (offers(SPW_KERNELS_INTERFACE)) check_kernels(create(), card);
   if (offers(SPW_STORAGE_INTERFACE)) {
-    check_storage(
-        create, runtime.device(),
-        flags.has("folder") ? flags.get("folder").path() : std::filesystem::temp_directory_path(),
-        card);
+    check_storage(create, runtime.device(),
+                  flags.path("folder", std::filesystem::temp_directory_path()), card);
   }
   for (const auto& [id, cases] :
        {std::pair(SPW_MEMORY_INTERFACE, conformance::memory_cases()),

@@ -31,7 +31,7 @@ std::span<const PolicyCase> skip_cases();
 std::span<const PolicyCase> draft_cases();
 
 // The entry table's options, and the interfaces that it hands out.
-void check_entry(const spw_plugin& entry);
+void check_entry(const PluginLibrary& library);
 // The interfaces of this revision that it offers.
 std::vector<std::string_view> offered_interfaces(const spw_plugin& entry);
 

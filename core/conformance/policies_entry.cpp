@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <set>
 
 #include "conformance/policies.hpp"
@@ -29,19 +28,6 @@ constexpr std::array known_interfaces{KnownInterface{SPW_KERNELS_INTERFACE, size
                                       KnownInterface{SPW_SKIP_INTERFACE, sizeof(spw_skip)},
                                       KnownInterface{SPW_DRAFT_INTERFACE, sizeof(spw_draft)}};
 
-// Every table is its size, and then nothing but functions.
-void check_table(const KnownInterface& known, const void* table) {
-  const uint32_t size = *static_cast<const uint32_t*>(table);
-  if (size < known.bytes) {
-    fail("the table of {} gives its size as {}, not {}.", known.id, size, known.bytes);
-  }
-  for (size_t i = 1; i < known.bytes / sizeof(uintptr_t); ++i) {
-    uintptr_t function = 0;
-    std::memcpy(&function, static_cast<const uintptr_t*>(table) + i, sizeof function);
-    if (function == 0) fail("function {} of the table of {} is NULL.", i, known.id);
-  }
-}
-
 void check_options(const spw_plugin& entry) {
   if (entry.option_count > 0 && entry.options == nullptr) fail("its options are NULL.");
   std::set<std::string_view> names;
@@ -67,11 +53,12 @@ std::vector<std::string_view> offered_interfaces(const spw_plugin& entry) {
   return offered;
 }
 
-void check_entry(const spw_plugin& entry) {
+void check_entry(const PluginLibrary& library) {
+  const spw_plugin& entry = library.entry();
   check_options(entry);
   if (offered_interfaces(entry).empty()) fail("it offers no interface that this spillway knows.");
   for (const KnownInterface& known : known_interfaces) {
-    if (const void* table = entry.find_interface(known.id)) check_table(known, table);
+    if (entry.find_interface(known.id) != nullptr) library.table(known.id, known.bytes);
     const std::string unheard_of = std::string(known.id) + "000";
     if (entry.find_interface(unheard_of.c_str()) != nullptr) {
       fail("it hands out a table for {}, a revision that it cannot know.", unheard_of);

@@ -190,6 +190,9 @@ class Layer {
   void choose_plugin(Slot Pipeline::*field, const Setting& setting) {
     using Names = std::vector<std::string>;
     Slot chosen{setting.items, {}, setting.place, defaults_ == nullptr};
+    for (std::string& name : chosen.plugins) {
+      if (name.find('/') != std::string::npos) name = Setting{{name}, {}, folder_}.path();
+    }
     if (chosen.plugins == Names{"none"}) chosen.plugins.clear();
     if (chosen.plugins == Names{"auto"} && defaults_ != nullptr) {
       pipeline_.*field = defaults_->*field;

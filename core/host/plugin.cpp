@@ -1,6 +1,7 @@
 #include "host/plugin.hpp"
 
 #include <boost/dll/shared_library.hpp>
+#include <cstring>
 
 namespace spillway {
 
@@ -31,6 +32,26 @@ PluginLibrary::PluginLibrary(const std::filesystem::path& path) : path_(path) {
       entry_->destroy == nullptr || entry_->find_interface == nullptr) {
     refuse("{} has an incomplete spw_plugin table.", path.string());
   }
+}
+
+// Every table is its size, and then nothing but functions.
+const void* PluginLibrary::table(const char* interface_id, size_t bytes) const {
+  const void* table = entry_->find_interface(interface_id);
+  if (table == nullptr) {
+    refuse("{} cannot fill this slot: it does not offer {}.", path_.string(), interface_id);
+  }
+  if (const uint32_t size = *static_cast<const uint32_t*>(table); size < bytes) {
+    refuse("{}: the table of {} gives its size as {}, not {}.", path_.string(), interface_id, size,
+           bytes);
+  }
+  for (size_t i = 1; i < bytes / sizeof(uintptr_t); ++i) {
+    uintptr_t function = 0;
+    std::memcpy(&function, static_cast<const uintptr_t*>(table) + i, sizeof function);
+    if (function == 0) {
+      refuse("{}: function {} of the table of {} is NULL.", path_.string(), i, interface_id);
+    }
+  }
+  return table;
 }
 
 Plugin::Plugin(const PluginLibrary& library, void* self)

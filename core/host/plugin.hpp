@@ -17,6 +17,8 @@ class PluginLibrary {
 
   const std::filesystem::path& path() const { return path_; }
   const spw_plugin& entry() const { return *entry_; }
+  // Refuses a table that is absent, or lacks a function in its first `bytes`.
+  const void* table(const char* interface_id, size_t bytes) const;
 
  private:
   std::filesystem::path path_;
@@ -37,12 +39,7 @@ class Plugin {
 
   template <class Table>
   const Table& table(const char* interface_id) const {
-    const auto* found = static_cast<const Table*>(library_.entry().find_interface(interface_id));
-    if (found == nullptr || found->size < sizeof(Table)) {
-      refuse("{} cannot fill this slot: it does not offer {}.", library_.path().string(),
-             interface_id);
-    }
-    return *found;
+    return *static_cast<const Table*>(library_.table(interface_id, sizeof(Table)));
   }
 
   // Calls `function(self, arguments..., &error)` and throws its failure.

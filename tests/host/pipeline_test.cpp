@@ -39,6 +39,13 @@ TEST_F(PipelineFile, ReadsTheSameWithAByteOrderMarkAndCarriageReturns) {
   EXPECT_EQ(pipeline.vram, 24 * GiB);
 }
 
+TEST_F(PipelineFile, PathsAreRelativeToTheFileOrToTheHomeFolder) {
+  const Pipeline pipeline =
+      read("model: ~/models/a.gguf\ntiers: {storage: {plugin: [lib/mine.so, storage-mmap]}}");
+  EXPECT_EQ(pipeline.model, std::getenv("HOME") + std::string("/models/a.gguf"));
+  EXPECT_THAT(pipeline.storage.plugins, ElementsAre(folder_ / "lib/mine.so", "storage-mmap"));
+}
+
 TEST_F(PipelineFile, NoneEmptiesASlot) {
   EXPECT_TRUE(read("kernels: {host: {plugin: none}}").host_kernels.empty());
 }

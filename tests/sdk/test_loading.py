@@ -53,6 +53,13 @@ def test_a_plugin_in_the_wrong_slot_is_named(tmp_path):
     assert "draft-lookup.so cannot fill this slot: it does not offer spw.skip/1" in message
 
 
+def test_a_table_with_a_gap_is_refused_before_a_run():
+    slot = f"tiers.host.plugin={TEST_PLUGINS}/hollow.so"
+    done = run(command("run", story_model(), "-p", "Once", "--set", slot))
+    assert done.returncode == 2
+    assert "hollow.so: function 3 of the table of spw.memory/1 is NULL" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -67,7 +67,8 @@ typedef struct spw_kernels {
 
   /* A region is a range of device addresses, aligned to 4096, that never moves. Only its first
    * `bytes`, as last resized, are backed by memory; at first that is none. Kept bytes keep their
-   * values and new ones are undefined. Queued work must not use the bytes that are given up. */
+   * values and new ones are undefined. Queued work must not use the bytes that are given up.
+   * A resize that fails keeps the bytes that the region had. */
   spw_status (*reserve_region)(void* self, uint64_t most_bytes, void** region, spw_error* error);
   spw_status (*resize_region)(void* self, void* region, uint64_t bytes, spw_error* error);
   void (*release_region)(void* self, void* region);
@@ -85,7 +86,8 @@ typedef struct spw_kernels {
   /* Later work in `queue` waits for the point at which `event` was last recorded before this
    * call. Recording it again afterwards does not change that. */
   spw_status (*await_event)(void* self, int32_t queue, void* event, spw_error* error);
-  /* Sets `*reached`. With `block`, first waits until it is. Failures of queued work show here. */
+  /* Sets `*reached`. With `block`, first waits until it is. A failure of queued work shows here,
+   * and in every later call of this: the host cannot know what was lost. */
   spw_status (*query_event)(void* self, void* event, int32_t block, int32_t* reached,
                             spw_error* error);
 
