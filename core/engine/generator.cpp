@@ -172,8 +172,10 @@ std::vector<Output> Generator::step() {
   if (idle()) return outputs;
   try {
     state_->run_pass();
-  } catch (const Failure& failure) {
-    for (Job& job : roster.running()) job.reply.end(Ending::Reason::error, failure.what());
+  } catch (const std::bad_alloc&) {
+    roster.end_running("out of memory.");
+  } catch (const std::exception& failure) {
+    roster.end_running(failure.what());
   }
   collect(roster.running());
   return outputs;

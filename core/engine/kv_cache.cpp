@@ -35,14 +35,17 @@ PagePool::PagePool(KernelSet& device, PageShape shape, uint64_t most_bytes)
 
 void PagePool::resize(uint64_t pages) {
   if (pages < backed()) {
+    // The books are settled first, so that they hold even if a copy fails.
+    std::vector<spw_copy> moves;
     for (auto place = static_cast<uint32_t>(pages); place < backed(); ++place) {
       if (free_places_.erase(place) > 0) continue;
       Entry& entry = entries_[owners_[place]];
       entry.place = take_place(owners_[place]);
-      device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_WITHIN_DEVICE, address(entry.place),
-                                                address(place), shape_.bytes()));
+      moves.push_back(
+          make_copy(SPW_COPY_WITHIN_DEVICE, address(entry.place), address(place), shape_.bytes()));
     }
     owners_.resize(pages);
+    for (const spw_copy& move : moves) device_.copy(SPW_QUEUE_COMPUTE, move);
     device_.finish(SPW_QUEUE_COMPUTE);
   }
   region_.resize(pages * shape_.bytes());

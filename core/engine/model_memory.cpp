@@ -37,8 +37,15 @@ void ModelMemory::fit(uint64_t workspace_bytes, const PageCounts& needed) {
   if (vector_addresses_.empty()) upload_vectors();
   workspace_bytes = choose_workspace(workspace_bytes);
   const PageCounts pages = choose_pages(needed);
-  if (!arranged_ || workspace_bytes != workspace_.size() || pages != cache_.backed()) {
+  if (arranged_ && workspace_bytes == workspace_.size() && pages == cache_.backed()) return;
+  try {
     rearrange(workspace_bytes, pages);
+  } catch (const Failure& failure) {
+    if (failure.status() != SPW_NO_MEMORY) throw;
+    fail(
+        "memory that was free at the start is gone ({}). Stop the program that took it, or leave "
+        "it room with --vram or --ram.",
+        failure.what());
   }
 }
 

@@ -32,6 +32,14 @@ void Roster::remove(RequestId request) {
   running_.erase(job);
 }
 
+void Roster::end_running(const std::string& error) {
+  prefixes_ = {};
+  for (Job& job : running_) {
+    job.context->main.truncate(0);
+    job.reply.end(Ending::Reason::error, error);
+  }
+}
+
 uint64_t Roster::arrange_pass() {
   admit();
   trim_prefixes();

@@ -28,6 +28,8 @@ class Roster {
 
   void add(Reply reply) { waiting_.push_back({std::move(reply)}); }
   void remove(RequestId request);
+  // After a failure. A page may have been half moved, so nothing that was computed is reused.
+  void end_running(const std::string& error);
   std::list<Job>& running() { return running_; }
   std::list<Job>& waiting() { return waiting_; }
 

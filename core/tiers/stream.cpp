@@ -38,10 +38,15 @@ Stream::Stream(TileStore& store, PrefetchPolicy* policy, Timeline* timeline)
   // A blocking read that failed earlier has been reported already, and is not this stream's.
   store.storage().drain();
   reader_ = std::thread([this] { work(&Stream::advance_reads, wake_reader_); });
-  copier_ = std::thread([this] { work(&Stream::advance_copies, wake_copier_); });
+  try {
+    copier_ = std::thread([this] { work(&Stream::advance_copies, wake_copier_); });
+  } catch (...) {
+    stop_threads();
+    throw;
+  }
 }
 
-Stream::~Stream() {
+void Stream::stop_threads() {
   {
     const Lock lock(mutex_);
     stopping_ = true;
@@ -49,13 +54,21 @@ Stream::~Stream() {
   wake_reader_.notify_one();
   wake_copier_.notify_one();
   reader_.join();
-  copier_.join();
+  if (copier_.joinable()) copier_.join();
+}
+
+Stream::~Stream() {
+  stop_threads();
   store_.storage().drain();
-  try {
-    store_.device().finish(SPW_QUEUE_COPY);
-    store_.device().finish(SPW_QUEUE_COMPUTE);
-  } catch (const Failure& failure) {
-    debug("the device failed while a stream was ending: {}", failure.what());
+  // With an event that exists already, since memory may have run out.
+  Event& end = events_.front().used;
+  for (const int32_t queue : {SPW_QUEUE_COPY, SPW_QUEUE_COMPUTE}) {
+    try {
+      end.record(queue);
+      end.wait();
+    } catch (const Failure& failure) {
+      debug("the device failed while a stream was ending: {}", failure.what());
+    }
   }
   store_.end_streaming();
 }

@@ -60,6 +60,7 @@ class Stream {
   Fetch& fetch(uint64_t index) { return fetches_[index % fetches_.size()]; }
   Events& events(uint64_t index) { return events_[index % events_.size()]; }
 
+  void stop_threads();
   void ask_policy(Lock& lock);
 
   // Each returns false when it has to wait for another thread.

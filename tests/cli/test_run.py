@@ -2,7 +2,6 @@ import json
 import signal
 import struct
 import subprocess
-from pathlib import Path
 
 import pytest
 from programs import (
@@ -174,11 +173,3 @@ def test_tokenize_needs_only_a_vocabulary():
     words = [SPILLWAY, "tokenize", "-m", data_file("vocab/ggml-vocab-llama-bpe.gguf"), "-p"]
     assert json.loads(run([*words, "3333+777"]).stdout) == [128000, 8765, 18, 10, 15831]
     assert json.loads(run([*words, "<|eot_id|>", "--special", "--no-bos"]).stdout) == [128009]
-
-
-def test_when_pinning_fails_it_says_so_once_and_runs():
-    plugin = Path(SPILLWAY).parents[1] / "tests/cli/unpinnable.so"
-    flags = ["--set", f"kernels.device.plugin={plugin}", "--set", "tiers.device.weights=0"]
-    result = run(command("run", story_model(), *flags, "-t", 0, "-n", 3, "-p", STORY_PROMPT))
-    assert (result.returncode, result.stdout) == (0, ", there was\n")
-    assert result.stderr.count("the memlock limit is reached") == 1

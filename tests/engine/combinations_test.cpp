@@ -1,25 +1,12 @@
 // Seeded mixtures of features and budgets, against the plain resident run.
 #include <gmock/gmock.h>
 
-#include <random>
-
+#include "dice.hpp"
 #include "stories.hpp"
 #include "support/converted_model.hpp"
 
 namespace spillway::test {
 namespace {
-
-class Dice {
- public:
-  explicit Dice(uint32_t seed) : random_(seed) {}
-  size_t below(size_t limit) { return random_() % limit; }
-  std::string one_of(const std::vector<std::string>& choices) {
-    return choices[below(choices.size())];
-  }
-
- private:
-  std::mt19937 random_;
-};
 
 Keys random_features(Dice& dice, const std::string& model) {
   Keys keys{
@@ -88,9 +75,7 @@ void try_combination(uint32_t seed, int& refusals) {
 
 TEST_F(Stories, FeaturesTogetherGiveThePlainLogitsOrARefusal) {
   constexpr uint32_t trials = 45;
-  // With --gtest_shuffle, each run tries other mixtures.
-  const uint32_t first =
-      GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() * trials : 0;
+  const uint32_t first = first_seed(trials);
   int refusals = 0;
   for (uint32_t seed = first; seed < first + trials; ++seed) try_combination(seed, refusals);
   try_combination(312, refusals);  // its budget is too small to measure similarity in one pass

@@ -1,0 +1,122 @@
+// The plugin named INNER, with more options that make one of its functions fail.
+#include <dlfcn.h>
+
+#include <atomic>
+#include <filesystem>
+#include <tuple>
+
+#include "spillway/kernels.h"
+#include "spillway/memory.h"
+#include "spillway/plugin.hpp"
+#include "spillway/storage.h"
+
+namespace {
+
+// One for all instances, as the last was told: a test can set it while another is at work.
+struct Fault {
+  std::string function;
+  uint64_t first = 0;
+  uint64_t count = 0;
+  std::atomic<uint64_t> calls = 0;
+
+  bool strikes(std::string_view called) {
+    if (called != function) return false;
+    const uint64_t call = ++calls;
+    return call >= first && (count == 0 || call < first + count);
+  }
+} fault;
+
+const spw_plugin& inner() {
+  static const spw_plugin* const plugin = [] {
+    const auto build = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
+    void* library = dlopen((build / "lib/spillway/" INNER ".so").c_str(), RTLD_NOW);
+    return reinterpret_cast<decltype(&spw_plugin_entry)>(dlsym(library, "spw_plugin_entry"))();
+  }();
+  return *plugin;
+}
+
+template <auto member, class Table>
+struct Faulty {
+  static inline std::remove_reference_t<decltype(Table{}.*member)> real;
+  static inline const char* name;
+  static inline spw_status status;
+};
+
+template <auto member, class Table>
+void make_faulty(Table& table, const char* name, spw_status status) {
+  using Call = Faulty<member, Table>;
+  Call::real = table.*member;
+  Call::name = name;
+  Call::status = status;
+  table.*member = [](auto... arguments) -> spw_status {
+    if (!fault.strikes(Call::name)) return Call::real(arguments...);
+    spw_error* error = std::get<spw_error*>(std::tuple(arguments...));
+    std::snprintf(error->message, sizeof error->message, "%s was made to fail", Call::name);
+    return Call::status;
+  };
+}
+
+void make_faulty(spw_kernels& table) {
+  make_faulty<&spw_kernels::reserve_region>(table, "reserve_region", SPW_NO_MEMORY);
+  make_faulty<&spw_kernels::resize_region>(table, "resize_region", SPW_NO_MEMORY);
+  make_faulty<&spw_kernels::register_memory>(table, "register_memory", SPW_NO_MEMORY);
+  make_faulty<&spw_kernels::create_event>(table, "create_event", SPW_NO_MEMORY);
+  make_faulty<&spw_kernels::copy>(table, "copy", SPW_FAILED);
+  make_faulty<&spw_kernels::run>(table, "run", SPW_FAILED);
+}
+
+void make_faulty(spw_storage& table) {
+  make_faulty<&spw_storage::register_buffer>(table, "register_buffer", SPW_NO_MEMORY);
+  make_faulty<&spw_storage::submit>(table, "submit", SPW_FAILED);
+  make_faulty<&spw_storage::poll>(table, "poll", SPW_FAILED);
+}
+
+void make_faulty(spw_memory& table) {
+  make_faulty<&spw_memory::allocate>(table, "allocate", SPW_NO_MEMORY);
+}
+
+template <class Table>
+const void* faulty_copy(const void* real) {
+  static const Table table = [&] {
+    Table copy = *static_cast<const Table*>(real);
+    make_faulty(copy);
+    return copy;
+  }();
+  return &table;
+}
+
+const void* find_faulty(const char* id) {
+  const void* real = inner().find_interface(id);
+  if (real == nullptr) return nullptr;
+  if (std::string_view(id) == SPW_KERNELS_INTERFACE) return faulty_copy<spw_kernels>(real);
+  if (std::string_view(id) == SPW_STORAGE_INTERFACE) return faulty_copy<spw_storage>(real);
+  return faulty_copy<spw_memory>(real);
+}
+
+spw_status create_faulty(const spw_host* host, const spw_option_value* values, size_t count,
+                         void** self, spw_error* error) {
+  const spw::Options options({values, count});
+  fault.function = options.text("fail");
+  fault.first = options.integer("from_call");
+  fault.count = options.integer("times");
+  fault.calls = 0;
+  return inner().create(host, values, inner().option_count, self, error);
+}
+
+}  // namespace
+
+const spw_plugin* spw_plugin_entry() {
+  static const auto options = [] {
+    std::vector<spw_option> all(inner().options, inner().options + inner().option_count);
+    all.push_back({"fail", SPW_OPTION_TEXT, "", "The function that fails"});
+    all.push_back({"from_call", SPW_OPTION_INTEGER, "1", "Its first call that fails"});
+    all.push_back({"times", SPW_OPTION_INTEGER, "0", "How often it fails; 0 for ever"});
+    return all;
+  }();
+  static spw_plugin plugin = inner();
+  plugin.options = options.data();
+  plugin.option_count = options.size();
+  plugin.create = create_faulty;
+  plugin.find_interface = find_faulty;
+  return &plugin;
+}
