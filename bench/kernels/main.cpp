@@ -1,6 +1,7 @@
 // Times a kernel set on passes through a model's shapes, with every weight resident.
 #include <algorithm>
 #include <cstdio>
+#include <numeric>
 #include <sstream>
 
 #include "../program.hpp"
@@ -75,8 +76,7 @@ double time_pass(KernelSet& kernels, const SyntheticPass& pass, std::string_view
   if (run.empty()) return 0;
   const uint64_t key = now_ns();
   std::vector<double> times;
-  for (double total = 0;
-       times.size() < 3 || total<30; total += times.size()> 2 ? times.back() : 0) {
+  while (times.size() < 3 || std::reduce(times.begin() + 2, times.end()) < 30) {
     times.push_back(milliseconds_of([&] {
       kernels.run(run, pass.scratch(), key);
       kernels.finish(SPW_QUEUE_COMPUTE);
@@ -156,7 +156,5 @@ void run_cases(const std::string& plugin, std::span<char*> cases) {
 
 int main(int count, char** words) {
   using namespace spillway::bench;
-  return run_program({words, words + count}, usage, [](const char* plugin, std::span<char*> cases) {
-    run_cases(plugin, {cases.begin(), cases.end()});
-  });
+  return run_program({words, words + count}, usage, run_cases);
 }

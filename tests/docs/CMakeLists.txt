@@ -1,0 +1,2 @@
+include(../support/pytest.cmake)
+spillway_pytest(docs)
