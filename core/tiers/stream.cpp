@@ -1,5 +1,7 @@
 #include "tiers/stream.hpp"
 
+#include <algorithm>
+
 #include "host/log.hpp"
 #include "host/units.hpp"
 
