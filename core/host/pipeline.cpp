@@ -107,6 +107,14 @@ std::vector<std::string> known_keys() {
   return {keys.begin(), keys.end()};
 }
 
+// What editors and web pages put in that looks like a space.
+std::string_view unseen_cause(std::string_view yaml) {
+  if (yaml.find("\n\t") != std::string::npos) return " Indent with spaces, not tabs.";
+  if (yaml.find("\u00A0") != std::string::npos)
+    return " Replace its no-break spaces with plain ones.";
+  return "";
+}
+
 // Applies one source of settings on top of the pipeline so far.
 class Layer {
  public:
@@ -127,7 +135,8 @@ class Layer {
       if (documents.empty() && !key.empty()) refuse("{} {} needs a value.", source_, key);
       if (!documents.empty()) apply(key, documents[0], documents[0].Mark());
     } catch (const YAML::Exception& problem) {
-      refuse("{} is not valid YAML: {}.", locate(problem.mark, "this"), problem.msg);
+      refuse("{} is not valid YAML: {}.{}", locate(problem.mark, "this"), problem.msg,
+             unseen_cause(yaml));
     }
     finish();
   }

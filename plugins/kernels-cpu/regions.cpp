@@ -9,7 +9,8 @@ void* Regions::reserve(uint64_t most_bytes) {
                          MAP_PRIVATE | MAP_ANONYMOUS);
   if (!addresses) {
     throw spw::Failure(SPW_NO_MEMORY, "cannot reserve " + std::to_string(most_bytes) +
-                                          " bytes of addresses: " + spw::error_text());
+                                          " bytes of addresses: " + spw::error_text() +
+                                          ". Raise `ulimit -v`, or give a lower --ram.");
   }
   madvise(addresses.data(), addresses.range().size(), MADV_HUGEPAGE);
   const auto first = reinterpret_cast<uintptr_t>(addresses.data());

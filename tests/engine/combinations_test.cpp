@@ -16,7 +16,8 @@ Keys random_features(Dice& dice, const std::string& model) {
       {"tiers.host.weights", dice.one_of({"auto", "20KiB"})},
       {"tiers.device.experts", dice.one_of({"auto", "0", "30KiB"})},
       {"tiers.host.experts", dice.one_of({"auto", "0", "90KiB"})},
-      {"tiers.storage.plugin", dice.one_of({"storage-mmap", "[storage-uring, storage-mmap]"})},
+      {"tiers.storage.plugin",
+       dice.one_of({"storage-mmap", "[storage-uring, storage-mmap]", "storage-vfio-sim"})},
       {"policies.prefetch.options.strategy", dice.one_of({"deadline", "double-buffer", "none"})}};
   if (dice.below(2) == 0) {
     keys.insert(keys.end(), {{"kernels.host.plugin", "kernels-cpu"},

@@ -69,6 +69,8 @@ TEST_F(PipelineFile, BadValuesAreNamed) {
   EXPECT_THAT(refusal("context: 0"), has_all({"context", "from 1"}));
   EXPECT_THAT(refusal("context: 1\ncontext: 2"), has_all({"twice"}));
   EXPECT_THAT(refusal("tiers: [1"), has_all({"not valid YAML"}));
+  EXPECT_THAT(refusal("tiers:\n\tram: 1G\n\tvram: 1G"), has_all({"my.yaml:", "tabs"}));
+  EXPECT_THAT(refusal("model:\u00A0a.gguf\ncontext: 8"), has_all({"my.yaml:", "no-break"}));
   EXPECT_THAT(refusal("kernels: {host: {share: .nan}}"), has_all({"share"}));
 }
 
