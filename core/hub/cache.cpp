@@ -1,11 +1,10 @@
 #include "hub/cache.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <fstream>
 #include <iterator>
 #include <optional>
+#include <random>
 
 #include "host/error.hpp"
 #include "host/units.hpp"
@@ -22,20 +21,26 @@ std::optional<uint64_t> size_of_file(const fs::path& path) {
   return absent ? std::nullopt : std::optional(bytes);
 }
 
-// A name beside `path` from which a rename replaces it at once.
-fs::path draft_of(const fs::path& path) {
-  return fmt::format("{}.{}.draft", path.string(), gettid());
+// A name from which a rename replaces another at once. Among the blobs, one that a killed process
+// leaves is taken for no file or branch of the repository.
+fs::path draft_in(const fs::path& blobs) {
+  return blobs / fmt::format("{:08x}.incomplete", std::random_device()());
 }
 
 void link_to_blob(const fs::path& blob, const fs::path& path) {
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
-  const fs::path draft = draft_of(path);
-  fs::remove(draft, error);
-  fs::create_symlink(blob.lexically_relative(path.parent_path()), draft, error);
+  const fs::path draft = draft_in(blob.parent_path());
+  if (!error) fs::create_symlink(blob.lexically_relative(path.parent_path()), draft, error);
   // On a file system without links, such as exFAT, the snapshot holds the file itself.
-  fs::rename(error ? blob : draft, path, error);
-  if (error) fail("cannot create {}: {}.", path.string(), error.message());
+  const bool has_no_links = error == std::errc::operation_not_permitted ||
+                            error == std::errc::operation_not_supported ||
+                            error == std::errc::function_not_supported;
+  if (!error || has_no_links) fs::rename(has_no_links ? blob : draft, path, error);
+  if (!error) return;
+  const std::string cause = error.message();
+  fs::remove(draft, error);
+  fail("cannot create {}: {}.", path.string(), cause);
 }
 
 }  // namespace
@@ -83,7 +88,9 @@ uint64_t RepositoryCache::missing_bytes(const std::string& commit,
 
 void RepositoryCache::prepare(uint64_t bytes) const {
   std::error_code error;
-  for (const fs::path& folder : {folder_ / "blobs", lock({}).parent_path()}) {
+  // To huggingface_hub, a repository without `snapshots` is damaged.
+  for (const fs::path& folder :
+       {folder_ / "snapshots", folder_ / "blobs", lock({}).parent_path()}) {
     fs::create_directories(folder, error);
     if (error) {
       refuse("cannot create {}: {}. Set HF_HOME to a folder that you can write to.",
@@ -113,10 +120,9 @@ void RepositoryCache::publish(const std::string& commit,
   const fs::path reference = folder_ / "refs/main";
   std::error_code error;
   fs::create_directories(reference.parent_path(), error);
-  if ((std::ofstream(draft_of(reference)) << commit).flush()) {
-    fs::rename(draft_of(reference), reference, error);
-  }
-  fs::remove(draft_of(reference), error);
+  const fs::path draft = draft_in(folder_ / "blobs");
+  if ((std::ofstream(draft) << commit).flush()) fs::rename(draft, reference, error);
+  fs::remove(draft, error);
 }
 
 std::vector<Listing> RepositoryCache::snapshots() const {

@@ -26,6 +26,7 @@ spw::Descriptor open_for_writing(const fs::path& path) {
 spw::Descriptor lock_blob(const RepositoryCache& cache, const RepositoryFile& file,
                           const Report& report) {
   spw::Descriptor lock = open_for_writing(cache.lock(file));
+  fchmod(lock.get(), 0664);  // so that a group can share the cache
   for (bool told = false; flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
     if (!std::exchange(told, true)) inform("Waiting for another download of {}.", file.path);
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
@@ -64,10 +65,11 @@ class PartialBlob {
     }
   }
 
-  // Its bytes reach the disk before its name does.
+  // Its bytes reach the disk before its name does. Without locks, another process may be first.
   void become(const fs::path& blob) {
     if (ftruncate(descriptor_.get(), static_cast<off_t>(bytes_)) != 0 ||
-        fsync(descriptor_.get()) != 0 || rename(path_.c_str(), blob.c_str()) != 0) {
+        fsync(descriptor_.get()) != 0 ||
+        (rename(path_.c_str(), blob.c_str()) != 0 && (errno != ENOENT || !exists(blob)))) {
       fail_to_write();
     }
   }

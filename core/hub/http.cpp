@@ -16,12 +16,6 @@ namespace {
 constexpr int most_redirects = 10;
 constexpr long connect_seconds = 10;
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  return lower;
-}
-
 // As libcurl reads the URL, since that decides where the request goes.
 std::string origin_of(const std::string& url) {
   const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
@@ -40,6 +34,14 @@ std::string origin_of(const std::string& url) {
 }
 
 }  // namespace
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return lower;
+}
 
 std::string HttpReply::header(const std::string& name) const {
   const auto found = headers.find(name);
@@ -61,7 +63,8 @@ class HttpClient::Exchange {
     set(CURLOPT_BUFFERSIZE, long{CURL_MAX_READ_SIZE});
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_ERRORBUFFER, error_.data());
-    if (const char* bundle = std::getenv("SSL_CERT_FILE")) set(CURLOPT_CAINFO, bundle);
+    const char* bundle = std::getenv("SSL_CERT_FILE");
+    if (bundle != nullptr && *bundle != '\0') set(CURLOPT_CAINFO, bundle);
     if (!client.token_.empty() && reply_.origin == client.home_origin_) {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, client.token_.c_str());

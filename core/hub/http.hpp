@@ -16,7 +16,14 @@ namespace spillway {
 // A failure that may pass: no connection, a dropped one, or a server in trouble.
 class Outage : public Failure {
  public:
-  explicit Outage(const std::string& message) : Failure(SPW_FAILED, message) {}
+  explicit Outage(const std::string& message, std::chrono::seconds wait = {})
+      : Failure(SPW_FAILED, message), wait_(wait) {}
+
+  // What the server asks for before the next attempt.
+  std::chrono::seconds wait() const { return wait_; }
+
+ private:
+  std::chrono::seconds wait_;
 };
 
 struct HttpRequest {
@@ -56,6 +63,9 @@ class HttpClient {
   std::function<void()> tick_;
   std::unique_ptr<void, void (*)(void*)> curl_;
 };
+
+// Of ASCII, in any locale.
+std::string lower_case(std::string_view text);
 
 // For a path in a URL. Slashes stay.
 std::string percent_encoded(std::string_view path);

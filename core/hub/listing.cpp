@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "host/error.hpp"
+#include "hub/http.hpp"
 #include "hub/hub.hpp"
 #include "model/file_checks.hpp"
 #include "model/safetensors.hpp"
@@ -27,11 +28,6 @@ bool is_repository_word(std::string_view word) {
          !word.starts_with('.') && word.find("..") == word.npos && word.find("--") == word.npos;
 }
 
-std::string upper_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::toupper(c); });
-  return text;
-}
-
 struct Split {
   std::string stem;
   unsigned number = 1;
@@ -50,8 +46,8 @@ Split split_of(const std::string& path) {
 std::vector<std::string> gguf_entries(const Listing& listing) {
   std::vector<std::string> entries;
   for (const auto& [path, file] : listing.files) {
-    const std::string name = upper_case(path);
-    const bool add_on = name.find("MMPROJ") != name.npos || name.ends_with("IMATRIX.GGUF");
+    const std::string name = lower_case(path);
+    const bool add_on = name.find("mmproj") != name.npos || name.ends_with("imatrix.gguf");
     if (path.ends_with(".gguf") && !add_on && split_of(path).number == 1) entries.push_back(path);
   }
   std::ranges::stable_sort(entries, {}, &std::string::size);
@@ -60,8 +56,8 @@ std::vector<std::string> gguf_entries(const Listing& listing) {
 
 // As a whole word, so that F16 is not in BF16, nor Q4_K in Q4_K_M.
 bool names_quant(const std::string& path, const std::string& quant) {
-  const std::string name = "/" + upper_case(path) + "/";
-  for (size_t at = 0; (at = name.find(upper_case(quant), at + 1)) != name.npos;) {
+  const std::string name = "/" + lower_case(path) + "/";
+  for (size_t at = 0; (at = name.find(lower_case(quant), at + 1)) != name.npos;) {
     if (std::string_view("/-._").find(name[at - 1]) != name.npos &&
         std::string_view("/-.").find(name[at + quant.size()]) != name.npos) {
       return true;

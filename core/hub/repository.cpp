@@ -1,6 +1,7 @@
 #include "hub/repository.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
 
 #include "host/log.hpp"
@@ -12,6 +13,8 @@ namespace spillway {
 namespace {
 
 constexpr int most_attempts = 5;
+constexpr std::chrono::seconds longest_wait{600};
+constexpr std::chrono::milliseconds between_ticks{100};
 constexpr int most_pages = 100;  // of a thousand files each
 constexpr uint64_t most_file_bytes = uint64_t{1} << 50;
 
@@ -39,6 +42,18 @@ std::string next_page_of(const HttpReply& reply) {
   return link.substr(open + 1, link.find('>', open) - open - 1);
 }
 
+// RateLimit: "resolvers";r=0;t=55 says that no request remains for 55 seconds, rounded down.
+std::chrono::seconds wait_asked_by(const HttpReply& reply) {
+  std::string limit = reply.header("ratelimit");
+  std::erase(limit, ' ');
+  constexpr std::string_view spent = ";r=0;t=";
+  const size_t at = reply.status == 429 ? limit.find(spent) : limit.npos;
+  const std::string seconds =
+      at != limit.npos ? limit.substr(at + spent.size()) : reply.header("retry-after");
+  const long asked = std::clamp(std::strtol(seconds.c_str(), nullptr, 10), 0L, 1L << 30);
+  return std::chrono::seconds(asked + (at != limit.npos ? 1 : 0));
+}
+
 }  // namespace
 
 Repository::Repository(const HubSettings& settings, std::string name, std::function<void()> tick)
@@ -64,7 +79,7 @@ HttpReply Repository::get(const HttpRequest& request) {
                                          message.empty() ? "" : ": ", printable(message));
   // Files come from other hosts, under links that expire.
   const bool passing = reply.status >= 500 || reply.status == 408 || reply.status == 429;
-  if (passing || reply.origin != client_.home_origin()) throw Outage(answer);
+  if (passing || reply.origin != client_.home_origin()) throw Outage(answer, wait_asked_by(reply));
 
   if (code == "GatedRepo") refuse_gated();
   if (message.starts_with("Invalid credentials")) {
@@ -160,16 +175,25 @@ void Repository::persist(const std::function<void()>& attempt, const uint64_t& p
       return attempt();
     } catch (const Outage& outage) {
       failures = progress != before ? 1 : failures + 1;
-      if (failures == most_attempts) {
+      if (failures == most_attempts || outage.wait() > longest_wait) {
         throw Outage(fmt::format("cannot download {} ({}). Run the command again to go on.", name_,
                                  outage.what()));
       }
-      debug("{}; trying again.", outage.what());
+      if (outage.wait().count() > 0) {
+        inform("Waiting {} s, as asked ({}).", outage.wait().count(), outage.what());
+      } else {
+        debug("{}; trying again.", outage.what());
+      }
+      pause(std::max<std::chrono::milliseconds>(outage.wait(),
+                                                settings_.first_pause * (1 << (failures - 1))));
     }
-    for (int pauses = 1 << (failures - 1); pauses > 0; --pauses) {
-      std::this_thread::sleep_for(settings_.first_pause);
-      tick_();
-    }
+  }
+}
+
+void Repository::pause(std::chrono::milliseconds time) const {
+  for (; time.count() > 0; time -= between_ticks) {
+    std::this_thread::sleep_for(std::min(time, between_ticks));
+    tick_();
   }
 }
 

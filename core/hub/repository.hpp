@@ -32,6 +32,7 @@ class Repository {
   void add_files(const std::string& page, Listing& listing) const;
   // Repeats `attempt` after an Outage, with growing pauses. Any progress forgives the failures.
   void persist(const std::function<void()>& attempt, const uint64_t& progress);
+  void pause(std::chrono::milliseconds time) const;
   [[noreturn]] void refuse_gated() const;
 
   const HubSettings& settings_;

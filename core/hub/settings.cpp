@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <fstream>
-#include <iterator>
 
 #include "host/error.hpp"
+#include "hub/cache.hpp"
+#include "hub/http.hpp"
 #include "hub/hub.hpp"
 
 namespace spillway {
@@ -19,11 +19,34 @@ std::string variable(const char* name, const std::string& otherwise = "") {
   return value != nullptr && *value != '\0' ? value : otherwise;
 }
 
-fs::path expand_home(const std::string& path) {
-  if (path != "~" && !path.starts_with("~/")) return path;
+bool is_true(const std::string& value) {
+  const std::string word = lower_case(value);
+  return word == "1" || word == "true" || word == "yes" || word == "on";
+}
+
+// $NAME and ${NAME}, as a service's settings leave them. One that is not set stays.
+std::string expand_variables(std::string text) {
+  for (size_t at = 0; (at = text.find('$', at)) != text.npos;) {
+    const size_t braces = text[at + 1] == '{' ? 1 : 0;
+    const size_t start = at + 1 + braces;
+    size_t end = start;
+    while (std::isalnum(static_cast<unsigned char>(text[end])) != 0 || text[end] == '_') ++end;
+    const char* value = std::getenv(text.substr(start, end - start).c_str());
+    if (value == nullptr || (braces == 1 && text[end] != '}')) {
+      ++at;
+    } else {
+      text.replace(at, end + braces - at, value);
+      at += std::string_view(value).size();
+    }
+  }
+  return text;
+}
+
+fs::path expand_path(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return expand_variables(path);
   const std::string home = variable("HOME");
   if (home.empty()) refuse("HOME is not set, so models have no place. Set HF_HOME to a folder.");
-  return home + path.substr(1);
+  return home + expand_variables(path.substr(1));
 }
 
 std::string clean_token(std::string token, const std::string& origin) {
@@ -34,6 +57,16 @@ std::string clean_token(std::string token, const std::string& origin) {
     refuse("{} holds a space, a line break or another character that no token has.", origin);
   }
   return token;
+}
+
+std::string find_token(const std::string& home) {
+  if (is_true(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return "";
+  for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
+    if (std::string token = clean_token(variable(name), name); !token.empty()) return token;
+  }
+  const std::string saved = variable("HF_TOKEN_PATH", home + "/token");
+  if (saved.starts_with('~') && variable("HOME").empty()) return "";
+  return clean_token(read_cached_text(expand_path(saved)), saved);
 }
 
 std::chrono::seconds seconds_in(const char* name, std::chrono::seconds otherwise) {
@@ -53,26 +86,16 @@ HubSettings HubSettings::from_environment() {
       variable("HF_HOME", variable("XDG_CACHE_HOME", "~/.cache") + "/huggingface");
   HubSettings settings;
   settings.cache =
-      expand_home(variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", home + "/hub")));
+      expand_path(variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", home + "/hub")));
   settings.endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
   settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
   if (!settings.endpoint.starts_with("https://") && !settings.endpoint.starts_with("http://")) {
     refuse("HF_ENDPOINT is {}, but must start with https:// or http://.", settings.endpoint);
   }
-
-  std::string offline = variable("HF_HUB_OFFLINE");
-  std::ranges::transform(offline, offline.begin(), [](unsigned char c) { return std::tolower(c); });
-  settings.offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on";
-
+  settings.offline = is_true(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE")));
   settings.list_timeout = seconds_in("HF_HUB_ETAG_TIMEOUT", settings.list_timeout);
   settings.download_timeout = seconds_in("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout);
-
-  settings.token = clean_token(variable("HF_TOKEN"), "HF_TOKEN");
-  const std::string saved = variable("HF_TOKEN_PATH", home + "/token");
-  if (settings.token.empty() && !(saved.starts_with('~') && variable("HOME").empty())) {
-    std::ifstream file(expand_home(saved));
-    settings.token = clean_token({std::istreambuf_iterator<char>(file), {}}, saved);
-  }
+  settings.token = find_token(home);
   return settings;
 }
 

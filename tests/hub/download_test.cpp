@@ -182,8 +182,49 @@ TEST_F(Download, AProcessThatIsKilledBlocksNobodyAndLeavesNoModel) {
   EXPECT_EQ(status_of(fetch_in_child()), SIGKILL);
   progress_ = [](auto, auto, auto) {};
   EXPECT_THAT(cached_files(), ElementsAre(partial()));
+  EXPECT_TRUE(is_directory(in_cache("snapshots")));
   expect_no_model();
   expect_whole();
+}
+
+// huggingface_hub takes any file under refs for a branch, and an empty one for damage.
+TEST_F(Download, AProcessThatIsKilledWhileItNamesTheCommitLeavesTheOldName) {
+  fetch();
+  const std::string old_commit = std::exchange(commit_, std::string(40, 'b'));
+  progress_ = [](auto, auto, auto) {
+    const rlimit nothing{0, 0};
+    signal(SIGXFSZ, [](int) { raise(SIGKILL); });
+    setrlimit(RLIMIT_FSIZE, &nothing);
+  };
+  EXPECT_EQ(status_of(fetch_in_child()), SIGKILL);
+  EXPECT_THAT(cached_files(), testing::Contains(testing::StartsWith("refs/")).Times(1));
+  EXPECT_EQ(read_file(in_cache("refs/main")), old_commit);
+  progress_ = [](auto, auto, auto) {};
+  expect_whole();
+  EXPECT_EQ(read_file(in_cache("refs/main")), commit_);
+}
+
+TEST_F(Download, WhereLocksDoNothingTheSlowerOfTwoProcessesSucceedsToo) {
+  progress_ = [this](std::string_view, uint64_t done, uint64_t) {
+    if (done == 0 || !remove(in_cache(partial()))) return;
+    write_file(in_cache("blobs/" + hash_of("tiny-Q4_K_M.gguf")), weights_);
+  };
+  expect_whole();
+}
+
+TEST_F(Download, ARateLimitIsWaitedOutUnlessThatTakesTooLong) {
+  using Clock = std::chrono::steady_clock;
+  for (const auto& header : {std::pair("RateLimit", R"("api";r=0;t=0)"), {"Retry-After", "1"}}) {
+    settings_.cache = home_ / header.first;
+    const auto reset = Clock::now() + std::chrono::seconds(1);
+    meddle_with_hub_ = [=](const Request&, Reply& reply) {
+      if (Clock::now() < reset) reply = {429, "", {{header.first, header.second}}};
+    };
+    expect_whole();
+  }
+  settings_.cache = home_ / "empty";
+  meddle_with_hub_ = [](auto&, Reply& reply) { reply = {429, "", {{"Retry-After", "601"}}}; };
+  EXPECT_THAT(failure(), has_all({"429", "again"}));
 }
 
 TEST_F(Download, TwoProcessesAtOnceDownloadItOnce) {

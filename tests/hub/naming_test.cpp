@@ -56,7 +56,8 @@ TEST(Naming, ARepositoryWithoutTheWholeModelIsRefused) {
 TEST(Naming, TheEnvironmentMeansWhatItMeansToHuggingFacesTools) {
   const TemporaryFolder home;
   for (const char* name : {"HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME",
-                           "HF_TOKEN", "HF_TOKEN_PATH", "HF_ENDPOINT", "HF_HUB_OFFLINE"}) {
+                           "HF_TOKEN", "HF_TOKEN_PATH", "HF_ENDPOINT", "HF_HUB_OFFLINE",
+                           "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
     unsetenv(name);
   }
   const auto with = [](const char* name, const std::string& value) {
@@ -68,12 +69,17 @@ TEST(Naming, TheEnvironmentMeansWhatItMeansToHuggingFacesTools) {
   write_file(home / "token", "\xEF\xBB\xBFhf_saved\r\n");
   EXPECT_EQ(with("HF_HOME", "~").cache, home / "hub");
   EXPECT_EQ(with("HF_HUB_CACHE", "~/models").cache, home / "models");
+  EXPECT_EQ(with("HF_HUB_CACHE", "$HOME/${HF_HOME}x/$UNSET_/${HOME/$").cache,
+            home / "~x/$UNSET_/${HOME/$");
   EXPECT_EQ(with("HF_TOKEN", "").token, "hf_saved");
+  EXPECT_EQ(with("HUGGING_FACE_HUB_TOKEN", "hf_older").token, "hf_older");
   EXPECT_THAT(refusal_of([&] { with("HF_TOKEN", "a\r\nb"); }), has_all({"HF_TOKEN", "line break"}));
   EXPECT_EQ(with("HF_TOKEN", " hf_given\n").token, "hf_given");
   EXPECT_THAT(refusal_of([&] { with("HF_HUB_ETAG_TIMEOUT", "5m"); }), has_all({"5m", "seconds"}));
   EXPECT_EQ(with("HF_HUB_ETAG_TIMEOUT", "7").list_timeout.count(), 7);
   EXPECT_EQ(with("HF_HUB_DOWNLOAD_TIMEOUT", "300").download_timeout.count(), 300);
+  EXPECT_EQ(with("HF_HUB_DISABLE_IMPLICIT_TOKEN", "ON").token, "");
+  EXPECT_TRUE(with("TRANSFORMERS_OFFLINE", "1").offline);
   EXPECT_TRUE(with("HF_HUB_OFFLINE", "True").offline);
   EXPECT_FALSE(with("HF_HUB_OFFLINE", "0").offline);
   EXPECT_THAT(refusal_of([&] { with("HF_ENDPOINT", "mirror"); }), has_all({"HF_ENDPOINT"}));
