@@ -51,7 +51,9 @@ std::vector<std::string> Answer::take_chunks(size_t index) {
   Choice& choice = choices_[index];
   std::vector<std::string> chunks;
   const auto send = [&](Json described) {
-    chunks.push_back(json_text(envelope(Json::array({std::move(described)}))));
+    Json chunk = envelope(Json::array({std::move(described)}));
+    if (stream_usage_) chunk["usage"] = nullptr;
+    chunks.push_back(json_text(chunk));
   };
   if (chat_ && !std::exchange(choice.started, true)) {
     Json opening = describe_choice(index, {}, false);
@@ -103,7 +105,9 @@ Json Answer::describe_choice(size_t index, const Part& part, bool last) const {
 Json Answer::describe_message(size_t index, const ReplyParts& reply) const {
   Json message = Json::object();
   if (!stream_) {
-    message = {{"role", "assistant"}, {"content", reply.calls.empty() ? Json("") : Json()}};
+    message = {{"role", "assistant"},
+               {"content", reply.calls.empty() ? Json("") : Json()},
+               {"refusal", nullptr}};
   }
   if (!reply.content.empty()) message["content"] = reply.content;
   if (!reply.reasoning.empty()) message["reasoning_content"] = reply.reasoning;

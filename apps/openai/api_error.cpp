@@ -13,14 +13,15 @@ ApiError::ApiError(int http_status, const std::string& message, std::string code
       code_(std::move(code)),
       parameter_(std::move(parameter)) {}
 
-ApiError ApiError::from(const std::exception& problem) {
+ApiError ApiError::from(const std::exception& problem, std::string parameter) {
   if (const auto* error = dynamic_cast<const ApiError*>(&problem)) return *error;
   // Clients shorten a conversation when they see this code.
   if (dynamic_cast<const PromptTooLong*>(&problem) != nullptr) {
-    return {400, problem.what(), "context_length_exceeded"};
+    return {400, problem.what(), "context_length_exceeded", std::move(parameter)};
   }
   const auto* failure = dynamic_cast<const Failure*>(&problem);
-  return {failure != nullptr && is_refusal(*failure) ? 400 : 500, problem.what()};
+  return {failure != nullptr && is_refusal(*failure) ? 400 : 500, problem.what(), "",
+          std::move(parameter)};
 }
 
 Json ApiError::body() const {

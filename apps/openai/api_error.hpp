@@ -13,7 +13,7 @@ class ApiError : public Failure {
   ApiError(int http_status, const std::string& message, std::string code = {},
            std::string parameter = {});
   // A refusal becomes status 400, and whatever else went wrong 500.
-  static ApiError from(const std::exception& problem);
+  static ApiError from(const std::exception& problem, std::string parameter = {});
 
   int http_status() const { return http_status_; }
   const std::string& code() const { return code_; }
@@ -26,5 +26,15 @@ class ApiError : public Failure {
   std::string code_;
   std::string parameter_;
 };
+
+// Runs code that knows nothing of the API, and lays its refusal at a parameter's door.
+template <class Body>
+auto blaming(const char* parameter, const Body& body) {
+  try {
+    return body();
+  } catch (const Failure& failure) {
+    throw ApiError::from(failure, parameter);
+  }
+}
 
 }  // namespace spillway

@@ -23,6 +23,12 @@ const Json& Fields::any(const std::string& name) {
   return member(object_, name);
 }
 
+const Json& Fields::object(const std::string& name) {
+  const Json& value = any(name);
+  if (!value.is_null() && !value.is_object()) reject(name, "an object");
+  return value;
+}
+
 std::optional<bool> Fields::flag(const std::string& name) {
   const Json& value = any(name);
   if (value.is_null()) return std::nullopt;

@@ -15,6 +15,7 @@ class Fields {
   explicit Fields(const Json& object) : object_(object) {}
 
   const Json& any(const std::string& name);
+  const Json& object(const std::string& name);
   std::optional<bool> flag(const std::string& name);
   std::optional<float> real(const std::string& name);
   std::optional<int64_t> integer(const std::string& name, int64_t lowest, int64_t highest);

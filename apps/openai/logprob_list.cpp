@@ -14,6 +14,9 @@ size_t count_characters(std::string_view text) {
   return std::ranges::count_if(text, [](uint8_t byte) { return (byte & 0xC0U) != 0x80; });
 }
 
+// JSON has no infinity. This is OpenAI's figure for a token that is very unlikely.
+float floored(float logprob) { return std::max(logprob, -9999.0F); }
+
 // Control tokens go by their spelling, and part of a character as OpenAI writes it.
 std::string token_name(const Tokenizer& tokenizer, Token token) {
   const std::string_view piece = tokenizer.piece(token);
@@ -29,7 +32,7 @@ std::string token_name(const Tokenizer& tokenizer, Token token) {
 Json chat_entry(const Tokenizer& tokenizer, Token token, float logprob) {
   const std::string_view piece = tokenizer.piece(token);
   return {{"token", token_name(tokenizer, token)},
-          {"logprob", logprob},
+          {"logprob", floored(logprob)},
           {"bytes", std::vector<uint8_t>(piece.begin(), piece.end())}};
 }
 
@@ -77,11 +80,11 @@ Json completion_logprobs(const Tokenizer& tokenizer, std::span<const ListedToken
     const std::string name = token_name(tokenizer, listed.token);
     Json top = Json::object();
     for (const auto& [token, score] : listed.logprobs.top) {
-      top.emplace(token_name(tokenizer, token), score);
+      top.emplace(token_name(tokenizer, token), floored(score));
     }
-    top.emplace(name, listed.logprobs.chosen);
+    top.emplace(name, floored(listed.logprobs.chosen));
     lists["tokens"].push_back(name);
-    lists["token_logprobs"].push_back(listed.logprobs.chosen);
+    lists["token_logprobs"].push_back(floored(listed.logprobs.chosen));
     lists["top_logprobs"].push_back(std::move(top));
     lists["text_offset"].push_back(listed.offset);
   }

@@ -78,13 +78,15 @@ std::map<Token, float> logit_biases(Fields& fields, size_t vocabulary_size) {
 
 }  // namespace
 
-void read_generation(Fields& fields, size_t vocabulary_size, Request& request) {
+void read_generation(Fields& fields, size_t vocabulary_size, int64_t fewest_tokens,
+                     Request& request) {
   // Where two names mean the same, the later one here wins. Some clients write "no limit" as -1.
   for (const char* name : {"max_tokens", "max_completion_tokens"}) {
     if (fields.any(name) == -1) {
       request.most_tokens = UINT64_MAX;
     } else {
-      request.most_tokens = fields.integer(name, 1, INT32_MAX).value_or(request.most_tokens);
+      request.most_tokens =
+          fields.integer(name, fewest_tokens, INT32_MAX).value_or(request.most_tokens);
     }
   }
   if (const Json& stop = fields.any("stop"); !stop.is_null()) {
@@ -95,6 +97,7 @@ void read_generation(Fields& fields, size_t vocabulary_size, Request& request) {
   SamplingSettings& sampling = request.sampling;
   const auto read_real = [&](const char* name, float& setting) {
     setting = fields.real(name).value_or(setting);
+    blaming(name, [&] { sampling.validate(); });
   };
   read_real("temperature", sampling.temperature);
   read_real("top_p", sampling.top_p);
@@ -108,7 +111,6 @@ void read_generation(Fields& fields, size_t vocabulary_size, Request& request) {
   sampling.repeat_window =
       fields.integer("repeat_last_n", -1, INT32_MAX).value_or(sampling.repeat_window);
   sampling.logit_bias = logit_biases(fields, vocabulary_size);
-  sampling.validate();
 }
 
 void screen_unsupported(Fields& fields) {

@@ -7,7 +7,8 @@
 namespace spillway {
 
 // Overrides the length, the stop strings and the sampling settings, except for the seed.
-void read_generation(Fields& fields, size_t vocabulary_size, Request& request);
+void read_generation(Fields& fields, size_t vocabulary_size, int64_t fewest_tokens,
+                     Request& request);
 
 // Passes over parameters that cannot change the answer, and refuses those that would but are not
 // supported.

@@ -6,12 +6,14 @@
 #include "engine/engine.hpp"
 #include "openai/api_error.hpp"
 #include "openai/parameters.hpp"
+#include "text/messages.hpp"
 #include "text/prompt_length.hpp"
 
 namespace spillway {
 namespace {
 
 constexpr int64_t most_top_logprobs = 20;
+constexpr size_t most_choices = 128;
 
 const Json& required(Fields& fields, const std::string& name) {
   const Json& value = fields.any(name);
@@ -29,7 +31,7 @@ const Json* offered_tools(Fields& fields) {
   if (!choice.is_null() && choice != "auto") {
     refuse_unsupported("tool_choice", R"(Use "auto" or "none".)");
   }
-  if (!tools.is_null() && !tools.is_array()) fields.reject("tools", "a list");
+  if (!tools.is_null()) blaming("tools", [&] { check_tools(tools); });
   for (const Json& tool : tools) {
     if (member(member(tool, "function"), "strict") == true) {
       refuse_unsupported("tools", "Set each function's strict to false.");
@@ -41,10 +43,11 @@ const Json* offered_tools(Fields& fields) {
 // The template's own variable beats the other ways to say it.
 std::optional<bool> thinking_switch(Fields& fields, std::optional<bool> thinking) {
   if (const auto effort = fields.text("reasoning_effort")) {
-    thinking = thinks_at(*effort, "reasoning_effort");
+    thinking = blaming("reasoning_effort", [&] { return thinks_at(*effort, "reasoning_effort"); });
   }
   if (const auto flag = fields.flag("enable_thinking")) thinking = flag;
-  return fields.any("chat_template_kwargs").contains("enable_thinking") ? std::nullopt : thinking;
+  return fields.object("chat_template_kwargs").contains("enable_thinking") ? std::nullopt
+                                                                           : thinking;
 }
 
 std::vector<Token> token_ids(Fields& fields, const Json& list, size_t vocabulary_size) {
@@ -95,10 +98,11 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
   Query query{.endpoint = endpoint};
   query.samples = fields.integer("n", 1, most_choices).value_or(1);
   query.stream = fields.flag("stream").value_or(false);
-  query.stream_usage = member(fields.any("stream_options"), "include_usage") == true;
+  query.stream_usage =
+      Fields(fields.object("stream_options")).flag("include_usage").value_or(false);
 
   Request request = defaults_.request;
-  read_generation(fields, engine_.tokenizer().size(), request);
+  read_generation(fields, engine_.tokenizer().size(), endpoint == Endpoint::chat ? 1 : 0, request);
   const auto given_seed = fields.integer("seed", INT64_MIN, INT64_MAX);
   const uint64_t seed = given_seed ? *given_seed : defaults_.seed.value_or(random_seed());
 
@@ -110,7 +114,6 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
   }
   for (std::vector<Token>& prompt : prompts) {
     request.prompt = std::move(prompt);
-    check(request);
     for (size_t sample = 0; sample < query.samples; ++sample) {
       request.sampling.seed = seed + sample;
       query.choices.push_back(request);
@@ -130,12 +133,16 @@ QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Reques
   query.parallel_calls = fields.flag("parallel_tool_calls").value_or(true);
 
   if (!template_) refuse("{}", why_no_template_);
-  ChatPrompt prompt = template_->apply(
-      messages, {.tools = offered_tools(fields),
-                 .thinking = thinking_switch(fields, defaults_.thinking),
-                 .variables = &fields.any("chat_template_kwargs"),
-                 .context = engine_.context(),
-                 .effort = fields.text("reasoning_effort").value_or(defaults_.effort)});
+  const ChatOptions options{.tools = offered_tools(fields),
+                            .thinking = thinking_switch(fields, defaults_.thinking),
+                            .variables = &fields.object("chat_template_kwargs"),
+                            .context = engine_.context(),
+                            .effort = fields.text("reasoning_effort").value_or(defaults_.effort)};
+  ChatPrompt prompt = blaming("messages", [&] {
+    ChatPrompt applied = template_->apply(messages, options);
+    check(applied.tokens);
+    return applied;
+  });
   if (prompt.reply.tools && !prompt.reply.dialect.has_calls()) {
     refuse_unsupported("tools", "This model writes calls in a format that cannot be read.");
   }
@@ -164,25 +171,25 @@ QueryReader::Prompts QueryReader::read_completion(Fields& fields, Query& query,
           tokenizer.encode(query.prompts.back(), {.parse_special = defaults_.parse_special}));
     } else {
       prompts.push_back(token_ids(fields, prompt, tokenizer.size()));
-      query.prompts.push_back(tokenizer.decode(prompts.back()));
     }
+    check(prompts.back());
+    if (!prompt.is_string()) query.prompts.push_back(tokenizer.decode(prompts.back()));
   };
-  if (!given.is_array() || given.empty() || given[0].is_number()) {
-    add(given);
-  } else if (given.size() * query.samples > most_choices) {
-    refuse("the request asks for {} choices, but the limit is {}.", given.size() * query.samples,
-           most_choices);
-  } else {
+  blaming("prompt", [&] {
+    if (!given.is_array() || given.empty() || given[0].is_number()) return add(given);
+    if (const size_t choices = given.size() * query.samples; choices > most_choices) {
+      refuse("the request asks for {} choices, but the limit is {}.", choices, most_choices);
+    }
     std::ranges::for_each(given, add);
-  }
+  });
   return prompts;
 }
 
-void QueryReader::check(const Request& request) const {
+void QueryReader::check(const std::vector<Token>& prompt) const {
   try {
-    generator_.check(request);
+    generator_.check({.prompt = prompt});
   } catch (const Failure& failure) {
-    if (request.prompt.size() <= engine_.context()) throw;
+    if (prompt.size() <= engine_.context()) throw;
     throw PromptTooLong(failure.what());
   }
 }

@@ -15,7 +15,6 @@ namespace spillway {
 class Fields;
 
 inline constexpr uint64_t most_query_bytes = 8 * MiB;
-inline constexpr size_t most_choices = 128;
 
 enum class Endpoint { chat, completions };
 
@@ -67,7 +66,7 @@ class QueryReader {
 
   Prompts read_chat(Fields& fields, Query& query, Request& request) const;
   Prompts read_completion(Fields& fields, Query& query, Request& request) const;
-  void check(const Request& request) const;
+  void check(const std::vector<Token>& prompt) const;
 
   const Engine& engine_;
   const Generator& generator_;

@@ -1,22 +1,16 @@
 #include "server/access.hpp"
 
 #include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
 
 #include "openai/api_error.hpp"
 
 namespace spillway {
 namespace {
 
-std::string lower_case(std::string_view text) {
-  std::string lowered(text);
-  for (char& letter : lowered)
-    letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
-  return lowered;
-}
-
 // As a browser writes it.
 std::string normal_origin(const std::string& given) {
-  std::string origin = lower_case(given);
+  std::string origin = boost::to_lower_copy(given);
   if (origin.ends_with('/')) origin.pop_back();
   const size_t scheme_end = origin.find("://");
   const bool bare = scheme_end != std::string::npos &&
@@ -29,7 +23,7 @@ std::string normal_origin(const std::string& given) {
 
 // An address, or a name that no public DNS server answers for.
 bool is_private_host(std::string_view header) {
-  const std::string name = lower_case(header.substr(0, header.find(':')));
+  const std::string name = boost::to_lower_copy(std::string(header.substr(0, header.find(':'))));
   return name.starts_with('[') || name.find_first_not_of("0123456789.") == std::string::npos ||
          name.find('.') == std::string::npos || name.ends_with(".localhost") ||
          name.ends_with(".local") || name.ends_with(".internal");
@@ -76,7 +70,8 @@ void Access::check_key(const HttpHead& head) const {
   if (api_key_.empty()) return;
   constexpr std::string_view scheme = "bearer ";
   const std::string_view given = head.header("authorization");
-  if (lower_case(given).starts_with(scheme) && same_secret(given.substr(scheme.size()), api_key_)) {
+  if (boost::to_lower_copy(std::string(given)).starts_with(scheme) &&
+      same_secret(given.substr(scheme.size()), api_key_)) {
     return;
   }
   throw ApiError(401,

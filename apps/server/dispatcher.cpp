@@ -24,9 +24,8 @@ struct Dispatcher::Mailbox {
   }
 };
 
-Dispatcher::Job::Job(Dispatcher& dispatcher, std::vector<Request> choices)
+Dispatcher::Job::Job(Dispatcher& dispatcher)
     : dispatcher_(dispatcher), mailbox_(std::make_shared<Mailbox>()) {
-  mailbox_->choices = std::move(choices);
   const std::lock_guard lock(dispatcher.mutex_);
   if (dispatcher.jobs_ == dispatcher.most_jobs_) {
     throw ApiError(429,
@@ -34,9 +33,14 @@ Dispatcher::Job::Job(Dispatcher& dispatcher, std::vector<Request> choices)
                                dispatcher.most_jobs_),
                    "queue_full");
   }
-  dispatcher.arrivals_.push_back(mailbox_);
   ++dispatcher.jobs_;
-  dispatcher.changed_.notify_one();
+}
+
+void Dispatcher::Job::start(std::vector<Request> choices) {
+  const std::lock_guard lock(dispatcher_.mutex_);
+  mailbox_->choices = std::move(choices);
+  dispatcher_.arrivals_.push_back(mailbox_);
+  dispatcher_.changed_.notify_one();
 }
 
 Dispatcher::Job::~Job() {

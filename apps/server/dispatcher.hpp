@@ -29,15 +29,17 @@ class Dispatcher {
   struct Mailbox;
 
  public:
-  // The choices of one query. What is unfinished when it is destroyed stops before the next pass.
+  // One query's place in the queue. What is unfinished when it is destroyed stops before the next
+  // pass.
   class Job {
    public:
     // Throws ApiError if the queue is full.
-    Job(Dispatcher& dispatcher, std::vector<Request> choices);
+    explicit Job(Dispatcher& dispatcher);
     Job(const Job&) = delete;
     Job& operator=(const Job&) = delete;
     ~Job();
 
+    void start(std::vector<Request> choices);
     // Raised while there are outputs to take.
     const Wakeup& wakeup() const;
     std::vector<ChoiceOutput> take();

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/read.hpp>
@@ -147,9 +148,7 @@ HttpHead HttpConnection::read_head() {
   HttpHead head{std::string(request.method_string()),
                 std::string(request.target().substr(0, request.target().find('?')))};
   for (const auto& field : request) {
-    std::string name(field.name_string());
-    for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
-    head.headers.emplace(std::move(name), field.value());
+    head.headers.emplace(boost::to_lower_copy(std::string(field.name_string())), field.value());
   }
   return head;
 }

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::string_view json_type = "application/json";
 constexpr std::string_view models_path = "/v1/models";
+constexpr size_t large_body_bytes = 256 * KiB;
 constexpr int client_left_status = 499;  // as nginx numbers it
 
 std::string stream_event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
@@ -82,7 +83,7 @@ int Routes::route(HttpConnection& connection) {
   } else if (head.path == "/metrics") {
     require_method(connection, head, "GET");
     connection.respond(200, "text/plain; version=0.0.4", metrics_.text(dispatcher_.figures()));
-  } else if (head.path.starts_with(models_path)) {
+  } else if (head.path == models_path || head.path.starts_with("/v1/models/")) {
     require_method(connection, head, "GET");
     describe_models(connection, head.path);
   } else {
@@ -107,11 +108,16 @@ void Routes::describe_models(HttpConnection& connection, std::string_view path) 
   connection.respond(200, json_type, json_text(names_one ? model : list));
 }
 
+// Parsed, a body can take twenty times its size, so large ones take turns.
+Query Routes::read_query(HttpConnection& connection, Endpoint endpoint) {
+  const std::string body = connection.read_body(most_query_bytes);
+  std::unique_lock turn(large_body_mutex_, std::defer_lock);
+  if (body.size() > large_body_bytes) turn.lock();
+  return reader_.read(endpoint, parse_json(body, "the body"));
+}
+
 void Routes::complete(HttpConnection& connection, Endpoint endpoint) {
-  Query query =
-      reader_.read(endpoint, parse_json(connection.read_body(most_query_bytes), "the body"));
-  Answer answer(query, engine_.tokenizer(), engine_.name());
-  generate(connection, std::move(query), answer);
+  const Answer answer = generate(connection, endpoint);
   if (connection.streaming()) {
     connection.send(stream_event("[DONE]"));
     connection.end_stream();
@@ -120,9 +126,13 @@ void Routes::complete(HttpConnection& connection, Endpoint endpoint) {
   }
 }
 
-void Routes::generate(HttpConnection& connection, Query query, Answer& answer) {
+Answer Routes::generate(HttpConnection& connection, Endpoint endpoint) {
+  // The place comes first, so that a request beyond the queue costs nothing.
+  Dispatcher::Job job(dispatcher_);
+  Query query = read_query(connection, endpoint);
+  Answer answer(query, engine_.tokenizer(), engine_.name());
   const uint64_t start_ns = now_ns();
-  Dispatcher::Job job(dispatcher_, std::move(query.choices));
+  job.start(std::move(query.choices));
   if (query.stream) {
     connection.set_header("Cache-Control", "no-cache");
     connection.set_header("X-Accel-Buffering", "no");
@@ -143,6 +153,7 @@ void Routes::generate(HttpConnection& connection, Query query, Answer& answer) {
     silent_until = deadline_in(heartbeat_);
   }
   metrics_.time_request(seconds_since(start_ns));
+  return answer;
 }
 
 }  // namespace spillway

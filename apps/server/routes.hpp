@@ -29,7 +29,8 @@ class Routes {
   int route(HttpConnection& connection);
   void describe_models(HttpConnection& connection, std::string_view path) const;
   void complete(HttpConnection& connection, Endpoint endpoint);
-  void generate(HttpConnection& connection, Query query, Answer& answer);
+  Answer generate(HttpConnection& connection, Endpoint endpoint);
+  Query read_query(HttpConnection& connection, Endpoint endpoint);
 
   const Engine& engine_;
   const QueryReader& reader_;
@@ -37,6 +38,7 @@ class Routes {
   Access access_;
   Seconds heartbeat_;
   Metrics metrics_;
+  std::mutex large_body_mutex_;
   std::time_t started_ = std::time(nullptr);
 };
 

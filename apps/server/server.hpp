@@ -13,7 +13,7 @@ struct ServerOptions {
   uint16_t port = 8080;
   std::string api_key;               // empty for none
   std::vector<std::string> origins;  // of the web pages that may use it
-  size_t queue = 256;                // requests at once, running or waiting
+  size_t queue = 256;                // requests at once: arriving, waiting or running
   double idle_seconds = 60;
   double heartbeat_seconds = 10;
 };

@@ -1,5 +1,6 @@
 """Answers, as the official client sees them."""
 
+import json
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,6 +42,22 @@ def test_a_streamed_chat_has_a_role_then_text_then_a_reason_then_usage(stories):
     assert {(chunk.id, chunk.choices[0].finish_reason) for chunk in middle} == {(first.id, None)}
     assert reason.choices[0].finish_reason == "length"
     assert (usage.choices, usage.usage.completion_tokens) == ([], 300)
+
+
+def test_fields_that_the_api_sends_as_null_are_present(stories):
+    body = {"messages": [{"role": "user", "content": STORY_PROMPT}], "max_tokens": 2}
+    (choice,) = json.loads(stories.fetch("POST", "/v1/chat/completions", body).text)["choices"]
+    assert (choice["message"]["refusal"], choice["logprobs"]) == (None, None)
+    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    events = stories.fetch("POST", "/v1/chat/completions", body).text.split("data: ")[1:-1]
+    *others, last = (json.loads(event)["usage"] for event in events)
+    assert (set(others), last["completion_tokens"]) == ({None}, 2)
+
+
+def test_a_completion_may_ask_for_no_tokens(stories):
+    answer = stories.complete(STORY_PROMPT, max_tokens=0, echo=True)
+    assert (answer.choices[0].text, answer.choices[0].finish_reason) == (STORY_PROMPT, "length")
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (5, 0)
 
 
 def test_max_completion_tokens_is_max_tokens(stories):
@@ -153,7 +170,7 @@ def test_the_second_turn_of_a_long_conversation_computes_under_5_percent(stories
 def test_a_prompt_longer_than_the_context_is_refused_with_both_lengths(stories):
     with pytest.raises(openai.BadRequestError, match=r"5,?000.*4,?096") as refusal:
         stories.complete([378] * 5000, stream=True)
-    assert refusal.value.code == "context_length_exceeded"
+    assert (refusal.value.code, refusal.value.param) == ("context_length_exceeded", "prompt")
 
 
 def test_megabytes_of_prompt_are_refused_without_being_read_whole(stories):
@@ -208,6 +225,13 @@ def tool(**function):
         {"logit_bias": [1]},
         {"top_logprobs": 21},
         {"messages": None},
+        {"messages": []},
+        {"top_p": 2},
+        {"frequency_penalty": 2.5},
+        {"reasoning_effort": "much"},
+        {"stream_options": True},
+        {"chat_template_kwargs": "a"},
+        {"tools": [{"type": "custom", "custom": {"name": "f"}}]},
     ],
     ids=str,
 )

@@ -62,6 +62,8 @@ def test_a_full_queue_turns_requests_away_until_there_is_room():
         server.await_metric("sequences_running", 1)
         with pytest.raises(openai.RateLimitError, match="limit of 1"):
             server.complete("A")
+        unsent = b"POST /v1/completions HTTP/1.1\r\nContent-Length: 9\r\n\r\n"
+        assert exchange(server, unsent).startswith(b"HTTP/1.1 429")
         connection.close()
         server.await_metric("sequences_running", 0)
         assert server.complete("A").choices[0].text
@@ -109,6 +111,7 @@ def test_a_silent_client_is_dropped_after_the_idle_time():
         ("POST", "/v1/completions", [b" " * MIB] * 9, 413, "8.0 MiB"),
         ("POST", "/v1/chat/completions", {"messages": [{"role": "king"}]}, 400, "messages[0].role"),
         ("GET", "/v1/completions", None, 405, "takes POST"),
+        ("GET", "/v1/modelsx", None, 404, "/v1/models"),
         ("POST", "/v1/embeddings", "{}", 404, "/v1/chat/completions"),
     ],
     ids=lambda value: str(value)[:20],
