@@ -46,31 +46,34 @@ AnswerFile::Records AnswerFile::scan(const LockedFile& file) const {
     const uint64_t offset = done - unfinished.size();
     const std::string piece = file.read(done, std::min(MiB, size - done));
     done += piece.size();
+    size_t start = 0;
+    size_t end = unfinished.size();
     unfinished += piece;
     if (done == size) unfinished += '\n';
-    size_t start = 0;
-    for (size_t end = 0; (end = unfinished.find('\n', start)) != std::string::npos;
-         start = end + 1) {
-      take_record(std::string_view(unfinished).substr(start, end - start), offset + start, records);
+    for (; (end = unfinished.find('\n', end)) != std::string::npos; start = ++end) {
+      const std::string_view text =
+          trim_line(std::string_view(unfinished).substr(start, end - start));
+      take_record(text, offset + (text.data() - unfinished.data()), records);
     }
     unfinished.erase(0, start);
+    // Some other file is not read to the end of its first line.
+    if (unfinished.size() > MiB && !could_be_torn(trim_line(unfinished))) refuse_foreign();
   }
   return records;
 }
 
 void AnswerFile::take_record(std::string_view text, uint64_t offset, Records& records) const {
-  if (text.ends_with('\r')) text.remove_suffix(1);
   const Json record = Json::parse(text, nullptr, false);
   if (record.is_discarded() && could_be_torn(text)) return;
 
   const Json& stamp = member(record, "spillway");
   const Json& request = member(stamp, "request");
-  if (stamp.is_object() && member(stamp, "format") > format_version) {
-    refuse("{} was written by a newer spillway. {}", path_.string(), start_afresh);
+  const Json& format = member(stamp, "format");
+  if (format.is_number() && format > format_version) {
+    refuse("{} was written by a newer spillway. Go on with that one, or choose another -o.",
+           path_.string());
   }
-  if (!request.is_string()) {
-    refuse("{} exists, and is not the output of a batch. {}", path_.string(), start_afresh);
-  }
+  if (format != format_version || !request.is_string()) refuse_foreign();
   const uint64_t key = std::strtoull(request.get<std::string>().c_str(), nullptr, 16);
   const bool is_error = !member(record, "error").is_null();
   // An error is cheap to make again, and goes when its line is mended. An answer is never dropped.
@@ -89,11 +92,11 @@ void AnswerFile::take_record(std::string_view text, uint64_t offset, Records& re
   }
 }
 
-void AnswerFile::append(std::string_view text) const {
-  const LockedFile file(path_);
-  const bool torn = file.size() > 0 && file.read(file.size() - 1, 1) != "\n";
-  file.append(fmt::format("{}{}", torn ? "\n" : "", text));
+void AnswerFile::refuse_foreign() const {
+  refuse("{} exists, and is not the output of a batch. {}", path_.string(), start_afresh);
 }
+
+void AnswerFile::append(std::string_view text) const { LockedFile(path_).append_lines(text); }
 
 size_t AnswerFile::merge() const {
   const LockedFile file(path_);

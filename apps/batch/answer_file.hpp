@@ -41,6 +41,7 @@ class AnswerFile {
  private:
   Records scan(const LockedFile& file) const;
   void take_record(std::string_view text, uint64_t offset, Records& records) const;
+  [[noreturn]] void refuse_foreign() const;
 
   std::filesystem::path path_;
   std::span<const InputLine> lines_;

@@ -1,7 +1,5 @@
 #include "batch/batch.hpp"
 
-#include <fmt/ranges.h>
-
 #include <list>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -9,6 +7,7 @@
 #include "batch/answer_file.hpp"
 #include "batch/line_forms.hpp"
 #include "batch/progress.hpp"
+#include "batch/settings_hash.hpp"
 #include "engine/engine.hpp"
 #include "host/log.hpp"
 #include "openai/answer.hpp"
@@ -19,33 +18,6 @@ namespace {
 constexpr size_t most_warnings = 10;
 // Each append waits for the drive, so answers that come faster than this go together.
 constexpr double seconds_between_appends = 0.1;
-
-// Fine-tunes often share a name and a size, but seldom their last norm.
-std::string describe_weights(const Model& model) {
-  uint64_t bytes = 0;
-  for (const Tensor& tensor : model.tensors) bytes += tensor.bytes();
-  const std::vector<float>& norm = model.vectors[std::get<RmsNorm>(model.output.input).factor];
-  return fmt::format("{}|{}|{}", model.name, bytes, fmt::join(norm, ","));
-}
-
-// All that decides an answer besides its line. Budgets, storage and drafts do not, and a run may
-// resume with others. Part of the stored format.
-uint64_t hash_settings(Engine& engine, const QueryDefaults& defaults) {
-  std::string text = describe_weights(engine.stored().model);
-  const auto add = [&](const auto&... values) { ((text += fmt::format("|{}", values)), ...); };
-  const Request& request = defaults.request;
-  const SamplingSettings& sampling = request.sampling;
-  add(request.most_tokens, fmt::to_string(fmt::join(request.stops, "|")), request.ignore_turn_end);
-  add(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
-      sampling.repeat_penalty);
-  add(defaults.seed.has_value(), defaults.seed.value_or(0));
-  add(defaults.thinking.has_value(), defaults.thinking.value_or(false));
-  add(defaults.parse_special, defaults.chat_template);
-  for (const auto& [name, value] : engine.runtime().pipeline().skip.options) {
-    add(name, fmt::to_string(fmt::join(value.items, ",")));
-  }
-  return hash_text(text);
-}
 
 class BatchRun {
  public:

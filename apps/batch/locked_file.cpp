@@ -62,8 +62,16 @@ std::string LockedFile::read(uint64_t offset, uint64_t bytes) const {
   return text;
 }
 
-void LockedFile::append(std::string_view bytes) const {
-  write_fully(descriptor_, bytes, path_);
+void LockedFile::append_lines(std::string_view lines) const {
+  if (size() > 0 && read(size() - 1, 1) != "\n") write_fully(descriptor_, "\n", path_);
+  const uint64_t start = size();
+  try {
+    write_fully(descriptor_, lines, path_);
+  } catch (const Failure&) {
+    const size_t whole = lines.substr(0, size() - start).rfind('\n') + 1;
+    require_written(ftruncate(descriptor_.get(), static_cast<off_t>(start + whole)) == 0, path_);
+    throw;
+  }
   require_written(fdatasync(descriptor_.get()) == 0, path_);
 }
 

@@ -18,8 +18,9 @@ class LockedFile {
 
   uint64_t size() const;
   std::string read(uint64_t offset, uint64_t bytes) const;
-  // On the drive when it returns.
-  void append(std::string_view bytes) const;
+  // Whole lines, from the start of a line, which are on the drive when it returns. If they do not
+  // all fit, it fails and leaves no part of a line.
+  void append_lines(std::string_view lines) const;
   // Puts what `write_all` writes in the file's place, all at once. This object keeps the old file.
   void replace(const std::function<void(const Writer&)>& write_all) const;
 

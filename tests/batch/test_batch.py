@@ -11,6 +11,7 @@ from scripted_model import with_controls, write_failing_model, write_scripted_mo
 
 HERE = Path(__file__).parent
 SAMPLE = (HERE / "requests.jsonl").read_text()
+SMALL_DISK = ["sh", "-c", 'trap "" XFSZ; ulimit -f 2; exec "$@"', "sh"]
 
 
 class Batch:
@@ -220,10 +221,49 @@ def test_a_full_disk_loses_nothing(batch):
     batch.write(*stories(12))
     batch.run()
     whole = batch.take_output()
-    small_disk = ["sh", "-c", 'trap "" XFSZ; ulimit -f 2; exec "$@"', "sh"]
-    assert "cannot write" in batch.run(launcher=small_disk, status=1)
+    assert "cannot write" in batch.run(launcher=SMALL_DISK, status=1)
+    assert set(batch.output.read_bytes().splitlines(True)) < set(whole.splitlines(True))
     assert "Going on from" in batch.run()
     assert batch.output.read_bytes() == whole
+
+
+def test_a_merge_that_meets_a_full_disk_or_was_killed_loses_nothing(batch):
+    batch.write(*stories(12))
+    batch.run()
+    whole = batch.output.read_bytes()
+    unordered = b"".join(reversed(whole.splitlines(keepends=True)))
+    batch.output.write_bytes(unordered)
+    assert "cannot write" in batch.run(launcher=SMALL_DISK, status=1)
+    assert batch.output.read_bytes() == unordered
+    assert sorted(os.listdir(batch.output.parent)) == ["in.jsonl", "out.jsonl"]
+
+    batch.output.with_name(".out.jsonl.spillway-merge").write_bytes(whole[:100])
+    assert "Going on from 12 of 12" in batch.run()
+    assert batch.output.read_bytes() == whole
+    assert sorted(os.listdir(batch.output.parent)) == ["in.jsonl", "out.jsonl"]
+
+
+def test_an_output_that_an_editor_has_saved_is_taken_up(batch):
+    batch.write(*stories(3))
+    batch.run()
+    whole = batch.output.read_bytes()
+    batch.output.write_bytes(b"\xef\xbb\xbf" + whole.replace(b"\n", b"\r\n").rstrip())
+    assert "Going on from 3 of 3" in batch.run()
+    assert batch.output.read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["--reasoning-effort", "low"], ["--reasoning-effort", "high"]),
+        (["--stop", "a|b"], ["--stop", "a", "--stop", "b"]),
+    ],
+    ids=["effort", "stops"],
+)
+def test_settings_that_are_nearly_the_same_are_told_apart(batch, first, second):
+    batch.write(*stories(1))
+    batch.run(*first)
+    assert "other settings" in batch.run(*second, status=2)
 
 
 def test_a_line_that_fails_while_running_is_left_for_the_next_run(batch, tmp_path):
@@ -268,6 +308,7 @@ def test_answers_to_something_else_are_never_mixed_in_or_overwritten(batch):
     for content, cause in [
         (b"notes", "not the output"),
         (b'{"id":1}', "not the output"),
+        (before.replace(b'"format":1,', b""), "not the output"),
         (newer, "newer"),
     ]:
         batch.output.write_bytes(content)
@@ -280,11 +321,14 @@ def test_answers_to_something_else_are_never_mixed_in_or_overwritten(batch):
     [
         (SAMPLE.encode("utf-16"), "Save it as UTF-8"),
         (json.dumps([{"prompt": "A"}], indent=2).encode(), "one JSON array"),
-        (b"id,prompt\n1,Once\n", "no line is a valid request"),
+        (json.dumps([{"prompt": "A" * (8 << 20)}]).encode(), "one JSON array"),
+        (json.dumps({"prompt": "A"}, indent=2).encode(), "several lines"),
+        (b"id,prompt\n" + b"1,Once\n" * 99 + b'{"prompt": "A"}', "Line 1: it is not valid JSON"),
+        (b'{"question": "Why?"}', "no line is a valid request"),
         (b"\n", "is empty"),
         (None, "No such file"),
     ],
-    ids=["utf-16", "array", "csv", "empty", "missing"],
+    ids=["utf-16", "array", "long array", "indented", "csv", "other fields", "empty", "missing"],
 )
 def test_a_file_of_another_kind_is_refused(batch, content, cause):
     if content:

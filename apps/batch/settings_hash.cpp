@@ -1,0 +1,60 @@
+#include "batch/settings_hash.hpp"
+
+#include <bit>
+
+#include "batch/input.hpp"
+#include "engine/engine.hpp"
+
+namespace spillway {
+namespace {
+
+// Each value is hashed by itself, so that no two lists run together into the same text.
+class HashChain {
+ public:
+  template <class... Values>
+  void add(const Values&... values) {
+    (add_one(values), ...);
+  }
+  uint64_t hash() const { return hash_; }
+
+ private:
+  void add_one(std::string_view text) { hash_ = hash_text(text, hash_); }
+  void add_one(std::integral auto number) { add_one(std::to_string(number)); }
+  // How a fraction is printed depends on the library.
+  void add_one(float number) { add_one(std::bit_cast<uint32_t>(number)); }
+  template <class Item>
+  void add_one(const std::optional<Item>& item) {
+    add(item.has_value(), item.value_or(Item()));
+  }
+  template <class Item>
+  void add_one(const std::vector<Item>& items) {
+    add_one(items.size());
+    for (const Item& item : items) add_one(item);
+  }
+
+  uint64_t hash_ = 0;
+};
+
+}  // namespace
+
+uint64_t hash_settings(Engine& engine, const QueryDefaults& defaults) {
+  HashChain chain;
+  // Fine-tunes often share a name and a size, but seldom their last norm.
+  const Model& model = engine.stored().model;
+  uint64_t bytes = 0;
+  for (const Tensor& tensor : model.tensors) bytes += tensor.bytes();
+  chain.add(model.name, bytes, model.vectors[std::get<RmsNorm>(model.output.input).factor]);
+
+  const Request& request = defaults.request;
+  const SamplingSettings& sampling = request.sampling;
+  chain.add(request.most_tokens, request.stops, request.ignore_turn_end);
+  chain.add(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+            sampling.repeat_penalty, defaults.seed);
+  chain.add(defaults.thinking, defaults.effort, defaults.parse_special, defaults.chat_template);
+  for (const auto& [name, value] : engine.runtime().pipeline().skip.options) {
+    chain.add(name, value.items);
+  }
+  return chain.hash();
+}
+
+}  // namespace spillway
