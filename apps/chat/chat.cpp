@@ -4,13 +4,13 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 
 #include "chat/conversation.hpp"
 #include "chat/line_editor.hpp"
 #include "engine/engine.hpp"
 #include "host/error.hpp"
 #include "host/log.hpp"
-#include "spillway/posix.hpp"
 
 namespace spillway {
 namespace {
@@ -25,32 +25,37 @@ constexpr std::string_view chat_help =
 std::atomic<bool> interrupted = false;
 
 // An answer stops between passes. A second Ctrl-C does not wait for that, and ends the program.
-void catch_one_interrupt() {
+// Only a read at the prompt is to be broken off, never a write.
+void catch_one_interrupt(bool at_prompt) {
   interrupted = false;
   struct sigaction action {};
   action.sa_handler = [](int) { interrupted = true; };
-  action.sa_flags = SA_RESETHAND;
+  action.sa_flags = static_cast<int>(SA_RESETHAND | (at_prompt ? 0 : SA_RESTART));
   sigaction(SIGINT, &action, nullptr);
 }
 
-// A model must not be able to send the terminal commands.
-void show_text(std::FILE* stream, std::string text) {
-  if (isatty(fileno(stream)) != 0) {
-    std::erase_if(text, [](uint8_t byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
+// A model must not be able to send a terminal commands, which U+0080 to U+009F start too.
+std::string harmless_on(int descriptor, std::string_view text) {
+  if (isatty(descriptor) == 0) return std::string(text);
+  std::string kept;
+  for (const char letter : text) {
+    const auto byte = static_cast<uint8_t>(letter);
+    if (byte < 0xA0 && kept.ends_with('\xC2')) {
+      kept.pop_back();
+    } else if ((byte >= ' ' && byte != 0x7F) || letter == '\n' || letter == '\t') {
+      kept += letter;
+    }
   }
-  std::fwrite(text.data(), 1, text.size(), stream);
-  if (std::fflush(stream) != 0 && errno != EINTR)
-    fail("cannot write the answer: {}.", spw::error_text());
+  return kept;
 }
 
-void show_aside(const std::string& text) {
-  const bool dims = isatty(STDERR_FILENO) != 0;
-  if (dims) std::fputs("\x1b[2m", stderr);
-  show_text(stderr, text);
-  if (dims) std::fputs("\x1b[0m", stderr);
+void show_aside(std::string_view text) {
+  const std::string shown = harmless_on(STDERR_FILENO, text);
+  std::fprintf(stderr, isatty(STDERR_FILENO) != 0 ? "\x1b[2m%s\x1b[0m" : "%s", shown.c_str());
 }
 
-void answer_message(Conversation& conversation, const std::string& message) {
+void answer_message(Conversation& conversation, const std::string& message,
+                    const TerminalChatOptions& options) {
   const uint64_t start_ns = now_ns();
   bool reasoning = false;
   const auto ending = conversation.say(message, [&](const ReplyParts& added) {
@@ -59,10 +64,10 @@ void answer_message(Conversation& conversation, const std::string& message) {
       reasoning = true;
     }
     if (!added.content.empty() && std::exchange(reasoning, false)) show_aside("\n\n");
-    show_text(stdout, added.content);
+    options.print(harmless_on(STDOUT_FILENO, added.content));
     return !interrupted;
   });
-  show_text(stdout, "\n");
+  options.print("\n");
   if (!ending) {
     show_aside("[stopped]\n");
     return;
@@ -103,7 +108,7 @@ void hold_chat(Engine& engine, const QueryDefaults& defaults, const TerminalChat
   if (editor.interactive()) inform("Chatting with {}. /help lists the commands.", engine.name());
 
   const auto next_message = [&] {
-    if (editor.interactive()) catch_one_interrupt();
+    if (editor.interactive()) catch_one_interrupt(/*at_prompt=*/true);
     return editor.read();
   };
   for (std::optional message = TypedMessage{options.first_message, true}; message;
@@ -113,8 +118,8 @@ void hold_chat(Engine& engine, const QueryDefaults& defaults, const TerminalChat
     if (!message->pasted && (line == "/exit" || line == "/quit")) return;
     if (!message->pasted && obey_command(conversation, line)) continue;
     try {
-      if (editor.interactive()) catch_one_interrupt();
-      answer_message(conversation, message->text);
+      if (editor.interactive()) catch_one_interrupt(/*at_prompt=*/false);
+      answer_message(conversation, message->text, options);
     } catch (const Failure& failure) {
       if (!editor.interactive() || !is_refusal(failure)) throw;
       warn("{} That message is left out; /undo or /clear makes room.", failure.what());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "openai/query.hpp"
@@ -12,9 +13,10 @@ struct TerminalChatOptions {
   std::string system_prompt;
   std::string first_message;
   std::filesystem::path history_file;
+  std::function<void(std::string_view)> print;  // takes the answers
 };
 
-// Answers go to standard output, and all else to standard error. Takes over SIGINT.
+// All but the answers goes to standard error. Takes over SIGINT.
 void hold_chat(Engine& engine, const QueryDefaults& defaults, const TerminalChatOptions& options);
 
 }  // namespace spillway

@@ -1,18 +1,20 @@
 #include "chat/line_editor.hpp"
 
 #include <histedit.h>
+#include <unistd.h>
 
 #include <clocale>
-#include <iostream>
+#include <cstdio>
 
+#include "chat/history_file.hpp"
 #include "host/error.hpp"
-#include "host/log.hpp"
-#include "spillway/posix.hpp"
+#include "host/units.hpp"
 
 namespace spillway {
 namespace {
 
 constexpr int history_entries = 1000;
+constexpr uint64_t most_line_bytes = 8 * MiB;
 
 // xterm's bracketed paste: while it is on, the terminal marks both ends of pasted text.
 constexpr const char* paste_marks_on = "\x1b[?2004h";
@@ -33,7 +35,16 @@ std::wstring with_plain_line_breaks(std::wstring_view text) {
 std::optional<TypedMessage> read_piped_line() {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   std::string line;
-  if (!std::getline(std::cin, line)) return std::nullopt;
+  int next = 0;
+  while ((next = std::getchar()) != EOF && next != '\n') {
+    if (next == 0) refuse("standard input is not UTF-8 text.");
+    if (line.size() == most_line_bytes) {
+      refuse("a line of standard input is longer than the limit of {}.",
+             binary_size(most_line_bytes));
+    }
+    line += static_cast<char>(next);
+  }
+  if (next == EOF && line.empty()) return std::nullopt;
   if (line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
   if (line.ends_with('\r')) line.pop_back();
   return TypedMessage{line};
@@ -50,7 +61,7 @@ class LineEditor::Terminal {
     if (!editor_ || !history_) fail("cannot set up the terminal for editing.");
     history(history_.get(), &event_, H_SETSIZE, history_entries);
     history(history_.get(), &event_, H_SETUNIQUE, 1);
-    load_history();
+    load_history(history_.get(), history_file_);
 
     EditLine* editor = editor_.get();
     el_set(editor, EL_CLIENTDATA, this);
@@ -105,22 +116,10 @@ class LineEditor::Terminal {
     return CC_REFRESH;
   }
 
-  // Saving would overwrite a file that is something else.
-  void load_history() {
-    std::error_code absent;
-    if (file_size(history_file_, absent) == 0 || absent) return;
-    if (history(history_.get(), &event_, H_LOAD, history_file_.c_str()) < 0) {
-      refuse("{} exists, and is not a history file. Choose another --history.",
-             history_file_.string());
-    }
-  }
-
   void remember(const std::string& text) {
     history(history_.get(), &event_, H_ENTER, text.c_str());
-    if (!history_file_.empty() &&
-        history(history_.get(), &event_, H_SAVE, history_file_.c_str()) < 0) {
-      warn("cannot write {}: {}.", std::exchange(history_file_, {}).string(), spw::error_text());
-    }
+    if (!history_file_.empty() && !save_history(history_.get(), history_file_))
+      history_file_.clear();
   }
 
   std::filesystem::path history_file_;

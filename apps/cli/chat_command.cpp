@@ -3,6 +3,7 @@
 #include "common_flags.hpp"
 #include "engine/engine.hpp"
 #include "query_flags.hpp"
+#include "terminal.hpp"
 
 namespace spillway::cli {
 
@@ -20,7 +21,8 @@ int chat_command(const Arguments& arguments) {
   hold_chat(engine, defaults,
             {.system_prompt = flags.text("system"),
              .first_message = flags.text("prompt"),
-             .history_file = flags.text("history")});
+             .history_file = flags.has("history") ? flags.get("history").path() : "",
+             .print = print});
   return 0;
 }
 

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import resource
+import subprocess
 
 import pexpect
 import pytest
@@ -161,9 +163,24 @@ def test_a_history_file_outlasts_the_run(listening_for, tmp_path):
             assert "Heard." in chat.type(keys)
 
 
+def test_a_full_disk_leaves_the_history_as_it_was(listening_for, tmp_path):
+    history = tmp_path / "folder/history"
+    history.parent.mkdir()
+    with listening_for("two", "--history", history) as chat:
+        chat.type("one")
+        saved = history.read_text()
+        resource.prlimit(chat.terminal.pid, resource.RLIMIT_FSIZE, (5, 5))
+        shown = chat.type("two")
+        assert "cannot write" in shown and "Heard." in shown
+    assert saved.endswith("one\n")
+    assert (history.read_text(), os.listdir(history.parent)) == (saved, ["history"])
+
+
 def test_a_model_cannot_send_the_terminal_commands(tmp_path):
-    with Chat(write_scripted_model(tmp_path / "model.gguf", "Say", ["\x1b]0;title\a"])) as chat:
-        assert chat.type("Hi").startswith("]0;title\r\n")
+    with Chat(
+        write_scripted_model(tmp_path / "model.gguf", "Say", ["\x1b]0;title\a\x9b2J£"])
+    ) as chat:
+        assert chat.type("Hi").startswith("]0;title2J£\r\n")
 
 
 def test_from_a_pipe_each_line_is_a_message_and_only_answers_come_out(tmp_path):
@@ -173,6 +190,29 @@ def test_from_a_pipe_each_line_is_a_message_and_only_answers_come_out(tmp_path):
     )
     assert (result.returncode, result.stdout) == (0, "Yes.\nYes.\n")
     assert result.stderr.count("Hm.") == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a" * (2**23 + 1), "limit of 8.0 MiB"), ("H\0i\0\n\0", "not UTF-8")],
+    ids=["long", "utf-16"],
+)
+def test_a_piped_line_that_is_no_message_is_refused(text, cause):
+    result = run(command("chat", story_model(), *STORY_TEMPLATE), input=text)
+    assert result.returncode == 2
+    assert cause in result.stderr
+
+
+def test_a_reader_that_has_left_ends_the_chat_quietly_and_a_full_disk_does_not():
+    reader, abandoned = os.pipe()
+    os.close(reader)
+    words = command("chat", story_model(), *STORY_TEMPLATE, "-n", 4)
+    for output, status in [(abandoned, 0), (os.open("/dev/full", os.O_WRONLY), 1)]:
+        result = subprocess.run(
+            words, input="Hi\n", text=True, stdout=output, stderr=subprocess.PIPE, check=False
+        )
+        os.close(output)
+        assert (result.returncode, "No space left" in result.stderr) == (status, status == 1)
 
 
 @pytest.fixture
