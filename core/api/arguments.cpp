@@ -3,15 +3,22 @@
 #include <algorithm>
 #include <cstring>
 
+#include "host/units.hpp"
+
 namespace spillway::api {
 
 namespace {
 
-// `first_size` is where the struct ended in the first release.
+constexpr uint64_t most_chat_bytes = 8 * MiB;
+constexpr size_t most_struct_bytes = 4096;  // a larger size was never set
+
+// `first_size` is where the struct ended in the first release. A later field must leave no padding
+// after it, which a caller's compiler need not clear.
 template <class Struct>
 Struct read_growing(const Struct* given, size_t first_size, const char* name) {
   const size_t size = required(given, name).size;
-  if (size < first_size) refuse("{}.size is {}. Set it to sizeof({}).", name, size, name);
+  if (size < first_size || size > most_struct_bytes)
+    refuse("{}.size is {}. Set it to sizeof({}).", name, size, name);
   const size_t known = std::min(size, sizeof(Struct));
   const auto newer = std::span(reinterpret_cast<const char*>(given), size).subspan(known);
   if (std::ranges::any_of(newer, [](char byte) { return byte != 0; })) {
@@ -58,9 +65,17 @@ Pipeline pipeline_from(const spw_engine_options& options) {
 
 std::vector<ChatMessage> messages_from(const spw_chat& chat) {
   std::vector<ChatMessage> messages;
+  uint64_t bytes = 0;
+  const auto counted = [&](const char* text, const char* name) {
+    bytes += strnlen(&required(text, name), most_chat_bytes + 1);
+    if (bytes > most_chat_bytes) {
+      refuse("the messages are longer than the limit of {}.", binary_size(most_chat_bytes));
+    }
+    return text;
+  };
   for (const spw_message& message : array_of(chat.messages, chat.message_count, "messages")) {
-    messages.push_back({text_of(message.role, "a message's role"),
-                        text_of(message.content, "a message's content")});
+    messages.push_back({counted(message.role, "a message's role"),
+                        counted(message.content, "a message's content")});
   }
   return messages;
 }
@@ -77,7 +92,7 @@ Request request_from(const spw_request& given) {
   const auto prompt = array_of(given.prompt, given.prompt_tokens, "prompt");
   Request request{
       .prompt = {prompt.begin(), prompt.end()},
-      .most_tokens = given.most_tokens != 0 ? given.most_tokens : UINT64_MAX,
+      .most_tokens = given.max_tokens != 0 ? given.max_tokens : UINT64_MAX,
       .sampling = {.temperature = given.temperature,
                    .top_k = given.top_k,
                    .top_p = given.top_p != 0 ? given.top_p : 1,
@@ -86,7 +101,7 @@ Request request_from(const spw_request& given) {
                    .presence_penalty = given.presence_penalty,
                    .frequency_penalty = given.frequency_penalty,
                    .seed = given.seed},
-      .ignore_turn_end = given.ignore_turn_end != 0};
+      .ignore_turn_end = given.ignore_eos != 0};
   for (const char* stop : array_of(given.stops, given.stop_count, "stops")) {
     request.stops.push_back(text_of(stop, "a stop string"));
   }

@@ -41,10 +41,10 @@ Chat = struct(
 )
 Request = struct(
     size=c.c_uint32,
-    ignore_turn_end=c.c_int32,
+    ignore_eos=c.c_int32,
     prompt=TOKENS,
     prompt_tokens=c.c_size_t,
-    most_tokens=c.c_uint64,
+    max_tokens=c.c_uint64,
     stops=TEXTS,
     stop_count=c.c_size_t,
     temperature=c.c_float,

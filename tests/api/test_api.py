@@ -23,7 +23,7 @@ def engine():
 
 
 def story(engine, **fields):
-    return request(engine.tokenize(STORY_PROMPT), **{"most_tokens": 40, **fields})
+    return request(engine.tokenize(STORY_PROMPT), **{"max_tokens": 40, **fields})
 
 
 def refused(message, function, *arguments, **options):
@@ -89,7 +89,7 @@ def test_requests_share_passes_and_a_cancelled_one_falls_silent(engine):
 
 
 def test_a_computed_prefix_is_reused(engine):
-    again = request(engine.tokenize(STORY_PROMPT + greedy_story())[:100], most_tokens=1)
+    again = request(engine.tokenize(STORY_PROMPT + greedy_story())[:100], max_tokens=1)
     assert engine.answer(again).last.cached_tokens == 0
     assert engine.answer(again).last.cached_tokens > 0
 
@@ -120,7 +120,7 @@ def test_a_models_template_is_applied_and_messages_stay_text(tmp_path):
         assert b"".join(map(engine.token_text, prompt)).strip() == b"system:auser:b</s>"
         reply = engine.answer(request(prompt))
         assert (reply.text, reply.last.ending) == ("Hello there", spw.STOP)
-        assert len(engine.answer(request(prompt, ignore_turn_end=1, most_tokens=9)).tokens) == 9
+        assert len(engine.answer(request(prompt, ignore_eos=1, max_tokens=9)).tokens) == 9
 
 
 def test_the_callers_template_gets_the_thinking_switch():
@@ -134,6 +134,7 @@ def test_the_callers_template_gets_the_thinking_switch():
             assert b"".join(map(engine.token_text, prompt)).decode().strip() == text
         refused("SPW_THINKING", engine.chat, ("user", "a"), thinking=3)
         refused("content is NULL", engine.chat, ("user", None))
+        refused("limit of 8.0 MiB", engine.chat, *[("user", "a" * 2**20)] * 8)
 
 
 def test_overrides_beat_the_pipeline_file_and_two_engines_keep_apart(tmp_path):
@@ -145,7 +146,7 @@ def test_overrides_beat_the_pipeline_file_and_two_engines_keep_apart(tmp_path):
     ):
         assert [library.spw_context_tokens(each.handle) for each in (one, two)] == [96, 32]
         assert library.spw_model_name(one.handle)
-        long, short = (each.answer(story(each, most_tokens=0)) for each in (one, two))
+        long, short = (each.answer(story(each, max_tokens=0)) for each in (one, two))
         assert len(long.tokens) - len(short.tokens) == 96 - 32
         assert long.text.startswith(short.text)
 
@@ -180,6 +181,7 @@ def test_bad_calls_are_refused_and_the_engine_goes_on(engine):
     refused("stop string is NULL", engine.submit, story(engine, stops=[None]))
     refused("prompt is NULL", engine.submit, spw.Request(c.sizeof(spw.Request), prompt_tokens=3))
     refused("sizeof", engine.submit, spw.Request())
+    refused("sizeof", engine.submit, spw.Request(size=2**32 - 1))
     refused("SPW_TOKENIZE", engine.tokenize, "a", 4)
     refused("limit is 64", engine.tokenize, "a" * (2**26 + 1))
     assert library.spw_has_chat_template(engine.handle) == 0

@@ -40,7 +40,7 @@ int main(int count, const char** words) {
   int32_t* prompt = calloc(length, sizeof *prompt);
   encode(engine, words[2], prompt, length);
   const spw_request request = {
-      .size = sizeof request, .prompt = prompt, .prompt_tokens = length, .most_tokens = 200};
+      .size = sizeof request, .prompt = prompt, .prompt_tokens = length, .max_tokens = 200};
   check(spw_submit(engine, &request, NULL, &error));
   free(prompt);
 

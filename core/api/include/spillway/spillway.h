@@ -1,12 +1,17 @@
 /* The engine, for a program to embed. Link with libspillway.
  *
- * - A struct that starts with `size` only ever grows at its end. Set `size` to its sizeof and the
- *   fields that you do not use to zero, which always means the default.
+ * - A struct that starts with `size` only ever grows at its end. In one that you pass, set `size`
+ * to its sizeof and the fields that you do not use to zero, which always means the default. In one
+ *   that you get, read only the fields within `size`. Other structs never change.
+ * - Later releases may add statuses and endings. Any status but SPW_OK is a failure.
  * - Nothing but C crosses the boundary: no exception, and no memory that the other side frees.
  * - Pointer arguments are borrowed for the call unless a comment says otherwise.
- * - `error` may be NULL. Text is UTF-8.
+ * - `error` may be NULL, and so may an array of length 0. A function that returns a status refuses
+ *   other NULL arguments, and the rest must not be given one, unless a comment says otherwise.
+ * - Text is UTF-8.
  * - Any thread may call a function that takes a const engine, at any time before spw_close. The
- *   other calls on one engine must not overlap each other.
+ *   other calls on one engine may come from any thread too, but must not overlap each other.
+ *   Different engines need no care for each other.
  */
 #ifndef SPILLWAY_SPILLWAY_H
 #define SPILLWAY_SPILLWAY_H
@@ -30,13 +35,14 @@ typedef struct spw_engine_options {
   uint32_t size;
   /* A GGUF file, a folder, or hf:owner/repo[:quant]. NULL leaves it to the pipeline. */
   const char* model;
-  const char* pipeline_file;
+  const char* pipeline_file; /* YAML, as --config takes it; may be NULL */
   /* Each is KEY=VALUE, as the command line's --set takes it. They beat the file. */
   const char* const* overrides;
   size_t override_count;
   /* Jinja source to use instead of the model's template. */
   const char* chat_template;
-  /* Called during spw_open's slow work, such as "loading". Anything but 0 abandons the work. */
+  /* Called only within spw_open and on its thread, during slow work. `what`, such as "loading", is
+   * borrowed for the call. `total` is 0 while it is unknown. Anything but 0 abandons the work. */
   int32_t (*progress)(void* context, const char* what, uint64_t done, uint64_t total);
   void* progress_context;
 } spw_engine_options;
@@ -68,6 +74,7 @@ SPW_EXPORT spw_status spw_tokenize(const spw_engine* engine, const char* text, s
  * terminated, and valid until spw_close. A control token or an unknown one has none. */
 SPW_EXPORT const char* spw_token_text(const spw_engine* engine, int32_t token, size_t* bytes);
 
+/* What else a message may come to need will be an array in spw_chat. */
 typedef struct spw_message {
   const char* role; /* "system", "user" or "assistant" */
   const char* content;
@@ -83,8 +90,9 @@ typedef struct spw_chat {
 } spw_chat;
 
 /* The prompt for the assistant's next turn, written as spw_tokenize does. Control tokens come only
- * from the template, never from the messages. Refuses messages that are sure not to fit in the
- * context. */
+ * from the template, never from the messages. The messages may have up to 8 MiB in all. A prompt
+ * that is far longer than the context is refused here, and one that is a little longer by
+ * spw_submit. */
 SPW_EXPORT spw_status spw_apply_chat_template(const spw_engine* engine, const spw_chat* chat,
                                               int32_t* tokens, size_t capacity, size_t* count,
                                               spw_error* error);
@@ -93,10 +101,10 @@ SPW_EXPORT spw_status spw_apply_chat_template(const spw_engine* engine, const sp
  * of the context. */
 typedef struct spw_request {
   uint32_t size;
-  int32_t ignore_turn_end;
+  int32_t ignore_eos; /* go on past the end of the turn */
   const int32_t* prompt;
   size_t prompt_tokens;
-  uint64_t most_tokens;
+  uint64_t max_tokens;
   const char* const* stops; /* the text ends before any of these */
   size_t stop_count;
   float temperature;
@@ -109,7 +117,8 @@ typedef struct spw_request {
   uint64_t seed; /* the same seed gives the same samples, and 0 is a seed like any other */
 } spw_request;
 
-/* Queues a copy of the request, which joins the next pass that has room. `id` may be NULL. */
+/* Queues a copy of the request, which joins the next pass that has room. `id` may be NULL, and
+ * gets a number that the engine gives to no other request. */
 SPW_EXPORT spw_status spw_submit(spw_engine* engine, const spw_request* request, uint64_t* id,
                                  spw_error* error);
 /* It gives no more output, and what it has computed is kept for reuse. Ignores an ended request. */
@@ -120,7 +129,7 @@ SPW_EXPORT size_t spw_pending(spw_engine* engine);
 enum {
   SPW_ENDING_NONE = 0,
   SPW_ENDING_STOP = 1,   /* the end of the turn, or a stop string */
-  SPW_ENDING_LENGTH = 2, /* `most_tokens`, or the end of the context */
+  SPW_ENDING_LENGTH = 2, /* `max_tokens`, or the end of the context */
   SPW_ENDING_ERROR = 3
 };
 
@@ -143,7 +152,8 @@ typedef struct spw_output {
 
 /* Runs one pass, which the requests share. `*outputs` is a list, NULL if the pass gave none, that
  * is valid until the next spw_step or spw_close. If the pass fails, its requests end with
- * SPW_ENDING_ERROR and the engine stays usable. */
+ * SPW_ENDING_ERROR, the call returns SPW_OK and the engine stays usable. If the call itself fails,
+ * for want of memory, cancel the requests. With none pending it does nothing. */
 SPW_EXPORT spw_status spw_step(spw_engine* engine, const spw_output** outputs, spw_error* error);
 
 #ifdef __cplusplus
