@@ -21,7 +21,7 @@ int chat_command(const Arguments& arguments) {
   hold_chat(engine, defaults,
             {.system_prompt = flags.text("system"),
              .first_message = flags.text("prompt"),
-             .history_file = flags.has("history") ? flags.get("history").path() : "",
+             .history_file = flags.path("history"),
              .print = print});
   return 0;
 }

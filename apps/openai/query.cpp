@@ -14,6 +14,27 @@ namespace {
 
 constexpr int64_t most_top_logprobs = 20;
 constexpr size_t most_choices = 128;
+constexpr size_t most_chat_values = 200'000;  // a template's variables are several copies of them
+
+size_t count_values(const Json& value) {
+  size_t count = 1;
+  if (value.is_structured()) {
+    for (const Json& inner : value) count += count_values(inner);
+  }
+  return count;
+}
+
+void check_chat_size(Fields& fields) {
+  size_t values = 0;
+  for (const char* name : {"messages", "tools", "chat_template_kwargs"}) {
+    values += count_values(fields.any(name));
+    if (values <= most_chat_values) continue;
+    throw ApiError(400,
+                   fmt::format("with {}, the chat has more than the limit of {} JSON values.", name,
+                               most_chat_values),
+                   "invalid_value", name);
+  }
+}
 
 const Json& required(Fields& fields, const std::string& name) {
   const Json& value = fields.any(name);
@@ -124,6 +145,7 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
 
 QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Request& request) const {
   const Json& messages = required(fields, "messages");
+  check_chat_size(fields);
   const auto top_count = fields.integer("top_logprobs", 0, most_top_logprobs).value_or(0);
   if (fields.flag("logprobs").value_or(false)) {
     request.logprobs = top_count;

@@ -10,6 +10,7 @@ namespace spillway::api {
 namespace {
 
 constexpr uint64_t most_chat_bytes = 8 * MiB;
+constexpr size_t most_messages = 65'536;
 constexpr size_t most_struct_bytes = 4096;  // a larger size was never set
 
 // `first_size` is where the struct ended in the first release. A later field must leave no padding
@@ -64,6 +65,9 @@ Pipeline pipeline_from(const spw_engine_options& options) {
 }
 
 std::vector<ChatMessage> messages_from(const spw_chat& chat) {
+  if (chat.message_count > most_messages) {
+    refuse("there are {} messages, and the limit is {}.", chat.message_count, most_messages);
+  }
   std::vector<ChatMessage> messages;
   uint64_t bytes = 0;
   const auto counted = [&](const char* text, const char* name) {

@@ -134,6 +134,7 @@ def test_the_callers_template_gets_the_thinking_switch():
             assert b"".join(map(engine.token_text, prompt)).decode().strip() == text
         refused("SPW_THINKING", engine.chat, ("user", "a"), thinking=3)
         refused("content is NULL", engine.chat, ("user", None))
+        refused("limit is 65536", engine.chat, *[("user", "")] * 65537)
         refused("limit of 8.0 MiB", engine.chat, *[("user", "a" * 2**20)] * 8)
 
 

@@ -90,9 +90,8 @@ typedef struct spw_chat {
 } spw_chat;
 
 /* The prompt for the assistant's next turn, written as spw_tokenize does. Control tokens come only
- * from the template, never from the messages. The messages may have up to 8 MiB in all. A prompt
- * that is far longer than the context is refused here, and one that is a little longer by
- * spw_submit. */
+ * from the template, never from the messages. There may be 65,536 of them, with 8 MiB in all. A
+ * prompt that is too long for the context is refused here, or else by spw_submit. */
 SPW_EXPORT spw_status spw_apply_chat_template(const spw_engine* engine, const spw_chat* chat,
                                               int32_t* tokens, size_t capacity, size_t* count,
                                               spw_error* error);
