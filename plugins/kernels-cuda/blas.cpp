@@ -25,14 +25,25 @@ void* open_blas(int flags) {
 
 }  // namespace
 
+void* Blas::find(const char* name) const {
+  void* function = dlsym(library_, name);
+  if (function == nullptr) throw Failure(SPW_FAILED, std::string("cuBLAS lacks ") + name);
+  return function;
+}
+
 template <class Function, class... Arguments>
 void Blas::call(const char* name, Arguments... arguments) {
-  auto* function = reinterpret_cast<Function*>(dlsym(library_, name));
-  if (function == nullptr) throw Failure(SPW_FAILED, std::string("cuBLAS lacks ") + name);
-  const cublasStatus_t status = function(arguments...);
+  const cublasStatus_t status = reinterpret_cast<Function*>(find(name))(arguments...);
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw Failure(SPW_NO_MEMORY, "cuBLAS is out of memory");
-  throw Failure(SPW_FAILED, std::string(name) + " failed with status " + std::to_string(status));
+  // Its kernels load at their first use, so a full GPU also shows as other statuses.
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  require(cudaMemGetInfo(&free_bytes, &total_bytes), "multiply with cuBLAS");
+  auto* describe =
+      reinterpret_cast<decltype(&cublasLtGetStatusString)>(find("cublasLtGetStatusString"));
+  throw Failure(status == CUBLAS_STATUS_ALLOC_FAILED ? SPW_NO_MEMORY : SPW_FAILED,
+                std::string(name) + " failed with " + std::to_string(free_bytes / mebibyte) +
+                    " MiB of VRAM free: " + describe(status));
 }
 
 void Blas::probe() { open_blas(RTLD_NOLOAD); }
@@ -83,7 +94,9 @@ Blas::Plan Blas::make_plan(const Shape& shape) {
 void Blas::multiply(cudaStream_t stream, const Product& product, std::span<char> workspace) {
   if (handle_ == nullptr) {
     library_ = open_blas(0);
-    SPW_BLAS(cublasLtCreate, &handle_);
+    cublasLtHandle_t created = nullptr;
+    SPW_BLAS(cublasLtCreate, &created);
+    handle_ = created;
   }
   const auto out_bits = reinterpret_cast<uint64_t>(product.out.data) | product.out.stride;
   const Shape shape{product.type,    1U << std::countr_zero(out_bits | 16),

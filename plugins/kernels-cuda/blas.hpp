@@ -58,6 +58,7 @@ class Blas {
   };
 
   Plan make_plan(const Shape& shape);
+  void* find(const char* name) const;
   template <class Function, class... Arguments>
   void call(const char* name, Arguments... arguments);
 

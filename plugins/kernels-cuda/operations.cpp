@@ -11,6 +11,7 @@ namespace {
 
 // Kernels count rows and columns in 32 bits, and a grid's second dimension has 16.
 constexpr uint64_t most_extent = 1 << 22;
+constexpr uint64_t most_expert_extent = 1 << 19;
 
 AttentionJob attention_job(const Fields& fields) {
   const int head_size = fields.whole("head_size");
@@ -136,12 +137,19 @@ void check_supported(const spw_operation& operation) {
   };
   limit("a head size", Fields(operation).whole("head_size"), most_head_size);
   limit("a context", Fields(operation).whole("slot_bound"), 1 << slot_bits);
-  const bool recurs = std::string_view(operation.name) == SPW_DELTA_NET;
+  const std::string_view name = operation.name;
+  const bool recurs = name == SPW_DELTA_NET;
   for (size_t i = 0; i < operation.operand_count; ++i) {
     if (!recurs || i != SPW_DELTA_STATES)
       limit("a width", operand(operation, i).columns, most_extent);
   }
   limit("a height", operand(operation, 0).rows, most_extent);
+  if (name == SPW_ATTENTION) {
+    limit("a head count", attention_job(Fields(operation)).heads, UINT16_MAX);
+  } else if (name == SPW_EXPERTS) {
+    const spw_operand& gate = operand(operation, SPW_EXPERTS_GATE);
+    limit("a width", std::max(gate.rows, gate.columns), most_expert_extent);
+  }
   if (!recurs) return;
   const DeltaJob job = delta_job(Fields(operation));
   limit("a key size", job.key_size, most_delta_size);
