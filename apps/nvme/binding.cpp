@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "host/error.hpp"
+#include "nvme/boot_unit.hpp"
 #include "spillway/posix.hpp"
 
 namespace spillway::nvme {
@@ -82,47 +83,6 @@ Step grant_step(const fs::path& node, const std::string& user) {
           }};
 }
 
-// One word of a command line, as systemd.service(5) quotes it.
-std::string unit_word(const std::string& text) {
-  std::string word = " \"";
-  for (const char c : text) {
-    if (c == '%' || c == '$') word += c;
-    word += c == '"' || c == '\\' || c == '\n' ? fmt::format("\\x{:02x}", c) : std::string(1, c);
-  }
-  return word + '"';
-}
-
-struct UnitFiles {
-  UnitFiles(const fs::path& root, const Drive& drive)
-      : unit(root / "etc/systemd/system" / ("spillway-nvme-" + drive.pci.address() + ".service")),
-        link(unit.parent_path() / "multi-user.target.wants" / unit.filename()) {}
-
-  fs::path unit;
-  fs::path link;  // as `systemctl enable` makes it
-};
-
-// The unit names the drive by its serial number, since addresses move when a card is added, and
-// runs after the mounts, so that a drive that has come into use is refused.
-Step unit_step(const fs::path& root, const Drive& drive, const Binding& binding) {
-  std::string command = unit_word(fs::canonical("/proc/self/exe")).substr(1) + " nvme bind --yes" +
-                        unit_word(drive.serial.empty() ? drive.pci.address() : drive.serial);
-  if (!binding.user.empty()) command += " --user" + unit_word(binding.user);
-  if (binding.no_iommu) command += " --no-iommu";
-  const UnitFiles files(root, drive);
-  return {fmt::format("Enable {}, which runs at every boot: {}", files.unit.string(), command),
-          [=] {
-            write_text(files.unit,
-                       fmt::format("[Unit]\nDescription=Lend an NVMe drive to spillway\n"
-                                   "After=local-fs.target swap.target cryptsetup.target\n\n"
-                                   "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={}\n\n"
-                                   "[Install]\nWantedBy=multi-user.target\n",
-                                   command));
-            fs::create_directories(files.link.parent_path());
-            fs::remove(files.link);
-            fs::create_symlink(".." / files.unit.filename(), files.link);
-          }};
-}
-
 // Unbinding would wait for the program to end.
 void require_closed(const fs::path& root, const Drive& drive) {
   const bool through_vfio = drive.pci.driver() == "vfio-pci";
@@ -162,18 +122,13 @@ std::vector<Step> plan_bind(const fs::path& root, const Drive& drive, const Bind
     }
   }
   if (!binding.user.empty()) steps.push_back(grant_step(root / "dev/vfio" / group, binding.user));
-  if (binding.at_boot) steps.push_back(unit_step(root, drive, binding));
+  if (binding.at_boot) steps.push_back(enable_unit_step(root, drive, binding));
   return steps;
 }
 
 std::vector<Step> plan_unbind(const fs::path& root, const Drive& drive) {
   std::vector<Step> steps;
-  if (const UnitFiles files(root, drive); fs::exists(files.unit)) {
-    steps.push_back({"Remove " + files.unit.string() + ".", [=] {
-                       fs::remove(files.link);
-                       fs::remove(files.unit);
-                     }});
-  }
+  if (const auto removal = remove_unit_step(root, drive)) steps.push_back(*removal);
   if (drive.pci.driver() == "nvme") return steps;
   require_closed(root, drive);
   std::vector<PciDevice> lent = group_mates(drive.pci);

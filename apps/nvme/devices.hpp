@@ -23,23 +23,6 @@ std::vector<PciDevice> group_mates(const PciDevice& device);
 // Whether a driver that is bound to a device keeps VFIO from the device's group.
 bool held_by_kernel(const PciDevice& device);
 
-struct Link {
-  int generation = 0;
-  int lanes = 0;
-
-  uint64_t bytes_per_second() const;
-  std::string text() const;
-  bool operator==(const Link&) const = default;
-};
-
-// What the device could do, and what the way to the CPU leaves of it. A link slows down when idle,
-// so the generation is the highest on which all agree.
-struct Links {
-  Link own;
-  Link actual;
-};
-std::optional<Links> links_of(const PciDevice& device);
-
 struct Drive {
   PciDevice pci;
   // The rest is known only while the kernel's driver has the drive.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nvme/devices.hpp"
+#include "nvme/links.hpp"
 
 namespace spillway::nvme {
 

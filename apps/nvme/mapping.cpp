@@ -6,17 +6,33 @@
 #include "host/error.hpp"
 #include "host/log.hpp"
 #include "host/units.hpp"
+#include "nvme/whole_file.hpp"
 
 namespace spillway::nvme {
 
 namespace {
 
-std::vector<fiemap_extent> extents_of(const spw::File& file) {
+// No extent's flags show these.
+void require_plain_blocks(const spw::File& file) {
+  const auto unmappable = [&](const char* reason) {
+    refuse("{} {}, so it cannot be mapped. Use storage-uring.", file.path(), reason);
+  };
   // Elsewhere, such as in Btrfs, an extent's address is not the drive's.
   if (file.file_system() != EXT4_SUPER_MAGIC && file.file_system() != XFS_SUPER_MAGIC) {
-    refuse("{} lies on neither ext4 nor XFS, so it cannot be mapped. Use storage-uring.",
-           file.path());
+    unmappable("lies on neither ext4 nor XFS");
   }
+  int flags = 0;
+  fsxattr attributes{};
+  if (ioctl(file.descriptor(), FS_IOC_GETFLAGS, &flags) != 0 ||
+      ioctl(file.descriptor(), FS_IOC_FSGETXATTR, &attributes) != 0) {
+    fail("cannot read the attributes of {}: {}.", file.path(), spw::error_text());
+  }
+  if ((flags & FS_ENCRYPT_FL) != 0) unmappable("is encrypted");
+  if ((attributes.fsx_xflags & FS_XFLAG_REALTIME) != 0) unmappable("lies on a realtime device");
+}
+
+std::vector<fiemap_extent> extents_of(const spw::File& file) {
+  require_plain_blocks(file);
   constexpr uint32_t batch = 512;
   std::vector<uint64_t> memory((sizeof(fiemap) + batch * sizeof(fiemap_extent)) / 8);
   auto& request = *reinterpret_cast<fiemap*>(memory.data());
@@ -52,7 +68,7 @@ std::vector<uint32_t> checksums_of(spw::File& file) {
   return checksums;
 }
 
-// A mistyped -o must not cost the user a file, and a failure must not cost the last map.
+// A mistyped -o must not cost the user a file.
 void require_replaceable(const fs::path& output, const Drive& drive) {
   if (std::string head(spw::ExtentMap::magic.size(), '\0'); fs::exists(output)) {
     if (fs::is_regular_file(output)) std::ifstream(output).read(head.data(), std::ssize(head));
@@ -110,6 +126,7 @@ spw::ExtentMap write_map(const std::vector<std::string>& paths, const fs::path& 
         paths[0]);
   }
   require_replaceable(output, *drive);
+  WholeFile map_file(output);
   const auto number = [](const fs::path& file) { return std::stoull(spw::attribute_text(file)); };
   const bool partition = fs::exists(device / "partition");
   // sysfs counts in sectors of 512 bytes, whatever the drive's blocks are.
@@ -117,21 +134,21 @@ spw::ExtentMap write_map(const std::vector<std::string>& paths, const fs::path& 
   const uint32_t namespace_id = number((partition ? device.parent_path() : device) / "nsid");
 
   spw::ExtentMap map{drive->pci.address(), drive->serial, namespace_id, {}};
+  std::vector<spw::File> files;
+  files.reserve(paths.size());
   for (const std::string& path : paths) {
-    if (block_device_of(path) != device)
+    if (block_device_of(path) != device) {
       refuse("{} and {} lie on different drives.", paths[0], path);
-    spw::File file(path);
-    map.files.push_back({fs::path(path).filename(), file.bytes(),
+    }
+    const spw::File& file = files.emplace_back(path);
+    map.files.push_back({fs::path(path).filename(),
+                         file.bytes(),
                          runs_of(path, file.bytes(), extents_of(file), partition_start),
-                         checksums_of(file)});
+                         {}});
   }
-  const fs::path partial = output.string() + ".partial";
-  if (std::ofstream stream(partial, std::ios::binary); !(stream << map.encode()).flush()) {
-    const std::string cause = spw::error_text();
-    fs::remove(partial);
-    fail("cannot write {}: {}.", output.string(), cause);
-  }
-  fs::rename(partial, output);
+  // Last, since it takes minutes.
+  for (size_t i = 0; i < paths.size(); ++i) map.files[i].checksums = checksums_of(files[i]);
+  map_file.write(map.encode());
   return map;
 }
 

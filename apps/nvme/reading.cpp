@@ -6,7 +6,7 @@
 
 #include "host/units.hpp"
 #include "model/gguf.hpp"
-#include "spillway/posix.hpp"
+#include "spillway/file.hpp"
 
 namespace spillway::nvme {
 
@@ -100,6 +100,9 @@ std::string verify(Storage& storage, const std::vector<Extent>& files, bool chec
 }
 
 double measure_reading(Storage& storage, const std::vector<Extent>& files, double seconds) {
+  if (std::ranges::count(files, 0U, &Extent::bytes) == std::ssize(files)) {
+    refuse("There is nothing to read: every file is empty.");
+  }
   uint64_t bytes = 0;
   Sweep sweep(storage, [&](const Extent& chunk, const std::byte*) { bytes += chunk.bytes; });
   const uint64_t start = now_ns();

@@ -5,7 +5,7 @@
 #include <array>
 #include <map>
 
-#include "spillway/posix.hpp"
+#include "spillway/file.hpp"
 #include "spillway/reader_pool.hpp"
 
 namespace spw::gds {
@@ -76,7 +76,7 @@ class GdsStorage final : public Storage {
  public:
   // The driver belongs to the process, and closes with it.
   GdsStorage(Host host, const Options& options)
-      : host_(host),
+      : Storage(host),
         pool_(integer_between(options, "threads", 1, 256),
               integer_between(options, "request_size", page_bytes, 64 << 20),
               [this](const Piece& piece) { transfer(piece); }) {
@@ -97,8 +97,8 @@ class GdsStorage final : public Storage {
   std::unique_ptr<Shard> open(const std::string& path) override {
     auto shard = std::make_unique<GdsShard>(path);
     const auto compatibility_mode = [&](const std::string& cause) {
-      host_.log(SPW_LOG_WARNING, path + " is read in compatibility mode, through RAM: " + cause +
-                                     ". storage-uring is the better choice here.");
+      host().log(SPW_LOG_WARNING, path + " is read in compatibility mode, through RAM: " + cause +
+                                      ". storage-uring is the better choice here.");
     };
     if (shard->refusal != CU_FILE_SUCCESS) {
       compatibility_mode(std::string("cuFile does not take it (") +
@@ -109,8 +109,8 @@ class GdsStorage final : public Storage {
     } else if (shard->direct.alignment() == 1 || shard->direct.in_ram()) {
       compatibility_mode("its file system does not read straight from a drive");
     } else {
-      host_.log(SPW_LOG_INFO,
-                "cuFile has the direct path from the drive to VRAM for " + path + ".");
+      host().log(SPW_LOG_INFO,
+                 "cuFile has the direct path from the drive to VRAM for " + path + ".");
     }
     return shard;
   }
@@ -120,8 +120,8 @@ class GdsStorage final : public Storage {
     enter_context_of(buffer.data());
     const CUfileError_t result = cuFileBufRegister(buffer.data(), buffer.size(), 0);
     if (result.err != CU_FILE_SUCCESS) {
-      return host_.log(SPW_LOG_INFO, std::string("cuFile reads through buffers of its own: ") +
-                                         cufileop_status_error(result.err) + ".");
+      return host().log(SPW_LOG_INFO, std::string("cuFile reads through buffers of its own: ") +
+                                          cufileop_status_error(result.err) + ".");
     }
     const std::lock_guard lock(mutex_);
     buffers_[buffer.data()] = buffer.size();
@@ -167,7 +167,6 @@ class GdsStorage final : public Storage {
     return piece.destination + piece.bytes <= start + bytes ? start : piece.destination;
   }
 
-  Host host_;
   std::mutex mutex_;
   std::map<std::byte*, uint64_t> buffers_;
   ReaderPool pool_;

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "spillway/posix.hpp"
+#include "spillway/file.hpp"
 #include "spillway/reader_pool.hpp"
 
 namespace {
@@ -58,7 +58,8 @@ class MmapStorage final : public spw::Storage {
  public:
   // A piece is one huge page, so that no two threads fault in the same page of a destination.
   MmapStorage(spw::Host host, const spw::Options& options)
-      : in_place_(options.flag("in_place")),
+      : Storage(host),
+        in_place_(options.flag("unsafe_in_place")),
         pool_(thread_count(host, options), spw::huge_page_bytes, copy_piece) {}
 
   std::unique_ptr<spw::Shard> open(const std::string& path) override {
@@ -78,9 +79,11 @@ class MmapStorage final : public spw::Storage {
 };
 
 constexpr std::array mmap_options{
-    spw_option{"threads", SPW_OPTION_INTEGER, "0", "Threads that copy; 0 is one for each core"},
-    spw_option{"in_place", SPW_OPTION_FLAG, "false",
-               "Offer the mapping itself. Saves a copy, but a file that shrinks ends the process"},
+    spw_option{"threads", SPW_OPTION_INTEGER, "0",
+               "Threads that copy; 0 is one for each core, from 4 to 32"},
+    spw_option{"unsafe_in_place", SPW_OPTION_FLAG, "false",
+               "Save a copy by offering the mapping itself. A file that changes or fails then "
+               "ends the process or gives wrong answers"},
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ fs::path copy_in(const fs::path& place, const File& original) {
   if (fs::is_directory(place)) return place / name;
   const fs::path namesake = place.parent_path() / name;
   const bool renamed = !fs::exists(namesake) || fs::equivalent(namesake, original.path());
-  return renamed && fs::file_size(place) == original.bytes() ? place : namesake;
+  return renamed && File(place).bytes() == original.bytes() ? place : namesake;
 }
 
 void require_same(const File& original, const File& copy) {

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "drives.hpp"
-#include "spillway/posix.hpp"
+#include "spillway/file.hpp"
+#include "spillway/storage.hpp"
 
 namespace spw::uring {
 

@@ -18,10 +18,14 @@ UringReader::UringReader(Host host, const Settings& settings)
       transfers_(settings.drives * settings.depth) {
   const int status = io_uring_queue_init(transfers_.size(), &ring_, 0);
   if (status < 0) throw Failure(SPW_UNSUPPORTED, error_text(-status));
-  if ((ring_.features & IORING_FEAT_EXT_ARG) == 0) {
+  // A filter may allow the ring and refuse its use, and `drain` would then never end.
+  io_uring_prep_nop(io_uring_get_sqe(&ring_));
+  const int entered = io_uring_submit_and_wait(&ring_, 1);
+  if (entered < 0 || (ring_.features & IORING_FEAT_EXT_ARG) == 0) {
     io_uring_queue_exit(&ring_);
-    throw Failure(SPW_UNSUPPORTED, "it needs Linux 5.11");
+    throw Failure(SPW_UNSUPPORTED, entered < 0 ? error_text(-entered) : "it needs Linux 5.11");
   }
+  io_uring_cq_advance(&ring_, 1);
   std::array<unsigned, 2> workers{static_cast<unsigned>(settings.threads), 0};
   io_uring_register_iowq_max_workers(&ring_, workers.data());
   if (io_uring_register_buffers_sparse(&ring_, fixed_table_entries) == 0) {

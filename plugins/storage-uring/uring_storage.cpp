@@ -1,6 +1,5 @@
 // Reads past the page cache, with deep queues, from every drive that holds a copy.
 #include <array>
-#include <filesystem>
 
 #include "spillway/reader_pool.hpp"
 #include "uring_reader.hpp"
@@ -9,11 +8,19 @@ namespace spw::uring {
 
 namespace {
 
+// So that all drives' requests fit in the largest ring that io_uring offers.
+constexpr size_t most_copies = 31;
+
 Settings read_settings(const Options& options) {
+  const size_t copies = options.paths("copies").size();
+  if (copies > most_copies) {
+    throw Failure(SPW_BAD_INPUT, "the option copies lists " + std::to_string(copies) +
+                                     " places; the most is " + std::to_string(most_copies));
+  }
   return {round_up(integer_between(options, "request_size", page_bytes, 64 << 20), page_bytes),
           integer_between(options, "depth", 1, 1024),
           integer_between(options, "threads", 1, 256),
-          options.paths("copies").size() + 1,
+          copies + 1,
           {options.integer("simulate_bandwidth"),
            integer_between(options, "simulate_latency_us", 0, 10'000'000) * 1000}};
 }
@@ -56,13 +63,14 @@ class BlockingReads {
 class UringStorage final : public Storage {
  public:
   UringStorage(Host host, const Options& options)
-      : host_(host),
+      : Storage(host),
         settings_(read_settings(options)),
         places_(options.paths("copies")),
         direct_(options.flag("direct")) {
     for (const std::string& place : places_) {
-      if (std::filesystem::exists(place)) continue;
-      throw Failure(SPW_BAD_INPUT, "the option copies names " + place + ", which does not exist");
+      if (access(place.c_str(), R_OK) == 0) continue;
+      const std::string cause = error_text();
+      throw Failure(SPW_BAD_INPUT, "the option copies names " + place + ": " + cause);
     }
     try {
       uring_.emplace(host, settings_);
@@ -74,7 +82,7 @@ class UringStorage final : public Storage {
   }
 
   std::unique_ptr<Shard> open(const std::string& path) override {
-    auto shard = std::make_unique<CopiedShard>(path, places_, host_);
+    auto shard = std::make_unique<CopiedShard>(path, places_, host());
     for (Copy& copy : shard->copies) {
       if (direct_ && copy.file.go_direct()) {
         shard->alignment = page_bytes;
@@ -82,8 +90,8 @@ class UringStorage final : public Storage {
         shard->flags = SPW_SHARD_CACHED;
       }
       if (direct_ && copy.file.alignment() == 1 && !copy.file.in_ram()) {
-        host_.log(SPW_LOG_WARNING, "The file system of " + copy.file.path() +
-                                       " refuses O_DIRECT, so reads go through the page cache.");
+        host().log(SPW_LOG_WARNING, "The file system of " + copy.file.path() +
+                                        " refuses O_DIRECT, so reads go through the page cache.");
       }
     }
     return shard;
@@ -98,7 +106,6 @@ class UringStorage final : public Storage {
   Reader& reader() override { return uring_ ? *uring_ : blocking_->reader(); }
 
  private:
-  Host host_;
   Settings settings_;
   std::vector<std::string> places_;
   bool direct_;

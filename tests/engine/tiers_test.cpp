@@ -60,12 +60,12 @@ TEST_P(StoriesOnEach, GiveTheSameLogitsFromEveryTier) {
 
 TEST_P(StoriesOnEach, GiveTheSameLogitsWithEveryPrefetchStrategyAndStoragePlugin) {
   const uint64_t expected = serve(pipeline("stories260K")).hash;
-  for (const Keys& keys :
-       {Keys{{"policies.prefetch.plugin", "none"}},
-        Keys{{"policies.prefetch.options.strategy", "none"}},
-        Keys{{"policies.prefetch.options.strategy", "double-buffer"}},
-        Keys{{"tiers.storage.plugin", "storage-mmap"}},
-        Keys{{"tiers.storage.options.in_place", "true"}}, Keys{{"tiers.host.plugin", "none"}}}) {
+  for (const Keys& keys : {Keys{{"policies.prefetch.plugin", "none"}},
+                           Keys{{"policies.prefetch.options.strategy", "none"}},
+                           Keys{{"policies.prefetch.options.strategy", "double-buffer"}},
+                           Keys{{"tiers.storage.plugin", "storage-mmap"}},
+                           Keys{{"tiers.storage.options.unsafe_in_place", "true"}},
+                           Keys{{"tiers.host.plugin", "none"}}}) {
     EXPECT_EQ(serve(pipeline("stories260K", joined(budgets("300KiB", "300KiB"), keys))).hash,
               expected)
         << keys[0].first << ": " << keys[0].second;

@@ -47,7 +47,7 @@ INSTANTIATE_TEST_SUITE_P(
     Plugins, StorageConformance,
     testing::ValuesIn(std::vector<Variant>{
         {"Mmap", "storage-mmap"},
-        {"MmapInPlace", "storage-mmap", {{"in_place", "true"}, {"threads", "1"}}},
+        {"MmapInPlace", "storage-mmap", {{"unsafe_in_place", "true"}, {"threads", "1"}}},
         {"MmapInAContainer", "storage-mmap", {}, {{SYS_process_vm_readv, EPERM}}},
         {"Uring", "storage-uring"},
         {"UringBuffered", "storage-uring", {{"direct", "false"}}},

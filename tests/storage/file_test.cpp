@@ -1,10 +1,13 @@
 // What the plugins that read files have in common.
+#include "spillway/file.hpp"
+
 #include <sys/syscall.h>
 
+#include <array>
 #include <fstream>
 
 #include "harness.hpp"
-#include "spillway/posix.hpp"
+#include "spillway/storage.hpp"
 
 namespace {
 // The linker sends this program's preads here. Each entry limits one: 0 interrupts it.
@@ -93,6 +96,54 @@ TEST_F(StorageTest, AShortOrInterruptedReadIsContinued) {
   }
 }
 
+// Its polls return at once, as if their time had passed, with a read only while `answers` is set.
+struct SilentStorage final : spw::Storage, spw::Reader {
+  using spw::Storage::Storage;
+  std::unique_ptr<spw::Shard> open(const std::string& path) override {
+    auto shard = std::make_unique<spw::Shard>();
+    shard->name = path;
+    return shard;
+  }
+  spw::Reader& reader() override { return *this; }
+  void submit(const spw_read& /*read*/, const spw::Shard& /*shard*/) override {}
+  size_t poll(uint64_t /*timeout_ns*/, std::span<uint64_t> /*tags*/) override { return answers; }
+  void drain() noexcept override {}
+
+  bool answers = false;
+};
+
+TEST(ASilentDrive, IsReportedOnceForEachSilenceOf15Seconds) {
+  std::vector<std::string> log;
+  const spw_host host{.context = &log, .log = [](void* lines, int32_t, const char* message) {
+                        static_cast<std::vector<std::string>*>(lines)->emplace_back(message);
+                      }};
+  SilentStorage storage{spw::Host(&host)};
+  const auto& table = *static_cast<const spw_storage*>(
+      spw::Storage::find_interface<SilentStorage>(SPW_STORAGE_INTERFACE));
+  const auto lines_after = [&](int seconds) {
+    for (uint64_t tag = 0, count = 0; seconds > 0; --seconds) {
+      spw::call(table.poll, &storage, 1'000'000'000, &tag, 1, &count);
+    }
+    return log.size();
+  };
+  spw_shard shard{};
+  spw::call(table.open, &storage, "model.gguf", &shard);
+  EXPECT_EQ(lines_after(60), 0U);
+
+  const spw_read read{};
+  const std::array reads{&read, &read};
+  spw::call(table.submit, &storage, reads.data(), reads.size());
+  for (const size_t earlier : {0, 1}) {
+    EXPECT_EQ(lines_after(14), earlier);
+    EXPECT_EQ(lines_after(60), earlier + 1);
+    storage.answers = true;
+    lines_after(1);
+    storage.answers = false;
+  }
+  EXPECT_EQ(lines_after(60), 2U);
+  EXPECT_THAT(log, testing::Each(StartsWith("No read of model.gguf has finished for 15 s.")));
+}
+
 uint64_t mapped_kib() {
   std::ifstream rollup("/proc/self/smaps_rollup");
   std::map<std::string, uint64_t> fields;
@@ -115,7 +166,7 @@ TEST_F(StorageTest, MappedPagesDoNotPileUpInTheProcess) {
 TEST_F(StorageTest, TheMappingIsOfferedOnlyWhenAskedFor) {
   Storage plain(create("storage-mmap"));
   EXPECT_EQ(plain.shard(plain.open(path).shard).in_place, nullptr);
-  Storage offering(create("storage-mmap", {{"in_place", "true"}}));
+  Storage offering(create("storage-mmap", {{"unsafe_in_place", "true"}}));
   const void* mapping = offering.shard(offering.open(path).shard).in_place;
   ASSERT_NE(mapping, nullptr);
   EXPECT_EQ(std::memcmp(mapping, content.data(), content.size()), 0);

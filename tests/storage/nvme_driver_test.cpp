@@ -150,8 +150,9 @@ TEST_F(NvmeDriver, DeletesItsQueuesAndShutsDown) {
   EXPECT_THAT(log, AllOf(HasSubstr("shut down in order"), Not(HasSubstr("warning"))));
 }
 
+// The controller starts out enabled and not yet ready, and stops if it is reset in that state.
 TEST_F(NvmeDriver, WaitsForReadyAsLongAsTheControllerPromises) {
-  EXPECT_EQ(outcome_with({{"ready_delay_ms", "300"}}), "");
+  EXPECT_EQ(outcome_with({{"ready_delay_ms", "200"}}), "");
   EXPECT_THAT(outcome_with({{"ready_delay_ms", "60000"}}),
               HasSubstr("did not become ready within 1000 ms"));
 }

@@ -1,9 +1,16 @@
 // `spillway nvme` and `spillway doctor` on a made-up /sys. tests/vfio has them on a real kernel.
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
 #include "harness.hpp"
 #include "nvme/binding.hpp"
 #include "nvme/doctor.hpp"
 #include "nvme/mapping.hpp"
 #include "nvme/reading.hpp"
+#include "nvme/whole_file.hpp"
 
 namespace spillway::test {
 
@@ -221,6 +228,66 @@ TEST(Extents, AreRefusedUnlessTheyAreTheFilesBytes) {
                               FIEMAP_EXTENT_DATA_ENCRYPTED, FIEMAP_EXTENT_DATA_INLINE}) {
     EXPECT_THAT(outcome({extent(0, 0, 12288, flag)}), StartsWith("bad input: m has an unwritten"));
   }
+}
+
+class StoredFile : public testing::Test {
+ protected:
+  StoredFile() { write_file(path, "old"); }
+
+  std::string outcome_under(const std::vector<RefusedCall>& refused) const {
+    return outcome_of([&] { run_refusing(refused, [&] { nvme::WholeFile(path).write("new"); }); });
+  }
+  void expect_only(const std::string& content) const {
+    EXPECT_EQ(read_file(path), content);
+    EXPECT_THAT(nvme::entries_of(folder.path()), testing::ElementsAre(path));
+  }
+
+  TemporaryFolder folder;
+  fs::path path = folder / "model.map";
+};
+
+TEST_F(StoredFile, StaysAsItWasWhenTheDiskIsFull) {
+  const RefusedCall no_unnamed_files{SYS_openat, EOPNOTSUPP, O_TMPFILE};
+  for (const auto& file_system : {std::vector<RefusedCall>{}, {no_unnamed_files}}) {
+    write_file(path, "old");
+    std::vector<RefusedCall> full = file_system;
+    full.push_back({SYS_fsync, ENOSPC});
+    EXPECT_EQ(outcome_under(full),
+              "failed: cannot write " + path.string() + ": No space left on device.");
+    expect_only("old");
+    EXPECT_EQ(outcome_under(file_system), "");
+    expect_only("new");
+  }
+}
+
+TEST_F(StoredFile, StaysAsItWasWhenTheWriterIsKilledHalfway) {
+  REQUIRE_OR_SKIP(spw::Descriptor(open(folder.path().c_str(), O_TMPFILE | O_WRONLY, 0600)),
+                  "a temporary folder with O_TMPFILE");
+  const pid_t child = fork();
+  if (child == 0) {
+    const rlimit one_page{4096, 4096};
+    setrlimit(RLIMIT_FSIZE, &one_page);
+    std::signal(SIGXFSZ, [](int) { raise(SIGKILL); });
+    outcome_of([&] { nvme::WholeFile(path).write(std::string(8192, 'x')); });
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(WTERMSIG(status), SIGKILL);
+  expect_only("old");
+}
+
+TEST_F(StoredFile, IsRefusedBeforeItsContentIsMade) {
+  EXPECT_THAT(outcome_of([&] { const nvme::WholeFile file(folder / "missing/model.map"); }),
+              AllOf(StartsWith("bad input: cannot write"), HasSubstr("No such file")));
+}
+
+TEST_F(StorageTest, MeasuringRefusesEmptyFiles) {
+  write_file(path, "");
+  Storage storage(create("storage-mmap"));
+  const Extent whole{storage.open(path).shard, 0, 0};
+  EXPECT_THAT(outcome_of([&] { nvme::measure_reading(storage, {whole}, 1); }),
+              HasSubstr("every file is empty"));
 }
 
 TEST_F(StorageTest, VerifyingFindsAByteThatTheSamplesMiss) {

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -25,10 +26,12 @@ class Uring : public StorageTest {
 
 TEST_F(Uring, SaysSoAndRunsWhereIoUringIsRefused) {
   const auto read = [&] { EXPECT_TRUE(read_through("storage-uring") == content); };
-  EXPECT_THAT(log_of([&] {
-                run_refusing({{SYS_io_uring_setup, EPERM}}, read);
-              }),
-              HasSubstr("io_uring is refused here (Operation not permitted)"));
+  for (const long call : {SYS_io_uring_setup, SYS_io_uring_enter}) {
+    EXPECT_THAT(log_of([&] {
+                  run_refusing({{call, EPERM}}, read);
+                }),
+                HasSubstr("io_uring is refused here (Operation not permitted)"));
+  }
 }
 
 TEST_F(Uring, SaysSoAndRunsWhereDirectReadsAreRefused) {
@@ -66,7 +69,20 @@ TEST_F(Uring, RefusesACopyThatDiffers) {
   std::string other = content;
   other.back() ^= 1;
   EXPECT_THAT(outcome_with(write_copy("model.gguf", other)), HasSubstr("they differ"));
-  EXPECT_THAT(outcome_with(folder / "nowhere"), HasSubstr("nowhere, which does not exist"));
+  EXPECT_THAT(outcome_with(folder / "nowhere"), HasSubstr("nowhere: No such file"));
+  std::filesystem::remove(folder / "other/model.gguf");
+  ASSERT_EQ(mkfifo((folder / "other/pipe").c_str(), 0600), 0);
+  EXPECT_EQ(outcome_with(folder / "other/pipe"),
+            "bad input: " + (folder / "other/pipe").string() + " is not a regular file");
+}
+
+TEST_F(Uring, RefusesMoreThan31Copies) {
+  Slot slot = make_slot("storage-uring", {{"copies", path}});
+  slot.options["copies"].items.assign(31, path);
+  EXPECT_EQ(outcome_of([&] { host.create(slot); }), "");
+  slot.options["copies"].items.push_back(path);
+  EXPECT_EQ(outcome_of([&] { host.create(slot); }),
+            "bad input: the option copies lists 32 places; the most is 31");
 }
 
 TEST_F(Uring, RefusesADepthOfZero) {

@@ -49,7 +49,9 @@ Controller::Controller(Host host, std::unique_ptr<Device> device, uint32_t names
                               device_->name(), capabilities_.bits));
   }
   bus_.add(memory_.range());
+  // A driver that was killed leaves the controller enabled, with commands for memory that is gone.
   disable();
+  device_->start_dma();
   enable_admin_queue();
   try {
     read_identity();
@@ -94,8 +96,12 @@ void Controller::give_up() noexcept {
   given_up_ = true;
 }
 
-// [7.3.2]
+// [7.3.2]. The result is undefined for a controller that is still becoming ready [3.1.5].
 void Controller::disable() {
+  if ((device_->read(configuration) & enable) != 0) {
+    await(capabilities_.ready_timeout_ms(), "become ready",
+          [&] { return (status() & (ready | fatal)) != 0; });
+  }
   device_->write(configuration, 0);
   await(capabilities_.ready_timeout_ms(), "reset", [&] { return (status() & ready) == 0; });
 }

@@ -31,6 +31,8 @@ class Device {
   // Pins whole pages and lets the device reach them, until `unmap` or the device's end.
   virtual std::vector<BusRun> map(std::span<std::byte> pages) = 0;
   virtual void unmap(const BusRun& first) noexcept = 0;
+  // Until this, the device can reach no memory.
+  virtual void start_dma() = 0;
   // The last resort against a controller that will not reset: it can reach no memory afterwards.
   virtual void stop_dma() noexcept = 0;
 };

@@ -63,7 +63,7 @@ Location::Location(const Options& options, const std::string& default_lba) {
 
 NvmeStorage::NvmeStorage(Host host, const Options& options, Location location,
                          std::unique_ptr<Device> device)
-    : host_(host),
+    : Storage(host),
       location_(std::move(location)),
       samples_(Mapping::anonymous(most_samples * page_bytes)),
       controller_(host, std::move(device),
@@ -148,8 +148,8 @@ std::unique_ptr<Shard> NvmeStorage::open_raw(const std::string& path, uint64_t d
                   fmt::format("No GGUF starts at {}, whose blocks have {} bytes. Check the lba.",
                               place, drive.block_bytes));
   }
-  host_.log(SPW_LOG_INFO,
-            fmt::format("Using the GGUF at {}. There is no {} to compare it with.", place, path));
+  host().log(SPW_LOG_INFO,
+             fmt::format("Using the GGUF at {}. There is no {} to compare it with.", place, path));
   return shard;
 }
 

@@ -37,7 +37,6 @@ class NvmeStorage : public Storage {
   // Reads sample pages, which checks their checksums, and compares them with a file at `path`.
   void require_on_drive(const DriveShard& shard, const std::string& path);
 
-  Host host_;
   Location location_;
   std::optional<std::string> raw_path_;
   Mapping samples_;  // outlives the device

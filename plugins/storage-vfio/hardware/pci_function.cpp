@@ -32,16 +32,17 @@ void PciFunction::write(uint32_t offset, uint32_t value) {
   publish(reinterpret_cast<uint32_t*>(bar_.data() + offset), value);
 }
 
-void PciFunction::stop_dma() noexcept {
-  write_configuration(PCI_COMMAND, read_configuration(PCI_COMMAND) & ~PCI_COMMAND_MASTER);
+void PciFunction::start_dma() {
+  if (!change_command(PCI_COMMAND_MASTER, 0)) refuse("enable bus mastering");
 }
+
+void PciFunction::stop_dma() noexcept { change_command(0, PCI_COMMAND_MASTER); }
 
 void PciFunction::start(Window configuration_space, Window registers) {
   configuration_ = configuration_space;
   wake();
-  const uint16_t wanted = PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER | PCI_COMMAND_INTX_DISABLE;
-  if (!write_configuration(PCI_COMMAND, read_configuration(PCI_COMMAND) | wanted)) {
-    refuse("enable bus mastering");
+  if (!change_command(PCI_COMMAND_MEMORY | PCI_COMMAND_INTX_DISABLE, PCI_COMMAND_MASTER)) {
+    refuse("enable the registers");
   }
   bar_ = Mapping(registers.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, registers.descriptor,
                  registers.offset);
@@ -64,6 +65,10 @@ uint16_t PciFunction::read_configuration(uint32_t offset) const {
 bool PciFunction::write_configuration(uint32_t offset, uint16_t value) const {
   const auto position = static_cast<off_t>(configuration_.offset + offset);
   return pwrite(configuration_.descriptor, &value, 2, position) == 2;
+}
+
+bool PciFunction::change_command(uint16_t set, uint16_t clear) const {
+  return write_configuration(PCI_COMMAND, (read_configuration(PCI_COMMAND) | set) & ~clear);
 }
 
 // From D3hot to D0, which takes 10 ms [PCI Power Management 1.2, 5.6.1].

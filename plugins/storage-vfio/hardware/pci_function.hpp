@@ -23,13 +23,14 @@ class PciFunction : public Device {
   void write(uint32_t offset, uint32_t value) override;
   std::span<std::byte> bar() override { return bar_.range(); }
   int32_t bar_memory() const override { return SPW_MEMORY_IO; }
+  void start_dma() override;
   void stop_dma() noexcept override;
 
  protected:
   // Refuses a device that is no NVMe drive, or is not bound to `driver`.
   PciFunction(PciDevice pci, const std::string& driver, const std::string& bind_flag);
 
-  // Wakes the device, lets it master the bus, and maps its registers.
+  // Wakes the device and maps its registers.
   void start(Window configuration_space, Window registers);
   [[noreturn]] void refuse(const std::string& action, const std::string& advice = "") const;
 
@@ -38,6 +39,7 @@ class PciFunction : public Device {
  private:
   uint16_t read_configuration(uint32_t offset) const;
   bool write_configuration(uint32_t offset, uint16_t value) const;
+  bool change_command(uint16_t set, uint16_t clear) const;
   void wake() const;
 
   Window configuration_;

@@ -31,6 +31,8 @@ SoftwareController::SoftwareController(Host host, const Traits& traits)
       bar_(Mapping::anonymous(first_doorbell + 4 * traits.doorbell_stride)) {
   registers_[capabilities] = (traits.largest_queue - 1) | 1 << 16 | ready_timeout_units << 24;
   registers_[capabilities + 4] = std::countr_zero(traits.doorbell_stride / 4) | 1 << 5;
+  // As a driver leaves it that was killed while enabling it.
+  write(configuration, standard_entry_sizes | enable);
   thread_ = std::jthread([this](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       if (!step()) std::this_thread::sleep_for(std::chrono::microseconds(50));
@@ -50,6 +52,10 @@ uint32_t SoftwareController::read(uint32_t offset) {
 
 void SoftwareController::write(uint32_t offset, uint32_t value) {
   const std::lock_guard lock(mutex_);
+  if (offset == configuration && (registers_[offset] & ~value & enable) != 0 &&
+      registers_[controller_status] == 0) {
+    hang_because("disabled it before it was ready");
+  }
   registers_[offset] = value;
   if (offset == configuration) configured_ns_ = host_.now_ns();
 }
@@ -67,6 +73,12 @@ void SoftwareController::unmap(const BusRun& first) noexcept {
   iommu_.erase(first.bus_address);
 }
 
+void SoftwareController::start_dma() {
+  const std::lock_guard lock(mutex_);
+  if (registers_[controller_status] != 0) hang_because("let it reach memory before resetting it");
+  mastering_ = true;
+}
+
 void SoftwareController::stop_dma() noexcept {
   const std::lock_guard lock(mutex_);
   mastering_ = false;
@@ -74,10 +86,10 @@ void SoftwareController::stop_dma() noexcept {
 
 bool SoftwareController::step() {
   const std::lock_guard lock(mutex_);
-  if (!mastering_ || hung_ || registers_[controller_status] == gone) return false;
+  if (hung_ || registers_[controller_status] == gone) return false;
   try {
     follow_configuration();
-    return registers_[controller_status] == ready && (serve(0) || serve(1));
+    return mastering_ && registers_[controller_status] == ready && (serve(0) || serve(1));
   } catch (const Failure& failure) {
     host_.log(SPW_LOG_WARNING, fmt::format("The simulated drive stops: {}", failure.what()));
     registers_[controller_status] |= fatal;
@@ -85,12 +97,19 @@ bool SoftwareController::step() {
   }
 }
 
+void SoftwareController::hang_because(const char* mistake) {
+  host_.log(SPW_LOG_WARNING, fmt::format("The simulated drive stops: the driver {}", mistake));
+  hung_ = true;
+}
+
 void SoftwareController::follow_configuration() {
   if (host_.now_ns() - configured_ns_ < traits_.ready_delay_ms * 1'000'000) return;
   const uint32_t wanted = registers_[configuration];
   uint32_t& status = registers_[controller_status];
   if ((wanted & enable) == 0) {
-    for (const Command& late : std::exchange(unanswered_, {})) transfer(late);
+    for (const Command& late : std::exchange(unanswered_, {})) {
+      if (mastering_) transfer(late);
+    }
     queues_[0] = queues_[1] = {};
     for (uint32_t index = 0; index < 4; ++index) std::atomic_ref(*doorbell(index)).store(0);
     status = 0;

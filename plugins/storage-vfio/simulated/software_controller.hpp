@@ -1,5 +1,5 @@
 // An NVMe controller made of a thread, with files for its blocks. It is strict: a driver that
-// breaks the protocol gets a warning in the log and a fatal status.
+// breaks the protocol gets a warning in the log, and the controller stops.
 #pragma once
 
 #include <mutex>
@@ -8,7 +8,7 @@
 
 #include "driver/device.hpp"
 #include "driver/protocol.hpp"
-#include "spillway/posix.hpp"
+#include "spillway/file.hpp"
 
 namespace spw::nvme {
 
@@ -52,6 +52,7 @@ class SoftwareController final : public Device {
   int32_t bar_memory() const override { return SPW_MEMORY_HOST; }
   std::vector<BusRun> map(std::span<std::byte> pages) override;
   void unmap(const BusRun& first) noexcept override;
+  void start_dma() override;
   void stop_dma() noexcept override;
 
  private:
@@ -67,6 +68,7 @@ class SoftwareController final : public Device {
   };
 
   bool step();
+  void hang_because(const char* mistake);
   void follow_configuration();
   bool serve(uint32_t queue_id);
   void complete(uint32_t queue_id, const Command& command, uint32_t status);
@@ -93,7 +95,7 @@ class SoftwareController final : public Device {
   Queue queues_[2];
   std::vector<Command> unanswered_;
   bool hung_ = false;
-  bool mastering_ = true;
+  bool mastering_ = false;
   std::jthread thread_;  // last, so that it stops first
 };
 

@@ -10,7 +10,7 @@
 
 #include <cstring>
 
-#include "spillway/posix.hpp"
+#include "spillway/file.hpp"
 
 namespace spw {
 

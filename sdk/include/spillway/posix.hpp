@@ -1,11 +1,9 @@
-// Owners of descriptors and mappings, and a model's file as storage plugins read it.
+// Owners of descriptors and mappings.
 #pragma once
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,10 +11,11 @@
 #include <system_error>
 #include <utility>
 
-#include "spillway/storage.hpp"
+#include "spillway/plugin.hpp"
 
 namespace spw {
 
+inline constexpr uint64_t page_bytes = 4096;
 inline constexpr uint64_t huge_page_bytes = 2 << 20;
 
 inline std::string error_text(int code = errno) { return std::generic_category().message(code); }
@@ -83,105 +82,5 @@ class Mapping {
  private:
   std::span<std::byte> range_;
 };
-
-// A regular file that must stay as it was when it was opened. Any thread may use a const one.
-class File {
- public:
-  explicit File(std::string path)
-      // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-      : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_CLOEXEC | O_NONBLOCK)) {
-    if (!descriptor_ || fstat(descriptor(), &opened_) != 0) {
-      throw Failure(SPW_BAD_INPUT, "cannot open " + path_ + ": " + error_text());
-    }
-    if (!S_ISREG(opened_.st_mode)) throw Failure(SPW_BAD_INPUT, path_ + " is not a regular file");
-    fcntl(descriptor(), F_SETFL, 0);
-    struct statfs system {};
-    if (fstatfs(descriptor(), &system) == 0) file_system_ = system.f_type;
-  }
-
-  const std::string& path() const { return path_; }
-  int descriptor() const { return descriptor_.get(); }
-  uint64_t bytes() const { return static_cast<uint64_t>(opened_.st_size); }
-  uint64_t alignment() const { return alignment_; }
-  int64_t file_system() const { return file_system_; }  // one of linux/magic.h
-  bool in_ram() const { return file_system_ == TMPFS_MAGIC; }
-
-  // Bypasses the page cache from now on, with reads aligned to a page. False where the file system
-  // refuses, which some do only at the first read.
-  bool go_direct() {
-    const Mapping page = Mapping::anonymous(page_bytes);
-    const bool direct = fcntl(descriptor(), F_SETFL, O_DIRECT) == 0 &&
-                        (pread(descriptor(), page.data(), page_bytes, 0) >= 0 || errno != EINVAL);
-    if (!direct) fcntl(descriptor(), F_SETFL, 0);
-    alignment_ = direct ? page_bytes : 1;
-    return direct;
-  }
-
-  // Continues short and interrupted reads. `out` has room for `count` rounded up to the alignment.
-  void read(uint64_t offset, uint64_t count, std::byte* out) const {
-    for (uint64_t done = 0; done < count;) {
-      const ssize_t result = pread(descriptor(), out + done, round_up(count - done, alignment_),
-                                   static_cast<off_t>(offset + done));
-      done += progress(result < 0 ? -errno : result, offset + done, count - done);
-    }
-    require_unchanged();
-  }
-
-  // The last page is short. Not for a file that has gone direct.
-  std::vector<std::byte> page_at(uint64_t offset) const {
-    std::vector<std::byte> page(std::min(page_bytes, bytes() - offset));
-    read(offset, page.size(), page.data());
-    return page;
-  }
-
-  // How far a read of `wanted` bytes got, from its byte count or negated errno. Throws when trying
-  // again would not help.
-  uint64_t progress(int64_t result, uint64_t offset, uint64_t wanted) const {
-    if (result == -EINTR || result == -EAGAIN || result == -ECANCELED) return 0;
-    const auto count = static_cast<uint64_t>(result);
-    if (result > 0 && count >= wanted) return wanted;
-    if (result > 0 && count >= alignment_) return count / alignment_ * alignment_;
-    require_unchanged();
-    throw Failure(SPW_FAILED,
-                  "cannot read " + path_ + " at byte " + std::to_string(offset) + ": " +
-                      (result < 0 ? error_text(static_cast<int>(-result)) : "it ends early"));
-  }
-
-  // Call it after reading: bytes of a file that was cut or rewritten meanwhile may be anything.
-  void require_unchanged() const {
-    struct stat now {};
-    if (fstat(descriptor(), &now) != 0) {
-      throw Failure(SPW_FAILED, "cannot read " + path_ + ": " + error_text());
-    }
-    if (now.st_size < opened_.st_size) {
-      throw Failure(SPW_FAILED, path_ + " shrank from " + std::to_string(opened_.st_size) + " to " +
-                                    std::to_string(now.st_size) +
-                                    " bytes while in use. Restore it and start again.");
-    }
-    if (now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
-        now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
-      throw Failure(SPW_FAILED, path_ + " was modified while in use. Start again.");
-    }
-  }
-
- private:
-  std::string path_;
-  Descriptor descriptor_;
-  struct stat opened_ {};
-  uint64_t alignment_ = 1;
-  int64_t file_system_ = 0;
-};
-
-inline constexpr uint64_t most_samples = 128;
-
-// Pages spread evenly over a file, its first and last among them, by which to tell it from another.
-inline std::vector<uint64_t> sample_offsets(uint64_t file_bytes) {
-  const uint64_t pages = divide_up(file_bytes, page_bytes);
-  std::vector<uint64_t> offsets(std::min(pages, most_samples));
-  for (size_t i = 1; i < offsets.size(); ++i) {
-    offsets[i] = (pages - 1) * i / (offsets.size() - 1) * page_bytes;
-  }
-  return offsets;
-}
 
 }  // namespace spw

@@ -1,6 +1,7 @@
 // Helpers for writing a storage plugin in C++: derive from `Storage`, and give it a `Reader`.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,8 +12,6 @@
 #include "spillway/storage.h"
 
 namespace spw {
-
-inline constexpr uint64_t page_bytes = 4096;
 
 // The value of an integer or size option, which is refused outside `least` to `most`.
 inline uint64_t integer_between(const Options& options, const std::string& name, uint64_t least,
@@ -45,6 +44,7 @@ class Reader {
 
 class Storage {
  public:
+  explicit Storage(Host host) : host_(host) {}
   virtual ~Storage() = default;
   virtual std::unique_ptr<Shard> open(const std::string& path) = 0;
   virtual void register_buffer(std::span<std::byte> /*buffer*/, int32_t /*memory*/) {}
@@ -74,15 +74,18 @@ class Storage {
         [](void* self, uint64_t timeout_ns, uint64_t* tags, size_t capacity, size_t* count,
            spw_error* error) {
           *count = 0;
-          return guard(error, [&] {
-            *count = of(self).reader().poll(timeout_ns, {tags, capacity});
-          });
+          return guard(error, [&] { *count = of(self).poll(timeout_ns, {tags, capacity}); });
         },
-        [](void* self) { of(self).reader().drain(); }};
+        [](void* self) { of(self).drain(); }};
     return std::string_view(id) == SPW_STORAGE_INTERFACE ? &table : nullptr;
   }
 
+ protected:
+  Host host() const { return host_; }
+
  private:
+  static constexpr uint64_t patience_ns = 15'000'000'000;
+
   void add_shard(const std::string& path, spw_shard& out) {
     const Shard& shard = *shards_.emplace_back(open(path));
     out.id = static_cast<uint32_t>(shards_.size() - 1);
@@ -95,7 +98,31 @@ class Storage {
   // A batch with one bad read queues nothing.
   void submit_all(std::span<const spw_read* const> reads) {
     for (const spw_read* read : reads) check(*read);
-    for (const spw_read* read : reads) reader().submit(*read, *shards_[read->shard]);
+    for (const spw_read* read : reads) {
+      latest_shard_ = shards_[read->shard].get();
+      reader().submit(*read, *latest_shard_);
+      ++outstanding_;
+    }
+  }
+
+  // A read that the kernel holds owns its buffer and cannot be given up, but the user can be told.
+  size_t poll(uint64_t timeout_ns, std::span<uint64_t> tags) {
+    const size_t count = reader().poll(timeout_ns, tags);
+    outstanding_ -= count;
+    if (count != 0 || outstanding_ == 0) {
+      silent_ns_ = 0;
+    } else if (silent_ns_ < patience_ns) {
+      silent_ns_ += std::min(timeout_ns, patience_ns);
+      if (silent_ns_ < patience_ns) return 0;
+      host_.log(SPW_LOG_WARNING, "No read of " + latest_shard_->name +
+                                     " has finished for 15 s. Still waiting for its drive.");
+    }
+    return count;
+  }
+
+  void drain() noexcept {
+    reader().drain();
+    outstanding_ = silent_ns_ = 0;
   }
 
   void check(const spw_read& read) const {
@@ -119,7 +146,11 @@ class Storage {
             " goes to memory that is not registered");
   }
 
+  Host host_;
   std::vector<std::unique_ptr<Shard>> shards_;
+  const Shard* latest_shard_ = nullptr;
+  uint64_t outstanding_ = 0;
+  uint64_t silent_ns_ = 0;
 };
 
 }  // namespace spw

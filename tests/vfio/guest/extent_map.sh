@@ -18,8 +18,13 @@ expect 0 'GB/s' spillway nvme bench --map model.map --seconds 0.2
 step "the conformance suite passes"
 mount -t ext4 "$(node_of 12.0)p1" /mnt
 expect 2 'Put the map on another drive' spillway nvme map -m /mnt/stories260K.gguf -o /mnt/model.map
+mkdir full
+mount -t tmpfs -o size=4k none full
+expect 0 runs spillway nvme map -m /mnt/stories260K.gguf -o full/model.map
+expect 1 'model.map: No space left' spillway nvme map -m /mnt/stories260K.gguf -o full/model.map
+[ "$(ls full)" = model.map ]
 vfio-conformance prepare /mnt suite.map
-expect 0 runs spillway nvme map -m /mnt/stories260K.gguf -o model.map
+cp full/model.map .
 cp -r /tests/oracle/fixtures/mistral /mnt
 expect 0 'tokenizer.json: ' spillway nvme map -m /mnt/mistral -o folder.map
 printf stale | dd of=/mnt/stories260K.gguf bs=1 seek=1000000 conv=notrunc 2>err
