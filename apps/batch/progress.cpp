@@ -48,7 +48,7 @@ void ProgressDisplay::update(const BatchProgress& progress) {
   if (progress.seconds < next_seconds_) return;
   next_seconds_ = progress.seconds + (in_place_ ? 0.5 : std::min(progress.seconds, 30.0));
   if (in_place_) {
-    fmt::print(stderr, "\r{}\x1b[K", progress.text());
+    std::fprintf(stderr, "\r%s\x1b[K", progress.text().c_str());
     showing_ = true;
   } else {
     inform("{}{}", label_, progress.text());
