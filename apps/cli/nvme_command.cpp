@@ -128,13 +128,17 @@ class NamedFiles {
       refuse("name a model with -m, or a map with --map.");
     }
     std::vector<Override> defaults;
-    if (from_bound_drive && !flags.has("config")) {
+    if (flags.has("map") || (from_bound_drive && !flags.has("config"))) {
       defaults.push_back({"tiers.storage.plugin", "storage-vfio"});
     }
     if (flags.has("map")) {
       defaults.push_back({"tiers.storage.options.map", flags.text("map"), "--map"});
     }
-    return pipeline_from(flags, {}, defaults);
+    Pipeline pipeline = pipeline_from(flags, {}, defaults);
+    if (flags.has("map") && !pipeline.storage.options.contains("map")) {
+      refuse("--map reads through storage-vfio, but --set chooses another plugin.");
+    }
+    return pipeline;
   }
 
   bool has_map() const {
@@ -165,7 +169,7 @@ void nvme_bench(const Arguments& arguments) {
   flags.parse(arguments);
   const double seconds = flags.real("seconds", 10);
   if (seconds <= 0) refuse("--seconds must be above 0.");
-  print(NamedFiles(flags, flags.has("map")).measure(seconds));
+  print(NamedFiles(flags, false).measure(seconds));
 }
 
 }  // namespace

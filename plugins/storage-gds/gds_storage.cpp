@@ -91,7 +91,8 @@ class GdsStorage final : public Storage {
     int count = 0;
     const cudaError_t result = cudaGetDeviceCount(&count);
     if (result == cudaSuccess) return;
-    throw Failure(SPW_UNSUPPORTED, std::string("there is no GPU: ") + cudaGetErrorString(result));
+    throw Failure(SPW_UNSUPPORTED,
+                  std::string("no GPU can be used: ") + cudaGetErrorString(result));
   }
 
   std::unique_ptr<Shard> open(const std::string& path) override {

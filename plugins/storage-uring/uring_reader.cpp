@@ -113,7 +113,7 @@ void UringReader::start_pieces() {
 void UringReader::prepare(Transfer& transfer) {
   const File& file = transfer.copy->file;
   std::byte* destination = transfer.piece.destination + transfer.arrived;
-  const uint64_t bytes = round_up(transfer.piece.bytes - transfer.arrived, file.alignment());
+  const uint64_t bytes = round_up(transfer.piece.bytes, file.alignment()) - transfer.arrived;
   const uint64_t offset = transfer.piece.offset + transfer.arrived;
   const auto index = fixed_index(destination, bytes);
 

@@ -89,7 +89,7 @@ TEST_F(StorageTest, AShortOrInterruptedReadIsContinued) {
     spw::File file(path);
     if (direct) file.go_direct();
     const spw::Mapping out = spw::Mapping::anonymous(content.size());
-    pread_limits = {0, 8192, 0, 0, direct ? 4608U : 1U};
+    pread_limits = {0, 8192, 0, 0, direct ? 512U : 1U};
     file.read(0, content.size(), out.data());
     EXPECT_TRUE(pread_limits.empty());
     EXPECT_EQ(std::memcmp(out.data(), content.data(), content.size()), 0);

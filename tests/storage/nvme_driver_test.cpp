@@ -157,6 +157,18 @@ TEST_F(NvmeDriver, WaitsForReadyAsLongAsTheControllerPromises) {
               HasSubstr("did not become ready within 1000 ms"));
 }
 
+TEST_F(NvmeDriver, DoesNotRetryWhatTheDriveCallsFinal) {
+  Storage storage(create(simulated));
+  const uint32_t shard = storage.open(path).shard;
+  std::filesystem::resize_file(path, 1000);
+  const std::string log = log_of([&] {
+    EXPECT_THAT(outcome_of([&] { read_range(storage, shard, 0, content.size()); }),
+                HasSubstr("the drive reports status 0x281"));
+  });
+  EXPECT_THAT(log, StartsWith("warning: " + path + " shrank"));
+  EXPECT_EQ(std::ranges::count(log, '\n'), 1);
+}
+
 TEST_F(NvmeDriver, RefusesFormatsThatItCannotRead) {
   EXPECT_THAT(outcome_with({{"metadata_size", "8"}}), HasSubstr("with 8 bytes of metadata"));
   EXPECT_THAT(outcome_with({{"block_size", "8192"}}), HasSubstr("blocks of 2^13 bytes"));

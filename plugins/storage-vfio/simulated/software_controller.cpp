@@ -224,8 +224,7 @@ std::optional<uint32_t> SoftwareController::execute(const Command& command) {
   expect(blocks_of(command) * traits_.block_bytes <= traits_.transfer_bytes, "read too much");
   switch (strikes(first_block_of(command), blocks_of(command)) ? traits_.fault : Fault::none) {
     case Fault::none:
-      transfer(command);
-      return 0;
+      return transfer(command);
     case Fault::error:
       return unrecovered_read_error;
     case Fault::silence:
@@ -251,12 +250,18 @@ bool SoftwareController::strikes(uint64_t first_block, uint64_t blocks) {
   return !skipped;
 }
 
-void SoftwareController::transfer(const Command& command) {
+uint32_t SoftwareController::transfer(const Command& command) {
   uint64_t offset = first_block_of(command) * traits_.block_bytes;
   for (const auto part : follow_pointers(command, blocks_of(command) * traits_.block_bytes)) {
-    fill(part, offset);
+    try {
+      fill(part, offset);
+    } catch (const Failure& failure) {
+      if (!std::exchange(file_has_failed_, true)) host_.log(SPW_LOG_WARNING, failure.what());
+      return unrecovered_read_error | do_not_retry;
+    }
     offset += part.size();
   }
+  return 0;
 }
 
 void SoftwareController::fill(std::span<std::byte> out, uint64_t drive_offset) const {

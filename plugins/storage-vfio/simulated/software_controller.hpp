@@ -77,7 +77,7 @@ class SoftwareController final : public Device {
   // The status, or nothing for a read that is not answered.
   std::optional<uint32_t> execute(const Command& command);
   bool strikes(uint64_t first_block, uint64_t blocks);
-  void transfer(const Command& command);
+  uint32_t transfer(const Command& command);
   void fill(std::span<std::byte> out, uint64_t drive_offset) const;
   std::vector<std::span<std::byte>> follow_pointers(const Command& command, uint64_t bytes) const;
   std::byte* translate(uint64_t bus_address, uint64_t bytes) const;
@@ -94,6 +94,7 @@ class SoftwareController final : public Device {
   std::map<uint64_t, File> files_;
   Queue queues_[2];
   std::vector<Command> unanswered_;
+  bool file_has_failed_ = false;
   bool hung_ = false;
   bool mastering_ = false;
   std::jthread thread_;  // last, so that it stops first

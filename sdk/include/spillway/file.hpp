@@ -44,7 +44,7 @@ class File {
   // Continues short and interrupted reads. `out` has room for `count` rounded up to the alignment.
   void read(uint64_t offset, uint64_t count, std::byte* out) const {
     for (uint64_t done = 0; done < count;) {
-      const ssize_t result = pread(descriptor(), out + done, round_up(count - done, alignment_),
+      const ssize_t result = pread(descriptor(), out + done, round_up(count, alignment_) - done,
                                    static_cast<off_t>(offset + done));
       done += progress(result < 0 ? -errno : result, offset + done, count - done);
     }
@@ -62,9 +62,8 @@ class File {
   // again would not help.
   uint64_t progress(int64_t result, uint64_t offset, uint64_t wanted) const {
     if (result == -EINTR || result == -EAGAIN || result == -ECANCELED) return 0;
-    const auto count = static_cast<uint64_t>(result);
-    if (result > 0 && count >= wanted) return wanted;
-    if (result > 0 && count >= alignment_) return count / alignment_ * alignment_;
+    // A file system that ends a direct read inside a page can also go on from there.
+    if (result > 0) return std::min(static_cast<uint64_t>(result), wanted);
     require_unchanged();
     throw Failure(SPW_FAILED,
                   "cannot read " + path_ + " at byte " + std::to_string(offset) + ": " +

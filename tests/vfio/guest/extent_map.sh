@@ -13,7 +13,9 @@ for slot in 10.0 11.0; do
   expect 0 "$same_answer" through 'map: model.map' -m /mnt/stories260K.gguf
   expect 0 "bytes match the map's checksums" spillway nvme verify --map model.map
 done
-expect 0 'GB/s' spillway nvme bench --map model.map --seconds 0.2
+echo 'context: 64' >other.yaml
+expect 0 'GB/s through storage-vfio' spillway nvme bench --map model.map --config other.yaml --seconds 0.2
+expect 2 'another plugin' spillway nvme verify --map model.map --set tiers.storage.plugin=storage-uring
 
 step "the conformance suite passes"
 mount -t ext4 "$(node_of 12.0)p1" /mnt
