@@ -75,7 +75,9 @@ void SoftwareController::unmap(const BusRun& first) noexcept {
 
 void SoftwareController::start_dma() {
   const std::lock_guard lock(mutex_);
-  if (registers_[controller_status] != 0) hang_because("let it reach memory before resetting it");
+  if ((registers_[configuration] & enable) != 0 || registers_[controller_status] != 0) {
+    hang_because("let it reach memory before resetting it");
+  }
   mastering_ = true;
 }
 
