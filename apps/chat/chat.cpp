@@ -11,6 +11,7 @@
 #include "engine/engine.hpp"
 #include "host/error.hpp"
 #include "host/log.hpp"
+#include "host/terminal_text.hpp"
 
 namespace spillway {
 namespace {
@@ -34,21 +35,6 @@ void catch_one_interrupt(bool at_prompt) {
   sigaction(SIGINT, &action, nullptr);
 }
 
-// A model must not be able to send a terminal commands, which U+0080 to U+009F start too.
-std::string harmless_on(int descriptor, std::string_view text) {
-  if (isatty(descriptor) == 0) return std::string(text);
-  std::string kept;
-  for (const char letter : text) {
-    const auto byte = static_cast<uint8_t>(letter);
-    if (byte < 0xA0 && kept.ends_with('\xC2')) {
-      kept.pop_back();
-    } else if ((byte >= ' ' && byte != 0x7F) || letter == '\n' || letter == '\t') {
-      kept += letter;
-    }
-  }
-  return kept;
-}
-
 void show_aside(std::string_view text) {
   const std::string shown = harmless_on(STDERR_FILENO, text);
   std::fprintf(stderr, isatty(STDERR_FILENO) != 0 ? "\x1b[2m%s\x1b[0m" : "%s", shown.c_str());
@@ -64,7 +50,7 @@ void answer_message(Conversation& conversation, const std::string& message,
       reasoning = true;
     }
     if (!added.content.empty() && std::exchange(reasoning, false)) show_aside("\n\n");
-    options.print(harmless_on(STDOUT_FILENO, added.content));
+    options.print(added.content);
     return !interrupted;
   });
   options.print("\n");

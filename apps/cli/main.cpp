@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -6,6 +9,7 @@
 #include "commands.hpp"
 #include "host/error.hpp"
 #include "host/spelling.hpp"
+#include "host/terminal_text.hpp"
 #include "terminal.hpp"
 
 namespace spillway::cli {
@@ -65,8 +69,16 @@ int dispatch(Arguments arguments) {
 }
 
 int report(const char* message, int status) {
-  std::fprintf(stderr, "spillway: %s\n", message);
+  std::fprintf(stderr, "spillway: %s\n", harmless_on(STDERR_FILENO, message).c_str());
   return status;
+}
+
+// Or the next file that is opened would stand in for one. Using it still fails.
+void occupy_closed_standard_streams() {
+  int lowest = 0;
+  while ((lowest = open("/dev/null", O_PATH)) >= 0 && lowest <= STDERR_FILENO) {
+  }
+  close(lowest);
 }
 
 }  // namespace
@@ -76,6 +88,7 @@ int report(const char* message, int status) {
 int main(int count, char** words) {
   using namespace spillway;
   using namespace spillway::cli;
+  occupy_closed_standard_streams();
   std::signal(SIGPIPE, SIG_IGN);
   try {
     return dispatch({words + 1, words + count});

@@ -1,10 +1,15 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
 #include "common_flags.hpp"
 #include "engine/engine.hpp"
 #include "figures.hpp"
+#include "host/log.hpp"
+#include "host/terminal_text.hpp"
 #include "query_flags.hpp"
 #include "terminal.hpp"
 #include "text/chat_template.hpp"
@@ -41,10 +46,10 @@ RunPrompt encode_prompt(const Flags& flags, const QueryDefaults& defaults, const
 
 // Reasoning goes to standard error, and ends its line before the answer starts.
 void show_reply(const ReplyParts& added, bool last, bool& in_reasoning) {
-  fmt::print(stderr, "{}", added.reasoning);
+  std::fputs(harmless_on(STDERR_FILENO, added.reasoning).c_str(), stderr);
   in_reasoning = in_reasoning || !added.reasoning.empty();
   if ((last || !added.content.empty()) && std::exchange(in_reasoning, false)) {
-    fmt::print(stderr, "\n\n");
+    std::fputs("\n\n", stderr);
   }
   print(added.content);
 }
@@ -149,7 +154,7 @@ int run_command(const Arguments& arguments) {
   if (json)
     print(as_json(whole, reasoning, generator.totals(), passes, bytes, runner.totals().experts) +
           "\n");
-  fmt::print(stderr, "{}\n", closing_line(generator.totals(), runner, runner.totals()));
+  inform("{}", closing_line(generator.totals(), runner, runner.totals()));
   return 0;
 }
 

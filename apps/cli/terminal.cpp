@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "host/terminal_text.hpp"
 #include "host/units.hpp"
 
 namespace spillway::cli {
@@ -43,7 +44,7 @@ class ProgressBar {
                     decimal_size(done_), decimal_size(total), seconds);
     // A log file gets a line now and then instead.
     const bool terminal = isatty(STDERR_FILENO) != 0;
-    fmt::print(stderr, "{}", terminal ? "\r\033[K" + (finished ? "" : line) : line + "\n");
+    std::fputs((terminal ? "\r\033[K" + (finished ? "" : line) : line + "\n").c_str(), stderr);
     next_seconds_ = seconds + (terminal ? 0.1 : 10);
     shown_ = true;
   }
@@ -70,7 +71,9 @@ void check_interrupt() {
 }
 
 void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
+  const std::string shown = harmless_on(STDOUT_FILENO, text);
+  if (std::fwrite(shown.data(), 1, shown.size(), stdout) == shown.size() &&
+      std::fflush(stdout) == 0) {
     return;
   }
   if (errno == EPIPE) throw OutputClosed();

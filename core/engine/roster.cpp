@@ -23,13 +23,17 @@ size_t Job::checkpoint() const {
   return 0;
 }
 
+void Roster::add(Reply reply) {
+  const RequestId request = reply.id();
+  jobs_[request] = waiting_.insert(waiting_.end(), Job{std::move(reply)});
+}
+
 void Roster::remove(RequestId request) {
-  const auto matches = [&](const Job& job) { return job.reply.id() == request; };
-  waiting_.remove_if(matches);
-  const auto job = std::ranges::find_if(running_, matches);
-  if (job == running_.end()) return;
-  prefixes_.add(std::move(*job->context));
-  running_.erase(job);
+  const auto found = jobs_.extract(request);
+  if (found.empty()) return;
+  const auto job = found.mapped();
+  if (job->context) prefixes_.add(std::move(*job->context));
+  (job->context ? running_ : waiting_).erase(job);
 }
 
 void Roster::end_running(const std::string& error) {

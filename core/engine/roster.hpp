@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "engine/engine.hpp"
 #include "engine/prefix_cache.hpp"
@@ -26,7 +27,7 @@ class Roster {
  public:
   explicit Roster(Engine& engine) : engine_(engine), runner_(engine.runner()) {}
 
-  void add(Reply reply) { waiting_.push_back({std::move(reply)}); }
+  void add(Reply reply);
   void remove(RequestId request);
   // After a failure. A page may have been half moved, so nothing that was computed is reused.
   void end_running(const std::string& error);
@@ -50,6 +51,7 @@ class Roster {
   Runner& runner_;
   std::list<Job> running_;  // the oldest first
   std::list<Job> waiting_;
+  std::map<RequestId, std::list<Job>::iterator> jobs_;  // in either list
   PrefixCache prefixes_;
   uint64_t cached_tokens_ = 0;
 };

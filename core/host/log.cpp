@@ -1,8 +1,12 @@
 #include "host/log.hpp"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdio>
 #include <string>
+
+#include "host/terminal_text.hpp"
 
 namespace spillway {
 
@@ -14,8 +18,8 @@ void set_log_level(int32_t level) { lowest_level = level; }
 
 void log_message(int32_t level, std::string_view message) {
   if (level < lowest_level) return;
-  const std::string line =
-      fmt::format("{}{}\n", level >= SPW_LOG_WARNING ? "warning: " : "", message);
+  const std::string line = fmt::format("{}{}\n", level >= SPW_LOG_WARNING ? "warning: " : "",
+                                       harmless_on(STDERR_FILENO, message));
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

@@ -41,7 +41,7 @@ void Router::find_chances(const float* scores, float* chances) const {
 void Router::route(uint64_t token) const {
   const uint64_t experts = scores_.columns;
   const uint64_t k = choices_.columns;
-  float ranks[SPW_MOST_EXPERTS];
+  float ranks[SPW_MOST_EXPERTS]{};
   float chances[SPW_MOST_EXPERTS];
   std::transform(row_of(scores_, token), row_of(scores_, token) + experts, ranks, ordered);
   find_chances(ranks, chances);

@@ -177,10 +177,11 @@ def test_a_full_disk_leaves_the_history_as_it_was(listening_for, tmp_path):
 
 
 def test_a_model_cannot_send_the_terminal_commands(tmp_path):
-    with Chat(
-        write_scripted_model(tmp_path / "model.gguf", "Say", ["\x1b]0;title\a\x9b2J£"])
-    ) as chat:
+    model = write_scripted_model(tmp_path / "model.gguf", "Say", ["\x1b]0;title\a\x9b2J£"])
+    with Chat(model) as chat:
         assert chat.type("Hi").startswith("]0;title2J£\r\n")
+    program, *arguments = command("run", model, "-t", 0, "-p", "Hi")
+    assert "]0;title2J£\r\n" in pexpect.spawn(program, arguments, encoding="utf-8").read()
 
 
 def test_from_a_pipe_each_line_is_a_message_and_only_answers_come_out(tmp_path):

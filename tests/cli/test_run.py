@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import struct
 import subprocess
@@ -152,6 +153,21 @@ def test_a_full_disk_is_a_failure():
         result = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
     assert result.returncode == 1
     assert "No space left" in result.stderr
+
+
+def test_a_closed_standard_output_is_a_failure_and_no_file_stands_in_for_it(tmp_path):
+    trace = tmp_path / "trace.json"
+    words = command("run", story_model(), "-n", 3, "-p", STORY_PROMPT, "--trace", trace)
+    result = run(words, preexec_fn=lambda: os.close(1))
+    assert result.returncode == 1
+    assert "cannot write to standard output" in result.stderr
+    assert json.loads(trace.read_text())
+
+
+def test_a_full_standard_error_costs_no_text():
+    with open("/dev/full", "w") as full:
+        words = command("run", story_model(), *GREEDY, "-n", 3, "-p", STORY_PROMPT)
+        assert subprocess.check_output(words, stderr=full) == b", there was\n"
 
 
 def test_the_timeline_has_reads_copies_and_kernels(tmp_path):
