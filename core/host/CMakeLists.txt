@@ -13,3 +13,5 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${defaults})
 file(READ ${defaults} DEFAULT_PIPELINE)
 configure_file(default_pipeline.hpp.in default_pipeline.hpp @ONLY)
 target_include_directories(spillway_host PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+set_source_files_properties(plugin_host.cpp PROPERTIES
+  COMPILE_DEFINITIONS SPILLWAY_HAS_CUDA=$<BOOL:${SPILLWAY_HAS_CUDA}>)

@@ -174,8 +174,11 @@ void PluginHost::validate(const Slot& slot) const {
   if (!path) {
     std::vector<std::string> names;
     for (const auto& file : files_) names.push_back(file.first);
-    refuse("{}: there is no plugin named {}. The nearest is {}; `spillway plugins list` has all.",
-           slot.place, slot.plugins[0], nearest_word(slot.plugins[0], names));
+    refuse("{}: there is no plugin named {}. The nearest is {}; `spillway plugins list` has all.{}",
+           slot.place, slot.plugins[0], nearest_word(slot.plugins[0], names),
+           SPILLWAY_HAS_CUDA != 0
+               ? ""
+               : " Those for a GPU are missing, since this build found no CUDA Toolkit.");
   }
   const OptionValues checked(PluginLibrary(*path).entry(), slot);
 }
