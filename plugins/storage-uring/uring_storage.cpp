@@ -69,8 +69,7 @@ class UringStorage final : public Storage {
         direct_(options.flag("direct")) {
     for (const std::string& place : places_) {
       if (access(place.c_str(), R_OK) == 0) continue;
-      const std::string cause = error_text();
-      throw Failure(SPW_BAD_INPUT, "the option copies names " + place + ": " + cause);
+      throw Failure(SPW_BAD_INPUT, "the option copies names " + place + ": " + error_text());
     }
     try {
       uring_.emplace(host, settings_);
