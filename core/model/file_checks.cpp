@@ -76,8 +76,8 @@ Tensor make_tensor(const std::string& path, std::string name, uint32_t type,
   for (const uint64_t dimension : dimensions) {
     if (dimension == 0 || dimension > most_tensor_weights / weights) {
       refuse(
-          "{} is damaged: {} has a dimension of {}, and a tensor holds 1 to 2^40 weights. "
-          "Download it again.",
+          "{}: {} has a dimension of {}, and spillway takes tensors of 1 to 2^40 weights. Convert "
+          "the model again.",
           path, printable(name), dimension);
     }
     weights *= dimension;

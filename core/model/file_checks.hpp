@@ -12,14 +12,14 @@
 namespace spillway {
 
 // Far above any real model, and low enough that a damaged header is refused in a moment.
-inline constexpr uint64_t most_header_bytes = 128 * MiB;
+inline constexpr uint64_t most_header_bytes = 64 * MiB;
 inline constexpr uint64_t most_keys = 1 << 16;
-inline constexpr uint64_t most_list_items = 1 << 23;  // in all of a header's lists together
+inline constexpr uint64_t most_list_items = 1 << 22;  // in all of a header's lists together
 inline constexpr uint64_t most_tensors = 1 << 18;
 inline constexpr uint64_t most_tensor_weights = uint64_t{1} << 40;
 inline constexpr uint64_t most_shards = 1000;
 // Of one JSON file or template. Llama 3's tokenizer.json has 17 MB and a million values.
-inline constexpr uint64_t most_document_bytes = 64 * MiB;
+inline constexpr uint64_t most_document_bytes = 32 * MiB;
 inline constexpr uint64_t most_document_values = 1 << 21;
 inline constexpr uint64_t most_document_depth = 64;
 

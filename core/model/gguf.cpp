@@ -38,7 +38,7 @@ ModelFiles read_gguf(ByteSource& source, const std::string& path) {
   const auto add = [&](GgufHeader& header) {
     add_shard(files, header.metadata.origin(), header.file, header.data_start,
               std::move(header.tensors));
-    if (files.shards.size() == 1) files.metadata = header.metadata;
+    if (files.shards.size() == 1) files.metadata = std::move(header.metadata);
   };
   GgufHeader named = read_gguf_header(source, path);
   // A file that was merged from shards keeps the key, with a count of 0.

@@ -13,6 +13,12 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
+// The specification's own limits.
+constexpr uint64_t most_key_bytes = 65535;
+constexpr uint64_t most_tensor_name_bytes = 64;
+constexpr uint64_t most_dimensions = 4;
+constexpr int64_t newest_quantization_version = 2;
+
 // Walks through a header of unknown length with a few large reads.
 class HeaderCursor {
  public:
@@ -56,6 +62,9 @@ class HeaderCursor {
   }
 
   std::string text() { return std::string(take(number<uint64_t>())); }
+  std::string name(std::string_view what, uint64_t most) {
+    return std::string(take(count(what, most)));
+  }
 
   template <class T = uint64_t>
   uint64_t count(std::string_view what, uint64_t most) {
@@ -67,6 +76,17 @@ class HeaderCursor {
     return value;
   }
 
+  uint64_t list_length(std::string_view key) {
+    const auto length = number<uint64_t>();
+    if (length > most_list_items - list_items_) {
+      refuse(
+          "{} is damaged: {} items in {} take its lists past the limit of {}. Download it again.",
+          path_, length, printable(key), most_list_items);
+    }
+    list_items_ += length;
+    return length;
+  }
+
  private:
   ByteSource& source_;
   ByteSource::File file_;
@@ -74,6 +94,7 @@ class HeaderCursor {
   std::string buffer_;
   uint64_t buffer_start_ = 0;
   uint64_t position_ = 0;
+  uint64_t list_items_ = 0;
 };
 
 void check_signature(HeaderCursor& cursor, uint64_t file_bytes) {
@@ -97,9 +118,19 @@ void check_signature(HeaderCursor& cursor, uint64_t file_bytes) {
   }
 }
 
+bool read_flag(HeaderCursor& cursor, std::string_view key) {
+  const auto value = cursor.number<uint8_t>();
+  if (value > 1) {
+    refuse("{} is damaged: {} holds a flag of {}, not 0 or 1. Download it again.", cursor.path(),
+           printable(key), value);
+  }
+  return value == 1;
+}
+
 int64_t read_integer(HeaderCursor& cursor, GgufType type, std::string_view key) {
   switch (type) {
     case GgufType::flag:
+      return read_flag(cursor, key) ? 1 : 0;
     case GgufType::u8:
       return cursor.number<uint8_t>();
     case GgufType::i8:
@@ -118,10 +149,8 @@ int64_t read_integer(HeaderCursor& cursor, GgufType type, std::string_view key) 
     case GgufType::i64:
       return cursor.number<int64_t>();
     default:
-      refuse(
-          "{}: {} holds a value of type {}, which is unknown or a nested list. Convert the "
-          "model again.",
-          cursor.path(), printable(key), static_cast<uint32_t>(type));
+      refuse("{}: {} holds a value of type {}, which is unknown. Convert the model again.",
+             cursor.path(), printable(key), static_cast<uint32_t>(type));
   }
 }
 
@@ -131,16 +160,18 @@ double read_real(HeaderCursor& cursor, GgufType type) {
   return type == GgufType::f32 ? cursor.number<float>() : cursor.number<double>();
 }
 
-Metadata::Value read_value(HeaderCursor& cursor, std::string_view key, uint64_t& items_left) {
-  const auto type = cursor.number<GgufType>();
-  if (type == GgufType::flag) return cursor.number<uint8_t>() != 0;
-  if (type == GgufType::text) return cursor.text();
-  if (is_real(type)) return read_real(cursor, type);
-  if (type != GgufType::list) return read_integer(cursor, type, key);
-
+Metadata::Value read_list(HeaderCursor& cursor, std::string_view key, uint64_t depth = 1) {
   const auto item = cursor.number<GgufType>();
-  const uint64_t count = cursor.count("items in " + printable(key), items_left);
-  items_left -= count;
+  const uint64_t count = cursor.list_length(key);
+  if (item == GgufType::list) {
+    if (depth == most_document_depth) {
+      refuse("{}: {} nests deeper than the limit of {} levels.", cursor.path(), printable(key),
+             depth);
+    }
+    // No standard key has lists in a list, so they are passed over and the key is left empty.
+    for (uint64_t i = 0; i < count; ++i) read_list(cursor, key, depth + 1);
+    return Metadata::Texts();
+  }
   const auto list = [count](auto read_item) {
     std::vector<decltype(read_item())> items;
     items.reserve(count);
@@ -152,9 +183,42 @@ Metadata::Value read_value(HeaderCursor& cursor, std::string_view key, uint64_t&
   return list([&] { return read_integer(cursor, item, key); });
 }
 
+Metadata::Value read_value(HeaderCursor& cursor, std::string_view key) {
+  const auto type = cursor.number<GgufType>();
+  if (type == GgufType::flag) return read_flag(cursor, key);
+  if (type == GgufType::text) return cursor.text();
+  if (type == GgufType::list) return read_list(cursor, key);
+  if (is_real(type)) return read_real(cursor, type);
+  return read_integer(cursor, type, key);
+}
+
+// The specification asks for a multiple of 8, and ggml for a power of two.
+uint64_t alignment_of(const Metadata& metadata) {
+  const auto stated = metadata.find<int64_t>("general.alignment").value_or(gguf_default_alignment);
+  const auto alignment = static_cast<uint64_t>(stated);
+  if (alignment == 0 || alignment > GiB ||
+      (alignment % 8 != 0 && !std::has_single_bit(alignment))) {
+    refuse(
+        "{}: general.alignment is {}, but must be a multiple of 8 up to 2^30. Convert the model "
+        "again.",
+        metadata.origin(), stated);
+  }
+  return alignment;
+}
+
+void check_quantization_version(const Metadata& metadata) {
+  const auto version = metadata.find<int64_t>("general.quantization_version").value_or(0);
+  if (version <= newest_quantization_version) return;
+  refuse(
+      "{}: general.quantization_version is {}, and spillway knows the weights' layouts up to {}. "
+      "Use another file.",
+      metadata.origin(), version, newest_quantization_version);
+}
+
 Tensor read_tensor_entry(HeaderCursor& cursor, uint64_t alignment) {
-  std::string name = cursor.text();
-  std::vector<uint64_t> dimensions(cursor.count<uint32_t>("dimensions in " + printable(name), 4));
+  std::string name = cursor.name("bytes in a tensor's name", most_tensor_name_bytes);
+  std::vector<uint64_t> dimensions(
+      cursor.count<uint32_t>("dimensions in " + printable(name), most_dimensions));
   for (uint64_t& dimension : dimensions) dimension = cursor.number<uint64_t>();
   Tensor tensor =
       make_tensor(cursor.path(), std::move(name), cursor.number<uint32_t>(), dimensions);
@@ -175,25 +239,17 @@ GgufHeader read_gguf_header(ByteSource& source, const std::string& path) {
   const uint64_t tensors = cursor.count("tensors", most_tensors);
   const uint64_t keys = cursor.count("keys", most_keys);
 
-  uint64_t items_left = most_list_items;
   for (uint64_t i = 0; i < keys; ++i) {
-    const std::string key = cursor.text();
+    const std::string key = cursor.name("bytes in a key", most_key_bytes);
     if (header.metadata.contains(key)) {
       refuse("{} is damaged: it has the key \"{}\" twice. Download it again.", path,
              printable(key));
     }
-    header.metadata.set(key, read_value(cursor, key, items_left));
+    header.metadata.set(key, read_value(cursor, key));
   }
 
-  const int64_t stated =
-      header.metadata.find<int64_t>("general.alignment").value_or(gguf_default_alignment);
-  const auto alignment = static_cast<uint64_t>(stated);
-  if (!std::has_single_bit(alignment) || alignment > GiB) {
-    refuse(
-        "{}: general.alignment is {}, but must be a power of two up to 2^30. Convert the model "
-        "again.",
-        path, stated);
-  }
+  check_quantization_version(header.metadata);
+  const uint64_t alignment = alignment_of(header.metadata);
   for (uint64_t i = 0; i < tensors; ++i) {
     header.tensors.push_back(read_tensor_entry(cursor, alignment));
   }

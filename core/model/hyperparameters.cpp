@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "model/file_checks.hpp"
+
 namespace spillway {
 
 namespace {
@@ -12,7 +14,7 @@ struct UnsupportedKey {
   double neutral = 0;  // besides 0, which means unset
 };
 
-constexpr std::array<UnsupportedKey, 11> unsupported_keys = {{
+constexpr std::array<UnsupportedKey, 12> unsupported_keys = {{
     {"expert_group_count", "groups of experts", 1},
     {"attention.max_alibi_bias", "ALiBi"},
     {"attention.clamp_kqv", "clamped attention"},
@@ -20,6 +22,7 @@ constexpr std::array<UnsupportedKey, 11> unsupported_keys = {{
     {"logit_scale", "scaled logits", 1},
     {"embedding_scale", "scaled embeddings", 1},
     {"residual_scale", "a scaled residual", 1},
+    {"rope.scale", "an early kind of rotary scaling", 1},
     {"rope.scaling.attn_factor", "scaled rotary amplitudes", 1},
     {"rope.scaling.alpha", "NTK rotary scaling", 1},
     {"rope.scaling.yarn_ext_factor", "a variant of YaRN", 1},
@@ -30,6 +33,11 @@ void check_supported(const ArchitectureKeys& keys) {
   for (const auto& [key, feature, neutral] : unsupported_keys) {
     const double value = keys.find<double>(key).value_or(0);
     if (value != 0 && value != neutral) keys.unsupported(feature, key, value);
+  }
+  // The specification's default, and its name for Llama's reordered rows.
+  const auto layout = keys.find<std::string>("tensor_data_layout").value_or("reference");
+  if (layout != "reference" && layout != "Meta AI original pth") {
+    keys.unsupported("another order of weights", "tensor_data_layout", printable(layout));
   }
   if (!keys.find<bool>("attention.causal").value_or(true)) {
     keys.unsupported("attention in both directions", "attention.causal", false);

@@ -77,6 +77,7 @@ class JsonDocument::Parser {
 JsonDocument::JsonDocument(std::string origin, std::string_view text) : origin_(std::move(origin)) {
   check_document_size(origin_, text.size());
   check_not_a_stand_in(origin_, text.substr(0, 256));
+  texts_.reserve(text.size());
   Parser parser(*this);
   nlohmann::json::sax_parse(text, &parser);
 }

@@ -104,6 +104,8 @@ TEST(Describe, KeysThatAreImpossibleOrWouldChangeTheAnswerAreRefusedByName) {
       {"general.type", std::string("adapter"), "add-on"},
       {"llama.rope.scaling.type", std::string("longrope"), "rope.scaling.type is longrope"},
       {"llama.rope.scaling.attn_factor", 1.2, "attn_factor is 1.2"},
+      {"llama.rope.scale", 4.0, "rope.scale is 4"},
+      {"llama.tensor_data_layout", std::string("transposed"), "layout is transposed"},
       {"llama.expert_count", 8, "lacks the key llama.expert_used_count"},
       {"llama.attn_logit_softcapping", 50.0, "capped attention scores"},
       {"llama.attention.causal", false, "attention.causal is false"},

@@ -127,6 +127,18 @@ TEST(Gguf, Version2WithItsOwnAlignmentAndTensorsBeyond32BitsIsRead) {
   EXPECT_EQ(tensor_named(files, "after").offset, 4096 + large_bytes);
 }
 
+TEST(Gguf, NestedListsAndAnyAlignmentThatTheSpecificationAllowsAreRead) {
+  const TemporaryFolder folder;
+  const std::string nested = packed(9U, 9U, uint64_t{2}) + packed(2U, uint64_t{2}, 7U) +
+                             packed(8U, uint64_t{1}) + packed_text("a");
+  const std::string header = file_start(1, 2) + packed_text("maker.table") + nested +
+                             packed_text("general.alignment") + packed(4U, 1000U) +
+                             tensor_entry("t", 8, 1, SPW_TYPE_F32, 2000);
+  write_file(folder / "m", header + std::string(4096, 'x'));
+  FileSource source;
+  EXPECT_EQ(read_model_files(source, folder / "m").tensors.at(0).offset, 3000);
+}
+
 TEST(Gguf, AFileCutAnywhereIsRefusedAsCutShort) {
   const SyntheticModel model("tiny-qwen2");
   const uint64_t size = fs::file_size(model.path);
@@ -155,6 +167,8 @@ TEST(Gguf, AFileThatIsNoModelOrHasAnAbsurdHeaderIsRefusedSayingWhy) {
   const std::string one_key = file_start(0, 1) + packed_text("k");
   const std::string flag_key = packed_text("k") + packed(7U, true);
   const std::string data(1024, 'x');
+  std::string lists_in_lists;
+  for (int level = 0; level < 64; ++level) lists_in_lists += packed(9U, uint64_t{1});
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "is empty"},
       {std::string(4096, '\0'), "unfinished download"},
@@ -167,9 +181,16 @@ TEST(Gguf, AFileThatIsNoModelOrHasAnAbsurdHeaderIsRefusedSayingWhy) {
       {file_start(0, 0, 0x03000000), "big-endian"},
       {file_start(huge, 0), "18446744073709551615 tensors, and the limit is 262144"},
       {file_start(0, 65537), "65537 keys, and the limit is 65536"},
-      {file_start(0, 1) + packed(huge), "past the limit of 128"},
-      {one_key + packed(9U, 8U, huge / 8 + 2), "items in k, and the limit is 8388608"},
-      {one_key + packed(9U, 9U, uint64_t{1}), "nested list"},
+      {file_start(0, 1) + packed(uint64_t{65536}), "bytes in a key, and the limit is 65535"},
+      {file_start(1, 0) + packed(uint64_t{65}), "tensor's name, and the limit is 64"},
+      {one_key + packed(8U, huge), "past the limit of 64"},
+      {one_key + packed(9U, 8U, huge / 8 + 2), "in k take its lists past the limit of 4194304"},
+      {one_key + packed(9U) + lists_in_lists, "limit of 64 levels"},
+      {one_key + packed(7U, uint8_t{2}), "k holds a flag of 2"},
+      {one_key + packed(9U, 7U, uint64_t{1}, uint8_t{255}), "k holds a flag of 255"},
+      {file_start(0, 1) + packed_text("general.quantization_version") + packed(4U, 3U),
+       "quantization_version is 3"},
+      {file_start(0, 1) + packed_text("general.alignment") + packed(4U, 12U), "alignment is 12"},
       {one_key + packed(13U), "type 13"},
       {file_start(0, 2) + flag_key + flag_key, "\"k\" twice"},
       {file_start(0, 1) + packed_text("general.alignment") + packed(4U, 0U), "alignment is 0"},

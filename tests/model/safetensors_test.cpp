@@ -114,13 +114,20 @@ TEST(Safetensors, ATemplatesOwnFileBeatsTheTokenizersConfig) {
   const SavedModel qwen("qwen3");
   write_file(qwen.path() / "tokenizer_config.json", R"({"chat_template": [
       {"name": "default", "template": "inner"}, {"name": "tool_use", "template": "tools"}]})");
-  write_file(qwen.path() / "chat_template.jinja", "\xEF\xBB\xBFouter");
+  write_file(qwen.path() / "chat_template.jinja", "outer");
   EXPECT_EQ(keys_of(qwen).get<std::string>("tokenizer.chat_template"), "outer");
   fs::remove(qwen.path() / "chat_template.jinja");
   EXPECT_EQ(keys_of(qwen).get<std::string>("tokenizer.chat_template"), "inner");
   EXPECT_EQ(keys_of(qwen).get<std::string>("tokenizer.chat_template.tool_use"), "tools");
   fs::create_symlink("gone", qwen.path() / "chat_template.jinja");
   EXPECT_THAT(refusal_of_file(qwen.path()), has_all({"chat_template.jinja"}));
+}
+
+TEST(Safetensors, TextIsComposedOnlyIfTheTokenizerAsksForIt) {
+  const SavedModel qwen("qwen2");
+  EXPECT_EQ(keys_of(qwen).get<std::string>("tokenizer.ggml.pre"), "qwen2");
+  qwen.replace("tokenizer.json", R"({"type":"NFC"})", "null");
+  EXPECT_EQ(keys_of(qwen).get<std::string>("tokenizer.ggml.pre"), "stablelm2");
 }
 
 TEST(Safetensors, JsonWithAByteOrderMarkAndCrlfReadsTheSame) {
@@ -183,6 +190,8 @@ TEST(Safetensors, WhatIsWrongOrUnsupportedIsNamed) {
       {"qwen2", weights, "[328,32]", "[328,31]", "has 40672 bytes, but lies from 0 to 41984"},
       {"qwen2", weights, "[328,32]", "[-28,32]", "shape[] is -28"},
       {"qwen2", weights, "[0,41984]", "[4,41988]", "overlaps"},
+      {"qwen2", weights, R"([328,32],"data_offsets":[0,41984])",
+       R"([327,32],"data_offsets":[0,41856])", "128 bytes among its tensors"},
       {"qwen2", weights, "1.self_attn.v_proj.bias", "1.self_attn.w_proj.bias", "w_proj.bias"},
       {"qwen2", weights, "1.self_attn.v_proj.bias", "0.self_attn.v_proj.bias", "twice"},
       {"mistral", index, "model-00002", "../model-00002", "in the same folder"},
@@ -204,7 +213,7 @@ TEST(Safetensors, WhatIsWrongOrUnsupportedIsNamed) {
 TEST(Safetensors, InputPastALimitIsRefused) {
   const SavedModel qwen("qwen2");
   qwen.replace("model.safetensors", std::string("\0\0\0\0{", 5), "\xFF\xFF\xFF\xFF{");
-  EXPECT_THAT(refusal_of_file(qwen.path()), has_all({"model.safetensors", "limit is 64"}));
+  EXPECT_THAT(refusal_of_file(qwen.path()), has_all({"model.safetensors", "limit is 32"}));
 
   const fs::path config = qwen.path() / "config.json";
   write_file(config, std::string(most_document_depth + 1, '['));
@@ -214,7 +223,7 @@ TEST(Safetensors, InputPastALimitIsRefused) {
   write_file(config, zeros);
   EXPECT_THAT(refusal_of_file(qwen.path()), has_all({"config.json", "limit of 2097152"}));
   fs::resize_file(config, most_document_bytes + 1);
-  EXPECT_THAT(refusal_of_file(qwen.path()), has_all({"config.json", "limit is 64"}));
+  EXPECT_THAT(refusal_of_file(qwen.path()), has_all({"config.json", "limit is 32"}));
 }
 
 }  // namespace

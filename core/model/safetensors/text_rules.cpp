@@ -2,6 +2,7 @@
 #include <array>
 
 #include "host/error.hpp"
+#include "host/log.hpp"
 #include "model/safetensors/parts.hpp"
 
 namespace spillway {
@@ -27,6 +28,7 @@ struct Splitting {
   std::string_view family;  // tokenizer.ggml.pre
   std::string_view cuts;    // the pre-tokenizer's steps, each ended by a semicolon
   bool ignore_merges = false;
+  bool composes = false;  // to NFC
 };
 
 constexpr std::array known_splittings = {
@@ -34,7 +36,8 @@ constexpr std::array known_splittings = {
     Splitting{"smollm", "Digits;ByteLevel;"},
     Splitting{"llama-bpe", llama3_cuts, true},
     Splitting{"smaug-bpe", llama3_cuts},
-    Splitting{"qwen2", qwen2_cuts},
+    Splitting{"qwen2", qwen2_cuts, false, true},
+    Splitting{"stablelm2", qwen2_cuts},
     Splitting{"tekken", tekken_cuts, true},
 };
 
@@ -50,8 +53,8 @@ bool splits_off_matches(const JsonValue& step) {
 }
 
 std::string byte_level_family_of(const JsonValue& tokenizer) {
-  for (const JsonValue& step : steps_of(tokenizer["normalizer"], "normalizers")) {
-    // Like GGUF, this takes text as already composed.
+  const std::vector<JsonValue> normalizers = steps_of(tokenizer["normalizer"], "normalizers");
+  for (const JsonValue& step : normalizers) {
     if (step["type"].text_or() != "NFC") step["type"].unsupported(use_gguf);
   }
   std::string cuts;
@@ -71,9 +74,12 @@ std::string byte_level_family_of(const JsonValue& tokenizer) {
   }
   const bool ignore_merges = tokenizer["model"]["ignore_merges"].get_or(false);
   for (const Splitting& known : known_splittings) {
-    if (byte_level && known.cuts == cuts && known.ignore_merges == ignore_merges) {
-      return std::string(known.family);
+    if (!byte_level || known.cuts != cuts || known.ignore_merges != ignore_merges) continue;
+    if (known.composes && normalizers.empty()) continue;
+    if (!known.composes && !normalizers.empty()) {
+      warn("{} composes accents (NFC), and spillway takes them as they come.", tokenizer.origin());
     }
+    return std::string(known.family);
   }
   refuse("{} splits words in a way that is not supported (pre_tokenizer). {}", tokenizer.origin(),
          use_gguf);

@@ -160,7 +160,6 @@ void translate_roles(const TokenizerFiles& files, const TokenTable& table, Metad
 // A template's own file beats tokenizer_config.json, as in transformers.
 void translate_templates(const ModelFolder& folder, const JsonValue& settings, Metadata& metadata) {
   const auto set = [&](std::string_view name, std::string_view text) {
-    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
     if (name == "default") metadata.set("tokenizer.chat_template", std::string(text));
     if (name == "tool_use") metadata.set("tokenizer.chat_template.tool_use", std::string(text));
   };

@@ -75,7 +75,15 @@ void add_safetensors_file(ByteSource& source, const ByteSource::File& file, cons
   for (const JsonValue& entry : header.root().members()) {
     if (entry.key() != "__metadata__") tensors.push_back(tensor_of_entry(entry));
   }
-  add_shard(files, path, file, length_bytes + text.size(), std::move(tensors));
+  const uint64_t data_start = length_bytes + text.size();
+  uint64_t held = 0;
+  for (const Tensor& tensor : tensors) held += tensor.bytes();
+  add_shard(files, path, file, data_start, std::move(tensors));
+  // The format allows no gaps.
+  if (const uint64_t spare = files.shards.back().bytes - data_start - held; spare != 0) {
+    refuse("{} is damaged: {} bytes among its tensors belong to none. Download it again.", path,
+           spare);
+  }
 }
 
 void add_indexed_files(const ModelFolder& folder, ModelFiles& files) {
