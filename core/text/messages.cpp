@@ -51,12 +51,17 @@ Json plain_message(const Json& message, const std::string& where) {
     refuse("{}.role is '{}', but must be system, developer, user, assistant or tool.", where, role);
   }
   const bool silent = role == "assistant" && member(message, "content").is_null();
-  Json plain = {{"role", role}, {"content", silent ? "" : content_of(message, where)}};
-  for (auto field = message.begin(); field != message.end(); ++field) {
+  // The keys differ already, so none is searched for.
+  Json::object_t fields;
+  fields.reserve(message.size() + 2);
+  fields.emplace_back("role", role);
+  fields.emplace_back("content", silent ? "" : content_of(message, where));
+  for (const auto& [key, value] : message.get_ref<const Json::object_t&>()) {
     // Templates test whether a key such as tool_calls is there, so an empty one must not be.
-    if (field.key() == "role" || field.key() == "content" || field->empty()) continue;
-    plain[field.key()] = field.key() == "tool_calls" ? plain_calls(*field, where) : *field;
+    if (key == "role" || key == "content" || value.empty()) continue;
+    fields.emplace_back(key, key == "tool_calls" ? plain_calls(value, where) : value);
   }
+  Json plain = std::move(fields);
   // Some clients call it `reasoning`.
   if (plain.contains("reasoning_content")) {
     text_member(plain, "reasoning_content", where);

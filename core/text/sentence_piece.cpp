@@ -1,6 +1,7 @@
 // SentencePiece's BPE: start from characters, and join the pair that spells the best-scored token.
 // Gemma 4 keeps the spellings, but ranks the pairs by a list of merges.
 #include <array>
+#include <bitset>
 #include <charconv>
 
 #include "host/error.hpp"
@@ -29,7 +30,7 @@ class SentencePiece final : public Subwords {
   explicit SentencePiece(const Vocabulary& vocabulary)
       : vocabulary_(vocabulary), index_(vocabulary.spellings) {
     for (Token token = 0; token < std::ssize(vocabulary.kinds); ++token) {
-      if (vocabulary.kinds[token] == TokenKind::normal) index_.insert(token);
+      if (vocabulary.kinds[token] == TokenKind::normal) add_piece(token);
       if (vocabulary.kinds[token] == TokenKind::byte) {
         byte_tokens_[byte_named(vocabulary.spellings[token])] = token;
       }
@@ -74,13 +75,33 @@ class SentencePiece final : public Subwords {
  private:
   static constexpr Token unspelled = -1;
 
+  static size_t pair_at(std::string_view text, size_t second) {
+    return static_cast<uint8_t>(text[second - 1]) * 256U + static_cast<uint8_t>(text[second]);
+  }
+
+  void add_piece(Token token) {
+    index_.insert(token);
+    const std::string& spelling = vocabulary_.spellings[token];
+    for (size_t at = 1; at < spelling.size(); ++at) neighbours_.set(pair_at(spelling, at));
+  }
+
+  // No merge joins two bytes that are neighbours in no token, so the heap need not span them.
   void encode_stretch(std::string_view text, std::vector<Token>& tokens) const {
+    PairMerger merger;
     std::vector<PairMerger::Symbol> symbols;
-    for (size_t at = 0; at < text.size(); at += symbols.back().bytes) {
+    for (size_t at = 0; at < text.size();) {
       const size_t bytes = first_character(text.substr(at)).bytes;
       symbols.push_back({index_.find(text.substr(at, bytes)).value_or(unspelled), at, bytes});
+      at += bytes;
+      if (at < text.size() && neighbours_[pair_at(text, at)]) continue;
+      encode_symbols(text, symbols, merger, tokens);
+      symbols.clear();
     }
-    PairMerger().merge(symbols, [&](const auto& left, const auto& right) {
+  }
+
+  void encode_symbols(std::string_view text, std::vector<PairMerger::Symbol>& symbols,
+                      PairMerger& merger, std::vector<Token>& tokens) const {
+    merger.merge(symbols, [&](const auto& left, const auto& right) {
       if (merges_) return merges_->find(left.token, right.token);
       const auto joined = index_.find(text.substr(left.start, left.bytes + right.bytes));
       return joined ? std::optional<PairMerger::Merge>({-vocabulary_.scores[*joined], *joined})
@@ -108,6 +129,7 @@ class SentencePiece final : public Subwords {
 
   const Vocabulary& vocabulary_;
   PieceIndex index_;
+  std::bitset<1U << 16U> neighbours_;  // the pairs of bytes within tokens
   std::optional<MergeTable> merges_;
   std::array<std::optional<Token>, 256> byte_tokens_;
 };

@@ -47,12 +47,15 @@ class TagReader final : public ReplyReader {
  private:
   enum class State { opening, label, reasoning, content, call, bare_calls };
   static constexpr size_t nowhere = std::string::npos;
+  // A model that repeats a malformed call would have each one read up to all the later ends.
+  static constexpr size_t most_false_ends = 16;
 
   // Drops the first `bytes`, which end with a marker.
   bool enter(State state, std::string& pending, size_t bytes) {
     pending.erase(0, bytes);
     after_marker_ = after_marker_ || bytes > 0;
     state_ = state;
+    false_ends_ = last_false_end_ = 0;
     return true;
   }
 
@@ -108,16 +111,20 @@ class TagReader final : public ReplyReader {
     const bool opened = std::string_view(pending).substr(first).starts_with(call_open_);
     const size_t start = first + (opened ? call_open_.size() : 0);
     // The end may also be spelled inside one of the call's strings, or missing at the very end.
-    for (size_t end = start; end < pending.size();) {
+    for (size_t end = std::max(start, last_false_end_); false_ends_ < most_false_ends;) {
       end = pending.find(call_close_.empty() ? call_open_ : call_close_, end + 1);
-      if (end == nowhere && (!last || !opened || dialect_.needs_call_close)) break;
+      if (end == nowhere && !last) return false;
+      if (end == nowhere && (!opened || dialect_.needs_call_close)) break;
       const auto calls =
           dialect_.read_calls(std::string_view(pending).substr(0, end).substr(start), format_);
-      if (calls.empty()) continue;
-      reply.calls.insert(reply.calls.end(), calls.begin(), calls.end());
-      return enter(State::content, pending, end == nowhere ? end : end + call_close_.size());
+      if (!calls.empty()) {
+        reply.calls.insert(reply.calls.end(), calls.begin(), calls.end());
+        return enter(State::content, pending, end == nowhere ? end : end + call_close_.size());
+      }
+      if (end == nowhere) break;
+      last_false_end_ = end;
+      ++false_ends_;
     }
-    if (!last) return false;
     const size_t marker_end = opened ? start : start + dialect_.call_start.size();
     reply.content.append(pending, 0, marker_end);
     pending.erase(0, marker_end);
@@ -139,6 +146,9 @@ class TagReader final : public ReplyReader {
   std::vector<std::string> content_ends_;
   State state_;
   bool after_marker_;
+  // The closing markers up to which the call in hand was malformed.
+  size_t false_ends_ = 0;
+  size_t last_false_end_ = 0;
 };
 
 }  // namespace

@@ -13,6 +13,16 @@
 namespace spillway {
 namespace {
 
+constexpr size_t most_tokens = 1U << 20U;
+constexpr size_t most_spelling_bytes = 4096;
+// Each byte of a text is tried against each length that special tokens have.
+constexpr size_t most_special_bytes = 256;
+
+void check_spelling(Token token, std::string_view spelling, size_t most) {
+  if (spelling.size() <= most) return;
+  refuse("token {} has {} bytes, and the limit for its type is {}.", token, spelling.size(), most);
+}
+
 Vocabulary checked(Vocabulary vocabulary) {
   const size_t size = vocabulary.spellings.size();
   const auto check_length = [size](std::string_view table, size_t length) {
@@ -25,6 +35,12 @@ Vocabulary checked(Vocabulary vocabulary) {
            *token, size);
   };
   if (size == 0) refuse("the vocabulary has no tokens. Convert the model again.");
+  if (size > most_tokens) {
+    refuse("the vocabulary has {} tokens, and the limit is {}.", size, most_tokens);
+  }
+  for (Token token = 0; token < std::ssize(vocabulary.spellings); ++token) {
+    check_spelling(token, vocabulary.spellings[token], most_spelling_bytes);
+  }
   check_length("token types", vocabulary.kinds.size());
   if (vocabulary.algorithm == Vocabulary::Algorithm::sentence_piece) {
     check_length("scores", vocabulary.scores.size());
@@ -51,6 +67,7 @@ class SpecialTokens {
   };
 
   void add(std::string_view spelling, Token token, Origin needs) {
+    check_spelling(token, spelling, most_special_bytes);
     if (spelling.empty()) return;
     matches_[spelling] = {token, spelling.size(), needs};
     lengths_[static_cast<uint8_t>(spelling[0])].insert(spelling.size());

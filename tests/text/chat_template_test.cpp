@@ -103,18 +103,18 @@ TEST_F(AgainstJinja2, All18TemplatesRenderByteForByte) {
   EXPECT_THAT(compare(), testing::Each(testing::HasSubstr("only supports single tool-calls")));
 }
 
-// Each line is a template, with ¶ for a line break. The last twelve are errors.
+// Each line is a template, with ¶ for a line break. Those from `missing.a` on are errors.
 TEST_F(AgainstJinja2, EachConstructBehavesAlike) {
   std::istringstream lines(own_file("snippets.txt"));
   for (std::string line; std::getline(lines, line);) {
     for (size_t at = 0; (at = line.find("¶")) != std::string::npos;) line.replace(at, 2, "\r\n");
     add(line, line, user_says("hi"));
   }
-  EXPECT_EQ(compare().size(), 12);
+  EXPECT_EQ(compare().size(), 13);
 }
 
 TEST(ChatTemplate, WritesOneBosWhetherOrNotTheTemplateDoes) {
-  for (const char* source : {"{{ bos_token }}a", "<s>a", "a"}) {
+  for (const char* source : {"{{ bos_token }}a", "<s>a", "a", "\uFEFFa\r\n"}) {
     EXPECT_THAT(prompt_from(source).tokens, testing::ElementsAre(256, 'a')) << source;
   }
 }
@@ -193,12 +193,27 @@ TEST(ChatTemplate, StopsATemplateThatRunsOrGrowsWithoutEnd) {
   EXPECT_REFUSAL(prompt_from(repeat + "{% set n.x = n.x + n.x %}{% endfor %}"), "32 MiB");
   EXPECT_REFUSAL(prompt_from(repeat + "{% set n.x = [n.x] %}{% endfor %}"), "levels deep");
   EXPECT_REFUSAL(prompt_from(repeat + "{% set n.x = n %}{% endfor %}"), "cannot be put in");
-  EXPECT_REFUSAL(prompt_from("{{ [1] * 9999999999 }}"), "steps");
+  EXPECT_REFUSAL(prompt_from("{{ [1] * 9999999999 }}"), "160 MiB");
+  EXPECT_REFUSAL(
+      prompt_from(
+          "{% set x = 'a' * 4000000 %}{% macro f() %}{{ x }}{{ f() }}{% endmacro %}{{ f() }}"),
+      "160 MiB");
+  std::string maps = "{{ 'a' | map(";
+  for (int times = 0; times < 100'000; ++times) maps += "'map',";
+  EXPECT_REFUSAL(prompt_from(maps + ") }}"), "more than 64 arguments");
   EXPECT_REFUSAL(prompt_from("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), "levels deep");
   for (const char* unit : {"(", "[", "-", "not ", "1+", "1<", "a|", "a.", "1 if 1 else "}) {
     std::string source = "{{ ";
     for (int times = 0; times < 5000; ++times) source += unit;
     EXPECT_REFUSAL(prompt_from(source + "a }}"), "levels deep") << unit;
+  }
+}
+
+TEST(Json, ParsesAsTheLibraryDoes) {
+  const std::string awkward =
+      R"({"b": 1, "a": {"": [], "x": {}}, "b": [-2, 1.5, null], "c": true})";
+  for (const std::string& text : {awkward, own_file("conversations.json"), std::string("7")}) {
+    EXPECT_EQ(parse_json(text, "the body").dump(), Json::parse(text).dump());
   }
 }
 

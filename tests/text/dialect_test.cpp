@@ -206,6 +206,14 @@ TEST_F(Dialects, QwenWritesJson) {
   EXPECT_EQ(model.read(call, {.tools = &no_tools}), "|" + call + "|");
 }
 
+// Reading each up to every later end would not finish within the test's time limit.
+TEST_F(Dialects, AMalformedCallMayRepeatWithoutEnd) {
+  std::string calls;
+  for (int times = 0; times < 1000; ++times) calls += "<tool_call>{x}</tool_call>";
+  EXPECT_EQ(qwen("Qwen3-Coder").read(calls + R"(<tool_call>{"name": "f"}</tool_call>)"),
+            "|" + calls + "|f({})");
+}
+
 std::string xml_call(const std::vector<std::pair<std::string, std::string>>& arguments) {
   std::string text = "<function=f>\n";
   for (const auto& [key, value] : arguments) {
@@ -243,6 +251,8 @@ TEST_F(Dialects, LlamaWritesBareJson) {
   const std::string call = R"({"name": "f", "parameters": {"a": "x;y"}})";
   model.expect_round_trip(call, R"x(||f({"a":"x;y"}))x");
   EXPECT_EQ(model.read(call + "; " + call), R"x(||f({"a":"x;y"})f({"a":"x;y"}))x");
+  EXPECT_EQ(model.read(R"({"name": "f", "parameters": {"a": "\";\\"}};)"),
+            R"x(||f({"a":"\";\\"}))x");
   const std::string person = R"({"name": "Ada", "born": 1815})";
   EXPECT_EQ(model.read(person), "|" + person + "|");
 }

@@ -39,7 +39,7 @@ def compiled(source: str, now: int) -> Template:
 def render(source: str, variables: dict[str, object], now: int) -> str | None:
     try:
         return compiled(source, now).render(variables)
-    except (TemplateError, TypeError, ValueError, ArithmeticError):
+    except (TemplateError, SyntaxError, TypeError, ValueError, ArithmeticError):
         return None
 
 

@@ -1,5 +1,6 @@
 #include "text/tokenizer.hpp"
 
+#include <random>
 #include <sstream>
 
 #include "engine/vocabulary_reader.hpp"
@@ -8,6 +9,7 @@
 #include "text/composition.hpp"
 #include "text/prompt_length.hpp"
 #include "text/text_stream.hpp"
+#include "text/utf8.hpp"
 #include "text/word_splitter.hpp"
 #include "vocabularies.hpp"
 
@@ -54,6 +56,56 @@ TEST_P(EachVocabulary, LosesNoByteOfInvalidUtf8) {
   EXPECT_TRUE(survives(every_byte));
   EXPECT_TRUE(survives("caf\xE9 \xE6\xAD 12\xF0\x9F\x98"));
   EXPECT_TRUE(survives("\xED\xA0\x80 \xC0\xAF\xF4\x90\x80\x80"));
+}
+
+// Of spaces, words, scripts, special tokens' spellings, any characters and any bytes.
+std::string random_text(std::mt19937& random, const std::vector<std::string>& specials) {
+  static const std::vector<std::string> parts = {
+      " ",   "  ", "\n", "\r\n", "\t",     "the",    "The", "'s", "12", "7",
+      "...", "<",  "|>", "é",    "\u0301", "\u00A0", "歪",  "한", "😀",  "Ġ"};
+  std::string text;
+  for (size_t count = 1 + random() % 30; count > 0; --count) {
+    const size_t kind = random() % 8;
+    if (kind == 0) text += static_cast<char>(random());
+    if (kind == 1) append_utf8(text, random() % 0x2500);
+    if (kind == 2) text += specials[random() % specials.size()];
+    if (kind > 2) text += parts[random() % parts.size()];
+  }
+  return text;
+}
+
+TEST_P(EachVocabulary, RandomTextSurvivesAndStaysText) {
+  const Vocabulary& vocabulary = tokenizer->vocabulary();
+  const auto is_control = [&](Token token) {
+    return vocabulary.kinds.at(token) == TokenKind::control;
+  };
+  std::vector<std::string> specials;
+  for (Token token = 0; token < std::ssize(*tokenizer); ++token) {
+    if (is_control(token)) specials.push_back(vocabulary.spellings[token]);
+  }
+  std::mt19937 random(1);
+  for (int round = 0; round < 2000; ++round) {
+    const std::string text = random_text(random, specials);
+    ASSERT_TRUE(survives(GetParam() == "qwen2" ? composed(text) : text)) << text;
+    ASSERT_TRUE(std::ranges::none_of(tokenizer->encode(text, no_bos), is_control)) << text;
+  }
+}
+
+TEST_P(EachVocabulary, RandomTokensStreamAsTheyDecodeWhole) {
+  std::mt19937 random(2);
+  for (int round = 0; round < 2000; ++round) {
+    std::vector<Token> tokens(1 + random() % 12);
+    TextStream stream;
+    std::string streamed;
+    for (Token& token : tokens) {
+      // The tokens of single bytes come first.
+      token = static_cast<Token>(random() % (random() % 4 == 0 ? tokenizer->size() : 260));
+      const std::string sent = stream.push(tokenizer->piece(token));
+      ASSERT_EQ(valid_utf8_bytes(sent), sent.size());
+      streamed += sent;
+    }
+    ASSERT_EQ(streamed + stream.finish(), repair_utf8(tokenizer->decode(tokens)));
+  }
 }
 
 // A quadratic loop would not end within the test's time limit.
@@ -121,6 +173,20 @@ TEST(Tokenizer, NeverMergesTextIntoAnEndTokenThatTheFileCallsNormal) {
   add_token(vocabulary, "<e", TokenKind::normal);
   vocabulary.eos = add_token(vocabulary, "<e>", TokenKind::normal);
   EXPECT_THAT(Tokenizer(vocabulary).encode("<e>", no_bos), ElementsAre(258, '>'));
+}
+
+TEST(Tokenizer, RefusesAVocabularyPastItsLimits) {
+  const auto with = [](size_t bytes, TokenKind kind) {
+    Vocabulary vocabulary = byte_vocabulary();
+    add_token(vocabulary, std::string(bytes, 'a'), kind);
+    return Tokenizer(vocabulary);
+  };
+  EXPECT_EQ(with(4096, TokenKind::normal).piece(258).size(), 4096);
+  EXPECT_REFUSAL(with(4097, TokenKind::normal), "token 258 has 4097 bytes");
+  EXPECT_EQ(with(256, TokenKind::user_defined).piece(258).size(), 256);
+  EXPECT_REFUSAL(with(257, TokenKind::user_defined), "token 258 has 257 bytes");
+  EXPECT_REFUSAL(Tokenizer({.spellings = std::vector<std::string>((1 << 20) + 1)}),
+                 "limit is 1048576");
 }
 
 TEST(Tokenizer, GivesNoTextForControlTokensOrPaddingIds) {

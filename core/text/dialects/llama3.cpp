@@ -7,18 +7,26 @@
 namespace spillway {
 namespace {
 
+// One outside JSON's strings, or else the end.
+size_t first_bare_semicolon(std::string_view text) {
+  bool quoted = false;
+  for (size_t at = 0; at < text.size(); at += text[at] == '\\' ? 2 : 1) {
+    if (text[at] == ';' && !quoted) return at;
+    if (text[at] == '"') quoted = !quoted;
+  }
+  return text.size();
+}
+
 // With no marker to go by, only an offered name counts.
 std::vector<ToolCall> read_llama3_calls(std::string_view text, const ReplyFormat& format) {
   std::vector<ToolCall> calls;
-  size_t start = 0;
-  for (size_t end = 0; end <= text.size(); ++end) {
-    if (end < text.size() && text[end] != ';') continue;
-    const auto call = described_call(json_in(text.substr(start, end - start)));
-    if (!call || !format.offers(call->name)) continue;
+  while (!trimmed(text).empty()) {
+    const size_t end = first_bare_semicolon(text);
+    const auto call = described_call(json_in(text.substr(0, end)));
+    if (!call || !format.offers(call->name)) return {};
     calls.push_back(*call);
-    start = end + 1;
+    text.remove_prefix(std::min(end + 1, text.size()));
   }
-  if (start < text.size() && !trimmed(text.substr(start)).empty()) calls.clear();
   return calls;
 }
 

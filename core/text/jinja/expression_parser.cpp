@@ -145,6 +145,9 @@ Node ExpressionParser::test(Node input) {
 Node ExpressionParser::with_arguments(Node callee) {
   if (!accept("(")) return callee;
   separated(")", [&] {
+    if (callee.children.size() > max_arguments) {
+      refuse("it passes more than {} arguments", max_arguments);
+    }
     if (!at({"="}, 1)) return adopt(callee, expression());
     const Value name = take_name();
     take();

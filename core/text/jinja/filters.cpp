@@ -15,6 +15,7 @@ using Filter = Value (*)(const Value& value, const Arguments& arguments);
 
 Arguments arguments_from(const Arguments& arguments, size_t first) {
   const List& all = arguments.positional;
+  Budget::spend(all.size() + arguments.named.size());
   return {List(all.begin() + static_cast<ptrdiff_t>(std::min(first, all.size())), all.end()),
           arguments.named};
 }
@@ -137,7 +138,7 @@ Text indentation(const Value& width) {
 Value indent_filter(const Value& value, const Arguments& arguments) {
   const Text margin = indentation(arguments.get(0, "width", int64_t{4}));
   Text result = arguments.get(1, "first").truthy() ? margin : Text();
-  const std::vector<Text> lines = value.text().split("\n");
+  const Vector<Text> lines = value.text().split("\n");
   result.append(lines.front());
   for (const Text& line : std::span(lines).subspan(1)) {
     result.append("\n");

@@ -33,8 +33,10 @@ Value calculate_integers(std::string_view operation, int64_t left, int64_t right
   if (operation == "-") return left - right;
   if (operation == "*") return left * right;
   if (operation == "**") return static_cast<int64_t>(estimate);
-  const int64_t quotient = left / right - (left % right != 0 && (left < 0) != (right < 0) ? 1 : 0);
-  return operation == "//" ? quotient : left - quotient * right;
+  // Python rounds down, where C++ rounds towards zero.
+  const bool rounded_up = left % right != 0 && (left < 0) != (right < 0);
+  if (operation == "//") return left / right - (rounded_up ? 1 : 0);
+  return left % right + (rounded_up ? right : 0);
 }
 
 Value repeated(const Value& part, int64_t times) {
@@ -45,7 +47,7 @@ Value repeated(const Value& part, int64_t times) {
   }
   List items;
   for (; times > 0; --times) {
-    StepBudget::spend(1 + 4 * part.list().size());
+    Budget::spend(1 + 4 * part.list().size());
     items.insert(items.end(), part.list().begin(), part.list().end());
   }
   return {std::move(items), part.type()};
@@ -59,7 +61,7 @@ bool contains(const Value& container, const Value& wanted) {
 }
 
 Value stored_item(const Value& value, const Value& key) {
-  if (!value.defined()) refuse("it reads '{}' of an undefined value", printed(key).view());
+  if (!value.defined()) refuse("it reads '{}' of an undefined value", excerpt(key));
   if (value.is(Value::Type::dict) || value.is(Value::Type::names)) {
     const Value* found = find_entry(value.dict(), key);
     return found != nullptr ? *found : Value();
@@ -119,8 +121,7 @@ Value item_of(const Value& value, const Value& key) {
 
 Value slice_of(const Value& value, const Value& start, const Value& stop, const Value& step) {
   const bool is_text = value.is(Value::Type::text);
-  const std::vector<size_t> offsets =
-      is_text ? value.text().character_offsets() : std::vector<size_t>();
+  const Vector<uint32_t> offsets = is_text ? value.text().character_offsets() : Vector<uint32_t>();
   const int64_t length = is_text ? std::ssize(offsets) - 1 : std::ssize(value.list());
   const int64_t stride = step.given() ? std::clamp(step.integer(), -length - 1, length + 1) : 1;
   if (stride == 0) refuse("a slice has a step of zero");
@@ -133,6 +134,9 @@ Value slice_of(const Value& value, const Value& start, const Value& stop, const 
   };
   const int64_t first = bound(start, stride > 0 ? lowest : highest);
   const int64_t end = bound(stop, stride > 0 ? highest : lowest);
+  if (is_text && stride == 1) {
+    return value.text().slice(offsets[first], offsets[std::max(first, end)] - offsets[first]);
+  }
 
   Text text;
   List items;

@@ -20,6 +20,7 @@ std::string number_text(const Value& number) {
 // `escape(code)` is empty for a character that stands for itself.
 template <class Escape>
 void quote(const Text& text, std::string_view mark, Text& out, Escape&& escape) {
+  Budget::spend_on_bytes(4 * text.size());
   out.append(mark);
   size_t plain = 0;
   for (size_t at = 0, bytes = 0; at < text.size(); at += bytes) {
@@ -160,6 +161,10 @@ Text printed(const Value& value) {
   Text out;
   print(value, out);
   return out;
+}
+
+std::string excerpt(const Value& value) {
+  return repair_utf8(printed(value).view().substr(0, 1000));
 }
 
 Text to_json(const Value& value, const JsonStyle& style) {

@@ -11,6 +11,8 @@ namespace spillway::jinja {
 // As str(), with nothing for an undefined value.
 void print(const Value& value, Text& out);
 Text printed(const Value& value);
+// The start of that, for a message.
+std::string excerpt(const Value& value);
 
 // As json.dumps().
 struct JsonStyle {

@@ -45,13 +45,21 @@ Value loop_variable(const List& items, size_t index) {
 
 class Interpreter {
  public:
-  enum class Flow { next, break_, continue_ };
-
   Interpreter(Scope& top, size_t& line) : top_(top), line_(line) {}
+
+  Text output_of(const Node& block, Scope& scope) {
+    Text out;
+    if (execute(block, scope, out) != Flow::next) refuse("'break' or 'continue' has no loop");
+    return out;
+  }
+
+ private:
+  using Kind = Node::Kind;
+  enum class Flow { next, break_, continue_ };
 
   Flow execute(const Node& node, Scope& scope, Text& out) {
     const Descent descent(depth_);
-    StepBudget::spend(1);
+    Budget::spend(1);
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
       case Kind::block:
@@ -85,9 +93,6 @@ class Interpreter {
     }
     return Flow::next;
   }
-
- private:
-  using Kind = Node::Kind;
 
   Flow loop(const std::vector<Node>& parts, Scope& scope, Text& out) {
     List items;
@@ -139,9 +144,7 @@ class Interpreter {
 
   Value capture(const Node& block, const Scope& outer) {
     Scope scope{&outer, {}};
-    Text out;
-    execute(block, scope, out);
-    return out;
+    return output_of(block, scope);
   }
 
   // Of a call, a filter or a test.
@@ -204,7 +207,7 @@ class Interpreter {
 
   Value evaluate(const Node& node, Scope& scope) {
     const Descent descent(depth_);
-    StepBudget::spend(1);
+    Budget::spend(1);
     switch (node.kind) {
       case Kind::constant:
         return node.value;
@@ -255,10 +258,8 @@ Text Template::render(const Dict& variables, std::time_t now) const {
   Scope top{&functions, variables};
   size_t line = 1;
   try {
-    const StepBudget budget;
-    Text out;
-    Interpreter(top, line).execute(root_, top, out);
-    return out;
+    const Budget budget;
+    return Interpreter(top, line).output_of(root_, top);
   } catch (const Failure& failure) {
     const std::string_view cause = failure.what();
     refuse("the chat template stopped at line {}: {}{}", line, cause,

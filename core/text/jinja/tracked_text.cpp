@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "host/error.hpp"
-#include "text/jinja/limits.hpp"
 #include "text/utf8.hpp"
 
 namespace spillway::jinja {
@@ -34,7 +33,7 @@ std::string_view character_before(std::string_view text, size_t end) {
 void Text::make_room(size_t bytes) const {
   if (size() + bytes > max_text_bytes)
     refuse("it makes over {} MiB of text", max_text_bytes >> 20U);
-  StepBudget::spend_on_bytes(bytes);
+  Budget::spend_on_bytes(bytes);
 }
 
 void Text::append(std::string_view bytes, Origin origin) {
@@ -60,13 +59,14 @@ size_t Text::find(std::string_view needle, size_t start) const {
   // Unlike std::string::find, memmem takes linear time.
   const void* match = memmem(bytes_.data() + start, size() - start, needle.data(), needle.size());
   const size_t at = match != nullptr ? static_cast<const char*>(match) - bytes_.data() : npos;
-  StepBudget::spend_on_bytes(std::min(at, size()) - start + needle.size());
+  Budget::spend_on_bytes(std::min(at, size()) - start + needle.size());
   return at;
 }
 
-std::vector<size_t> Text::character_offsets() const {
-  StepBudget::spend_on_bytes(4 * size());
-  std::vector<size_t> offsets;
+Vector<uint32_t> Text::character_offsets() const {
+  Budget::spend_on_bytes(4 * size());
+  Vector<uint32_t> offsets;
+  offsets.reserve(size() + 1);
   for (size_t at = 0; at < size(); at += character_at(bytes_, at).size()) offsets.push_back(at);
   offsets.push_back(size());
   return offsets;
@@ -74,7 +74,7 @@ std::vector<size_t> Text::character_offsets() const {
 
 Text Text::strip(Side side, std::optional<std::string_view> characters) const {
   const auto stripped = [&](std::string_view character) -> size_t {
-    StepBudget::spend_on_bytes(characters.value_or("").size());
+    Budget::spend_on_bytes(characters.value_or("").size());
     const bool goes = characters ? characters->find(character) != npos : is_python_space(character);
     return goes ? character.size() : 0;
   };
@@ -89,11 +89,11 @@ Text Text::strip(Side side, std::optional<std::string_view> characters) const {
   return slice(start, end - start);
 }
 
-std::vector<Text> Text::split(std::optional<std::string_view> separator, int64_t most) const {
-  std::vector<Text> parts;
+Vector<Text> Text::split(std::optional<std::string_view> separator, int64_t most) const {
+  Vector<Text> parts;
   size_t start = 0;
   const auto add_part = [&](size_t end) {
-    StepBudget::spend(8);
+    Budget::spend(8);
     parts.push_back(slice(start, end - start));
   };
   if (separator) {
@@ -105,7 +105,7 @@ std::vector<Text> Text::split(std::optional<std::string_view> separator, int64_t
     add_part(size());
     return parts;
   }
-  StepBudget::spend_on_bytes(4 * size());
+  Budget::spend_on_bytes(4 * size());
   const auto skip = [this](size_t at, bool spaces) {
     while (at < size() && is_python_space(character_at(bytes_, at)) == spaces) {
       at += character_at(bytes_, at).size();

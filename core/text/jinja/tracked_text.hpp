@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "text/jinja/limits.hpp"
 #include "text/origin.hpp"
 
 namespace spillway::jinja {
@@ -30,11 +30,11 @@ class Text {
 
   size_t find(std::string_view needle, size_t start = 0) const;
   // The offset of each character, and then the size.
-  std::vector<size_t> character_offsets() const;
+  Vector<uint32_t> character_offsets() const;
 
   // These follow Python's str. With no characters or separator, they go by white space.
   Text strip(Side side, std::optional<std::string_view> characters = {}) const;
-  std::vector<Text> split(std::optional<std::string_view> separator, int64_t most = -1) const;
+  Vector<Text> split(std::optional<std::string_view> separator, int64_t most = -1) const;
   Text replace(std::string_view old, const Text& replacement, int64_t most = -1) const;
 
   // Changes ASCII letters only.
@@ -44,8 +44,8 @@ class Text {
  private:
   void make_room(size_t bytes) const;
 
-  std::string bytes_;
-  std::vector<Origin> origins_;
+  std::basic_string<char, std::char_traits<char>, Budgeted<char>> bytes_;
+  Vector<Origin> origins_;
 };
 
 }  // namespace spillway::jinja

@@ -4,15 +4,14 @@
 #include <array>
 
 #include "host/error.hpp"
-#include "text/jinja/limits.hpp"
 
 namespace spillway::jinja {
 namespace {
 
 template <class Object>
 std::shared_ptr<void> share(Object object) {
-  StepBudget::spend(4);
-  return std::make_shared<Object>(std::move(object));
+  Budget::spend(4);
+  return std::allocate_shared<Object>(Budgeted<Object>(), std::move(object));
 }
 
 }  // namespace
@@ -34,7 +33,7 @@ Value::Value(Dict entries, Type type) : type_(type) {
 }
 
 void Value::hold(const Value& part) {
-  StepBudget::spend(1);
+  Budget::spend(1);
   if (part.is(Type::names) || part.is(Type::function)) {
     refuse("{} cannot be put in {}", part.type_name(), type_name());
   }
@@ -106,7 +105,7 @@ size_t Value::length() const {
 List Value::elements() const {
   List result;
   if (is(Type::text)) {
-    const std::vector<size_t> offsets = text().character_offsets();
+    const Vector<uint32_t> offsets = text().character_offsets();
     for (size_t at = 0; at + 1 < offsets.size(); ++at) {
       result.emplace_back(text().slice(offsets[at], offsets[at + 1] - offsets[at]));
     }
@@ -115,18 +114,18 @@ List Value::elements() const {
   } else if (defined()) {
     result = list();
   }
-  StepBudget::spend(result.size());
+  Budget::spend(result.size());
   return result;
 }
 
 bool Value::operator==(const Value& other) const {
-  StepBudget::spend(1);
+  Budget::spend(1);
   if (is_integral() && other.is_integral()) return integer_ == other.integer_;
   if (is_number() && other.is_number()) return real() == other.real();
   if (type_ != other.type_) return false;
   if (object_ == other.object_) return true;
   if (is(Type::text)) {
-    if (text().size() == other.text().size()) StepBudget::spend(text().size() / 16);
+    if (text().size() == other.text().size()) Budget::spend(text().size() / 16);
     return text().view() == other.text().view();
   }
   if (is_list()) return list() == other.list();
@@ -138,10 +137,10 @@ bool Value::operator==(const Value& other) const {
 }
 
 bool Value::operator<(const Value& other) const {
-  StepBudget::spend(1);
+  Budget::spend(1);
   if (is_integral() && other.is_integral()) return integer_ < other.integer_;
   if (is(Type::text)) {
-    StepBudget::spend_on_bytes(text().size());
+    Budget::spend_on_bytes(text().size());
     return text().view() < other.text().view();
   }
   if (!is_list()) return real() < other.real();
@@ -167,6 +166,7 @@ void set_entry(Dict& dict, const Value& key, Value value) {
 
 Value Arguments::get(size_t position, std::string_view name, Value fallback) const {
   if (position < positional.size()) return positional[position];
+  Budget::spend(named.size());
   for (const auto& [key, value] : named) {
     if (key.text().view() == name) return value;
   }

@@ -7,7 +7,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "text/jinja/tracked_text.hpp"
 
@@ -15,8 +14,8 @@ namespace spillway::jinja {
 
 class Value;
 struct Arguments;
-using List = std::vector<Value>;
-using Dict = std::vector<std::pair<Value, Value>>;  // in order of insertion
+using List = Vector<Value>;
+using Dict = Vector<std::pair<Value, Value>>;  // in order of insertion
 using Function = std::function<Value(const Arguments&)>;
 
 // A Python value, cheap to copy. Only a namespace can change, and no value may hold a namespace or
