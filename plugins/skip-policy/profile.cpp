@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "spillway/posix.hpp"
 
@@ -64,7 +65,11 @@ void Profile::parse(const std::string& text) {
   fingerprint_ = root.at("fingerprint").get<std::string>();
   full_perplexity_ = root.at("perplexity").get<double>();
   expect(full_perplexity_ >= 1, "a perplexity is below 1");
-  for (const auto& entry : root.at("ranking")) ranking_.push_back(read_block(entry));
+  std::set<std::pair<uint32_t, int32_t>> ranked;
+  for (const auto& entry : root.at("ranking")) {
+    const spw_block block = ranking_.emplace_back(read_block(entry));
+    expect(ranked.emplace(block.layer, block.kind).second, "it ranks a block twice");
+  }
   for (const auto& entry : root.at("points")) {
     const Point point{whole_number(entry.at("blocks")), entry.at("perplexity").get<double>(),
                       entry.at("kl_divergence").get<double>(),
@@ -73,6 +78,7 @@ void Profile::parse(const std::string& text) {
     expect(point.blocks > (points_.empty() ? 0 : points_.back().blocks),
            "its points are out of order");
     expect(point.perplexity >= 1, "a perplexity is below 1");
+    expect(point.top_agreement >= 0 && point.top_agreement <= 1, "an agreement is not from 0 to 1");
     points_.push_back(point);
   }
 }

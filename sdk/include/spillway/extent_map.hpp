@@ -119,10 +119,10 @@ class ExtentMap {
     }
     template <class List>
     List list() {
-      List items;
-      for (auto count = take<uint64_t>(); count != 0; --count) {
-        items.push_back(take<typename List::value_type>());
-      }
+      const auto count = take<uint64_t>();
+      require(count <= rest.size() / sizeof(typename List::value_type));
+      List items(count, typename List::value_type());
+      for (auto& item : items) item = take<typename List::value_type>();
       return items;
     }
   };
