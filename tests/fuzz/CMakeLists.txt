@@ -1,8 +1,18 @@
 # ./run builds these with Clang. Other builds only know them, so that they are linted.
-foreach(name gguf safetensors)
+function(spillway_fuzzer name)
   add_executable(fuzz-${name} EXCLUDE_FROM_ALL ${name}_fuzzer.cpp)
-  target_link_libraries(fuzz-${name} PRIVATE spillway_model)
+  target_link_libraries(fuzz-${name} PRIVATE ${ARGN})
+  target_compile_options(fuzz-${name} PRIVATE -O1)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
-endforeach()
+endfunction()
+
+spillway_fuzzer(gguf spillway_model)
+spillway_fuzzer(safetensors spillway_model)
 target_compile_definitions(fuzz-safetensors PRIVATE
   FIXTURES="${PROJECT_SOURCE_DIR}/tests/oracle/fixtures")
+spillway_fuzzer(tokenizer spillway_text)
+spillway_fuzzer(template spillway_text)
+spillway_fuzzer(map spillway_host PkgConfig::XXHASH)
+spillway_fuzzer(profile spillway_host nlohmann_json::nlohmann_json)
+target_sources(fuzz-profile PRIVATE ${PROJECT_SOURCE_DIR}/plugins/skip-policy/profile.cpp)
+target_include_directories(fuzz-profile PRIVATE ${PROJECT_SOURCE_DIR}/plugins)

@@ -5,7 +5,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using spillway::fuzz::MemoryFiles;
   MemoryFiles files;
   for (const char* path : {"m-00001-of-00002.gguf", "m-00002-of-00002.gguf"}) {
-    files.add(path, {reinterpret_cast<const char*>(data), size},
+    files.add(path, spillway::fuzz::as_text(data, size),
               size % 2 == 0 ? MemoryFiles::weight_bytes : 0);
   }
   files.load("m-00001-of-00002.gguf");

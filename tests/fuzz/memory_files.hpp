@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cstdlib>
 #include <cstring>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "host/error.hpp"
+#include "harness.hpp"
 #include "model/describe.hpp"
 
 namespace spillway::fuzz {
@@ -30,7 +29,7 @@ class MemoryFiles final : public ByteSource {
 
   void read(uint32_t shard, uint64_t offset, std::span<std::byte> out) override {
     const Entry& file = files_.at(shard);
-    if (offset > file.bytes || out.size() > file.bytes - offset) std::abort();
+    require(offset <= file.bytes && out.size() <= file.bytes - offset);
     if (out.empty()) return;
     std::memset(out.data(), 0x3C, out.size());  // a small positive number in every type
     if (offset < file.start.size()) {
@@ -40,13 +39,11 @@ class MemoryFiles final : public ByteSource {
 
   // Any input is either refused, or gives a model whose tensors lie inside their files.
   void load(const std::string& path) {
-    try {
+    allow_refusal([&] {
       for (const Tensor& tensor : describe_model(read_model_files(*this, path), *this).tensors) {
-        if (tensor.offset + tensor.bytes() > files_.at(tensor.shard).bytes) std::abort();
+        require(tensor.offset + tensor.bytes() <= files_.at(tensor.shard).bytes);
       }
-    } catch (const Failure& failure) {
-      if (!is_refusal(failure)) throw;
-    }
+    });
   }
 
  private:

@@ -27,7 +27,7 @@ const std::map<std::string, std::string>& fixture_files() {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using spillway::fuzz::MemoryFiles;
   spillway::set_log_level(SPW_LOG_WARNING + 1);
-  const std::string_view input(reinterpret_cast<const char*>(data), size);
+  const std::string_view input = spillway::fuzz::as_text(data, size);
   const std::string path(input.substr(0, input.find('\n')));
   if (path.size() == size || !fixture_files().contains(path)) return 0;
 

@@ -1,0 +1,96 @@
+"""Usage: seed.py PARSER FOLDER. Writes a fuzzer's first inputs, and its words to FOLDER.dict."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = Path(os.environ.get("SPILLWAY_TEST_DATA", ROOT.parent / "shared/data"))
+FIXTURES = ROOT / "tests/oracle/fixtures"
+
+
+def literals(*patterns):
+    """The short string literals of the sources, which are the words that a parser knows."""
+    sources = (path.read_bytes() for pattern in patterns for path in ROOT.glob(pattern))
+    found = (word for text in sources for word in re.findall(rb'"((?:[^"\\\n]|\\.)*)"', text))
+    return {word for word in found if 0 < len(word) < 48 and b" " not in word}
+
+
+def gguf():
+    paths = [*FIXTURES.glob("*/*.gguf"), *ROOT.glob("tests/oracle/converted/*.gguf")]
+    paths += ROOT.glob("tests/model/fixtures/*.gguf")
+    return [path.read_bytes()[:16384] for path in paths], literals("core/model/**/*.cpp")
+
+
+def safetensors():
+    seeds = []
+    for path in FIXTURES.glob("*/*"):
+        if path.suffix != ".gguf" and path.name != "expected.json":
+            seed = f"{path.relative_to(FIXTURES)}\n".encode() + path.read_bytes()
+            seeds.append(seed[:4096] if path.suffix == ".safetensors" else seed)
+    keys = {b'"%s"' % word for word in literals("core/model/safetensors/*.cpp")}
+    return seeds, keys | {b"null", b"true", b"[]", b"{}", b"-1", b"1e99", b"4294967296"}
+
+
+def tokenizer():
+    text = "\f the  THE's 1234\r\n\n<s><think>e\u0301 \u1100\u1161 歪😀 <b><|im_end|>"
+    specials = "2<unk>\tu\t3<s>\tb\t3</s>\te\t4<think>\t4  \t4<b>\t1<|im_end|>\t5<pad>\t"
+    pieces = "1t\t1h\t1e\t1th\t1the\tmt h\tmth e\t1_\t1_the\t1__\tm_ the\tm_ _\t1\n\n\t"
+    names = literals("core/text/word_splitter.cpp")
+    heads = ["", "x\ty\tz\t", "C\tx\t"] + [f"B\tp{name.decode()}\t" for name in names]
+    seeds = [
+        head + base + specials + pieces.replace("_", "Ġ" if "B" in head[:1] else "▁") + text
+        for head in heads
+        for base in ("", "bytes\t")
+    ]
+    characters = "▁Ġ\u0301\u0323\u00a0\u180e\u11a8歪😀ǅ"
+    words = names | literals("core/text/token_roles.cpp") | {c.encode() for c in characters}
+    return [seed.encode() for seed in seeds], words | {b"\t6<0x0A>", b"\tm", b"\t1", b"\t4"}
+
+
+def template():
+    snippets = (ROOT / "tests/text/snippets.txt").read_text().splitlines()
+    seeds = [snippet.replace("¶", "\n").encode() for snippet in snippets]
+    seeds += [path.read_bytes() for path in DATA.glob("templates/*.jinja")]
+    cases = json.loads((ROOT / "tests/text/conversations.json").read_text())
+    for marker in ("<|channel|>", "<|turn>", "[TOOL_CALLS]", "<arg_key>", "<|start_header_id|>"):
+        for messages in cases["conversations"].values():
+            request = {"messages": messages, "tools": cases["tools"][1:], "variables": {"v": 1}}
+            source = marker + "{{ messages | tojson }}{{ tools }}{{ v }}"
+            seeds.append(f"{source}\f{json.dumps(request)}".encode())
+    tags = {b"{{ ", b" }}", b"{% ", b" %}", b" | ", b"messages", b"9223372036854775807", b"1e308"}
+    return seeds, tags | literals("core/text/jinja/*.cpp", "core/text/messages.cpp")
+
+
+def extent_map():
+    sample = (ROOT / "tests/storage/version1.map").read_bytes()
+    other_parity = sample.replace(b"\6" + bytes(7) + b"SAMPLE", b"\5" + bytes(7) + b"SAMPL")
+    numbers = (0, 1, 4096, 4097, 2**60, 2**64 - 4096, 2**64 - 1)
+    return [sample, sample[:-8], other_parity[:-8]], {n.to_bytes(8, "little") for n in numbers}
+
+
+def profile():
+    sample = json.loads((ROOT / "tests/skip/version1.json").read_text()) | {"fingerprint": "f"}
+    keys = {b'"%s"' % word for word in literals("plugins/skip-policy/profile.cpp")}
+    return [json.dumps(sample).encode()], keys | {b"null", b"[]", b"{}", b"-1", b"1e308"}
+
+
+PARSERS = {
+    "gguf": gguf,
+    "safetensors": safetensors,
+    "tokenizer": tokenizer,
+    "template": template,
+    "map": extent_map,
+    "profile": profile,
+}
+
+if __name__ == "__main__":
+    seeds, words = PARSERS[sys.argv[1]]()
+    folder = Path(sys.argv[2])
+    folder.mkdir(exist_ok=True)
+    for number, seed in enumerate(seeds):
+        (folder / f"seed-{number}").write_bytes(seed)
+    lines = ('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in sorted(words))
+    folder.with_suffix(".dict").write_text("".join(lines))
