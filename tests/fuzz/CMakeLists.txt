@@ -2,7 +2,8 @@
 function(spillway_fuzzer name)
   add_executable(fuzz-${name} EXCLUDE_FROM_ALL ${name}_fuzzer.cpp)
   target_link_libraries(fuzz-${name} PRIVATE ${ARGN})
-  target_compile_options(fuzz-${name} PRIVATE -O1)
+  # The lint joins files that share their flags, and each of these has the same entry point.
+  target_compile_options(fuzz-${name} PRIVATE -O1 -DFUZZ_${name})
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 

@@ -12,6 +12,7 @@
 namespace spillway::jinja {
 
 // A string in which every byte remembers who wrote it, through all that a template does to it.
+// NOLINTNEXTLINE(bugprone-exception-escape): the allocators are all equal, so a move takes no room
 class Text {
  public:
   static constexpr size_t npos = std::string::npos;
