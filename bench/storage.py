@@ -78,6 +78,8 @@ def simulated(options: argparse.Namespace, bandwidth: float, *flags: str) -> Non
     drive = storage("storage-uring", simulate_bandwidth=int(bandwidth), simulate_latency_us=80)
     result = decode(options, *drive, *flags)
     tiers = ", ".join(f"{tier} {size / 1e9:.1f} GB" for tier, size in result["bytes"].items())
+    if result["bytes_per_second"]["drive"] == 0:
+        raise SystemExit(f"nothing is read from the drive, since the model fits: {tiers}")
     limit = bandwidth / bytes_read_in_a_pass(result)
     rate = result["bytes_per_second"]["drive"]
     print(f"{result['device']}: {tiers}")

@@ -5,7 +5,7 @@
 
 #include "host/error.hpp"
 #include "host/log.hpp"
-#include "spillway/posix.hpp"
+#include "host/whole_file.hpp"
 
 namespace spillway {
 
@@ -21,21 +21,21 @@ void load_history(History* entries, const std::filesystem::path& path) {
 
 // libedit's own H_SAVE empties the file first, and does not notice a full disk.
 bool save_history(History* entries, const std::filesystem::path& path) {
-  std::error_code unresolved;
-  const std::filesystem::path target = weakly_canonical(path, unresolved);
-  std::string draft = target.string() + ".XXXXXX";
-  const int descriptor = unresolved ? -1 : mkstemp(draft.data());
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
-      descriptor < 0 ? nullptr : fdopen(descriptor, "w"), std::fclose);
-  HistEvent event{};
-  if (file && history(entries, &event, H_SAVE_FP, file.get()) >= 0 &&
-      std::fflush(file.get()) == 0 && std::ferror(file.get()) == 0 && fsync(descriptor) == 0 &&
-      std::rename(draft.c_str(), target.c_str()) == 0) {
-    return true;
+  try {
+    WholeFile file(path, 0600);
+    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(
+        fdopen(dup(file.descriptor()), "w"), std::fclose);
+    HistEvent event{};
+    if (!stream || history(entries, &event, H_SAVE_FP, stream.get()) < 0 ||
+        std::fflush(stream.get()) != 0 || std::ferror(stream.get()) != 0) {
+      fail("cannot write {}: {}.", path.string(), spw::error_text());
+    }
+    file.commit();
+  } catch (const Failure& failure) {
+    warn("{}", failure.what());
+    return false;
   }
-  warn("cannot write {}: {}.", path.string(), spw::error_text());
-  if (descriptor >= 0) unlink(draft.c_str());
-  return false;
+  return true;
 }
 
 }  // namespace spillway

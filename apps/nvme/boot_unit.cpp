@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "nvme/whole_file.hpp"
+#include "host/whole_file.hpp"
 
 namespace spillway::nvme {
 
@@ -39,7 +39,7 @@ Step enable_unit_step(const fs::path& root, const Drive& drive, const Binding& b
   const UnitFiles files(root, drive);
   return {fmt::format("Enable {}, which runs at every boot: {}", files.unit.string(), command),
           [=] {
-            WholeFile(files.unit)
+            WholeFile(files.unit, 0644)
                 .write(fmt::format("[Unit]\nDescription=Lend an NVMe drive to spillway\n"
                                    "After=local-fs.target swap.target cryptsetup.target\n\n"
                                    "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={}\n\n"

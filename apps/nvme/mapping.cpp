@@ -6,7 +6,7 @@
 #include "host/error.hpp"
 #include "host/log.hpp"
 #include "host/units.hpp"
-#include "nvme/whole_file.hpp"
+#include "host/whole_file.hpp"
 
 namespace spillway::nvme {
 

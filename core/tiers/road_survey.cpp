@@ -11,8 +11,10 @@
 #include <numeric>
 #include <thread>
 
+#include "host/log.hpp"
 #include "host/machine.hpp"
 #include "host/units.hpp"
+#include "host/whole_file.hpp"
 #include "spillway/formats.hpp"
 #include "spillway/operations.hpp"
 
@@ -226,10 +228,11 @@ std::filesystem::path roads_file() {
 void save_roads(const std::filesystem::path& file, const nlohmann::json& known) {
   std::error_code ignored;
   std::filesystem::create_directories(file.parent_path(), ignored);
-  const std::string draft = fmt::format("{}.{}", file.string(), getpid());
-  if ((std::ofstream(draft) << known.dump(1)).flush())
-    std::filesystem::rename(draft, file, ignored);
-  std::filesystem::remove(draft, ignored);
+  try {
+    WholeFile(file).write(known.dump(1));
+  } catch (const Failure& failure) {
+    debug("{}", failure.what());
+  }
 }
 
 }  // namespace

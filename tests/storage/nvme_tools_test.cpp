@@ -6,11 +6,11 @@
 #include <csignal>
 
 #include "harness.hpp"
+#include "host/whole_file.hpp"
 #include "nvme/binding.hpp"
 #include "nvme/doctor.hpp"
 #include "nvme/mapping.hpp"
 #include "nvme/reading.hpp"
-#include "nvme/whole_file.hpp"
 
 namespace spillway::test {
 
@@ -235,7 +235,7 @@ class StoredFile : public testing::Test {
   StoredFile() { write_file(path, "old"); }
 
   std::string outcome_under(const std::vector<RefusedCall>& refused) const {
-    return outcome_of([&] { run_refusing(refused, [&] { nvme::WholeFile(path).write("new"); }); });
+    return outcome_of([&] { run_refusing(refused, [&] { WholeFile(path).write("new"); }); });
   }
   void expect_only(const std::string& content) const {
     EXPECT_EQ(read_file(path), content);
@@ -268,7 +268,7 @@ TEST_F(StoredFile, StaysAsItWasWhenTheWriterIsKilledHalfway) {
     const rlimit one_page{4096, 4096};
     setrlimit(RLIMIT_FSIZE, &one_page);
     std::signal(SIGXFSZ, [](int) { raise(SIGKILL); });
-    outcome_of([&] { nvme::WholeFile(path).write(std::string(8192, 'x')); });
+    outcome_of([&] { WholeFile(path).write(std::string(8192, 'x')); });
     _exit(0);
   }
   int status = 0;
@@ -278,7 +278,7 @@ TEST_F(StoredFile, StaysAsItWasWhenTheWriterIsKilledHalfway) {
 }
 
 TEST_F(StoredFile, IsRefusedBeforeItsContentIsMade) {
-  EXPECT_THAT(outcome_of([&] { const nvme::WholeFile file(folder / "missing/model.map"); }),
+  EXPECT_THAT(outcome_of([&] { const WholeFile file(folder / "missing/model.map"); }),
               AllOf(StartsWith("bad input: cannot write"), HasSubstr("No such file")));
 }
 
