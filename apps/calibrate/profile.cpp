@@ -6,7 +6,7 @@
 
 #include "host/error.hpp"
 #include "host/units.hpp"
-#include "model/synth/output_file.hpp"
+#include "host/whole_file.hpp"
 
 namespace spillway::calibrate {
 
@@ -30,14 +30,11 @@ void check_destination(const std::filesystem::path& path) {
       refuse("{} exists and is no skip profile, so it stays. Choose another -o.", path.string());
     }
   }
-  const OutputFile discarded(path, 64 * KiB);
+  const WholeFile discarded(path);
 }
 
 void write_profile(const Profile& profile, const std::filesystem::path& path) {
-  const std::string text = profile_json(profile);
-  OutputFile file(path, text.size());
-  file.write(0, std::as_bytes(std::span(text)));
-  file.commit();
+  WholeFile(path).write(profile_json(profile));
 }
 
 std::string profile_json(const Profile& profile) {

@@ -25,10 +25,10 @@ class WholeFile {
   void commit();
   // All of it, and commits.
   void write(std::string_view content);
-
- private:
+  // Reports the failure of a call on the descriptor, from errno.
   void require(bool written) const;
 
+ private:
   std::filesystem::path path_;
   std::filesystem::path target_;
   std::string draft_;

@@ -100,7 +100,7 @@ def test_a_write_that_is_cut_off_leaves_the_old_file_whole(tmp_path, writer):
 
     killed = run(writer(path), preexec_fn=cut_off_at(len(old) // 2, signal.SIG_DFL))
     assert killed.returncode == -signal.SIGXFSZ
-    assert path.read_bytes() == old
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (old, [path])
 
 
 def test_a_timeline_on_a_full_disk_costs_only_itself():

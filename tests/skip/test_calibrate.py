@@ -125,7 +125,7 @@ def test_a_file_that_is_no_profile_is_never_replaced(text, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["-o", "no/such/folder/p.json"], "cannot write in"),
+        (["-o", "no/such/folder/p.json"], "cannot write no/such/folder/p.json"),
         (["--most", 100], "percentage"),
         (["--rank-chunks", 0], "1 or more"),
         (["--skip-threshold", 0.9], "whole model"),

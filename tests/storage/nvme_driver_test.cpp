@@ -232,6 +232,12 @@ TEST_F(NvmeDriver, RefusesADamagedMap) {
   }
 }
 
+TEST_F(NvmeDriver, RefusesAMapPastTheLimitWithoutReadingIt) {
+  const PluginOptions options = mapped();
+  std::filesystem::resize_file(folder / "map", spw::ExtentMap::most_bytes + 1);
+  EXPECT_THAT(outcome_with(options), HasSubstr("larger than any extent map, 2 GiB"));
+}
+
 // Written out from the layout in extent_map.hpp. Later releases must go on reading it.
 TEST(ExtentMapFormat, ReadsTheSampleOfVersion1) {
   const auto sample = source_root() / "tests/storage/version1.map";

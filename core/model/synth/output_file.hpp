@@ -5,13 +5,15 @@
 #include <filesystem>
 #include <span>
 
+#include "host/whole_file.hpp"
+
 namespace spillway {
 
 // A large file that several threads write at once. It takes its name only when it is committed.
 class OutputFile {
  public:
   // Refuses a folder that cannot be written to or that lacks the room.
-  OutputFile(std::filesystem::path path, uint64_t bytes);
+  OutputFile(const std::filesystem::path& path, uint64_t bytes);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
@@ -22,10 +24,8 @@ class OutputFile {
  private:
   bool write_through_mapping(uint64_t offset, std::span<const std::byte> bytes);
 
-  std::filesystem::path path_;
-  std::filesystem::path partial_;
+  WholeFile file_;
   uint64_t bytes_;
-  int descriptor_ = -1;
   std::byte* mapping_ = nullptr;
 };
 

@@ -45,6 +45,7 @@ class ExtentMap {
  public:
   static constexpr std::string_view magic = "SPWNVMAP";
   static constexpr uint32_t version = 1;
+  static constexpr uint64_t most_bytes = uint64_t{2} << 30;  // the checksums of 2 TiB
 
   std::string address;  // where the drive was when the map was made
   std::string serial;
@@ -70,6 +71,7 @@ class ExtentMap {
       put_list(file.checksums);
     }
     put(XXH3_64bits(out.data(), out.size()));
+    if (out.size() > most_bytes) throw Failure(SPW_BAD_INPUT, "the map would be larger than 2 GiB");
     return out;
   }
 
@@ -83,6 +85,7 @@ class ExtentMap {
              .starts_with(magic)) {
       throw refusal(" is no extent map.");
     }
+    if (source.bytes() > most_bytes) throw refusal(" is larger than any extent map, 2 GiB.");
     std::vector<std::byte> content(source.bytes());
     source.read(0, content.size(), content.data());
     Cursor in{std::span(content).subspan(magic.size()), refusal(" is damaged.")};
