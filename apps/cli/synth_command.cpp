@@ -15,7 +15,7 @@ void add_synth_flags(Flags& flags) {
   flags.add(
       "type", "MIX",
       fmt::format("{}; Q4_K_M by default, and MXFP4 for gpt-oss", fmt::join(synth_mixes(), ", ")));
-  flags.add("layers", "N", "Fewer layers than the shape has");
+  flags.add("layers", "N", "Another number of layers than the shape has");
 }
 
 SynthRequest synth_request_from(const Flags& flags) {

@@ -139,16 +139,14 @@ void Runner::run(const Pass& pass) {
   }
   const Program& program = single_use ? *single_use : *prepared.program;
 
-  std::vector<size_t> lengths;
   try {
     for (const Feed& feed : pass.feeds) {
-      lengths.push_back(feed.sequence->chain().size());
       feed.sequence->append(feed.chain, feed.branches, feed.checkpoint);
     }
     execute(program, pass);
   } catch (...) {
     memory_.scheduler().stop();
-    for (size_t i = 0; i < lengths.size(); ++i) pass.feeds[i].sequence->abandon_pass(lengths[i]);
+    for (const Feed& feed : pass.feeds) *feed.sequence = Sequence(cache());
     device_.finish(SPW_QUEUE_COMPUTE);
     throw;
   }

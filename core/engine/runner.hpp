@@ -38,7 +38,7 @@ class Runner {
   // Whether the pass is within `limits`, and its branches suit the model.
   bool has_room(const Pass& pass);
   // Appends the feeds to their sequences. There must be room.
-  // If it fails, each sequence is truncated to the chain that it had.
+  // If it fails, their sequences are emptied.
   void run(const Pass& pass);
 
   // Of the last pass. Each is valid until the next call of either.

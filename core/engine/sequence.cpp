@@ -165,14 +165,6 @@ void Sequence::end_pass() {
   slide(recent_, chain_.size());
 }
 
-void Sequence::abandon_pass(size_t length) {
-  source_state_ = {};
-  // The state may be half written, and a new checkpoint not at all.
-  if (recent_.state) recent_.settled = SIZE_MAX;
-  std::erase_if(checkpoints_, [&](const Checkpoint& next) { return next.length > length; });
-  truncate(length);
-}
-
 size_t common_prefix(std::span<const Token> one, std::span<const Token> other) {
   return std::ranges::mismatch(one, other).in1 - one.begin();
 }

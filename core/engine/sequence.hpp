@@ -51,8 +51,6 @@ class Sequence {
   // How the recurrent state changes in the pass of the last `append`.
   const spw_delta_segment& recurrence() const { return recurrence_; }
   void end_pass();
-  // In place of `end_pass`, with the length that the chain had.
-  void abandon_pass(size_t length);
 
  private:
   // The part of the cache that forgets.

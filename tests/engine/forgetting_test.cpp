@@ -158,7 +158,7 @@ TEST_F(Stories, AFailedPassLeavesNoHalfWrittenState) {
   generator.submit(request);
   EXPECT_EQ(generator.step().at(0).ending.value().error, "a fault");
   const auto outputs = generate(generator, {request});
-  EXPECT_EQ(outputs[0].ending->cached_tokens, 92);
+  EXPECT_EQ(outputs[0].ending->cached_tokens, 0);
   expect_hashes_as_alone("qwen35", {request}, outputs);
 }
 

@@ -147,7 +147,7 @@ TEST_F(Stories, AFileThatShrinksEndsTheRequestWithItsNameAndTheGeneratorLivesOn)
   }
   EXPECT_EQ(ending.value().reason, Ending::Reason::error);
   EXPECT_THAT(ending->error, has_all({"model.gguf"}));
-  EXPECT_EQ(engine.runner().cache().used()[StateKind::full], 1);
+  EXPECT_EQ(engine.runner().cache().used()[StateKind::full], 0);
 }
 
 }  // namespace
