@@ -81,9 +81,9 @@ Json outlook_json(const Outlook& outlook, uint64_t tokens) {
 }  // namespace
 
 int plan_command(const Arguments& arguments) {
-  Flags flags(
-      "plan [-m MODEL] [FLAGS]",
-      "Shows where the weights would go and how fast that would be, from the header alone.");
+  Flags flags("plan [-m MODEL] [FLAGS]",
+              "Shows where the weights would go and how fast that would be, without loading them.\n"
+              "A model named with hf: is downloaded first.");
   flags.add("filled", "N", "Tokens already in the context; 64 by default");
   flags.add_switch("json", "Print one object");
   add_pipeline_flags(flags);
