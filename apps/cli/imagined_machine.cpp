@@ -95,16 +95,17 @@ std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, const P
   const double ram = gigabytes_per_second(flags, "ram-speed", 45);
   const double link = std::min(link_bandwidth(flags.text("pcie", "4x16")), ram);
   const double link_shared = std::min(link, ram * (1 - least_host_share));
-  return ImaginedMachine{pipeline.vram.value_or(card.vram_gib * GiB),
-                         pipeline.ram,
-                         {.device = card.gigabytes_per_second * 1e9 * memory_efficiency,
-                          .device_flops = card.teraflops * 1e12 * product_efficiency,
-                          .link = link,
-                          .host = ram,
-                          .host_flops = ram * host_flops_per_byte,
-                          .link_shared = link_shared,
-                          .host_shared = ram - link_shared,
-                          .drive = gigabytes_per_second(flags, "drive-speed", 3.5)}};
+  return ImaginedMachine{
+      pipeline.vram.value_or(card.vram_gib * GiB),
+      pipeline.ram,
+      {.device = card.gigabytes_per_second * 1e9 * memory_efficiency,
+       .device_flops = card.teraflops * 1e12 * product_efficiency,
+       .link = link,
+       .host = ram,
+       .host_flops = ram * host_flops_per_byte,
+       .link_shared = link_shared,
+       .host_shared = ram - link_shared,
+       .drive = gigabytes_per_second(flags, "drive-speed", usual_drive_bandwidth / 1e9)}};
 }
 
 }  // namespace spillway::cli

@@ -81,9 +81,9 @@ Json outlook_json(const Outlook& outlook, uint64_t tokens) {
 }  // namespace
 
 int plan_command(const Arguments& arguments) {
-  Flags flags("plan [-m MODEL] [FLAGS]",
-              "Shows where the weights would go and how fast that would be, without loading them.\n"
-              "A model named with hf: is downloaded first.");
+  Flags flags(
+      "plan [-m MODEL] [FLAGS]",
+      "Shows where the weights would go and how fast that would be, from the header alone.");
   flags.add("filled", "N", "Tokens already in the context; 64 by default");
   flags.add_switch("json", "Print one object");
   add_pipeline_flags(flags);
@@ -94,6 +94,7 @@ int plan_command(const Arguments& arguments) {
   RuntimeOptions options = runtime_options_from(flags);
   options.imagined = imagined_machine_from(flags, pipeline);
   options.survey = Survey::always;
+  options.headers_only = pipeline.skip.empty();  // a skip policy looks at the weights
   Engine engine(pipeline, options);
   const Allowance& machine = engine.runner().memory().allowance();
   const Footprint& footprint = engine.runner().footprint();

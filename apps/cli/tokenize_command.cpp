@@ -20,11 +20,13 @@ int tokenize_command(const Arguments& arguments) {
   add_pipeline_flags(flags);
   flags.parse(arguments);
 
-  Runtime runtime(pipeline_from(flags), runtime_options_from(flags));
+  RuntimeOptions options = runtime_options_from(flags);
+  options.headers_only = true;
+  Runtime runtime(pipeline_from(flags), options);
   const std::string text = text_from(flags);
   Storage storage(runtime.plugins().create(runtime.pipeline().storage));
-  const std::string path = locate_model(runtime.pipeline().model, runtime.options().progress);
-  const Tokenizer tokenizer(read_vocabulary(read_model_files(storage, path).metadata));
+  const LocatedFiles model = open_model_files(runtime.pipeline().model, options, storage);
+  const Tokenizer tokenizer(read_vocabulary(model.files.metadata));
   const auto tokens = tokenizer.encode(
       text, {.add_bos = !flags.has("no-bos"), .parse_special = flags.has("special")});
   print(fmt::format("[{}]\n", fmt::join(tokens, ", ")));

@@ -149,7 +149,7 @@ void Engine::choose_roads(Allowance& allowance, const Guest& guest) {
     return make_plan(weights, allowance.budgets, demand.bytes + guest.fixed_bytes);
   };
   const Plan first = plan_for(footprint_->chain_demand(1, 1));
-  if (reads_every_pass(tiles, first) && !pipeline.streaming_storage.empty()) {
+  if (reads_every_pass(tiles, first) && !pipeline.streaming_storage.empty() && !stored_.on_hub) {
     stored_.reopen(runtime_, pipeline.streaming_storage);
   }
   uses_draft_policy_ =
@@ -160,7 +160,11 @@ void Engine::choose_roads(Allowance& allowance, const Guest& guest) {
       uses_draft_policy_ || stored_draft_ || runtime_.options().survey != Survey::if_needed) {
     allowance.roads = runtime_.roads();
   }
-  if (reads_every_pass(tiles, first) && !runtime_.options().imagined) {
+  if (!reads_every_pass(tiles, first) || runtime_.options().imagined) return;
+  if (stored_.on_hub) {
+    allowance.roads.drive = usual_drive_bandwidth;
+    warn("{} is not downloaded, so the drive's speed is assumed, not measured.", stored_.path);
+  } else {
     allowance.roads.drive = survey_drive(*stored_.storage, weights, first);
   }
 }

@@ -17,6 +17,9 @@ namespace spillway {
 // It may throw, to abandon the work.
 using Progress = std::function<void(std::string_view what, uint64_t done, uint64_t total)>;
 
+// Bytes per second of a drive that cannot be measured: an NVMe drive on PCIe 3.
+inline constexpr double usual_drive_bandwidth = 3.5e9;
+
 // A machine to plan for, in place of this one. Nothing can run on it.
 struct ImaginedMachine {
   uint64_t vram = 0;
@@ -34,6 +37,8 @@ struct RuntimeOptions {
   std::function<void()> checkpoint = [] {};
   Survey survey = Survey::if_needed;
   std::optional<ImaginedMachine> imagined;
+  // No pass will run, so a model that is only on the hub need not be downloaded.
+  bool headers_only = false;
 };
 
 class Runtime {

@@ -1,6 +1,7 @@
 #include "engine/stored_model.hpp"
 
-#include "engine/model_location.hpp"
+#include <algorithm>
+
 #include "model/describe.hpp"
 
 namespace spillway {
@@ -11,13 +12,21 @@ std::unique_ptr<Storage> make_storage(Runtime& runtime, const Slot& slot) {
   return std::make_unique<Storage>(runtime.plugins().create(slot));
 }
 
+size_t shard_count(const ModelFiles& files) {
+  return std::ranges::max(files.shards, {}, &ModelFiles::Shard::id).id + 1;
+}
+
 }  // namespace
 
 StoredModel::StoredModel(Runtime& runtime, const std::string& name, const Slot& slot)
-    : path(locate_model(name, runtime.options().progress)),
-      storage(make_storage(runtime, slot)),
-      files(read_model_files(*storage, path)),
-      model(describe_model(files, *storage)) {}
+    : StoredModel(runtime, name, make_storage(runtime, slot)) {}
+
+StoredModel::StoredModel(Runtime& runtime, const std::string& name, std::unique_ptr<Storage> source)
+    : LocatedFiles(open_model_files(name, runtime.options(), *source)),
+      storage(std::move(source)),
+      model(on_hub ? outline_model(files) : describe_model(files, *storage)) {
+  if (on_hub) storage->imagine_shards(shard_count(files));
+}
 
 void StoredModel::reopen(Runtime& runtime, const Slot& slot) {
   auto other = make_storage(runtime, slot);

@@ -24,7 +24,7 @@ Storage::Storage(const Plugin& plugin)
 
 Storage::~Storage() {
   drain();
-  if (!shards_.empty()) unregister_buffer(bounce_.data());
+  if (!paths_.empty()) unregister_buffer(bounce_.data());
 }
 
 ByteSource::File Storage::open(const std::string& path) {
@@ -42,6 +42,10 @@ ByteSource::File Storage::open(const std::string& path) {
   shards_.push_back(opened);
   paths_.push_back(path);
   return {static_cast<uint32_t>(shards_.size() - 1), opened.bytes};
+}
+
+void Storage::imagine_shards(size_t count) {
+  shards_.assign(count, {.size = sizeof(spw_shard), .id = UINT32_MAX, .alignment = page_bytes});
 }
 
 Extent Storage::aligned(const Extent& wanted) const {

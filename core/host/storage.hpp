@@ -31,6 +31,8 @@ class Storage : public ByteSource {
   const spw_storage& table() const { return table_; }
 
   File open(const std::string& path) override;
+  // In place of `open`, for shards that are only planned for and never read.
+  void imagine_shards(size_t count);
   const spw_shard& shard(uint32_t index) const { return shards_.at(index); }
   const std::vector<std::string>& paths() const { return paths_; }
   // The smallest extent around `wanted` that the plugin can read.

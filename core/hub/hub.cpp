@@ -5,6 +5,7 @@
 #include "host/log.hpp"
 #include "hub/download.hpp"
 #include "hub/preview.hpp"
+#include "model/describe.hpp"
 
 namespace spillway {
 
@@ -52,14 +53,11 @@ class Fetch {
            failure.what());
       return *cached;
     }
-    const Selection selection = select_files(name_, listing_, [this](const RepositoryFile& file) {
-      download({file});
-      return read_cached_text(cache_.has_blob(file) ? cache_.blob(file)
-                                                    : cache_.snapshot(listing_.commit) / file.path);
-    });
+    const Selection selection = select();
     if (const uint64_t missing = missing_bytes(selection.files); missing != 0) {
       cache_.prepare(missing);
-      if (missing >= settings_.preview_bytes) preview_model(repository_, selection);
+      // Refuses what loading the model would refuse.
+      if (missing >= settings_.preview_bytes) outline_model(preview_model(repository_, selection));
       inform("Downloading {} of {}{}{} into {}", decimal_size(missing), name_.repository,
              selection.entry.empty() ? "" : "/", selection.entry, settings_.cache.string());
     }
@@ -68,7 +66,20 @@ class Fetch {
     return entry_path(cache_, listing_, selection);
   }
 
+  ModelFiles headers() {
+    listing_ = repository_.list_patiently();
+    return preview_model(repository_, select());
+  }
+
  private:
+  Selection select() {
+    return select_files(name_, listing_, [this](const RepositoryFile& file) {
+      download({file});
+      return read_cached_text(cache_.has_blob(file) ? cache_.blob(file)
+                                                    : cache_.snapshot(listing_.commit) / file.path);
+    });
+  }
+
   uint64_t missing_bytes(const std::vector<RepositoryFile>& files) const {
     uint64_t bytes = 0;
     for (const RepositoryFile& file : files) bytes += cache_.missing_bytes(listing_.commit, file);
@@ -113,6 +124,11 @@ class Fetch {
   bool abandoned_ = false;  // by an exception from `progress_`
 };
 
+[[noreturn]] void refuse_offline(std::string_view name, const HubSettings& settings) {
+  refuse("HF_HUB_OFFLINE is set, and {} has no whole copy of {}. Unset it to download one.",
+         settings.cache.string(), name);
+}
+
 }  // namespace
 
 fs::path fetch_model(std::string_view name, const HubSettings& settings,
@@ -122,10 +138,19 @@ fs::path fetch_model(std::string_view name, const HubSettings& settings,
   const std::optional<fs::path> cached = find_cached(parsed, cache);
   if (settings.offline) {
     if (cached) return *cached;
-    refuse("HF_HUB_OFFLINE is set, and {} has no whole copy of {}. Unset it to download one.",
-           settings.cache.string(), name);
+    refuse_offline(name, settings);
   }
   return Fetch(parsed, settings, cache, progress).run(cached);
+}
+
+std::variant<fs::path, ModelFiles> glance_at_model(std::string_view name,
+                                                   const HubSettings& settings,
+                                                   const HubProgress& progress) {
+  const ModelName parsed = ModelName::parse(name);
+  const RepositoryCache cache(settings.cache, parsed.repository);
+  if (const auto cached = find_cached(parsed, cache)) return *cached;
+  if (settings.offline) refuse_offline(name, settings);
+  return Fetch(parsed, settings, cache, progress).headers();
 }
 
 }  // namespace spillway

@@ -7,8 +7,10 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "host/units.hpp"
+#include "model/gguf.hpp"
 
 namespace spillway {
 
@@ -39,5 +41,10 @@ using HubProgress = std::function<void(std::string_view what, uint64_t done, uin
 // copy when the hub is out of reach.
 std::filesystem::path fetch_model(std::string_view name, const HubSettings& settings,
                                   const HubProgress& progress);
+
+// Downloads no weights: gives any whole copy in the cache, or else the headers from the hub.
+std::variant<std::filesystem::path, ModelFiles> glance_at_model(std::string_view name,
+                                                                const HubSettings& settings,
+                                                                const HubProgress& progress);
 
 }  // namespace spillway

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "model/describe.hpp"
-
 namespace spillway {
 
 namespace {
@@ -39,10 +37,9 @@ class RemoteFiles final : public ByteSource {
 
 }  // namespace
 
-void preview_model(Repository& repository, const Selection& selection) {
+ModelFiles preview_model(Repository& repository, const Selection& selection) {
   RemoteFiles source(repository, selection.files);
-  const ModelFiles files = read_model_files(source, source.path_of(selection.entry));
-  check_describable(files);
+  return read_model_files(source, source.path_of(selection.entry));
 }
 
 }  // namespace spillway

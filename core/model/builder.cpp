@@ -131,6 +131,13 @@ Model ModelBuilder::finish(ByteSource& source) && {
   return std::move(model_);
 }
 
+Model ModelBuilder::outline() && {
+  for (const UnreadVector& vector : unread_) {
+    model_.vectors[vector.id].resize(vector.tensor->rows * vector.tensor->columns);
+  }
+  return std::move(model_);
+}
+
 void ModelBuilder::read_vectors(ByteSource& source) {
   // Into the order of the files, so that a slow drive seeks one way.
   std::ranges::sort(unread_, {}, &UnreadVector::tensor);

@@ -48,6 +48,8 @@ class ModelBuilder {
 
   // Reads the vectors.
   Model finish(ByteSource& source) &&;
+  // Leaves them at zero.
+  Model outline() &&;
 
  private:
   struct UnreadVector {

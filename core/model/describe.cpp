@@ -54,6 +54,6 @@ Model describe_model(const ModelFiles& files, ByteSource& source) {
   return lay_out_steps(files).finish(source);
 }
 
-void check_describable(const ModelFiles& files) { lay_out_steps(files); }
+Model outline_model(const ModelFiles& files) { return lay_out_steps(files).outline(); }
 
 }  // namespace spillway

@@ -11,7 +11,7 @@ namespace spillway {
 // setting or a tensor that the steps would not honour.
 Model describe_model(const ModelFiles& files, ByteSource& source);
 
-// Makes those refusals alone, from the headers.
-void check_describable(const ModelFiles& files);
+// The same from the headers alone, with vectors of zeros: enough to plan, but not to run.
+Model outline_model(const ModelFiles& files);
 
 }  // namespace spillway

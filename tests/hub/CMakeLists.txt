@@ -1,1 +1,3 @@
-spillway_test(hub LINK spillway_hub)
+spillway_test(hub LINK spillway_hub
+  NEEDS spillway kernels-cpu storage-mmap storage-pinned storage-uring prefetch-policy skip-policy
+        draft-lookup)
