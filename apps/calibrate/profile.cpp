@@ -7,6 +7,7 @@
 #include "host/error.hpp"
 #include "host/units.hpp"
 #include "host/whole_file.hpp"
+#include "model/synth/output_file.hpp"
 
 namespace spillway::calibrate {
 
@@ -30,7 +31,7 @@ void check_destination(const std::filesystem::path& path) {
       refuse("{} exists and is no skip profile, so it stays. Choose another -o.", path.string());
     }
   }
-  const WholeFile discarded(path);
+  const OutputFile discarded(path, 64 * KiB);
 }
 
 void write_profile(const Profile& profile, const std::filesystem::path& path) {

@@ -115,6 +115,18 @@ def test_an_interrupted_calibration_leaves_the_old_profile(text, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_folder_without_room_is_refused_before_the_work(text, tmp_path):
+    mount = 'mount -t tmpfs -o size=4k none "$0" && exec "$@"'
+    in_a_small_folder = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if run([*in_a_small_folder, "true"]).returncode != 0:
+        pytest.skip("needs user namespaces")
+    words = command("calibrate", story_model(), *text, "-o", tmp_path / "p.json")
+    done = run([*in_a_small_folder, *words])
+    assert done.returncode == 2, done.stderr
+    assert "has room for" in done.stderr
+    assert "calibrating" not in done.stderr
+
+
 def test_a_file_that_is_no_profile_is_never_replaced(text, tmp_path):
     path = tmp_path / "notes.txt"
     path.write_text("precious")
