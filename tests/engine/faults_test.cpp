@@ -15,8 +15,7 @@ struct Fault {
 };
 
 std::string plugin_path(const Fault& fault) {
-  const auto build = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
-  return build / "lib/test-plugins" / ("faulty-" + fault.plugin + ".so");
+  return built("lib/test-plugins/faulty-" + fault.plugin + ".so");
 }
 
 Keys keys_for(const Fault& fault, const std::string& model, Dice& dice) {

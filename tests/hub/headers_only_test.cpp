@@ -21,10 +21,9 @@ class HeadersOnly : public FakeHub {
 
   // `words` is shell text.
   std::string output_of(const std::string& words) {
-    const auto program = std::filesystem::canonical("/proc/self/exe").replace_filename("spillway");
     const std::string command = fmt::format(
         "cd '{}' && HF_ENDPOINT={} HF_HOME=. HF_HUB_CACHE=hub HF_HUB_OFFLINE=0 '{}' {} >out 2>err",
-        home_.path().string(), hub_.url(), program.string(), words);
+        home_.path().string(), hub_.url(), built("bin/spillway").string(), words);
     EXPECT_EQ(std::system(command.c_str()), 0) << read_file(home_ / "err");
     return read_file(home_ / "out");
   }

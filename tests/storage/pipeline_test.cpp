@@ -15,11 +15,10 @@ class StreamedRun : public testing::Test {
 
   // `flags` is shell text. Returns the exit status.
   int run(const std::string& flags) {
-    const auto program = std::filesystem::canonical("/proc/self/exe").replace_filename("spillway");
     const int status = std::system(
         fmt::format(
             "cd '{}' && '{}' run -m '{}' -p 'Once upon a time' -n 8 -t 0 --json {} >out 2>err",
-            folder.path().string(), program.string(), model.string(), flags)
+            folder.path().string(), built("bin/spillway").string(), model.string(), flags)
             .c_str());
     out = read_file(folder / "out");
     err = read_file(folder / "err");

@@ -18,6 +18,10 @@ fs::path source_root() {
   throw std::runtime_error("the tests must be built inside the checkout");
 }
 
+fs::path built(std::string_view relative) {
+  return fs::canonical("/proc/self/exe").parent_path().parent_path() / relative;
+}
+
 fs::path data_file(std::string_view relative) {
   const char* chosen = std::getenv("SPILLWAY_TEST_DATA");
   return (chosen != nullptr ? fs::path(chosen) : source_root().parent_path() / "shared/data") /

@@ -12,6 +12,9 @@ namespace spillway::test {
 // The checkout that the running test program was built in.
 std::filesystem::path source_root();
 
+// A file of the build that the running test program belongs to.
+std::filesystem::path built(std::string_view relative);
+
 // A file of the test data, which lies in ../shared/data or where SPILLWAY_TEST_DATA says.
 std::filesystem::path data_file(std::string_view relative);
 
