@@ -83,5 +83,38 @@ TEST_F(Stories, FeaturesTogetherGiveThePlainLogitsOrARefusal) {
   EXPECT_LT(refusals, trials / 3);
 }
 
+// A GPU rounds by the size of a pass, so the plain run gets every feature that shapes the passes.
+void try_placement(uint32_t seed, const std::string& kernels) {
+  Dice dice(seed);
+  const std::string model = converted_model_names[seed % converted_model_names.size()];
+  Keys common{{"kv_cache", dice.one_of({"f16", "q8"})}, {"policies.draft.depth", "4"}};
+  Keys placed;
+  for (const auto& [key, value] : random_features(dice, model)) {
+    if (key == "tiers.vram" || key.starts_with("kernels.host")) continue;
+    const bool shapes_passes = key == "pass_tokens" || key.starts_with("policies.draft");
+    (shapes_passes ? common : placed).emplace_back(key, value);
+  }
+  placed.insert(placed.end(), common.begin(), common.end());
+  SCOPED_TRACE(fmt::format("seed {}, {}: {}", seed, model, testing::PrintToString(placed)));
+
+  Engine engine(converted_pipeline(model, placed, kernels));
+  Engine plain(converted_pipeline(model, common, kernels));
+  Generator generator(engine);
+  Generator plain_generator(plain);
+  for (int round = 0; round < 2; ++round) {
+    const std::vector<Request> requests = random_requests(dice, engine.context());
+    const std::vector<Output> outputs = generate(generator, requests);
+    const std::vector<Output> expected = generate(plain_generator, requests);
+    for (size_t i = 0; i < requests.size(); ++i)
+      EXPECT_EQ(outputs[i].ending->logits_hash, expected[i].ending->logits_hash);
+  }
+}
+
+TEST_P(StoriesOnEach, FeaturesTogetherGiveTheSameLogitsWhereverTheWeightsLie) {
+  const uint32_t trials = GetParam() == "cpu" ? 10 : 45;
+  const uint32_t first = first_seed(trials);
+  for (uint32_t seed = first; seed < first + trials; ++seed) try_placement(seed, GetParam());
+}
+
 }  // namespace
 }  // namespace spillway::test

@@ -1,5 +1,6 @@
 include(../support/pytest.cmake)
 spillway_pytest(faults)
+set_tests_properties(faults.test_vram PROPERTIES RUN_SERIAL ON)
 
 # lib/test-plugins/faulty-<name>.so
 add_custom_target(faulty-plugins)

@@ -8,12 +8,12 @@ import subprocess
 import time
 
 import openai
-from programs import command
+from programs import CPU_KERNELS, command
 
 
 class Server:
-    def __init__(self, model, *flags, env=None):
-        words = command("serve", model, "--port", 0, *flags)
+    def __init__(self, model, *flags, env=None, kernels=CPU_KERNELS):
+        words = command("serve", model, "--port", 0, *flags, kernels=kernels)
         self.process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=env)
         log = ""
         while not (

@@ -40,8 +40,8 @@ def greedy_story():
     return data_file("stories260K/expected_greedy.txt").read_text().removeprefix(STORY_PROMPT)
 
 
-def command(name, model, *flags):
-    return [SPILLWAY, name, "-m", str(model), *CPU_KERNELS, *map(str, flags)]
+def command(name, model, *flags, kernels=CPU_KERNELS):
+    return [SPILLWAY, name, "-m", str(model), *kernels, *map(str, flags)]
 
 
 def run(words, **options):
