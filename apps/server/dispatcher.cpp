@@ -1,5 +1,7 @@
 #include "server/dispatcher.hpp"
 
+#include <algorithm>
+
 #include "openai/api_error.hpp"
 
 namespace spillway {
@@ -8,6 +10,10 @@ namespace {
 
 Output failed_output(RequestId request, const std::exception& problem) {
   return {.request = request, .ending = Ending{Ending::Reason::error, problem.what()}};
+}
+
+bool has_failed(const Output& output) {
+  return output.ending && output.ending->reason == Ending::Reason::error;
 }
 
 }  // namespace
@@ -58,7 +64,7 @@ std::vector<ChoiceOutput> Dispatcher::Job::take() {
   return std::exchange(mailbox_->outputs, {});
 }
 
-void Dispatcher::run() {
+void Dispatcher::run(const std::function<void()>& after_failure) {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     update_requests();
@@ -69,6 +75,7 @@ void Dispatcher::run() {
     }
     lock.unlock();
     std::vector<Output> outputs = step();
+    if (std::ranges::any_of(outputs, has_failed)) after_failure();
     lock.lock();
     ++figures_.passes;
     deliver(std::move(outputs));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -52,8 +53,8 @@ class Dispatcher {
   Dispatcher(Generator& generator, size_t most_jobs)
       : generator_(generator), most_jobs_(most_jobs) {}
 
-  // Drives the generator until `stop`.
-  void run();
+  // Drives the generator until `stop`. Calls `after_failure` when a pass has failed a request.
+  void run(const std::function<void()>& after_failure);
   void stop();
 
   GeneratorFigures figures() const;

@@ -77,6 +77,17 @@ void accept_clients(std::unique_ptr<Listener> listener, Routes& routes,
   inform("Finishing the requests in hand. Another signal stops at once.");
 }
 
+// Once queued work has failed, as when a GPU falls off the bus, every wait fails, and only a new
+// process can serve again.
+std::optional<std::string> lasting_failure(KernelSet& device) {
+  try {
+    device.finish(SPW_QUEUE_COMPUTE);
+  } catch (const Failure& failure) {
+    if (failure.status() != SPW_NO_MEMORY) return failure.what();
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void serve(Engine& engine, const QueryDefaults& defaults, const ServerOptions& options) {
@@ -102,7 +113,12 @@ void serve(Engine& engine, const QueryDefaults& defaults, const ServerOptions& o
     accept_clients(std::move(listener), routes, options);
     dispatcher.stop();
   });
-  dispatcher.run();
+  std::optional<std::string> loss;
+  dispatcher.run([&] {
+    if (!loss) loss = lasting_failure(engine.runtime().device());
+    if (loss) draining().raise();
+  });
+  if (loss) fail("the server has stopped, since its device cannot recover: {}", *loss);
 }
 
 }  // namespace spillway

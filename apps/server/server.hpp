@@ -20,6 +20,7 @@ struct ServerOptions {
 
 // Loads the model and serves until SIGTERM or SIGINT, then finishes the requests in hand. A second
 // signal ends the process. The calling thread runs the passes, and each connection gets its own.
+// Fails, after answering those in hand, if the device does so for good.
 void serve(Engine& engine, const QueryDefaults& defaults, const ServerOptions& options);
 
 }  // namespace spillway

@@ -58,7 +58,10 @@ Gpu open_gpu(uint64_t ordinal) {
   }
   Gpu gpu;
   gpu.ordinal = static_cast<int>(ordinal);
-  require(cudaSetDevice(gpu.ordinal), "start the GPU");
+  const cudaError_t started = cudaSetDevice(gpu.ordinal);
+  require(started, started == cudaErrorMemoryAllocation
+                       ? "start the GPU, whose VRAM other programs hold"
+                       : "start the GPU");
   require(cudaSetDeviceFlags(cudaDeviceScheduleSpin), "start the GPU");
   // The driver sets aside a stack for every thread that could run, hundreds of MiB in all, and
   // grows it again for a kernel that needs one.

@@ -61,6 +61,7 @@ void make_faulty(spw_kernels& table) {
   make_faulty<&spw_kernels::resize_region>(table, "resize_region", SPW_NO_MEMORY);
   make_faulty<&spw_kernels::register_memory>(table, "register_memory", SPW_NO_MEMORY);
   make_faulty<&spw_kernels::create_event>(table, "create_event", SPW_NO_MEMORY);
+  make_faulty<&spw_kernels::query_event>(table, "query_event", SPW_FAILED);
   make_faulty<&spw_kernels::copy>(table, "copy", SPW_FAILED);
   make_faulty<&spw_kernels::run>(table, "run", SPW_FAILED);
 }

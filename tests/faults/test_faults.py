@@ -38,6 +38,7 @@ def tell(*flags):
         (("kernels-cpu", "resize_region", 6), "leave it room with --vram or --ram"),
         (("kernels-cpu", "run", 1000), ""),
         (("kernels-cpu", "copy", 1000), ""),
+        (("kernels-cpu", "query_event", 1000), ""),
         (("storage-mmap", "submit", 1000), ""),
         (("storage-pinned", "allocate", 9), ""),
     ],
@@ -65,6 +66,18 @@ def test_the_server_outlives_a_pass_that_fails(fault):
         text = server.complete(STORY_PROMPT, max_tokens=40).choices[0].text
     assert len(text) > 80
     assert greedy_story().startswith(text)
+
+
+def test_the_server_stops_when_its_device_cannot_recover():
+    server = Server(story_model(), *faulty("kernels-cpu", "query_event", 1500))
+    try:
+        with pytest.raises(openai.InternalServerError, match="was made to fail"):
+            server.complete(STORY_PROMPT, max_tokens=200)
+        log = server.process.communicate(timeout=30)[1]
+    finally:
+        server.process.kill()
+    assert server.process.returncode == 1
+    assert "its device cannot recover" in log.splitlines()[-1]
 
 
 def cut_off_at(size, how):

@@ -46,6 +46,6 @@ def test_the_server_outlives_a_request_that_finds_its_vram_taken(model):
 def test_a_run_that_finds_the_vram_taken_stops_with_one_message(model):
     with vram_taken_but("16MiB"):
         done = run([SPILLWAY, "run", "-m", model, "--raw", "-p", "Hi", "-n", "2"])
-    assert (done.returncode != 0, done.stdout) == (True, "")
+    assert (done.returncode, done.stdout) == (1, "")
     (message,) = done.stderr.splitlines()
-    assert "memory" in message
+    assert "other programs hold" in message
