@@ -121,9 +121,10 @@ def batch(harness: Harness) -> None:
 
 def skipping(harness: Harness) -> None:
     """Decoding with 20 of 80 layers skipped, and with none."""
-    skip = ["--set", "policies.skip={plugin: skip-policy, options: {layers: 20}}"]
+    layers = 1 if harness.rehearsal else 20
+    skip = ["--set", f"policies.skip={{plugin: skip-policy, options: {{layers: {layers}}}}}"]
     harness.bench("none skipped", harness.model(LARGE), *DECODE, vram=CARD)
-    harness.bench("20 skipped", harness.model(LARGE), *DECODE, *skip, vram=CARD)
+    harness.bench(f"{layers} skipped", harness.model(LARGE), *DECODE, *skip, vram=CARD)
 
 
 def prefetch(harness: Harness) -> None:
