@@ -25,8 +25,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Roads, device, device_flops, link, host, host
 
 namespace {
 
+#ifdef __SANITIZE_THREAD__
+// The sanitizer keeps four bytes beside each one touched, which no budget counts.
+constexpr uint64_t full_sample_bytes = 64 * MiB;
+#else
 // Far larger than the last-level caches of GPUs and desktop CPUs.
 constexpr uint64_t full_sample_bytes = GiB;
+#endif
 constexpr uint64_t sample_columns = 8192;
 constexpr uint64_t sample_row_bytes = sample_columns / spw::Q4_K::weights * sizeof(spw::Q4_K);
 constexpr double trial_seconds = 0.05;
@@ -155,7 +160,8 @@ class SampleCopies {
 uint64_t host_sample_bytes(const SurveyGround& ground, uint64_t sample_bytes) {
   const auto cache_bytes = static_cast<uint64_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 0L));
   if (ground.host == nullptr || sample_bytes < full_sample_bytes) return sample_bytes;
-  return std::max(sample_bytes, std::min({12 * cache_bytes, ground.host_bytes / 3, 4 * GiB}));
+  return std::clamp(std::min(12 * cache_bytes, ground.host_bytes / 3), sample_bytes,
+                    4 * sample_bytes);
 }
 
 // With bytes that are finite as weights and as activations.
