@@ -1,3 +1,4 @@
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -43,6 +44,7 @@ class Download : public FakeHub {
   }
   // The child exits with 0 if it gets the whole file.
   pid_t fetch_in_child() {
+    synchronize();
     const pid_t child = fork();
     if (child != 0) return child;
     try {
@@ -51,9 +53,10 @@ class Download : public FakeHub {
       _exit(2);
     }
   }
-  static int status_of(pid_t child) {
+  int status_of(pid_t child) const {
     int status = -1;
     waitpid(child, &status, 0);
+    synchronize();
     return status;
   }
 
@@ -193,10 +196,12 @@ TEST_F(Download, AProcessThatIsKilledWhileItNamesTheCommitLeavesTheOldName) {
   const std::string old_commit = std::exchange(commit_, std::string(40, 'b'));
   progress_ = [](auto, auto, auto) {
     const rlimit nothing{0, 0};
-    signal(SIGXFSZ, [](int) { raise(SIGKILL); });
+    // The next write is then fatal, and leaves no core file.
+    signal(SIGXFSZ, SIG_DFL);
+    prctl(PR_SET_DUMPABLE, 0);
     setrlimit(RLIMIT_FSIZE, &nothing);
   };
-  EXPECT_EQ(status_of(fetch_in_child()), SIGKILL);
+  EXPECT_EQ(status_of(fetch_in_child()), SIGXFSZ);
   EXPECT_THAT(cached_files(), testing::Contains(testing::StartsWith("refs/")).Times(1));
   EXPECT_EQ(read_file(in_cache("refs/main")), old_commit);
   progress_ = [](auto, auto, auto) {};

@@ -84,6 +84,11 @@ std::string FakeHub::hash_of(const std::string& path) const {
   return hash_text(files_.at(path), is_weights(path) ? 64 : 40);
 }
 
+void FakeHub::synchronize() const {
+  hub_.synchronize();
+  store_.synchronize();
+}
+
 FakeHub::Reply FakeHub::answer_as_hub(const Request& request) const {
   const std::string& target = request.target;
   if (target == "/api/models/acme/tiny/revision/main") {

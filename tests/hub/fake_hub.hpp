@@ -23,6 +23,8 @@ class FakeHub : public testing::Test {
   // Everything but folders and locks, from the repository's folder.
   std::vector<std::string> cached_files() const;
   std::string hash_of(const std::string& path) const;
+  // For before and after a client in another process, which orders nothing among these threads.
+  void synchronize() const;
 
   std::map<std::string, std::string> files_;
   std::map<std::string, uint64_t> claimed_bytes_;

@@ -24,7 +24,9 @@ class HeadersOnly : public FakeHub {
     const std::string command = fmt::format(
         "cd '{}' && HF_ENDPOINT={} HF_HOME=. HF_HUB_CACHE=hub HF_HUB_OFFLINE=0 '{}' {} >out 2>err",
         home_.path().string(), hub_.url(), built("bin/spillway").string(), words);
+    synchronize();
     EXPECT_EQ(std::system(command.c_str()), 0) << read_file(home_ / "err");
+    synchronize();
     return read_file(home_ / "out");
   }
 

@@ -61,6 +61,7 @@ void LoopbackServer::answer(int connection) {
     requests_.push_back(request);
   }
   const Reply reply = handler_(request);
+  synchronize();
   std::string text =
       fmt::format("HTTP/1.1 {} Status\r\nConnection: close\r\nContent-Length: {}\r\n", reply.status,
                   reply.body.size());

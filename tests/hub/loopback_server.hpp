@@ -33,6 +33,8 @@ class LoopbackServer {
 
   const std::string& url() const { return url_; }
   std::vector<Request> requests(const std::string& containing = "") const;
+  // Orders the caller after the replies made so far, and before those to come.
+  void synchronize() const { const std::lock_guard lock(mutex_); }
 
  private:
   void answer(int connection);
