@@ -49,8 +49,11 @@ TEST_P(Layout, RowsBeyond2To31WeightsAndBytesOfOneTensorGiveTheSameLogits) {
     if (tensor.name == "token_embd.weight") tensor.rows += hole;
   });
   const auto logits_at = [&](const std::string& file, Token token) {
-    Engine engine(pipeline_for(
-        folder / file, {{"tiers.device.weights", "64MiB"}, {"tiers.host.weights", "64MiB"}}));
+    // Left to the policy, each ring would grow to hold the whole tensor.
+    Engine engine(pipeline_for(folder / file, {{"tiers.device.weights", "64MiB"},
+                                               {"tiers.host.weights", "64MiB"},
+                                               {"tiers.device.ring", "128MiB"},
+                                               {"tiers.host.ring", "128MiB"}}));
     return logits_of(engine, {&token, 1}, 1).front();
   };
   const std::vector<float> near = logits_at("near.gguf", 1000);

@@ -1,4 +1,5 @@
 // `spillway nvme` and `spillway doctor` on a made-up /sys. tests/vfio has them on a real kernel.
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -267,13 +268,14 @@ TEST_F(StoredFile, StaysAsItWasWhenTheWriterIsKilledHalfway) {
   if (child == 0) {
     const rlimit one_page{4096, 4096};
     setrlimit(RLIMIT_FSIZE, &one_page);
-    std::signal(SIGXFSZ, [](int) { raise(SIGKILL); });
+    std::signal(SIGXFSZ, SIG_DFL);
+    prctl(PR_SET_DUMPABLE, 0);  // no core file
     outcome_of([&] { WholeFile(path).write(std::string(8192, 'x')); });
     _exit(0);
   }
   int status = 0;
   waitpid(child, &status, 0);
-  EXPECT_EQ(WTERMSIG(status), SIGKILL);
+  EXPECT_EQ(WTERMSIG(status), SIGXFSZ);
   expect_only("old");
 }
 
