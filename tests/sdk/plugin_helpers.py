@@ -31,7 +31,8 @@ def tell_story(*flags, model=None):
 
 def check_plugin(*words, **options):
     device = ["--set", "kernels.device.plugin=kernels-cpu"]
-    return run([SPILLWAY, "plugins", "check", *map(str, words), *device], **options)
+    # The kernels' suite takes minutes under ThreadSanitizer.
+    return run([SPILLWAY, "plugins", "check", *map(str, words), *device], timeout=500, **options)
 
 
 def exported_symbols(library):

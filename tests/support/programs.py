@@ -44,7 +44,7 @@ def command(name, model, *flags, kernels=CPU_KERNELS):
     return [SPILLWAY, name, "-m", str(model), *kernels, *map(str, flags)]
 
 
-def run(words, **options):
+def run(words, timeout=120, **options):
     return subprocess.run(
-        words, capture_output=True, text=True, timeout=120, check=False, **options
+        words, capture_output=True, text=True, timeout=timeout, check=False, **options
     )
