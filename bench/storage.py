@@ -53,7 +53,9 @@ def evict(model: Path) -> None:
 
 def against_fio(options: argparse.Namespace) -> None:
     """A running model's reads beside the better of fio's before and after, on the same file."""
+    # Huge pages for its buffers, as the ring has. In small ones a read is split, at half the rate.
     fio = shlex.split(
+        "env GLIBC_TUNABLES=glibc.malloc.hugetlb=1 "
         "fio --name=model --readonly --rw=read --direct=1 --ioengine=io_uring --bs=1M "
         "--iodepth=64 --time_based --runtime=5 --output-format=json"
     )
