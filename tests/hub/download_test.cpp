@@ -1,4 +1,3 @@
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -194,13 +193,7 @@ TEST_F(Download, AProcessThatIsKilledBlocksNobodyAndLeavesNoModel) {
 TEST_F(Download, AProcessThatIsKilledWhileItNamesTheCommitLeavesTheOldName) {
   fetch();
   const std::string old_commit = std::exchange(commit_, std::string(40, 'b'));
-  progress_ = [](auto, auto, auto) {
-    const rlimit nothing{0, 0};
-    // The next write is then fatal, and leaves no core file.
-    signal(SIGXFSZ, SIG_DFL);
-    prctl(PR_SET_DUMPABLE, 0);
-    setrlimit(RLIMIT_FSIZE, &nothing);
-  };
+  progress_ = [](auto, auto, auto) { die_on_writing_past(0); };
   EXPECT_EQ(status_of(fetch_in_child()), SIGXFSZ);
   EXPECT_THAT(cached_files(), testing::Contains(testing::StartsWith("refs/")).Times(1));
   EXPECT_EQ(read_file(in_cache("refs/main")), old_commit);

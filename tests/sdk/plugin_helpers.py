@@ -31,8 +31,7 @@ def tell_story(*flags, model=None):
 
 def check_plugin(*words, **options):
     device = ["--set", "kernels.device.plugin=kernels-cpu"]
-    # The kernels' suite takes minutes under ThreadSanitizer.
-    return run([SPILLWAY, "plugins", "check", *map(str, words), *device], timeout=500, **options)
+    return run([SPILLWAY, "plugins", "check", *map(str, words), *device], **options)
 
 
 def exported_symbols(library):

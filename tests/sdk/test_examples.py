@@ -46,7 +46,8 @@ def test_an_example_exports_one_symbol_and_passes_its_suite(built, name):
     library = built / name / "build" / f"{name}.so"
     assert exported_symbols(library) == ["spw_plugin_entry"]
     # By its bare name, as one would in the build folder.
-    report = succeeded(check_plugin(library.name, cwd=library.parent)).stdout
+    # The kernels' suite takes minutes under ThreadSanitizer.
+    report = succeeded(check_plugin(library.name, cwd=library.parent, timeout=500)).stdout
     assert re.search(rf"^spw\.{name.split('-')[0]}/1 .* ok$", report, re.MULTILINE)
 
 

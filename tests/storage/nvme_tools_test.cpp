@@ -1,6 +1,4 @@
 // `spillway nvme` and `spillway doctor` on a made-up /sys. tests/vfio has them on a real kernel.
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -266,10 +264,7 @@ TEST_F(StoredFile, StaysAsItWasWhenTheWriterIsKilledHalfway) {
                   "a temporary folder with O_TMPFILE");
   const pid_t child = fork();
   if (child == 0) {
-    const rlimit one_page{4096, 4096};
-    setrlimit(RLIMIT_FSIZE, &one_page);
-    std::signal(SIGXFSZ, SIG_DFL);
-    prctl(PR_SET_DUMPABLE, 0);  // no core file
+    die_on_writing_past(4096);
     outcome_of([&] { WholeFile(path).write(std::string(8192, 'x')); });
     _exit(0);
   }

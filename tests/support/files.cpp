@@ -1,5 +1,9 @@
 #include "support/files.hpp"
 
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
@@ -44,6 +48,13 @@ std::string read_file(const fs::path& path) {
 void write_file(const fs::path& path, std::string_view content) {
   std::ofstream file(path, std::ios::binary);
   if (!(file << content).flush()) throw std::runtime_error("cannot write " + path.string());
+}
+
+void die_on_writing_past(size_t bytes) {
+  std::signal(SIGXFSZ, SIG_DFL);
+  prctl(PR_SET_DUMPABLE, 0);  // no core file
+  const rlimit limit{bytes, bytes};
+  setrlimit(RLIMIT_FSIZE, &limit);
 }
 
 TemporaryFolder::TemporaryFolder() {

@@ -23,6 +23,9 @@ bool in_ci();
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view content);
 
+// For a child process: a write that would take a file past `bytes` ends it with SIGXFSZ.
+void die_on_writing_past(size_t bytes);
+
 class TemporaryFolder {
  public:
   TemporaryFolder();
