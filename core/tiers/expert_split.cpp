@@ -8,29 +8,15 @@ namespace spillway {
 namespace {
 
 constexpr double learning_rate = 0.05;
-constexpr double link_step = 0.01;
-
-double narrowest_link(const Roads& roads) {
-  return roads.link_shared > 0 ? roads.link_shared : roads.link;
-}
 
 }  // namespace
 
 ExpertSplit::ExpertSplit(const Roads& roads, std::optional<double> host_share, size_t experts)
-    : roads_(roads),
-      host_share_(host_share),
-      arrivals_(experts),
-      link_speed_(narrowest_link(roads)) {}
+    : roads_(roads), host_share_(host_share), arrivals_(experts) {}
 
 double ExpertSplit::link_seconds(uint64_t bytes) const {
-  return time_for(static_cast<double>(bytes), link_speed_);
-}
-
-// The host rests for a part of each layer, and the link is then wider than it was surveyed.
-void ExpertSplit::learn_link_speed(bool was_faster) {
-  const double least = narrowest_link(roads_);
-  link_speed_ = std::clamp(link_speed_ * (was_faster ? 1 + link_step : 1 - link_step), least,
-                           std::max(least, roads_.link));
+  return time_for(static_cast<double>(bytes),
+                  roads_.link_shared > 0 ? roads_.link_shared : roads_.link);
 }
 
 double ExpertSplit::host_seconds(const WantedExpert& expert) const {
@@ -42,7 +28,6 @@ double ExpertSplit::host_seconds(const WantedExpert& expert) const {
 
 void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, bool link_is_idle) {
   if (layer.first > 0) gap_ += learning_rate * (std::clamp(now - layer_end_, 0.0, 2e-3) - gap_);
-  if (link_is_idle != (link_free_ <= now)) learn_link_speed(link_is_idle);
   layer_ = &layer;
   now_ = now;
   link_free_ = link_is_idle ? now : std::max(link_free_, now);

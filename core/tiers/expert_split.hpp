@@ -34,7 +34,6 @@ class ExpertSplit {
 
  private:
   double link_seconds(uint64_t bytes) const;
-  void learn_link_speed(bool was_faster);
   double host_seconds(const WantedExpert& expert) const;
   size_t split_by_share(std::span<const WantedExpert> wanted);
 
@@ -43,7 +42,6 @@ class ExpertSplit {
   std::vector<double> arrivals_;
   const ExpertLayer* layer_ = nullptr;
   double now_ = 0;
-  double link_speed_;  // between its width beside a busy host and its width alone
   double link_free_ = 0;
   double device_end_ = 0;  // when the layer's last copy will have arrived
   double layer_end_ = 0;

@@ -17,9 +17,7 @@ class Runner {
   const char* instructions() const { return math_.name; }
   uint64_t threads() const { return pool_.threads(); }
   static uint64_t scratch_bytes(const spw_operation& operation);
-  // Returns false if it ends with `experts`, which then go on until `finish`.
-  bool run(std::span<const spw_operation> operations, void* scratch);
-  void finish() { pool_.finish(); }
+  void run(std::span<const spw_operation> operations, void* scratch);
 
  private:
   struct QueuedProjection {

@@ -96,28 +96,5 @@ TEST_F(ExpertPlans, MissesAreSplitByTheWidthsOfTheRoads) {
   EXPECT_EQ(for_device(40e9, 40e9, 4), 4);
 }
 
-TEST_F(ExpertPlans, TheSplitFollowsTheLinkBetweenItsSharedAndItsWholeWidth) {
-  roads_.link_shared = 20e9;
-  roads_.link = roads_.host_shared = 60e9;
-  ExpertSplit split(roads_, std::nullopt, 4096);
-  double now = 0;
-  // Each round queues a copy, and looks at the link after it would have arrived at `speed`.
-  const auto for_device_after = [&](double speed) {
-    for (int round = 0; round < 400; ++round) {
-      split.begin_layer(layers_[0], ++now, true);
-      split.note_copy(0, 6 * MiB);
-      const double waited = 6.0 * MiB / speed * (round % 2 == 0 ? 0.99 : 1.01);
-      split.begin_layer(layers_[0], now + waited, round % 2 != 0);
-    }
-    split.begin_layer(layers_[0], ++now, true);
-    std::vector<WantedExpert> wanted(20);
-    for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1, false};
-    return split.split(wanted, true);
-  };
-  EXPECT_EQ(for_device_after(40e9), 8);
-  EXPECT_EQ(for_device_after(200e9), 10);
-  EXPECT_EQ(for_device_after(5e9), 5);
-}
-
 }  // namespace
 }  // namespace spillway
