@@ -1,4 +1,3 @@
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -246,13 +245,10 @@ TEST_F(Download, AModelLargerThanTheFreeSpaceIsRefusedBeforeItsFirstByte) {
 }
 
 TEST_F(Download, ADiskThatFillsUpMidwayIsReportedAndTheNextRunContinues) {
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit full{100'000, usual.rlim_max};
-  signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &full);
-  const std::string message = failure();
-  setrlimit(RLIMIT_FSIZE, &usual);
+  const std::string message = [&] {
+    const FileSizeLimit full(100'000);
+    return failure();
+  }();
   EXPECT_THAT(message, has_all({"cannot write", partial(), "Make room"}));
   expect_no_model();
   expect_whole();

@@ -1,7 +1,4 @@
-#include <sys/resource.h>
-
 #include <cmath>
-#include <csignal>
 #include <cstring>
 #include <set>
 
@@ -111,14 +108,10 @@ TEST(Synth, AnInterruptedOrFailedRunLeavesNothing) {
             }),
             "interrupted");
 
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit small{1 << 20, usual.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &small);
-  const std::string message = failure_of([&] { synthesize({"tiny-llama", "F32"}, folder / "m"); });
-  setrlimit(RLIMIT_FSIZE, &usual);
-  std::signal(SIGXFSZ, handler);
+  const std::string message = failure_of([&] {
+    const FileSizeLimit full(1 << 20);
+    synthesize({"tiny-llama", "F32"}, folder / "m");
+  });
   EXPECT_THAT(message, has_all({"cannot write", "too large"}));
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }

@@ -1,7 +1,6 @@
 #include "support/files.hpp"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -55,6 +54,17 @@ void die_on_writing_past(size_t bytes) {
   prctl(PR_SET_DUMPABLE, 0);  // no core file
   const rlimit limit{bytes, bytes};
   setrlimit(RLIMIT_FSIZE, &limit);
+}
+
+FileSizeLimit::FileSizeLimit(size_t bytes) : usual_handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+  getrlimit(RLIMIT_FSIZE, &usual_limit_);
+  const rlimit limit{bytes, usual_limit_.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &limit);
+}
+
+FileSizeLimit::~FileSizeLimit() {
+  setrlimit(RLIMIT_FSIZE, &usual_limit_);
+  std::signal(SIGXFSZ, usual_handler_);
 }
 
 TemporaryFolder::TemporaryFolder() {

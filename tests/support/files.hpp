@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <filesystem>
 #include <string>
@@ -25,6 +26,19 @@ void write_file(const std::filesystem::path& path, std::string_view content);
 
 // For a child process: a write that would take a file past `bytes` ends it with SIGXFSZ.
 void die_on_writing_past(size_t bytes);
+
+// While it lives, a write that would take a file past `bytes` fails, as on a full disk.
+class FileSizeLimit {
+ public:
+  explicit FileSizeLimit(size_t bytes);
+  FileSizeLimit(const FileSizeLimit&) = delete;
+  FileSizeLimit& operator=(const FileSizeLimit&) = delete;
+  ~FileSizeLimit();
+
+ private:
+  void (*usual_handler_)(int);
+  rlimit usual_limit_{};
+};
 
 class TemporaryFolder {
  public:
