@@ -104,6 +104,7 @@ void time_case(KernelSet& kernels, WeightStore& store, const std::string& name) 
     for (std::byte*& matrix : table) matrix = store.take(inner * gate.stride);
     const uint64_t start = now_ns();
     kernels.run({&view, 1}, {scratch.data(), scratch.size()});
+    kernels.finish(SPW_QUEUE_COMPUTE);
     const uint64_t stop = now_ns();
     times_us.push_back(static_cast<double>(stop - start) / 1e3);
     while (now_ns() < stop + pause_ns) {

@@ -24,6 +24,9 @@ ExpertDispatcher::ExpertDispatcher(Runtime& runtime, ModelMemory& memory)
       memory_(memory),
       cache_(memory.experts()),
       device_(runtime.device()),
+      host_works_in_background_(
+          runtime.host() != nullptr &&
+          (runtime.host()->describe().flags & SPW_DEVICE_EXPERTS_IN_BACKGROUND) != 0),
       split_(memory.allowance().roads, runtime.host_share(), cache_.size()),
       device_table_(device_, expert_table_bytes(cache_.layers())),
       staged_tables_(device_),
@@ -56,7 +59,6 @@ void ExpertDispatcher::upload_whole_table() {
   device_.finish(SPW_QUEUE_COMPUTE);
 }
 
-// The link gets its work first and the host last, since the host's keeps this thread busy.
 void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
                            ExpertTotals& totals) {
   layer_ = &cache_.layers()[stage.layer];
@@ -70,11 +72,24 @@ void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
     ids_.push_back(expert.id);
   }
   cache_.begin_step(ids_);
-  run_on_device(stage, std::span(ids_).first(for_device), scratch.device);
-  follow_advice(stage);
-  const double host_seconds = run_on_host(stage, std::span(ids_).subspan(for_device), scratch.host);
+  const auto for_host = std::span(ids_).subspan(for_device);
+  // The host goes last where it would keep this thread busy, or a read could evict its experts.
+  const bool host_first =
+      host_works_in_background_ && cache_.holds_all(Tier::host) && !for_host.empty();
+  if (host_first) start_on_host(stage, for_host, scratch.host);
+  try {
+    run_on_device(stage, std::span(ids_).first(for_device), scratch.device);
+    follow_advice(stage);
+  } catch (...) {
+    if (host_first) finish_on_host();
+    throw;
+  }
+  const double host_seconds =
+      host_first ? finish_on_host() : run_on_host(stage, for_host, scratch.host);
+  upload_results(stage, for_host);
   split_.end_layer(clock_seconds(), host_seconds);
   traffic_.host_seconds += host_seconds;
+  traffic_.traffic[Road::host] += for_host.size() * layer_->bytes();
   ++steps_;
 }
 
@@ -202,32 +217,38 @@ void ExpertDispatcher::fetch_ahead(const ExpertLayer& layer, const spw_expert_ad
   }
 }
 
-double ExpertDispatcher::run_on_host(const Program::Routed& stage, std::span<const ExpertId> ids,
+void ExpertDispatcher::start_on_host(const Program::Routed& stage, std::span<const ExpertId> ids,
                                      std::span<std::byte> scratch) {
-  if (ids.empty()) return 0;
-  auto& operands = stage.host->operands;
+  host_start_ns_ = now_ns();
   host_table_.resize(layer_->count);
+  fill_table(host_table_, Tier::host, ids);
+  auto& operands = stage.host->operands;
   operands[SPW_EXPERTS_TABLE].data = host_table_.data();
   operands[SPW_EXPERTS_CHOICES].data = const_cast<uint32_t*>(choices_.data());
   const spw_operation operation = stage.host->view();
-  double seconds = 0;
-  for (auto rest = ids; !rest.empty();) {
-    const auto group = rest.first(cache_.bring(Tier::host, rest));
-    const uint64_t start_ns = now_ns();
-    fill_table(host_table_, Tier::host, group);
-    runtime_.host()->run({&operation, 1}, scratch);
-    runtime_.host()->finish(SPW_QUEUE_COMPUTE);
-    seconds += seconds_since(start_ns);
-    rest = rest.subspan(group.size());
-  }
-  traffic_.traffic[Road::host] += ids.size() * layer_->bytes();
+  runtime_.host()->run({&operation, 1}, scratch);
+}
 
-  upload_results(stage, ids);
+double ExpertDispatcher::finish_on_host() {
+  runtime_.host()->finish(SPW_QUEUE_COMPUTE);
+  return seconds_since(host_start_ns_);
+}
+
+double ExpertDispatcher::run_on_host(const Program::Routed& stage, std::span<const ExpertId> ids,
+                                     std::span<std::byte> scratch) {
+  double seconds = 0;
+  while (!ids.empty()) {
+    const auto group = ids.first(cache_.bring(Tier::host, ids));
+    start_on_host(stage, group, scratch);
+    seconds += finish_on_host();
+    ids = ids.subspan(group.size());
+  }
   return seconds;
 }
 
 // Each copy waits its turn on the busy link, so evenly spaced rows go together.
 void ExpertDispatcher::upload_results(const Program::Routed& stage, std::span<const ExpertId> ids) {
+  if (ids.empty()) return;
   rows_.clear();
   for (size_t row = 0; row < choices_.size(); ++row) {
     if (std::ranges::find(ids, layer_->first + choices_[row]) != ids.end()) rows_.push_back(row);

@@ -52,6 +52,9 @@ class ExpertDispatcher {
   void follow_advice(const Program::Routed& stage);
   void list_likely(const ExpertLayer& next);
   void fetch_ahead(const ExpertLayer& layer, const spw_expert_advice& advice);
+  void start_on_host(const Program::Routed& stage, std::span<const ExpertId> ids,
+                     std::span<std::byte> scratch);
+  double finish_on_host();
   double run_on_host(const Program::Routed& stage, std::span<const ExpertId> ids,
                      std::span<std::byte> scratch);
   void upload_results(const Program::Routed& stage, std::span<const ExpertId> ids);
@@ -62,6 +65,7 @@ class ExpertDispatcher {
   ModelMemory& memory_;
   ExpertCache& cache_;
   KernelSet& device_;
+  bool host_works_in_background_;
   ExpertSplit split_;
   Region device_table_;
   PinnedBuffer staged_tables_;
@@ -83,6 +87,7 @@ class ExpertDispatcher {
   std::vector<ExpertId> advised_;
   std::vector<ExpertId> ahead_;
   std::vector<Addresses> host_table_;
+  uint64_t host_start_ns_ = 0;
   std::vector<size_t> rows_;
 };
 

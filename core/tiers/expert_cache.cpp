@@ -65,7 +65,7 @@ std::vector<ExpertId> ExpertCache::loading_order(size_t pool) const {
 
 uint64_t ExpertCache::unloaded_bytes() const {
   uint64_t bytes = 0;
-  for (size_t pool = 0; pool < pools_.pools.size() && table(Tier::device).held() < size(); ++pool) {
+  for (size_t pool = 0; pool < pools_.pools.size() && !holds_all(Tier::device); ++pool) {
     for (const ExpertId id : loading_order(pool)) bytes += layer_of(id).bytes();
   }
   return bytes;
@@ -91,8 +91,7 @@ void ExpertCache::load(const std::function<void(uint64_t done)>& progress) {
   moved_ = {};
   loaded_ = true;
   // With every expert on the device, the RAM that they came through is given back.
-  for (size_t pool = 0; pool < pools_.pools.size() && table(Tier::device).held() == size();
-       ++pool) {
+  for (size_t pool = 0; pool < pools_.pools.size() && holds_all(Tier::device); ++pool) {
     const uint64_t slots = table(Tier::host).size(pool);
     resize(Tier::host, pool, 0);
     resize(Tier::host, pool, slots);

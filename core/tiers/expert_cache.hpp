@@ -20,6 +20,7 @@ class ExpertCache {
   const ExpertLayer& layer_of(ExpertId id) const { return layers_[layer_indices_[id]]; }
   size_t size() const { return worth_.size(); }
   bool holds(Tier tier, ExpertId id) const { return table(tier).holds(id); }
+  bool holds_all(Tier tier) const { return table(tier).held() == size(); }
   ExpertMemory::Parts parts(Tier tier, ExpertId id) const;
   bool link_is_idle() { return memory_.link_is_idle(); }
 

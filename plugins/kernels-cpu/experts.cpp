@@ -9,60 +9,47 @@ namespace {
 
 uint64_t type_bit(const spw_operand& weights) { return uint64_t{1} << weights.type; }
 
+auto operands_of(const spw_operation& operation) {
+  std::array<spw_operand, SPW_EXPERTS_DOWN_BIAS + 1> operands{};
+  for (size_t i = 0; i < operands.size(); ++i) operands[i] = spw::operand(operation, i);
+  return operands;
+}
+
 }  // namespace
 
-// An operation, and its places in the scratch.
-struct Experts::Call {
-  Call(const spw_operation& source, void* scratch) : operation(source) {
-    const auto take = [&](uint64_t bytes) {
-      const uintptr_t address = reinterpret_cast<uintptr_t>(scratch) + scratch_bytes;
-      scratch_bytes += spw::round_up(bytes, cache_line_bytes);
-      return reinterpret_cast<void*>(address);
-    };
-    const uint64_t choices = at(SPW_EXPERTS_OUT).rows;
-    const uint64_t rows = std::min(choices, wave_choices);
-    const uint64_t inner = at(SPW_EXPERTS_GATE).rows;
-    out_rows = static_cast<uint32_t*>(take(choices * sizeof(uint32_t)));
-    tokens = static_cast<uint32_t*>(take(choices * sizeof(uint32_t)));
-    norm.out.data = take(norm.in.rows * norm.layout.token_bytes());
-    glu.in = spw::floats(take(rows * inner * sizeof(float)), rows, inner);
-    glu.factor = spw::floats(take(rows * inner * sizeof(float)), rows, inner);
-    glu.out.data = take(rows * glu.layout.token_bytes());
-  }
-
-  const spw_operand& at(size_t index) const { return spw::operand(operation, index); }
-  void* const* addresses(uint64_t expert) const {
-    return row_of<void* const>(at(SPW_EXPERTS_TABLE), expert);
-  }
-  bool at_hand(uint64_t expert) const { return addresses(expert)[0] != nullptr; }
-  std::span<const int32_t> choices_of(uint64_t token) const {
-    const spw_operand& choices = at(SPW_EXPERTS_CHOICES);
-    return {row_of<const int32_t>(choices, token), choices.columns};
-  }
-
-  const spw_operation& operation;
-  Packing norm{.kind = Packing::Kind::rms_norm,
-               .in = at(SPW_EXPERTS_IN),
-               .factor = at(SPW_EXPERTS_FACTOR),
-               .layout = {at(SPW_EXPERTS_IN).columns,
-                          type_bit(at(SPW_EXPERTS_GATE)) | type_bit(at(SPW_EXPERTS_UP))},
-               .epsilon = real_attribute(operation, "epsilon")};
-  // With a row for each choice of the wave.
-  Packing glu{.kind = Packing::Kind::glu,
-              .layout = {at(SPW_EXPERTS_DOWN).columns, type_bit(at(SPW_EXPERTS_DOWN))},
-              .curve = static_cast<int32_t>(spw::attribute(operation, "curve"))};
-  // For each sorted choice, from the wave's first one on.
-  uint32_t* out_rows;
-  uint32_t* tokens;
-  uint64_t scratch_bytes = 0;
-};
+Experts::Call::Call(const spw_operation& operation, void* scratch)
+    : operands(operands_of(operation)),
+      norm{.kind = Packing::Kind::rms_norm,
+           .in = at(SPW_EXPERTS_IN),
+           .factor = at(SPW_EXPERTS_FACTOR),
+           .layout = {at(SPW_EXPERTS_IN).columns,
+                      type_bit(at(SPW_EXPERTS_GATE)) | type_bit(at(SPW_EXPERTS_UP))},
+           .epsilon = real_attribute(operation, "epsilon")},
+      glu{.kind = Packing::Kind::glu,
+          .layout = {at(SPW_EXPERTS_DOWN).columns, type_bit(at(SPW_EXPERTS_DOWN))},
+          .curve = static_cast<int32_t>(spw::attribute(operation, "curve"))} {
+  const auto take = [&](uint64_t bytes) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(scratch) + scratch_bytes;
+    scratch_bytes += spw::round_up(bytes, cache_line_bytes);
+    return reinterpret_cast<void*>(address);
+  };
+  const uint64_t choices = at(SPW_EXPERTS_OUT).rows;
+  const uint64_t rows = std::min(choices, wave_choices);
+  const uint64_t inner = at(SPW_EXPERTS_GATE).rows;
+  out_rows = static_cast<uint32_t*>(take(choices * sizeof(uint32_t)));
+  tokens = static_cast<uint32_t*>(take(choices * sizeof(uint32_t)));
+  norm.out.data = take(norm.in.rows * norm.layout.token_bytes());
+  glu.in = spw::floats(take(rows * inner * sizeof(float)), rows, inner);
+  glu.factor = spw::floats(take(rows * inner * sizeof(float)), rows, inner);
+  glu.out.data = take(rows * glu.layout.token_bytes());
+}
 
 uint64_t Experts::scratch_bytes(const spw_operation& operation) {
   return Call(operation, nullptr).scratch_bytes;
 }
 
-void Experts::run(const spw_operation& operation, void* scratch) {
-  Call call(operation, scratch);
+void Experts::start(const spw_operation& operation, void* scratch) {
+  Call& call = call_.emplace(operation, scratch);
   sort_choices(call);
   pack_tokens(call);
   uint64_t batches = 0;
@@ -73,7 +60,8 @@ void Experts::run(const spw_operation& operation, void* scratch) {
       const uint64_t left = ends_[expert] - sorted;
       const uint64_t count = spw::divide_up(left, spw::divide_up(left, batch_tokens));
       if (taken + count > wave_choices) {
-        run_wave(call, batches);
+        start_wave(call, batches);
+        pool_.finish();
         call.out_rows += taken;
         call.tokens += taken;
         batches = taken = 0;
@@ -84,7 +72,7 @@ void Experts::run(const spw_operation& operation, void* scratch) {
       sorted += count;
     }
   }
-  if (batches > 0) run_wave(call, batches);
+  if (batches > 0) start_wave(call, batches);
 }
 
 // A counting sort, of the choices whose experts are at hand.
@@ -115,7 +103,7 @@ void Experts::pack_tokens(const Call& call) {
   });
 }
 
-void Experts::run_wave(const Call& call, uint64_t batches) {
+void Experts::start_wave(const Call& call, uint64_t batches) {
   const uint64_t hidden = call.at(SPW_EXPERTS_DOWN).rows;
   const uint64_t inner = call.at(SPW_EXPERTS_DOWN).columns;
   uint64_t most_tokens = 0;
@@ -125,22 +113,23 @@ void Experts::run_wave(const Call& call, uint64_t batches) {
   // All units have about as many weights.
   const uint64_t rows = unit_rows(most_tokens);
   const uint64_t down_rows = rows * spw::divide_up(hidden, inner);
-  const Wave wave{call,      batches,
-                  rows,      spw::divide_up(inner, rows),
-                  down_rows, spw::divide_up(hidden, down_rows)};
+  const Wave& wave = wave_.emplace(Wave{*this, call, batches, rows, spw::divide_up(inner, rows),
+                                        down_rows, spw::divide_up(hidden, down_rows)});
   for (Batch& batch : std::span(batches_).first(batches)) {
     batch.pending.store(2 * wave.inner_units + 1, std::memory_order_relaxed);
   }
-  const uint64_t first_down = batches * 2 * wave.inner_units;
-  pool_.share(first_down + batches * wave.down_units, rows * hidden * most_tokens,
-              [&](Range units) {
-                while (units.begin < units.end) {
-                  units.begin +=
-                      units.begin < first_down
-                          ? project_inner(wave, units)
-                          : project_down(wave, {units.begin - first_down, units.end - first_down});
-                }
-              });
+  pool_.start(batches * (2 * wave.inner_units + wave.down_units), rows * hidden * most_tokens,
+              wave);
+}
+
+void Experts::Wave::operator()(Range units) const {
+  const uint64_t first_down = batches * 2 * inner_units;
+  while (units.begin < units.end) {
+    units.begin +=
+        units.begin < first_down
+            ? experts.project_inner(*this, units)
+            : experts.project_down(*this, {units.begin - first_down, units.end - first_down});
+  }
 }
 
 // Whoever ends a batch's gate and up packs their product, while the others go on.

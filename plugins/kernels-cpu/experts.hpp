@@ -4,6 +4,8 @@
 
 #include <array>
 #include <atomic>
+#include <optional>
+#include <span>
 
 #include "math.hpp"
 #include "pool.hpp"
@@ -13,15 +15,38 @@ namespace cpu {
 class Experts {
  public:
   Experts(const Math& math, Pool& pool) : math_(math), pool_(pool) {}
+  ~Experts() { pool_.finish(); }
 
   static uint64_t scratch_bytes(const spw_operation& operation);
-  void run(const spw_operation& operation, void* scratch);
+  // Leaves its last job running, until the pool's `finish`.
+  void start(const spw_operation& operation, void* scratch);
 
  private:
   // One job takes at most this many choices, which bounds the scratch.
   static constexpr uint64_t wave_choices = 512;
 
-  struct Call;
+  // An operation, and its places in the scratch. It keeps no pointer into the operation.
+  struct Call {
+    Call(const spw_operation& operation, void* scratch);
+
+    const spw_operand& at(size_t index) const { return operands[index]; }
+    void* const* addresses(uint64_t expert) const {
+      return row_of<void* const>(at(SPW_EXPERTS_TABLE), expert);
+    }
+    bool at_hand(uint64_t expert) const { return addresses(expert)[0] != nullptr; }
+    std::span<const int32_t> choices_of(uint64_t token) const {
+      const spw_operand& choices = at(SPW_EXPERTS_CHOICES);
+      return {row_of<const int32_t>(choices, token), choices.columns};
+    }
+
+    std::array<spw_operand, SPW_EXPERTS_DOWN_BIAS + 1> operands;
+    Packing norm;
+    Packing glu;  // with a row for each choice of the wave
+    // For each sorted choice, from the wave's first one on.
+    uint32_t* out_rows;
+    uint32_t* tokens;
+    uint64_t scratch_bytes = 0;
+  };
 
   // Sorted choices of one expert.
   struct alignas(cache_line_bytes) Batch {
@@ -33,6 +58,9 @@ class Experts {
 
   // The units are each batch's gate and up, and then each batch's down.
   struct Wave {
+    void operator()(Range units) const;
+
+    Experts& experts;
     const Call& call;
     uint64_t batches;
     uint64_t inner_rows, inner_units;  // in a unit of gate or up, and in one of those matrices
@@ -41,7 +69,7 @@ class Experts {
 
   void sort_choices(const Call& call);
   void pack_tokens(const Call& call);
-  void run_wave(const Call& call, uint64_t batches);
+  void start_wave(const Call& call, uint64_t batches);
   // These take the units that lie in the first one's matrix, and return how many that is.
   uint64_t project_inner(const Wave& wave, Range units);
   uint64_t project_down(const Wave& wave, Range units);
@@ -49,6 +77,8 @@ class Experts {
 
   const Math& math_;
   Pool& pool_;
+  std::optional<Call> call_;
+  std::optional<Wave> wave_;
   std::array<uint32_t, SPW_MOST_EXPERTS + 1> ends_{};  // of each expert's sorted choices
   std::array<Batch, wave_choices> batches_;
 };

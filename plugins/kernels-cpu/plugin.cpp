@@ -1,6 +1,7 @@
-// The CPU as a kernel set. The compute queue does its work inside each call, so only points in the
-// copy queue are ever waited for.
+// The CPU as a kernel set. The compute queue does its work inside each call, but for a run's last
+// `experts`, which end in its next call. So only points in the copy queue are ever waited for.
 #include <array>
+#include <optional>
 
 #include "copy_queue.hpp"
 #include "instructions.hpp"
@@ -31,15 +32,23 @@ struct Instance {
         copies(host) {}
 
   void run(const spw_run& work) {
-    const uint64_t start_ns = host.now_ns();
-    runner.run({work.operations, work.operation_count}, work.scratch);
-    host.trace("cpu compute", "run", start_ns, host.now_ns());
+    end_run();
+    run_start_ns = host.now_ns();
+    if (runner.run({work.operations, work.operation_count}, work.scratch)) end_run();
+  }
+  void end_run() {
+    if (!run_start_ns) return;
+    runner.finish();
+    host.trace("cpu compute", "run", *run_start_ns, host.now_ns());
+    run_start_ns.reset();
   }
 
   spw::Host host;
-  Runner runner;
+  std::optional<uint64_t> run_start_ns;
   Regions regions;
-  CopyQueue copies;  // last, so that it stops before the regions go
+  // Last, so that they stop before the regions go.
+  Runner runner;
+  CopyQueue copies;
 };
 
 using Event = std::atomic<uint64_t>;  // a point in the copy queue
@@ -56,7 +65,8 @@ constexpr spw_kernels kernels_table{
     .size = sizeof(spw_kernels),
     .describe = [](void* self, spw_device* device, spw_error*) -> spw_status {
       const Runner& runner = instance(self).runner;
-      *device = {.size = device->size, .flags = SPW_DEVICE_IS_HOST};
+      *device = {.size = device->size,
+                 .flags = SPW_DEVICE_IS_HOST | SPW_DEVICE_EXPERTS_IN_BACKGROUND};
       std::snprintf(device->name, sizeof device->name, "CPU (%s, %d thread%s)",
                     runner.instructions(), static_cast<int>(runner.threads()),
                     runner.threads() == 1 ? "" : "s");
@@ -85,6 +95,7 @@ constexpr spw_kernels kernels_table{
     .record_event =
         [](void* self, int32_t queue, void* event, spw_error* error) {
           return spw::guard(error, [&] {
+            if (queue == SPW_QUEUE_COMPUTE) instance(self).end_run();
             *static_cast<Event*>(event) = queue == SPW_QUEUE_COPY ? instance(self).copies.end() : 0;
           });
         },
@@ -96,7 +107,9 @@ constexpr spw_kernels kernels_table{
     .copy =
         [](void* self, int32_t queue, const spw_copy* copy, spw_error* error) {
           return spw::guard(error, [&] {
-            queue == SPW_QUEUE_COPY ? instance(self).copies.add(*copy) : copy_now(*copy);
+            if (queue == SPW_QUEUE_COPY) return instance(self).copies.add(*copy);
+            instance(self).end_run();
+            copy_now(*copy);
           });
         },
     .check =

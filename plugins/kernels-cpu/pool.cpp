@@ -56,17 +56,21 @@ void Pool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void Pool::share_job(const Job& job, uint64_t unit_products) {
+void Pool::start_job(const Job& job, uint64_t unit_products) {
   if (job.units == 0) return;
-  if (threads_ == 1 || job.units == 1 || job.units * unit_products < least_shared_products) {
+  if (job.units == 1 || job.units * unit_products < least_shared_products) {
     return job.call(job.body, {0, job.units});
   }
   job_ = job;
-  least_units_.store(spw::divide_up(least_claim_products, unit_products),
-                     std::memory_order_relaxed);
+  least_units_.store(
+      threads_ == 1 ? job.units : spw::divide_up(least_claim_products, unit_products),
+      std::memory_order_relaxed);
   unfinished_.store(job.units, std::memory_order_relaxed);
   unclaimed_ = static_cast<int64_t>(job.units);
   wake_sleepers();
+}
+
+void Pool::finish() {
   take_units();
   await_zero(unfinished_);
 }

@@ -25,13 +25,21 @@ class Pool {
   // order, so it may wait for what the units before its own produce.
   template <class Body>
   void share(uint64_t units, uint64_t unit_products, const Body& body) {
-    share_job(
+    start(units, unit_products, body);
+    finish();
+  }
+
+  // The two halves of `share`. Between them the caller is free, and `body` must stay alive.
+  template <class Body>
+  void start(uint64_t units, uint64_t unit_products, const Body& body) {
+    start_job(
         {&body, [](const void* self, Range range) { (*static_cast<const Body*>(self))(range); },
          units},
         unit_products);
   }
+  void finish();
 
-  // The same, with `body(unit)` for each unit.
+  // As `share`, with `body(unit)` for each unit.
   template <class Body>
   void for_each(uint64_t units, uint64_t unit_products, const Body& body) {
     share(units, unit_products, [&](Range range) {
@@ -48,7 +56,7 @@ class Pool {
     uint64_t units;
   };
 
-  void share_job(const Job& job, uint64_t unit_products);
+  void start_job(const Job& job, uint64_t unit_products);
   void take_units();
   void serve();
   void wake_sleepers();

@@ -33,7 +33,7 @@ uint64_t Runner::scratch_bytes(const spw_operation& operation) {
   return 0;
 }
 
-void Runner::run(std::span<const spw_operation> operations, void* scratch) {
+bool Runner::run(std::span<const spw_operation> operations, void* scratch) {
   projections_.clear();
   for (const spw_operation& operation : operations) {
     const std::string_view name = operation.name;
@@ -49,7 +49,9 @@ void Runner::run(std::span<const spw_operation> operations, void* scratch) {
     } else if (name == SPW_GLU) {
       pack(operation, Packing::Kind::glu);
     } else if (name == SPW_EXPERTS) {
-      experts_.run(operation, scratch);
+      experts_.start(operation, scratch);
+      if (&operation == &operations.back()) return false;
+      finish();
     } else if (name == SPW_ROUTE) {
       route(operation);
     } else if (name == SPW_MIX) {
@@ -71,6 +73,7 @@ void Runner::run(std::span<const spw_operation> operations, void* scratch) {
     }
   }
   run_projections();
+  return true;
 }
 
 void Runner::embed(const spw_operation& operation) {

@@ -17,7 +17,9 @@ class Runner {
   const char* instructions() const { return math_.name; }
   uint64_t threads() const { return pool_.threads(); }
   static uint64_t scratch_bytes(const spw_operation& operation);
-  void run(std::span<const spw_operation> operations, void* scratch);
+  // Returns false if it ends with `experts`, which then go on until `finish`.
+  bool run(std::span<const spw_operation> operations, void* scratch);
+  void finish() { pool_.finish(); }
 
  private:
   struct QueuedProjection {

@@ -28,6 +28,13 @@ Keys keys_for(const Fault& fault, const std::string& model, Dice& dice) {
             {fault.slot + ".plugin", plugin_path(fault)},
             {"kernels.device.options.threads", "1"}};
   if (dice.below(2) == 0) keys.emplace_back("policies.draft.model", converted_model_path(model));
+  // The fault may then come while the host is computing experts.
+  if (fault.slot == "kernels.device" && dice.below(2) == 0) {
+    keys.insert(keys.end(), {{"kernels.host.plugin", "kernels-cpu"},
+                             {"kernels.host.share", "0.5"},
+                             {"tiers.device.experts", "30KiB"},
+                             {"tiers.host.experts", "auto"}});
+  }
   return keys;
 }
 

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numeric>
@@ -144,13 +145,27 @@ class ExpertLayer {
 
   // For these rows of `in`. A row of the result has both of a token's outputs.
   Matrix pass(const Matrix& in, const std::vector<int32_t>& tokens) {
-    std::vector<int32_t> choices;
-    for (const int32_t token : tokens) choices.insert(choices.end(), {token % 3, (token + 1) % 3});
-    const spw_operand out = operands_[SPW_EXPERTS_OUT] = rig_.matrix(choices.size(), hidden);
-    operands_[SPW_EXPERTS_IN] = rig_.matrix(rows_of(in, tokens));
-    operands_[SPW_EXPERTS_CHOICES] = upload_list(rig_, choices, 2);
-    rig_.run({{SPW_EXPERTS, operands_, {{"curve", SPW_CURVE_CLAMPED}}}});
-    return rig_.read(spw::floats(out.data, tokens.size(), 2 * hidden));
+    return passes(in, {tokens})[0];
+  }
+
+  // Queues them all before it waits for any.
+  std::vector<Matrix> passes(const Matrix& in, const std::vector<std::vector<int32_t>>& lists) {
+    std::vector<Rig::Run> runs;
+    std::vector<spw_operand> outs;
+    for (const std::vector<int32_t>& tokens : lists) {
+      std::vector<int32_t> choices;
+      for (const int32_t t : tokens) choices.insert(choices.end(), {t % 3, (t + 1) % 3});
+      operands_[SPW_EXPERTS_OUT] = rig_.matrix(choices.size(), hidden);
+      operands_[SPW_EXPERTS_IN] = rig_.matrix(rows_of(in, tokens));
+      operands_[SPW_EXPERTS_CHOICES] = upload_list(rig_, choices, 2);
+      runs.push_back(rig_.prepare({{SPW_EXPERTS, operands_, {{"curve", SPW_CURVE_CLAMPED}}}}));
+      outs.push_back(spw::floats(operands_[SPW_EXPERTS_OUT].data, tokens.size(), 2 * hidden));
+    }
+    for (const Rig::Run& run : runs) rig_.submit(run);
+    runs.clear();
+    std::vector<Matrix> results(outs.size(), Matrix(0, 0));
+    std::ranges::transform(outs, results.begin(), [&](const auto& out) { return rig_.read(out); });
+    return results;
   }
 
  private:
@@ -267,6 +282,18 @@ TEST_P(CpuBits, AnExpertDependsOnNeitherOtherTokensNorThreads) {
          {std::vector{0}, {289}, {9, 3}, run_of(100, 5), run_of(250, 32)}) {
       EXPECT_EQ(alone.pass(in, tokens).values, rows_of(all, tokens).values) << tokens.size();
       EXPECT_EQ(shared.pass(in, tokens).values, rows_of(all, tokens).values) << tokens.size();
+    }
+  }
+}
+
+TEST_P(CpuBits, ExpertsLeftRunningEndBeforeTheNextRun) {
+  const Matrix in = conformance::random_matrix(random_, 40, ExpertLayer::hidden);
+  const std::vector<std::vector<int32_t>> lists{run_of(0, 40), {7}, run_of(10, 20)};
+  for (const Subject* subject : {&one_, &five_}) {
+    ExpertLayer layer(*subject->kernels, {SPW_TYPE_Q8_0, SPW_TYPE_Q8_0, SPW_TYPE_Q8_0});
+    const std::vector<Matrix> queued = layer.passes(in, lists);
+    for (size_t i = 0; i < lists.size(); ++i) {
+      EXPECT_EQ(queued[i].values, layer.pass(in, lists[i]).values) << i;
     }
   }
 }

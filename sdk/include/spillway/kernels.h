@@ -17,8 +17,13 @@ extern "C" {
 
 enum { SPW_QUEUE_COMPUTE = 0, SPW_QUEUE_COPY = 1 };
 
-/* The device's memory is the host's RAM, and its operations may use any host address. */
-enum { SPW_DEVICE_IS_HOST = 1 };
+enum {
+  /* The device's memory is the host's RAM, and its operations may use any host address. */
+  SPW_DEVICE_IS_HOST = 1,
+  /* A run of `experts` alone returns while they are being computed. In the host's slot, such a
+   * kernel set gets its share of a layer first, and works while the device's is queued. */
+  SPW_DEVICE_EXPERTS_IN_BACKGROUND = 2
+};
 
 /* The caller sets `size`, and `describe` fills in the rest. */
 typedef struct spw_device {
