@@ -31,7 +31,9 @@ ExpertDispatcher::ExpertDispatcher(Runtime& runtime, ModelMemory& memory)
       device_table_(device_, expert_table_bytes(cache_.layers())),
       staged_tables_(device_),
       routing_(device_),
-      reached_(device_),
+      guessing_(device_),
+      routed_(device_),
+      guessed_(device_),
       fetched_for_(cache_.size()) {}
 
 bool ExpertDispatcher::prepare() {
@@ -62,9 +64,11 @@ void ExpertDispatcher::upload_whole_table() {
 void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
                            ExpertTotals& totals) {
   layer_ = &cache_.layers()[stage.layer];
-  fetch_routing(stage);
+  ask_for_routing(stage);
+  ask_for_guesses(stage, scratch.device);
+  routed_.wait();
   count_demand(totals);
-  split_.begin_layer(*layer_, clock_seconds(), cache_.link_is_idle());
+  split_.begin_layer(*layer_, clock_seconds(), cache_.copies_under_way());
   const size_t for_device = split_.split(wanted_, stage.host != nullptr);
   ids_.clear();
   for (const WantedExpert& expert : wanted_) {
@@ -93,23 +97,34 @@ void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
   ++steps_;
 }
 
-void ExpertDispatcher::fetch_routing(const Program::Routed& stage) {
+// The whole layer waits for this, and a second copy would cost as much as the first.
+void ExpertDispatcher::ask_for_routing(const Program::Routed& stage) {
   const spw_operand& choices = stage.device->operands[SPW_EXPERTS_CHOICES];
+  const spw_operand& in = stage.device->operands[SPW_EXPERTS_IN];
   const uint64_t count = choices.rows * choices.columns;
-  const auto* first = static_cast<const uint32_t*>(choices.data);
-  const uint64_t gap = stage.guesses != nullptr ? stage.guesses - first : 0;
-  const uint64_t bytes = (gap + count) * sizeof(uint32_t);
-  auto* place = reinterpret_cast<uint32_t*>(routing_.reserve(bytes));
-  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, place, first, bytes));
-  if (stage.host != nullptr) {
-    device_.copy(SPW_QUEUE_COMPUTE,
-                 copy_matrix(SPW_COPY_TO_HOST, stage.host->operands[SPW_EXPERTS_IN],
-                             stage.device->operands[SPW_EXPERTS_IN]));
-  }
-  reached_.record(SPW_QUEUE_COMPUTE);
-  reached_.wait();
-  choices_ = {place, count};
-  guesses_ = {place + gap, gap > 0 ? count : 0};
+  const uint64_t gap = static_cast<std::byte*>(in.data) - static_cast<std::byte*>(choices.data);
+  const uint64_t bytes =
+      stage.host != nullptr ? gap + in.rows * in.stride : count * sizeof(uint32_t);
+  std::byte* const place = routing_.reserve(bytes);
+  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, place, choices.data, bytes));
+  routed_.record(SPW_QUEUE_COMPUTE);
+  choices_ = {reinterpret_cast<const uint32_t*>(place), count};
+  if (stage.host == nullptr) return;
+  stage.host->operands[SPW_EXPERTS_CHOICES].data = place;
+  stage.host->operands[SPW_EXPERTS_IN].data = place + gap;
+}
+
+void ExpertDispatcher::ask_for_guesses(const Program::Routed& stage, std::span<std::byte> scratch) {
+  guesses_ = {};
+  if (stage.look_ahead.empty()) return;
+  device_.run(stage.look_ahead, scratch);
+  const spw_operand& guesses = stage.look_ahead.back().operands[SPW_ROUTE_CHOICES];
+  const uint64_t count = guesses.rows * guesses.columns;
+  std::byte* const place = guessing_.reserve(count * sizeof(uint32_t));
+  device_.copy(SPW_QUEUE_COMPUTE,
+               make_copy(SPW_COPY_TO_HOST, place, guesses.data, count * sizeof(uint32_t)));
+  guessed_.record(SPW_QUEUE_COMPUTE);
+  guesses_ = {reinterpret_cast<const uint32_t*>(place), count};
 }
 
 void ExpertDispatcher::count_demand(ExpertTotals& totals) {
@@ -165,6 +180,8 @@ void ExpertDispatcher::run_on_device(const Program::Routed& stage, std::span<con
 
 // Every token's first choice, then every token's second.
 void ExpertDispatcher::list_likely(const ExpertLayer& next) {
+  if (guesses_.empty()) return;
+  guessed_.wait();
   for (size_t rank = 0; rank < next.chosen; ++rank) {
     for (size_t i = rank; i < guesses_.size(); i += next.chosen) {
       if (guesses_[i] < next.count) add_once(likely_, next.first + guesses_[i]);
@@ -222,9 +239,7 @@ void ExpertDispatcher::start_on_host(const Program::Routed& stage, std::span<con
   host_start_ns_ = now_ns();
   host_table_.resize(layer_->count);
   fill_table(host_table_, Tier::host, ids);
-  auto& operands = stage.host->operands;
-  operands[SPW_EXPERTS_TABLE].data = host_table_.data();
-  operands[SPW_EXPERTS_CHOICES].data = const_cast<uint32_t*>(choices_.data());
+  stage.host->operands[SPW_EXPERTS_TABLE].data = host_table_.data();
   const spw_operation operation = stage.host->view();
   runtime_.host()->run({&operation, 1}, scratch);
 }

@@ -45,7 +45,8 @@ class ExpertDispatcher {
  private:
   using Addresses = ExpertMemory::Parts;
 
-  void fetch_routing(const Program::Routed& stage);
+  void ask_for_routing(const Program::Routed& stage);
+  void ask_for_guesses(const Program::Routed& stage, std::span<std::byte> scratch);
   void count_demand(ExpertTotals& totals);
   void run_on_device(const Program::Routed& stage, std::span<const ExpertId> ids,
                      std::span<std::byte> scratch);
@@ -70,7 +71,9 @@ class ExpertDispatcher {
   Region device_table_;
   PinnedBuffer staged_tables_;
   PinnedBuffer routing_;
-  Event reached_;
+  PinnedBuffer guessing_;
+  Event routed_;
+  Event guessed_;
   uint64_t plan_number_ = 0;
   uint64_t steps_ = 1;
   std::vector<uint64_t> fetched_for_;  // the step that the look-ahead last brought each for

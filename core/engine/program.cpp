@@ -105,8 +105,9 @@ class ProgramWriter {
       Program::Routed stage{index, &own(device_.compute_experts(experts, table))};
       if (context_.host != nullptr)
         stage.host = &own(context_.host->compute_experts(experts, nullptr));
-      if (index + 1 < expert_steps_.size()) stage.guesses = route_early(*expert_steps_[index + 1]);
-      add(stage);
+      if (index + 1 < expert_steps_.size())
+        stage.look_ahead = route_early(*expert_steps_[index + 1]);
+      add(std::move(stage));
     } else {
       resident(device_.compute_experts(experts, table));
       // Which were chosen is never seen, so this is as many as could be.
@@ -119,18 +120,19 @@ class ProgramWriter {
   }
 
   // The residual changes little from one layer to the next, so this finds most of its choices.
-  const uint32_t* route_early(const Experts& next) {
+  std::vector<spw_operation> route_early(const Experts& next) {
     const std::vector<TileUse> uses = tile_uses(device_.model, context_.tiling, next.router);
     const auto at_hand = [&](const TileUse& use) { return store_.on_device(use.tile) != nullptr; };
     if (!context_.looks_ahead || device_.shape.tokens > most_host_expert_tokens ||
         !std::ranges::all_of(uses, at_hand)) {
-      return nullptr;
+      return {};
     }
+    end_run();
     resident(device_.input(next.router));
     for (const TileUse& use : uses)
       resident(device_.project(next.router, use, store_.on_device(use.tile)));
     resident(device_.route(next, true));
-    return static_cast<const uint32_t*>(run_.back().operands[SPW_ROUTE_CHOICES].data);
+    return std::exchange(run_, {});
   }
 
   void write_step(const Linear& linear) {

@@ -32,8 +32,9 @@ struct Program {
   struct Routed {
     size_t layer = 0;  // among those with experts
     spw::Operation* device = nullptr;
-    spw::Operation* host = nullptr;     // if it may take part
-    const uint32_t* guesses = nullptr;  // the next layer's choices, a little after its own
+    spw::Operation* host = nullptr;  // if it may take part
+    // Empty, or the next layer's router. It runs once this layer's routing is on its way.
+    std::vector<spw_operation> look_ahead;
   };
   struct Observe {
     size_t block = 0;

@@ -76,6 +76,7 @@ Workspace::Workspace(const Model& model, const KernelSet& kernels, const PassSha
   window_words = windowed ? take(shape.table_words * sizeof(int32_t)) : words;
   input_bytes = next;
   packed = take(most_packed_bytes(model, kernels, shape));
+  choices[0] = take(chosen * sizeof(int32_t));
 
   // An activation that outlives its block, or that several phases use, has memory of its own.
   auto widths = widths_by_phase(model);
@@ -106,7 +107,7 @@ Workspace::Workspace(const Model& model, const KernelSet& kernels, const PassSha
   begin_phase(attention_phase);
 
   begin_phase(feed_forward_phase);
-  for (uint64_t& offset : choices) offset = take(chosen * sizeof(int32_t));
+  choices[1] = take(chosen * sizeof(int32_t));
   for (uint64_t& offset : choice_weights) offset = take(chosen * sizeof(float));
   expert_outputs = take(chosen * model.hidden() * sizeof(float));
 

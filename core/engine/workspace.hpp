@@ -30,7 +30,8 @@ struct Workspace {
 
   std::array<uint64_t, activation_count> activations{};
   std::array<uint64_t, activation_count> strides{};
-  // A layer's routing, and a guess at the next one's. The choices are neighbours, for one copy.
+  // A layer's routing, and a guess at the next one's. The first choices lie just before the
+  // residual, so that one copy hands both to the host.
   std::array<uint64_t, 2> choices{};
   std::array<uint64_t, 2> choice_weights{};
   uint64_t expert_outputs = 0;

@@ -22,7 +22,7 @@ class ExpertCache {
   bool holds(Tier tier, ExpertId id) const { return table(tier).holds(id); }
   bool holds_all(Tier tier) const { return table(tier).held() == size(); }
   ExpertMemory::Parts parts(Tier tier, ExpertId id) const;
-  bool link_is_idle() { return memory_.link_is_idle(); }
+  uint64_t copies_under_way() { return memory_.copies_under_way(); }
 
   // The cache trades memory with others, so it gives its part up first and takes more afterwards.
   void shrink_to(const Plan& plan);

@@ -37,7 +37,7 @@ class ExpertMemory {
 
   // In the copy queue, once the work that uses `to` is done.
   void copy(Slot to, Slot from, const ExpertLayer& layer, ExpertId id);
-  bool link_is_idle() { return copies_.reached(copies_.last()); }
+  uint64_t copies_under_way() { return copies_.unreached(); }
   // Around work in the compute queue that reads these slots of the device.
   void begin_use(std::span<const Slot> slots);
   void end_use(std::span<const Slot> slots);

@@ -8,6 +8,8 @@ namespace spillway {
 namespace {
 
 constexpr double learning_rate = 0.05;
+// A copy starts some time after it is decided, and the device computes only once it has arrived.
+constexpr double device_lag = 35e-6;
 
 }  // namespace
 
@@ -26,11 +28,14 @@ double ExpertSplit::host_seconds(const WantedExpert& expert) const {
              time_for(2 * static_cast<double>(layer_->weights) * expert.tokens, roads_.host_flops));
 }
 
-void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, bool link_is_idle) {
+void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way) {
   if (layer.first > 0) gap_ += learning_rate * (std::clamp(now - layer_end_, 0.0, 2e-3) - gap_);
   layer_ = &layer;
   now_ = now;
-  link_free_ = link_is_idle ? now : std::max(link_free_, now);
+  // Unchecked, a link that is slower than surveyed would pass for a long gap, and be given more.
+  const double copy = link_seconds(layer.bytes());
+  const double latest = now + static_cast<double>(copies_under_way) * copy;
+  link_free_ = std::clamp(link_free_, std::max(now, latest - copy), latest);
 }
 
 size_t ExpertSplit::split_by_share(std::span<const WantedExpert> wanted) {
@@ -60,7 +65,7 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool host_may_compute)
   for (const WantedExpert& expert : wanted) {
     if (!expert.on_device) queued += link_seconds(layer_->bytes());
     const double arrives = arrival(expert) + queued;
-    if (arrives > now_ + queueing_ + host) break;
+    if (arrives > now_ && arrives + device_lag > now_ + queueing_ + host) break;
     device_end_ = arrives;
     host -= host_seconds(expert);
     ++count;

@@ -23,7 +23,7 @@ class ExpertSplit {
   ExpertSplit(const Roads& roads, std::optional<double> host_share, size_t experts);
 
   // Once the layer's routing is known.
-  void begin_layer(const ExpertLayer& layer, double now, bool link_is_idle);
+  void begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way);
   // Puts those for the device first, in the order in which they will be there. Returns how many.
   size_t split(std::span<WantedExpert> wanted, bool host_may_compute);
   // Whether an expert behind `queued` more bytes is worth starting before the next layer's own.

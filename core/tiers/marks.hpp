@@ -32,6 +32,11 @@ class Marks {
     if (mark > reached_ && event(mark).reached()) reached_ = mark;
     return mark <= reached_;
   }
+  uint64_t unreached() {
+    uint64_t count = 0;
+    while (count < most_events && !reached(last_ - count)) ++count;
+    return count;
+  }
 
  private:
   static constexpr size_t most_events = 1024;

@@ -82,7 +82,7 @@ TEST_F(ExpertPlans, MissesAreSplitByTheWidthsOfTheRoads) {
     roads_.link_shared = link;
     roads_.host_shared = host;
     ExpertSplit split(roads_, std::nullopt, 4096);
-    split.begin_layer(layers_[0], 1, true);
+    split.begin_layer(layers_[0], 1, 0);
     for (ExpertId id = 0; id < backlog; ++id) split.note_copy(100 + id, 6 * MiB);
     std::vector<WantedExpert> wanted(14);
     for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1, id >= 12};
@@ -94,6 +94,37 @@ TEST_F(ExpertPlans, MissesAreSplitByTheWidthsOfTheRoads) {
   EXPECT_EQ(for_device(20e9, 60e9), 3);
   EXPECT_EQ(for_device(1e9, 60e9), 0);
   EXPECT_EQ(for_device(40e9, 40e9, 4), 4);
+}
+
+TEST_F(ExpertPlans, TheSplitTrustsTheCopiesUnderWayOverItsForecast) {
+  const auto for_device = [&](ExpertId forecast, uint64_t under_way) {
+    ExpertSplit split(roads_, std::nullopt, 4096);
+    split.begin_layer(layers_[0], 1, 0);
+    for (ExpertId id = 0; id < forecast; ++id) split.note_copy(100 + id, 6 * MiB);
+    split.begin_layer(layers_[0], 1, under_way);
+    std::vector<WantedExpert> wanted(12);
+    for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1, false};
+    return split.split(wanted, true);
+  };
+  EXPECT_EQ(for_device(8, 8), 2);
+  EXPECT_EQ(for_device(0, 9), 2);
+  EXPECT_EQ(for_device(8, 2), 5);
+  EXPECT_EQ(for_device(8, 0), 6);
+}
+
+// The host is quicker than the device can start, but the link has nothing to do for a hit.
+TEST_F(ExpertPlans, AQuickHostTakesEveryMissAndNoHit) {
+  roads_.link_shared = 1e12;
+  roads_.host_shared = roads_.host_flops = 1e15;
+  ExpertSplit split(roads_, std::nullopt, 4096);
+  for (int layer = 0; layer < 200; ++layer) {
+    split.begin_layer(layers_[0], layer, 0);
+    split.end_layer(layer + 1e-6, 1e-6);
+  }
+  split.begin_layer(layers_[0], 200, 0);
+  std::vector<WantedExpert> wanted{{0, 1, false}, {1, 1, true}, {2, 1, false}};
+  ASSERT_EQ(split.split(wanted, true), 1);
+  EXPECT_EQ(wanted[0].id, 1);
 }
 
 }  // namespace
