@@ -15,7 +15,7 @@ constexpr double round_trip_seconds = 150e-6;
 // Norms, gates and attention, as a share of the matrix products in a pass of many tokens.
 constexpr double elementwise_share = 0.2;
 // Fetching a layer's routing and queueing its experts.
-constexpr double routing_seconds = 110e-6;
+constexpr double routing_seconds = 70e-6;
 // Grouped products, against those of one large matrix.
 constexpr double grouped_efficiency = 0.3;
 
