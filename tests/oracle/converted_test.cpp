@@ -56,6 +56,22 @@ TEST_P(Converted, Gemma4WithLayerInputsAndSharedKeysMatches) { expect_match("gem
 TEST_P(Converted, Gemma4WithExpertsAndKeysAsValuesMatches) { expect_match("gemma4moe"); }
 TEST_P(Converted, Glm4MoeMatches) { expect_match("glm4moe"); }
 
+TEST_P(Converted, ExpertsThatTheHostSharesMatch) {
+  for (const char* name : {"mixtral", "qwen3moe", "qwen35moe", "gemma4moe", "glm4moe"}) {
+    const JsonDocument expected = expected_of(name);
+    Engine engine(pipeline_for(converted_model_path(name), {{"tiers.device.experts", "15KiB"},
+                                                            {"kernels.host.plugin", "kernels-cpu"},
+                                                            {"kernels.host.share", "0.7"}}));
+    for (const size_t at_once : {1, 20}) {
+      EXPECT_LE(worst_error(engine, expected.root(), at_once), allowed_error(expected.root()))
+          << name << " with " << at_once << " tokens in the first pass";
+    }
+    const RunnerTotals& totals = engine.runner().totals();
+    EXPECT_GT(totals.traffic[Road::host], 0) << name;
+    EXPECT_GT(totals.traffic[Road::link], 0) << name;
+  }
+}
+
 TEST_P(Converted, GptOssMatches) {
   const TemporaryFolder folder;
   rewrite_gguf(converted_model_path("gpt-oss"), folder / "model.gguf", decode_mxfp4);

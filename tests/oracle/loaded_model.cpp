@@ -17,7 +17,7 @@ Pipeline OnEachKernelSet::pipeline_for(const std::string& model, std::vector<Ove
   overrides.push_back({"model", model, "-m"});
   overrides.push_back({"context", "192"});
   overrides.push_back({"kernels.device.plugin", "kernels-" + GetParam()});
-  overrides.push_back({"kernels.host.plugin", "none"});
+  overrides.insert(overrides.begin(), {"kernels.host.plugin", "none"});
   return read_pipeline({}, overrides);
 }
 
