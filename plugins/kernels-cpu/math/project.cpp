@@ -20,6 +20,8 @@ constexpr uint64_t stretch_slices = stretch_chunks * chunk_slices;
 // several places at once. It also starts slowly on each page.
 constexpr int streams = 4;
 constexpr uint64_t prefetch_bytes = 512;
+// The L2 cache can wait for more lines at once than the L1, so it is asked earlier.
+constexpr uint64_t early_prefetch_bytes = 2048;
 
 using Panel = Slice[panel_rows][stretch_slices];
 using PanelSums = FourFloats[panel_rows / 4];
@@ -81,6 +83,9 @@ class Chunks {
       const uint64_t source_gap = tail ? chunk_bytes : gap;
       for (uint64_t r = 0; r < rows.count; ++r) {
         prefetch<level>(place + r * gap, ahead_, chunk_bytes);
+        if constexpr (level == Level::l1) {
+          prefetch<Level::l2>(place + r * gap, early_prefetch_bytes, chunk_bytes);
+        }
         UNROLLED for (int i = 0; i < chunk_slices; ++i) {
           use(unpack(reinterpret_cast<const Block*>(source + r * source_gap), i), r,
               (chunk - first) * chunk_slices + i);
