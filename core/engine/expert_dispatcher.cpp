@@ -105,9 +105,7 @@ void ExpertDispatcher::ask_for_routing(const Program::Routed& stage) {
   const uint64_t gap = static_cast<std::byte*>(in.data) - static_cast<std::byte*>(choices.data);
   const uint64_t bytes =
       stage.host != nullptr ? gap + in.rows * in.stride : count * sizeof(uint32_t);
-  std::byte* const place = routing_.reserve(bytes);
-  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, place, choices.data, bytes));
-  routed_.record(SPW_QUEUE_COMPUTE);
+  std::byte* const place = routing_.download(choices.data, bytes, routed_);
   choices_ = {reinterpret_cast<const uint32_t*>(place), count};
   if (stage.host == nullptr) return;
   stage.host->operands[SPW_EXPERTS_CHOICES].data = place;
@@ -120,10 +118,7 @@ void ExpertDispatcher::ask_for_guesses(const Program::Routed& stage, std::span<s
   device_.run(stage.look_ahead, scratch);
   const spw_operand& guesses = stage.look_ahead.back().operands[SPW_ROUTE_CHOICES];
   const uint64_t count = guesses.rows * guesses.columns;
-  std::byte* const place = guessing_.reserve(count * sizeof(uint32_t));
-  device_.copy(SPW_QUEUE_COMPUTE,
-               make_copy(SPW_COPY_TO_HOST, place, guesses.data, count * sizeof(uint32_t)));
-  guessed_.record(SPW_QUEUE_COMPUTE);
+  const std::byte* place = guessing_.download(guesses.data, count * sizeof(uint32_t), guessed_);
   guesses_ = {reinterpret_cast<const uint32_t*>(place), count};
 }
 

@@ -24,6 +24,13 @@ std::byte* PinnedBuffer::reserve(uint64_t bytes) {
   return pages_->data();
 }
 
+std::byte* PinnedBuffer::download(const void* source, uint64_t bytes, Event& arrived) {
+  std::byte* const place = reserve(bytes);
+  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, place, source, bytes));
+  arrived.record(SPW_QUEUE_COMPUTE);
+  return place;
+}
+
 void PassInputs::upload(const Pass& pass, const KvShape& kv, const OperationWriter& device) {
   const Workspace& layout = device.layout;
   const PassShape& shape = device.shape;

@@ -10,6 +10,8 @@ class PinnedBuffer {
  public:
   explicit PinnedBuffer(KernelSet& device) : device_(device) {}
   std::byte* reserve(uint64_t bytes);
+  // Queues a copy from the device. The bytes are there once `arrived` is reached.
+  std::byte* download(const void* source, uint64_t bytes, Event& arrived);
 
  private:
   KernelSet& device_;

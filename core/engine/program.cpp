@@ -14,6 +14,11 @@ constexpr uint64_t most_replayed_tokens = 64;
 constexpr size_t fewest_replayed_operations = 48;
 constexpr size_t fewest_replayed_between_experts = 6;
 
+spw_copy copy_matrix(int32_t direction, const spw_operand& to, const spw_operand& from) {
+  return make_copy(direction, to.data, from.data, from.columns * sizeof(float), from.rows,
+                   to.stride, from.stride);
+}
+
 class ProgramWriter {
  public:
   explicit ProgramWriter(const ProgramContext& context)

@@ -60,11 +60,6 @@ struct ProgramContext {
   std::vector<bool> host_tiles;  // empty for none
 };
 
-inline spw_copy copy_matrix(int32_t direction, const spw_operand& to, const spw_operand& from) {
-  return make_copy(direction, to.data, from.data, from.columns * sizeof(float), from.rows,
-                   to.stride, from.stride);
-}
-
 Program write_program(const ProgramContext& context, const Pass& pass);
 
 }  // namespace spillway

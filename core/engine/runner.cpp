@@ -249,9 +249,7 @@ void Runner::download_results() {
 }
 
 const std::byte* Runner::download(const void* source, uint64_t bytes) {
-  std::byte* const place = results_.reserve(bytes);
-  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, place, source, bytes));
-  reached_.record(SPW_QUEUE_COMPUTE);
+  const std::byte* const place = results_.download(source, bytes, reached_);
   reached_.wait();
   return place;
 }

@@ -12,7 +12,6 @@ class Marks {
  public:
   Marks(KernelSet& device, int32_t queue) : device_(device), queue_(queue) {}
 
-  uint64_t last() const { return last_; }
   uint64_t add() {
     if (events_.size() < most_events) events_.emplace_back(device_);
     event(last_ + 1).record(queue_);
