@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway::bench {
 

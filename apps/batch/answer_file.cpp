@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/error.hpp"
+#include "base/units.hpp"
 #include "batch/locked_file.hpp"
-#include "host/error.hpp"
-#include "host/units.hpp"
 
 namespace spillway {
 namespace {

@@ -4,12 +4,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/log.hpp"
 #include "batch/answer_file.hpp"
 #include "batch/line_forms.hpp"
 #include "batch/progress.hpp"
 #include "batch/settings_hash.hpp"
 #include "engine/engine.hpp"
-#include "host/log.hpp"
 #include "openai/answer.hpp"
 
 namespace spillway {

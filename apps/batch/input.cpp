@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "openai/fields.hpp"
 #include "openai/query.hpp"
 #include "spillway/posix.hpp"

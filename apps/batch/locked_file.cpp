@@ -1,6 +1,6 @@
 #include "batch/locked_file.hpp"
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 namespace {

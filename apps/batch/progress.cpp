@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "host/log.hpp"
+#include "base/log.hpp"
 
 namespace spillway {
 namespace {

@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <sstream>
 
-#include "host/error.hpp"
-#include "host/log.hpp"
-#include "host/machine.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/machine.hpp"
 
 namespace spillway {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "host/pipeline.hpp"
+#include "plugin/pipeline.hpp"
 
 namespace spillway {
 

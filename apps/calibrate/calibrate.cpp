@@ -4,11 +4,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/log.hpp"
+#include "base/units.hpp"
 #include "calibrate/ranking.hpp"
 #include "engine/scoring.hpp"
 #include "engine/skipping.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
 
 namespace spillway::calibrate {
 

@@ -4,9 +4,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "host/error.hpp"
-#include "host/units.hpp"
-#include "host/whole_file.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
+#include "base/whole_file.hpp"
 #include "model/synth/output_file.hpp"
 
 namespace spillway::calibrate {

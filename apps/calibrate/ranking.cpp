@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/log.hpp"
+#include "base/log.hpp"
 
 namespace spillway::calibrate {
 

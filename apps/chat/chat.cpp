@@ -6,12 +6,12 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/terminal_text.hpp"
 #include "chat/conversation.hpp"
 #include "chat/line_editor.hpp"
 #include "engine/engine.hpp"
-#include "host/error.hpp"
-#include "host/log.hpp"
-#include "host/terminal_text.hpp"
 
 namespace spillway {
 namespace {

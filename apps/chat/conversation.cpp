@@ -1,7 +1,7 @@
 #include "chat/conversation.hpp"
 
+#include "base/error.hpp"
 #include "engine/engine.hpp"
-#include "host/error.hpp"
 
 namespace spillway {
 

@@ -3,9 +3,9 @@
 #include <cstdio>
 #include <memory>
 
-#include "host/error.hpp"
-#include "host/log.hpp"
-#include "host/whole_file.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/whole_file.hpp"
 
 namespace spillway {
 

@@ -6,9 +6,9 @@
 #include <clocale>
 #include <cstdio>
 
+#include "base/error.hpp"
+#include "base/units.hpp"
 #include "chat/history_file.hpp"
-#include "host/error.hpp"
-#include "host/units.hpp"
 
 namespace spillway {
 namespace {

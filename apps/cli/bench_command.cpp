@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/units.hpp"
 #include "bench_report.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
-#include "host/units.hpp"
 #include "synth_flags.hpp"
 #include "terminal.hpp"
 #include "vram_holder.hpp"

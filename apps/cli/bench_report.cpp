@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/units.hpp"
 #include "figures.hpp"
-#include "host/units.hpp"
 #include "text/json.hpp"
 
 namespace spillway::cli {

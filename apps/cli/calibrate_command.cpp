@@ -1,7 +1,7 @@
+#include "base/log.hpp"
 #include "calibrate/calibrate.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
-#include "host/log.hpp"
 #include "terminal.hpp"
 
 namespace spillway::cli {

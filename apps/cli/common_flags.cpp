@@ -7,8 +7,8 @@
 #include <fstream>
 #include <iostream>
 
-#include "host/log.hpp"
-#include "host/units.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
 #include "terminal.hpp"
 
 namespace spillway::cli {

@@ -8,7 +8,7 @@ namespace spillway::cli {
 
 namespace {
 
-nvme::Finding examine_drive_speed(const PluginHost& plugins, const Pipeline& pipeline,
+nvme::Finding examine_drive_speed(const PluginLoader& plugins, const Pipeline& pipeline,
                                   const std::string& path) {
   constexpr double seconds = 2;
   Storage storage(plugins.create(pipeline.streaming_storage));
@@ -28,7 +28,7 @@ int doctor_command(const Arguments& arguments) {
   flags.parse(arguments);
 
   const Pipeline pipeline = read_pipeline();
-  const PluginHost plugins;
+  const PluginLoader plugins;
   std::vector<nvme::Finding> findings = nvme::examine_machine("/");
   findings.push_back(
       flags.has("model")

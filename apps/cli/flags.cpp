@@ -4,8 +4,8 @@
 #include <deque>
 #include <iostream>
 
-#include "host/error.hpp"
-#include "host/spelling.hpp"
+#include "base/error.hpp"
+#include "base/spelling.hpp"
 
 namespace spillway::cli {
 

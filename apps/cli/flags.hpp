@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "host/setting.hpp"
+#include "plugin/setting.hpp"
 
 namespace spillway::cli {
 

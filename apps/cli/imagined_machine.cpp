@@ -7,7 +7,7 @@
 #include <cctype>
 #include <cstdio>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway::cli {
 

@@ -6,10 +6,10 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/error.hpp"
+#include "base/spelling.hpp"
+#include "base/terminal_text.hpp"
 #include "commands.hpp"
-#include "host/error.hpp"
-#include "host/spelling.hpp"
-#include "host/terminal_text.hpp"
 #include "terminal.hpp"
 
 namespace spillway::cli {

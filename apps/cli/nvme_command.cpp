@@ -2,9 +2,9 @@
 
 #include <iostream>
 
+#include "base/log.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
-#include "host/log.hpp"
 #include "nvme/binding.hpp"
 #include "nvme/mapping.hpp"
 #include "nvme/reading.hpp"
@@ -30,7 +30,7 @@ void nvme_map(const Arguments& arguments) {
   const std::string model = flags.get("model").path();
   const std::string output = flags.has("output") ? flags.get("output").path() : "model.map";
 
-  const PluginHost plugins;
+  const PluginLoader plugins;
   Storage storage(plugins.create(read_pipeline().storage));
   nvme::open_model(storage, model);
   const spw::ExtentMap map = nvme::write_map(storage.paths(), output);
@@ -147,7 +147,7 @@ class NamedFiles {
   }
 
   Pipeline pipeline_;
-  PluginHost plugins_;
+  PluginLoader plugins_;
   Storage storage_;
   std::vector<Extent> files_;
 };

@@ -1,10 +1,10 @@
 #include <cmath>
 
+#include "base/log.hpp"
+#include "base/units.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
 #include "engine/scoring.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
 #include "terminal.hpp"
 
 namespace spillway::cli {

@@ -2,11 +2,11 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/units.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
 #include "engine/engine.hpp"
 #include "figures.hpp"
-#include "host/units.hpp"
 #include "imagined_machine.hpp"
 #include "terminal.hpp"
 #include "text/json.hpp"

@@ -19,7 +19,7 @@ namespace spillway::cli {
 
 namespace {
 
-std::string describe_plugin(const PluginHost& plugins, const std::string& name,
+std::string describe_plugin(const PluginLoader& plugins, const std::string& name,
                             const PluginLibrary& library) {
   const spw_plugin& entry = library.entry();
   const auto offered = conformance::offered_interfaces(entry);
@@ -35,7 +35,7 @@ std::string describe_plugin(const PluginHost& plugins, const std::string& name,
   return text;
 }
 
-int list_plugins(const PluginHost& plugins) {
+int list_plugins(const PluginLoader& plugins) {
   for (const auto& [name, path] : plugins.files()) {
     try {
       print(describe_plugin(plugins, name, PluginLibrary(path)));
@@ -126,33 +126,34 @@ void check_storage(const conformance::PluginFactory& create, KernelSet& device,
   }
 }
 
-Slot slot_to_check(const PluginHost& plugins, const std::string& word, const Flags& flags) {
+PluginChoice choice_to_check(const PluginLoader& plugins, const std::string& word,
+                             const Flags& flags) {
   // A plugin's name has no ending, so this one is a file of the working directory.
   const bool is_file = word.ends_with(".so") || word.find('/') != std::string::npos;
-  Slot slot = make_slot(is_file ? std::filesystem::absolute(word).string() : word);
+  PluginChoice choice = choose_plugin(is_file ? std::filesystem::absolute(word).string() : word);
   for (const std::string& assignment : flags.all("option")) {
     const size_t equals = assignment.find('=');
     if (equals == std::string::npos) refuse("--option takes NAME=VALUE, not \"{}\".", assignment);
     const std::string name = assignment.substr(0, equals);
-    slot.options[name] = {{assignment.substr(equals + 1)}, "--option " + name, {}};
+    choice.options[name] = {{assignment.substr(equals + 1)}, "--option " + name, {}};
   }
-  if (!is_file) plugins.validate(slot);
-  return slot;
+  if (!is_file) plugins.validate(choice);
+  return choice;
 }
 
 int check_plugin(const std::string& word, const Flags& flags) {
   Runtime runtime(pipeline_from(flags), {});
-  const PluginHost& plugins = runtime.plugins();
-  const Slot slot = slot_to_check(plugins, word, flags);
-  const auto named = plugins.files().find(slot.plugins[0]);
+  const PluginLoader& plugins = runtime.plugins();
+  const PluginChoice choice = choice_to_check(plugins, word, flags);
+  const auto named = plugins.files().find(choice.plugins[0]);
   const PluginLibrary library(named != plugins.files().end() ? named->second.string()
-                                                             : slot.plugins[0]);
+                                                             : choice.plugins[0]);
   Scorecard card;
   if (!card.run("spw_plugin", "HasValidOptionsAndTables",
                 [&] { conformance::check_entry(library); })) {
     return card.close();
   }
-  const conformance::PluginFactory create = [&] { return plugins.create(slot); };
+  const conformance::PluginFactory create = [&] { return plugins.create(choice); };
   // A bad option, or a machine that lacks something, is no fault of the plugin's.
   create();
 
@@ -189,7 +190,7 @@ int plugins_command(const Arguments& arguments) {
   const Arguments& words = flags.words();
   if (words.size() == 2 && words[0] == "check") return check_plugin(words[1], flags);
   if (words != Arguments{"list"}) refuse("usage: spillway plugins list, or plugins check PATH");
-  return list_plugins(PluginHost(pipeline_from(flags).plugin_paths));
+  return list_plugins(PluginLoader(pipeline_from(flags).plugin_paths));
 }
 
 }  // namespace spillway::cli

@@ -1,7 +1,7 @@
 #include "query_flags.hpp"
 
+#include "base/error.hpp"
 #include "common_flags.hpp"
-#include "host/error.hpp"
 
 namespace spillway::cli {
 

@@ -4,12 +4,12 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "base/log.hpp"
+#include "base/terminal_text.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
 #include "engine/engine.hpp"
 #include "figures.hpp"
-#include "host/log.hpp"
-#include "host/terminal_text.hpp"
 #include "query_flags.hpp"
 #include "terminal.hpp"
 #include "text/chat_template.hpp"

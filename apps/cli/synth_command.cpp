@@ -1,8 +1,8 @@
 #include <fmt/ranges.h>
 
+#include "base/log.hpp"
+#include "base/units.hpp"
 #include "commands.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
 #include "synth_flags.hpp"
 #include "terminal.hpp"
 

@@ -7,8 +7,8 @@
 #include <cstdio>
 #include <cstring>
 
-#include "host/terminal_text.hpp"
-#include "host/units.hpp"
+#include "base/terminal_text.hpp"
+#include "base/units.hpp"
 
 namespace spillway::cli {
 

@@ -4,8 +4,8 @@
 #include "common_flags.hpp"
 #include "engine/model_location.hpp"
 #include "engine/vocabulary_reader.hpp"
-#include "host/storage.hpp"
 #include "model/gguf.hpp"
+#include "plugin/storage.hpp"
 #include "terminal.hpp"
 #include "text/tokenizer.hpp"
 

@@ -8,9 +8,9 @@
 #include <csignal>
 #include <cstring>
 
-#include "host/kernel_set.hpp"
-#include "host/plugin_host.hpp"
-#include "host/units.hpp"
+#include "base/units.hpp"
+#include "plugin/kernel_set.hpp"
+#include "plugin/plugin_loader.hpp"
 
 namespace spillway::cli {
 
@@ -25,7 +25,7 @@ struct HolderReport {
 void hold_vram(const Pipeline& pipeline, uint64_t free_bytes, int socket) {
   HolderReport report;
   report.status = spw::guard(&report.error, [&] {
-    const PluginHost plugins(pipeline.plugin_paths);
+    const PluginLoader plugins(pipeline.plugin_paths);
     KernelSet device(plugins.create(pipeline.device_kernels));
     const uint64_t now_free = device.describe().free_bytes;
     if (device.is_host())

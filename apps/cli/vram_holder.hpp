@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "host/pipeline.hpp"
+#include "plugin/pipeline.hpp"
 
 namespace spillway::cli {
 

@@ -1,7 +1,7 @@
 #include "workloads.hpp"
 
+#include "base/units.hpp"
 #include "figures.hpp"
-#include "host/units.hpp"
 
 namespace spillway::cli {
 

@@ -5,7 +5,7 @@
 #include <sys/file.h>
 #include <sys/wait.h>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "nvme/boot_unit.hpp"
 #include "spillway/posix.hpp"
 

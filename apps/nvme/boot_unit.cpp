@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "host/whole_file.hpp"
+#include "base/whole_file.hpp"
 
 namespace spillway::nvme {
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "host/error.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
 #include "nvme/links.hpp"
 
 namespace spillway::nvme {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <sstream>
 
-#include "host/error.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
 
 namespace spillway::nvme {
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway::nvme {
 

@@ -3,10 +3,10 @@
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 
-#include "host/error.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
-#include "host/whole_file.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
+#include "base/whole_file.hpp"
 
 namespace spillway::nvme {
 

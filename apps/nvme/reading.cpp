@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "model/gguf.hpp"
 #include "spillway/file.hpp"
 

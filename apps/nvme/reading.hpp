@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "host/storage.hpp"
+#include "plugin/storage.hpp"
 
 namespace spillway::nvme {
 

@@ -1,7 +1,7 @@
 // The kernel lets a drive be unbound from under a mounted file system, so we have to look.
 #include <sstream>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "nvme/devices.hpp"
 #include "spillway/posix.hpp"
 

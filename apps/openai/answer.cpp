@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/json.hpp"
 
 namespace spillway {

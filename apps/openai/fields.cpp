@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "host/spelling.hpp"
+#include "base/spelling.hpp"
 #include "openai/api_error.hpp"
 
 namespace spillway {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/units.hpp"
 #include "engine/generator.hpp"
-#include "host/units.hpp"
 #include "text/chat_template.hpp"
 
 namespace spillway {

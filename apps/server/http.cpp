@@ -10,7 +10,7 @@
 #include <boost/beast/http/write.hpp>
 #include <sstream>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "openai/api_error.hpp"
 
 namespace spillway {

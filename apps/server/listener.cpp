@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "host/machine.hpp"
+#include "base/machine.hpp"
 
 namespace spillway {
 namespace {

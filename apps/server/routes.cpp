@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/log.hpp"
 #include "engine/engine.hpp"
-#include "host/log.hpp"
 #include "openai/answer.hpp"
 #include "openai/api_error.hpp"
 

@@ -6,9 +6,9 @@
 #include <future>
 #include <list>
 
+#include "base/error.hpp"
+#include "base/log.hpp"
 #include "engine/engine.hpp"
-#include "host/error.hpp"
-#include "host/log.hpp"
 #include "server/listener.hpp"
 #include "server/routes.hpp"
 

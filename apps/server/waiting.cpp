@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 

@@ -5,10 +5,10 @@
 #include <sstream>
 
 #include "../program.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
 #include "conformance/kernels_rig.hpp"
-#include "host/error.hpp"
-#include "host/plugin_host.hpp"
-#include "host/units.hpp"
+#include "plugin/plugin_loader.hpp"
 
 namespace spillway::bench {
 namespace {
@@ -199,8 +199,8 @@ void time_layer(KernelSet& kernels, const std::string& text) {
 }
 
 void time_layers(const std::string& plugin, std::span<char*> cases) {
-  const PluginHost host;
-  KernelSet kernels(host.create(make_slot(plugin)));
+  const PluginLoader host;
+  KernelSet kernels(host.create(choose_plugin(plugin)));
   for (const char* text : cases) time_layer(kernels, text);
 }
 

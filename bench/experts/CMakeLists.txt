@@ -1,3 +1,3 @@
 spillway_sources(sources)
 add_executable(bench-experts ${sources})
-target_link_libraries(bench-experts PRIVATE spillway_host spillway_model)
+target_link_libraries(bench-experts PRIVATE spillway_plugin spillway_model)

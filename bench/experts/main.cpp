@@ -5,12 +5,12 @@
 #include <sstream>
 
 #include "../program.hpp"
-#include "host/error.hpp"
-#include "host/kernel_set.hpp"
-#include "host/pages.hpp"
-#include "host/plugin_host.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
 #include "model/synth/random_weights.hpp"
+#include "plugin/kernel_set.hpp"
+#include "plugin/pages.hpp"
+#include "plugin/plugin_loader.hpp"
 #include "spillway/formats.hpp"
 #include "spillway/operations.hpp"
 
@@ -119,8 +119,8 @@ void time_case(KernelSet& kernels, WeightStore& store, const std::string& name) 
 }
 
 void time_cases(const std::string& threads, std::span<char*> cases) {
-  const PluginHost host;
-  KernelSet kernels(host.create(make_slot("kernels-cpu", {{"threads", threads}})));
+  const PluginLoader host;
+  KernelSet kernels(host.create(choose_plugin("kernels-cpu", {{"threads", threads}})));
   fmt::print("{:<28}{:>12}{:>12}{:>8}\n", kernels.describe().name, "median us", "mean us", "GB/s");
   WeightStore store;
   for (const char* name : cases) time_case(kernels, store, name);

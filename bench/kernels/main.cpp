@@ -5,10 +5,10 @@
 #include <sstream>
 
 #include "../program.hpp"
-#include "host/error.hpp"
-#include "host/pages.hpp"
-#include "host/plugin_host.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
+#include "plugin/pages.hpp"
+#include "plugin/plugin_loader.hpp"
 #include "spillway/formats.hpp"
 #include "synthetic_pass.hpp"
 
@@ -125,9 +125,10 @@ void time_link(KernelSet& kernels) {
 void run_cases(const std::string& plugin, std::span<char*> cases) {
   std::vector<PassShape> shapes(cases.size());
   std::ranges::transform(cases, shapes.begin(), parse_case);
-  const PluginHost host;
+  const PluginLoader host;
   std::optional<KernelSet> kernels;
-  const double start = milliseconds_of([&] { kernels.emplace(host.create(make_slot(plugin))); });
+  const double start =
+      milliseconds_of([&] { kernels.emplace(host.create(choose_plugin(plugin))); });
   const spw_device device = kernels->describe();
   fmt::print("{}: started in {:.0f} ms, with {} of {} free\n", device.name, start,
              binary_size(device.free_bytes), binary_size(device.total_bytes));

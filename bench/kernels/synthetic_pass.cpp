@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "model/synth/random_weights.hpp"
 #include "spillway/formats.hpp"
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "host/kernel_set.hpp"
+#include "plugin/kernel_set.hpp"
 #include "spillway/operations.hpp"
 
 namespace spillway::bench {

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "base/error.hpp"
 #include "engine/generator.hpp"
-#include "host/error.hpp"
-#include "host/pipeline.hpp"
+#include "plugin/pipeline.hpp"
 #include "spillway/spillway.h"
 #include "text/chat_template.hpp"
 

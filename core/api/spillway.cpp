@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "arguments.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
 #include "engine/engine.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
 #include "output_list.hpp"
 
 using namespace spillway;

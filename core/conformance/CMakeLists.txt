@@ -1,1 +1,1 @@
-spillway_library(conformance spillway_host)
+spillway_library(conformance spillway_plugin)

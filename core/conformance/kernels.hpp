@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "host/kernel_set.hpp"
+#include "plugin/kernel_set.hpp"
 
 namespace spillway {
 

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway::conformance {
 namespace {

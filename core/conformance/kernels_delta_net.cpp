@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway::conformance {
 namespace {

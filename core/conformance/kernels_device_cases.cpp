@@ -3,9 +3,9 @@
 #include <cstring>
 #include <future>
 
+#include "base/units.hpp"
 #include "conformance/kernels_cases.hpp"
-#include "host/pages.hpp"
-#include "host/units.hpp"
+#include "plugin/pages.hpp"
 
 namespace spillway::conformance {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.hpp"
 #include "conformance/kernels_projection.hpp"
-#include "host/error.hpp"
 #include "spillway/formats.hpp"
 
 namespace spillway::conformance {

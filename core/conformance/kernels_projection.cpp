@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "spillway/formats.hpp"
 
 namespace spillway::conformance {

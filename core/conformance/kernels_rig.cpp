@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/pages.hpp"
-#include "host/units.hpp"
+#include "base/units.hpp"
+#include "plugin/pages.hpp"
 #include "spillway/formats.hpp"
 
 namespace spillway::conformance {

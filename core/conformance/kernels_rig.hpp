@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "conformance/kernels_samples.hpp"
-#include "host/kernel_set.hpp"
+#include "plugin/kernel_set.hpp"
 #include "spillway/operations.hpp"
 
 namespace spillway::conformance {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/units.hpp"
 #include "conformance/kernels_cases.hpp"
-#include "host/units.hpp"
 #include "spillway/formats.hpp"
 
 namespace spillway::conformance {

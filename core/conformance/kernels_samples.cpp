@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "spillway/formats.hpp"
 
 namespace spillway::conformance {

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "host/plugin.hpp"
+#include "plugin/plugin.hpp"
 
 namespace spillway::conformance {
 

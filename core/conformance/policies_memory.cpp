@@ -3,9 +3,9 @@
 #include <future>
 #include <list>
 
+#include "base/units.hpp"
 #include "conformance/policies.hpp"
-#include "host/pages.hpp"
-#include "host/units.hpp"
+#include "plugin/pages.hpp"
 
 namespace spillway::conformance {
 

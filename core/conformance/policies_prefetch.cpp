@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/units.hpp"
 #include "conformance/policies.hpp"
-#include "host/units.hpp"
 #include "spillway/prefetch.h"
 
 namespace spillway::conformance {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "base/units.hpp"
 #include "conformance/policies.hpp"
-#include "host/units.hpp"
 #include "spillway/skip.h"
 
 namespace spillway::conformance {

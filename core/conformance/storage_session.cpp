@@ -4,7 +4,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway::conformance {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "conformance/storage_suite.hpp"
-#include "host/pages.hpp"
+#include "plugin/pages.hpp"
 #include "spillway/storage.h"
 
 namespace spillway::conformance {

@@ -7,9 +7,9 @@
 #include <future>
 #include <thread>
 
+#include "base/units.hpp"
 #include "conformance/storage_session.hpp"
-#include "host/kernel_set.hpp"
-#include "host/units.hpp"
+#include "plugin/kernel_set.hpp"
 
 namespace spillway::conformance {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
+#include "base/units.hpp"
 #include "engine/skipping.hpp"
 #include "engine/vocabulary_reader.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
 #include "tiers/road_survey.hpp"
 
 namespace spillway {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/operation_writer.hpp"
-#include "host/pipeline.hpp"
+#include "plugin/pipeline.hpp"
 #include "tiers/prefetch_policy.hpp"
 
 namespace spillway {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/units.hpp"
 #include "engine/roster.hpp"
 #include "engine/speculator.hpp"
-#include "host/units.hpp"
 
 namespace spillway {
 

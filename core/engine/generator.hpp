@@ -3,47 +3,13 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
-#include "text/sampler.hpp"
+#include "engine/request.hpp"
 
 namespace spillway {
 
 class Engine;
-
-struct Request {
-  std::vector<Token> prompt;
-  uint64_t most_tokens = UINT64_MAX;  // the end of the context stops it too
-  SamplingSettings sampling;
-  std::vector<std::string> stops;
-  bool ignore_turn_end = false;
-  std::optional<size_t> logprobs;  // how many of the likeliest tokens to list with each
-  bool hash_logits = false;
-};
-
-using RequestId = uint64_t;
-
-struct Ending {
-  enum class Reason { stop, length, error };
-  Reason reason = Reason::stop;
-  std::string error;
-  uint64_t prompt_tokens = 0;
-  uint64_t cached_tokens = 0;     // of the prompt, which were not computed again
-  uint64_t generated_tokens = 0;  // without the token that ended the turn
-  uint64_t logits_hash = 0;       // if asked for: of every logit that a token was sampled from
-};
-
-// What one pass added to one request.
-struct Output {
-  RequestId request = 0;
-  std::vector<Token> tokens;
-  std::string text;                // whole characters, and no part of a stop string
-  std::string marked_text;         // the same for ReplyParser: see text/marked_text.hpp
-  std::vector<Logprobs> logprobs;  // if asked for: one for each token
-  std::optional<Ending> ending;    // in its last output
-};
 
 struct GeneratorTotals {
   uint64_t prompt_tokens = 0;  // computed

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/kv_shape.hpp"
-#include "host/kernel_set.hpp"
+#include "plugin/kernel_set.hpp"
 
 namespace spillway {
 

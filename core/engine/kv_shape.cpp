@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 

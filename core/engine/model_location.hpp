@@ -3,8 +3,8 @@
 #include <string>
 
 #include "engine/runtime.hpp"
-#include "host/storage.hpp"
 #include "model/gguf.hpp"
+#include "plugin/storage.hpp"
 
 namespace spillway {
 

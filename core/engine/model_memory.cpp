@@ -12,9 +12,9 @@ namespace {
 constexpr uint64_t passes_before_shrinking = 4;
 
 std::optional<PrefetchPolicy> make_policy(Runtime& runtime) {
-  const Slot& slot = runtime.pipeline().prefetch;
-  if (slot.empty()) return std::nullopt;
-  return PrefetchPolicy(runtime.plugins().create(slot));
+  const PluginChoice& choice = runtime.pipeline().prefetch;
+  if (choice.empty()) return std::nullopt;
+  return PrefetchPolicy(runtime.plugins().create(choice));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/generator.hpp"
+#include "engine/request.hpp"
 #include "text/text_stream.hpp"
 #include "text/tokenizer.hpp"
 

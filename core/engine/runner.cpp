@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -1,7 +1,7 @@
 #include "engine/runtime.hpp"
 
-#include "host/machine.hpp"
-#include "host/units.hpp"
+#include "base/machine.hpp"
+#include "base/units.hpp"
 #include "tiers/road_survey.hpp"
 
 namespace spillway {
@@ -13,10 +13,10 @@ constexpr uint64_t working_ram = 32 * MiB;
 // What a GPU's driver and libraries take.
 constexpr uint64_t usual_runtime_vram = 640 * MiB;
 
-std::string describe_slot(const Slot& slot) {
+std::string describe_choice(const PluginChoice& choice) {
   std::string text;
-  for (const std::string& plugin : slot.plugins) text += plugin + " ";
-  for (const auto& [name, setting] : slot.options) {
+  for (const std::string& plugin : choice.plugins) text += plugin + " ";
+  for (const auto& [name, setting] : choice.options) {
     for (const std::string& item : setting.items) text += fmt::format("{}={} ", name, item);
   }
   return text;
@@ -29,10 +29,11 @@ Runtime::Runtime(Pipeline pipeline, RuntimeOptions options)
       options_(std::move(options)),
       plugins_(pipeline_.plugin_paths,
                options_.trace.empty() ? nullptr : &timeline_.emplace(options_.trace)) {
-  for (const Slot* slot : {&pipeline_.device_kernels, &pipeline_.host_kernels,
-                           &pipeline_.host_memory, &pipeline_.storage, &pipeline_.streaming_storage,
-                           &pipeline_.prefetch, &pipeline_.skip, &pipeline_.draft}) {
-    plugins_.validate(*slot);
+  for (const PluginChoice* choice :
+       {&pipeline_.device_kernels, &pipeline_.host_kernels, &pipeline_.host_memory,
+        &pipeline_.storage, &pipeline_.streaming_storage, &pipeline_.prefetch, &pipeline_.skip,
+        &pipeline_.draft}) {
+    plugins_.validate(*choice);
   }
   plugins_.on_missing_device([this] { device(); });
   if (!pipeline_.host_memory.empty()) pages_ = PageSource(plugins_.create(pipeline_.host_memory));
@@ -96,9 +97,10 @@ const Roads& Runtime::roads() {
   if (options_.imagined) return options_.imagined->roads;
   if (!roads_) {
     const Budgets room = budgets();
-    const std::string settings = describe_slot(pipeline_.device_kernels) +
-                                 (host() != nullptr ? describe_slot(pipeline_.host_kernels) : "") +
-                                 describe_slot(pipeline_.host_memory);
+    const std::string settings =
+        describe_choice(pipeline_.device_kernels) +
+        (host() != nullptr ? describe_choice(pipeline_.host_kernels) : "") +
+        describe_choice(pipeline_.host_memory);
     roads_ = survey_roads({device(), host(), pages_, room.device_bytes, room.host_bytes, settings},
                           options_.survey == Survey::afresh);
   }

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string_view>
 
-#include "host/kernel_set.hpp"
-#include "host/plugin_host.hpp"
-#include "host/timeline.hpp"
+#include "base/timeline.hpp"
+#include "plugin/kernel_set.hpp"
+#include "plugin/plugin_loader.hpp"
 #include "tiers/roads.hpp"
 
 namespace spillway {
@@ -48,7 +48,7 @@ class Runtime {
 
   const Pipeline& pipeline() const { return pipeline_; }
   const RuntimeOptions& options() const { return options_; }
-  const PluginHost& plugins() const { return plugins_; }
+  const PluginLoader& plugins() const { return plugins_; }
   Timeline* timeline() const { return plugins_.timeline(); }
   const PageSource& pages() const { return pages_; }
 
@@ -67,7 +67,7 @@ class Runtime {
   Pipeline pipeline_;
   RuntimeOptions options_;
   std::optional<Timeline> timeline_;
-  PluginHost plugins_;
+  PluginLoader plugins_;
   PageSource pages_;
   std::optional<KernelSet> device_;
   std::optional<KernelSet> host_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

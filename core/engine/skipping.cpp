@@ -6,9 +6,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/log.hpp"
+#include "base/units.hpp"
 #include "engine/runner.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
 #include "spillway/skip.h"
 
 namespace spillway {

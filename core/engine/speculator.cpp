@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/log.hpp"
+#include "base/units.hpp"
 #include "engine/engine.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
 
 namespace spillway {
 

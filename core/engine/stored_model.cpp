@@ -8,8 +8,8 @@ namespace spillway {
 
 namespace {
 
-std::unique_ptr<Storage> make_storage(Runtime& runtime, const Slot& slot) {
-  return std::make_unique<Storage>(runtime.plugins().create(slot));
+std::unique_ptr<Storage> make_storage(Runtime& runtime, const PluginChoice& choice) {
+  return std::make_unique<Storage>(runtime.plugins().create(choice));
 }
 
 size_t shard_count(const ModelFiles& files) {
@@ -18,8 +18,8 @@ size_t shard_count(const ModelFiles& files) {
 
 }  // namespace
 
-StoredModel::StoredModel(Runtime& runtime, const std::string& name, const Slot& slot)
-    : StoredModel(runtime, name, make_storage(runtime, slot)) {}
+StoredModel::StoredModel(Runtime& runtime, const std::string& name, const PluginChoice& choice)
+    : StoredModel(runtime, name, make_storage(runtime, choice)) {}
 
 StoredModel::StoredModel(Runtime& runtime, const std::string& name, std::unique_ptr<Storage> source)
     : LocatedFiles(open_model_files(name, runtime.options(), *source)),
@@ -28,8 +28,8 @@ StoredModel::StoredModel(Runtime& runtime, const std::string& name, std::unique_
   if (on_hub) storage->imagine_shards(shard_count(files));
 }
 
-void StoredModel::reopen(Runtime& runtime, const Slot& slot) {
-  auto other = make_storage(runtime, slot);
+void StoredModel::reopen(Runtime& runtime, const PluginChoice& choice) {
+  auto other = make_storage(runtime, choice);
   for (const std::string& file : storage->paths()) other->open(file);
   storage = std::move(other);
 }

@@ -9,10 +9,10 @@ namespace spillway {
 
 // A model's description, and the storage that its weights come from.
 struct StoredModel : LocatedFiles {
-  StoredModel(Runtime& runtime, const std::string& name, const Slot& slot);
+  StoredModel(Runtime& runtime, const std::string& name, const PluginChoice& choice);
 
   // Opens the same files through another plugin. Nothing may be using the old one.
-  void reopen(Runtime& runtime, const Slot& slot);
+  void reopen(Runtime& runtime, const PluginChoice& choice);
 
   std::unique_ptr<Storage> storage;
   Model model;

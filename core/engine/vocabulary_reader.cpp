@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <random>
 
-#include "host/error.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

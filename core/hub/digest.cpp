@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 

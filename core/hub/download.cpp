@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "host/log.hpp"
+#include "base/log.hpp"
 #include "hub/digest.hpp"
 #include "spillway/posix.hpp"
 

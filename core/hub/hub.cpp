@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "host/log.hpp"
+#include "base/log.hpp"
 #include "hub/download.hpp"
 #include "hub/preview.hpp"
 #include "model/describe.hpp"

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <variant>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "model/gguf.hpp"
 
 namespace spillway {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdio>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "hub/http.hpp"
 #include "hub/hub.hpp"
 #include "model/file_checks.hpp"

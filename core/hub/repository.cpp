@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "host/log.hpp"
+#include "base/log.hpp"
 #include "model/file_checks.hpp"
 #include "model/json_document.hpp"
 

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "hub/cache.hpp"
 #include "hub/http.hpp"
 #include "hub/hub.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/metadata.hpp"
 
 namespace spillway {

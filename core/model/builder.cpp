@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/file_checks.hpp"
 #include "spillway/formats.hpp"
 

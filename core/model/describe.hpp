@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/byte_source.hpp"
+#include "base/byte_source.hpp"
 #include "model/gguf.hpp"
 #include "model/model.hpp"
 

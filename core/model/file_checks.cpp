@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "spillway/formats.hpp"
 
 namespace spillway {

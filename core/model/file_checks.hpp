@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "model/gguf.hpp"
 
 namespace spillway {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/file_checks.hpp"
 #include "model/gguf_format.hpp"
 #include "model/safetensors.hpp"

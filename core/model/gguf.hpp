@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "host/byte_source.hpp"
+#include "base/byte_source.hpp"
 #include "model/metadata.hpp"
 #include "model/model.hpp"
 

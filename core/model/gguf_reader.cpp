@@ -3,7 +3,7 @@
 #include <cstring>
 #include <limits>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/file_checks.hpp"
 #include "model/gguf_format.hpp"
 

@@ -3,7 +3,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/file_checks.hpp"
 
 namespace spillway {

@@ -1,2 +1,2 @@
-spillway_library(text spillway_host nlohmann_json::nlohmann_json)
+spillway_library(text spillway_base nlohmann_json::nlohmann_json)
 target_link_libraries(spillway_text PRIVATE PkgConfig::PCRE2 ${UTF8PROC_ARCHIVE})

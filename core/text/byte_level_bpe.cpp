@@ -1,7 +1,7 @@
 // GPT-2's BPE: cut the text into words, start each from its bytes, and apply merges by rank.
 #include <array>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/composition.hpp"
 #include "text/merge_table.hpp"
 #include "text/subwords.hpp"

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/template.hpp"
 #include "text/messages.hpp"

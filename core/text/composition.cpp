@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/utf8.hpp"
 
 namespace spillway {

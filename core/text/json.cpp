@@ -3,7 +3,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/utf8.hpp"
 
 namespace spillway {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/pair_merger.hpp"
 #include "text/piece_index.hpp"
 

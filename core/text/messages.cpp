@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 namespace {

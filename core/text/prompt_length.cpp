@@ -1,6 +1,6 @@
 #include "text/prompt_length.hpp"
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/tokenizer.hpp"
 
 namespace spillway {

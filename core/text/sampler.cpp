@@ -8,7 +8,7 @@
 #include <numbers>
 #include <random>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 namespace {

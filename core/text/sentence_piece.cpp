@@ -4,7 +4,7 @@
 #include <bitset>
 #include <charconv>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/merge_table.hpp"
 #include "text/subwords.hpp"
 #include "text/utf8.hpp"

@@ -6,7 +6,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/subwords.hpp"
 #include "text/token_roles.hpp"
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <string>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/utf8.hpp"
 
 namespace spillway {

@@ -1,1 +1,1 @@
-spillway_library(tiers spillway_host)
+spillway_library(tiers spillway_plugin)

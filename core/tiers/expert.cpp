@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -1,6 +1,6 @@
 #include "tiers/expert_cache.hpp"
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "host/log.hpp"
-#include "host/units.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

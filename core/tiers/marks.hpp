@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "host/kernel_set.hpp"
+#include "plugin/kernel_set.hpp"
 
 namespace spillway {
 

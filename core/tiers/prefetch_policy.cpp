@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "host/log.hpp"
+#include "base/log.hpp"
 
 namespace spillway {
 

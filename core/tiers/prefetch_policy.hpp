@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "host/plugin.hpp"
+#include "plugin/plugin.hpp"
 #include "spillway/experts.h"
 #include "spillway/prefetch.h"
 #include "tiers/roads.hpp"

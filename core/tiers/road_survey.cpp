@@ -11,10 +11,10 @@
 #include <numeric>
 #include <thread>
 
-#include "host/log.hpp"
-#include "host/machine.hpp"
-#include "host/units.hpp"
-#include "host/whole_file.hpp"
+#include "base/log.hpp"
+#include "base/machine.hpp"
+#include "base/units.hpp"
+#include "base/whole_file.hpp"
 #include "spillway/formats.hpp"
 #include "spillway/operations.hpp"
 

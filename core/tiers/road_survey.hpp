@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "host/kernel_set.hpp"
+#include "plugin/kernel_set.hpp"
 #include "tiers/roads.hpp"
 
 namespace spillway {

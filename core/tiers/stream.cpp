@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "host/log.hpp"
-#include "host/units.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "host/timeline.hpp"
+#include "base/timeline.hpp"
 #include "tiers/prefetch_policy.hpp"
 #include "tiers/ring.hpp"
 #include "tiers/tile_store.hpp"

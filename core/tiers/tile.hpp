@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "host/storage.hpp"
+#include "plugin/storage.hpp"
 
 namespace spillway {
 

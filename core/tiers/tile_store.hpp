@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "host/kernel_set.hpp"
-#include "host/storage.hpp"
+#include "plugin/kernel_set.hpp"
+#include "plugin/storage.hpp"
 #include "tiers/planner.hpp"
 
 namespace spillway {

@@ -39,9 +39,9 @@ Keys keys_for(const Fault& fault, const std::string& model, Dice& dice) {
 }
 
 void fail_once(Engine& engine, const Fault& fault, size_t call) {
-  engine.runtime().plugins().create(
-      make_slot(plugin_path(fault),
-                {{"fail", fault.function}, {"from_call", std::to_string(call)}, {"times", "1"}}));
+  engine.runtime().plugins().create(choose_plugin(
+      plugin_path(fault),
+      {{"fail", fault.function}, {"from_call", std::to_string(call)}, {"times", "1"}}));
 }
 
 // They share a start that ends within a page, so that pages are copied and reused.

@@ -72,7 +72,7 @@ Output generate(Engine& engine, const Request& request) {
 
 void StoriesOnEach::SetUp() {
   REQUIRE_TEST_DATA();
-  if (const auto reason = PluginHost().obstacle("kernels-" + GetParam())) GTEST_SKIP() << *reason;
+  if (const auto reason = PluginLoader().obstacle("kernels-" + GetParam())) GTEST_SKIP() << *reason;
 }
 
 INSTANTIATE_TEST_SUITE_P(, StoriesOnEach, testing::Values("cpu", "cuda"),

@@ -1,5 +1,5 @@
 // Where a weight lives never changes a bit of the logits.
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "stories.hpp"
 #include "support/refusals.hpp"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "spillway/posix.hpp"
 
 namespace spillway::fuzz {

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <map>
 
-#include "host/log.hpp"
+#include "base/log.hpp"
 #include "memory_files.hpp"
 
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "hub/digest.hpp"
 
 namespace spillway::test {

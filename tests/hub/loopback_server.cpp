@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway::test {
 

@@ -3,12 +3,12 @@
 
 #include <cmath>
 
+#include "base/timeline.hpp"
+#include "base/units.hpp"
 #include "conformance/kernels_attention.hpp"
 #include "conformance/kernels_delta_net.hpp"
 #include "conformance/kernels_experts.hpp"
 #include "conformance/kernels_projection.hpp"
-#include "host/timeline.hpp"
-#include "host/units.hpp"
 #include "spillway/formats.hpp"
 #include "subject.hpp"
 #include "support/files.hpp"
@@ -156,16 +156,16 @@ TEST_F(Gpu, ReplaysARunAfterItsGraphWasDropped) {
 }
 
 TEST_F(Gpu, RefusesAGpuThatIsNotThere) {
-  const Slot slot = make_slot("kernels-cuda", {{"gpu", "99"}});
-  EXPECT_THAT(refusal_of([&] { subject_.host.create(slot); }), has_all({"gpu is 99"}));
+  const PluginChoice choice = choose_plugin("kernels-cuda", {{"gpu", "99"}});
+  EXPECT_THAT(refusal_of([&] { subject_.host.create(choice); }), has_all({"gpu is 99"}));
 }
 
 TEST_F(Gpu, PutsBothQueuesOnTheTimeline) {
   const TemporaryFolder folder;
   {
     Timeline timeline(folder / "trace.json");
-    const PluginHost host({}, &timeline);
-    KernelSet traced(host.create(make_slot("kernels-cuda")));
+    const PluginLoader host({}, &timeline);
+    KernelSet traced(host.create(choose_plugin("kernels-cuda")));
     conformance::Rig rig(traced);
     conformance::Projection projection(rig, {1, 256, {{SPW_TYPE_Q4_K, 8}}});
     projection.fill(1);

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/error.hpp"
 #include "conformance/kernels_samples.hpp"
-#include "host/error.hpp"
 #include "support/files.hpp"
 
 namespace spillway::test {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "host/kernel_set.hpp"
-#include "host/plugin_host.hpp"
+#include "plugin/kernel_set.hpp"
+#include "plugin/plugin_loader.hpp"
 
 namespace spillway::test {
 
@@ -15,14 +15,14 @@ struct Subject {
     obstacle = host.obstacle(plugin).value_or("");
     if (!obstacle.empty()) return;
     try {
-      kernels = std::make_unique<KernelSet>(host.create(make_slot(plugin, options)));
+      kernels = std::make_unique<KernelSet>(host.create(choose_plugin(plugin, options)));
     } catch (const Failure& failure) {
       if (failure.status() != SPW_UNSUPPORTED) throw;
       obstacle = failure.what();
     }
   }
 
-  PluginHost host;
+  PluginLoader host;
   std::unique_ptr<KernelSet> kernels;
   std::string obstacle;
 };

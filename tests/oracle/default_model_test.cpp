@@ -2,9 +2,9 @@
 // unless SPILLWAY_TEST_DEFAULT_MODEL names a folder with it.
 #include <cstdlib>
 
+#include "base/error.hpp"
 #include "engine/generator.hpp"
 #include "engine/model_location.hpp"
-#include "host/error.hpp"
 #include "loaded_model.hpp"
 #include "text/chat_template.hpp"
 

@@ -8,7 +8,7 @@ namespace spillway::test {
 
 void OnEachKernelSet::SetUp() {
   if (GetParam() == "cpu") return;
-  if (const auto obstacle = PluginHost().obstacle("kernels-" + GetParam())) {
+  if (const auto obstacle = PluginLoader().obstacle("kernels-" + GetParam())) {
     GTEST_SKIP() << "needs a GPU: " << *obstacle;
   }
 }

@@ -2,7 +2,7 @@
 
 #include "conformance/storage_suite.hpp"
 #include "harness.hpp"
-#include "host/kernel_set.hpp"
+#include "plugin/kernel_set.hpp"
 
 namespace spillway::test {
 
@@ -22,19 +22,19 @@ class StorageConformance : public testing::TestWithParam<Variant> {};
 
 TEST_P(StorageConformance, PassesEveryCase) {
   const Variant& variant = GetParam();
-  PluginHost host;
+  PluginLoader host;
   std::optional<KernelSet> gpu;
   if (variant.needs_gpu) {
     for (const std::string& plugin : {std::string("kernels-cuda"), variant.plugin}) {
       if (const auto obstacle = host.obstacle(plugin)) GTEST_SKIP() << plugin << ": " << *obstacle;
     }
-    host.set_device(&gpu.emplace(host.create(make_slot("kernels-cuda"))));
+    host.set_device(&gpu.emplace(host.create(choose_plugin("kernels-cuda"))));
   }
   const TemporaryFolder folder;
   conformance::write_storage_files(folder.path());
   const conformance::StorageSubject subject{
-      [&] { return host.create(make_slot(variant.plugin, variant.options)); }, folder.path(), true,
-      gpu ? &*gpu : nullptr};
+      [&] { return host.create(choose_plugin(variant.plugin, variant.options)); }, folder.path(),
+      true, gpu ? &*gpu : nullptr};
   run_refusing(variant.refused, [&] {
     for (const auto& test_case : conformance::storage_cases()) {
       if (!test_case.applies_to(subject)) continue;
@@ -73,14 +73,14 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& instance) { return instance.param.name; });
 
 TEST(StorageSuite, NoticesOneWrongByte) {
-  const PluginHost host;
+  const PluginLoader host;
   const TemporaryFolder folder;
   conformance::write_storage_files(folder.path());
   std::string bytes = read_file(folder / "long.bin");
   bytes[4'000'000] ^= 1;
   write_file(folder / "long.bin", bytes);
-  const conformance::StorageSubject subject{[&] { return host.create(make_slot("storage-mmap")); },
-                                            folder.path()};
+  const conformance::StorageSubject subject{
+      [&] { return host.create(choose_plugin("storage-mmap")); }, folder.path()};
   std::string outcomes;
   for (const auto& test_case : conformance::storage_cases()) {
     if (test_case.applies_to(subject)) outcomes += outcome_of([&] { test_case.run(subject); });

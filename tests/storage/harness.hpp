@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "host/plugin_host.hpp"
-#include "host/storage.hpp"
+#include "plugin/plugin_loader.hpp"
+#include "plugin/storage.hpp"
 #include "support/files.hpp"
 
 namespace spillway::test {
@@ -40,12 +40,12 @@ class StorageTest : public testing::Test {
   StorageTest() { write_file(path, content); }
 
   Plugin create(const std::string& plugin, const PluginOptions& options = {}) const {
-    return host.create(make_slot(plugin, options));
+    return host.create(choose_plugin(plugin, options));
   }
   // The whole file, through a new instance.
   std::string read_through(const std::string& plugin, const PluginOptions& options = {}) const;
 
-  PluginHost host;
+  PluginLoader host;
   TemporaryFolder folder;
   std::string path = folder / "model.gguf";
   std::string content = "GGUF" + random_bytes(3'000'001);

@@ -1,6 +1,6 @@
 // The NVMe driver against the software controller.
+#include "base/log.hpp"
 #include "harness.hpp"
-#include "host/log.hpp"
 #include "spillway/extent_map.hpp"
 
 namespace spillway::test {

@@ -4,8 +4,8 @@
 
 #include <csignal>
 
+#include "base/whole_file.hpp"
 #include "harness.hpp"
-#include "host/whole_file.hpp"
 #include "nvme/binding.hpp"
 #include "nvme/doctor.hpp"
 #include "nvme/mapping.hpp"

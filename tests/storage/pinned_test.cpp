@@ -1,8 +1,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "base/units.hpp"
 #include "harness.hpp"
-#include "host/units.hpp"
 
 namespace spillway::test {
 
@@ -10,8 +10,8 @@ namespace {
 
 class Pinned : public testing::Test {
  protected:
-  PluginHost host;
-  PageSource source{host.create(make_slot("storage-pinned"))};
+  PluginLoader host;
+  PageSource source{host.create(choose_plugin("storage-pinned"))};
 };
 
 // The flags of the mapping that starts at `address`, as proc(5) spells them.

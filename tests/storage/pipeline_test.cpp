@@ -65,7 +65,7 @@ TEST_F(StreamedRun, FailsWithNoTextWhenTheDriveVanishesInALaterPass) {
 }
 
 TEST_F(StreamedRun, GivesTheSameLogitsOnAGpuWhoeverIssuesTheReads) {
-  const PluginHost host;
+  const PluginLoader host;
   if (const auto obstacle = host.obstacle("kernels-cuda")) GTEST_SKIP() << *obstacle;
   const std::string headline =
       fmt::format("--config '{}' ", (source_root() / "configs/storage-vfio-sim.yaml").string());

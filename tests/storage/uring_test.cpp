@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "base/units.hpp"
 #include "harness.hpp"
-#include "host/units.hpp"
 #include "storage-uring/drives.hpp"
 
 namespace spillway::test {
@@ -77,11 +77,11 @@ TEST_F(Uring, RefusesACopyThatDiffers) {
 }
 
 TEST_F(Uring, RefusesMoreThan31Copies) {
-  Slot slot = make_slot("storage-uring", {{"copies", path}});
-  slot.options["copies"].items.assign(31, path);
-  EXPECT_EQ(outcome_of([&] { host.create(slot); }), "");
-  slot.options["copies"].items.push_back(path);
-  EXPECT_EQ(outcome_of([&] { host.create(slot); }),
+  PluginChoice choice = choose_plugin("storage-uring", {{"copies", path}});
+  choice.options["copies"].items.assign(31, path);
+  EXPECT_EQ(outcome_of([&] { host.create(choice); }), "");
+  choice.options["copies"].items.push_back(path);
+  EXPECT_EQ(outcome_of([&] { host.create(choice); }),
             "bad input: the option copies lists 32 places; the most is 31");
 }
 

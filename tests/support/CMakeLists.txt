@@ -1,1 +1,1 @@
-spillway_library(support spillway_host GTest::gtest GTest::gmock)
+spillway_library(support spillway_plugin GTest::gtest GTest::gmock)

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <vector>
 
-#include "host/byte_source.hpp"
-#include "host/error.hpp"
+#include "base/byte_source.hpp"
+#include "base/error.hpp"
 
 namespace spillway::test {
 

@@ -1,6 +1,6 @@
 #include "support/refusals.hpp"
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway::test {
 

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "support/files.hpp"
 #include "vocabularies.hpp"
 

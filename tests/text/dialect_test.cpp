@@ -1,7 +1,7 @@
 // Each family's answers, through its real template, a vocabulary with its tokens, and the parser.
 #include <nlohmann/json.hpp>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "support/files.hpp"
 #include "text/chat_template.hpp"
 #include "text/text_stream.hpp"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "support/files.hpp"
 #include "vocabularies.hpp"
 

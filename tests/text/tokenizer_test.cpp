@@ -3,8 +3,8 @@
 #include <random>
 #include <sstream>
 
+#include "base/error.hpp"
 #include "engine/vocabulary_reader.hpp"
-#include "host/error.hpp"
 #include "support/files.hpp"
 #include "text/composition.hpp"
 #include "text/prompt_length.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "tiers/expert_split.hpp"
 
 namespace spillway {

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "support/refusals.hpp"
 #include "tiers/roads.hpp"
 

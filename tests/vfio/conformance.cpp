@@ -1,8 +1,8 @@
 // Usage, inside the guest: vfio-conformance prepare|check FOLDER MAP
 // `prepare` puts the suite's files on a mounted drive and maps them. `check` needs the drive bound.
 #include "conformance/storage_suite.hpp"
-#include "host/plugin_host.hpp"
 #include "nvme/mapping.hpp"
+#include "plugin/plugin_loader.hpp"
 
 int main(int count, char** arguments) try {
   using namespace spillway;
@@ -14,10 +14,10 @@ int main(int count, char** arguments) try {
     nvme::write_map({folder / "long.bin", folder / "short.bin"}, map);
     return 0;
   }
-  const PluginHost host;
+  const PluginLoader host;
   const conformance::StorageSubject subject{
       [&] {
-        return host.create(make_slot("storage-vfio", {{"map", map}}));
+        return host.create(choose_plugin("storage-vfio", {{"map", map}}));
       },
       folder, false};
   for (const auto& test_case : conformance::storage_cases()) {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/hyperparameters.hpp"
 #include "model/safetensors/parts.hpp"
 

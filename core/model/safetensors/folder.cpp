@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/file_checks.hpp"
 
 namespace spillway {

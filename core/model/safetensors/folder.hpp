@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "host/byte_source.hpp"
+#include "base/byte_source.hpp"
 #include "model/json_document.hpp"
 
 namespace spillway {

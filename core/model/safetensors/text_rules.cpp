@@ -1,8 +1,8 @@
 // tokenizer.json spells out what GGUF names: how text is normalised and cut into words.
 #include <array>
 
-#include "host/error.hpp"
-#include "host/log.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
 #include "model/safetensors/parts.hpp"
 
 namespace spillway {

@@ -5,8 +5,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "host/error.hpp"
-#include "host/log.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
 #include "model/file_checks.hpp"
 #include "model/safetensors.hpp"
 #include "model/safetensors/parts.hpp"

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/file_checks.hpp"
 #include "model/safetensors.hpp"
 #include "model/safetensors/parts.hpp"

@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "model/builder.hpp"
 #include "spillway/formats.hpp"
 

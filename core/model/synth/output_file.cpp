@@ -7,10 +7,9 @@
 
 #include <cstring>
 
-#include "host/error.hpp"
-#include "host/machine.hpp"
-#include "host/pages.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/machine.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

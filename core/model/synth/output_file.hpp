@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <span>
 
-#include "host/whole_file.hpp"
+#include "base/whole_file.hpp"
 
 namespace spillway {
 

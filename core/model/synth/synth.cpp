@@ -7,9 +7,9 @@
 #include <fstream>
 #include <future>
 
-#include "host/error.hpp"
-#include "host/machine.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/machine.hpp"
+#include "base/units.hpp"
 #include "model/gguf_format.hpp"
 #include "model/synth/blueprint.hpp"
 #include "model/synth/output_file.hpp"

@@ -1,7 +1,7 @@
 // gpt-oss: what its template needs. channel_reader.cpp reads its answers.
 #include <map>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/dialects/families.hpp"
 #include "text/dialects/history.hpp"
 

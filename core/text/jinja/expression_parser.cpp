@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/jinja/limits.hpp"
 
 namespace spillway::jinja {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/printing.hpp"

@@ -1,7 +1,7 @@
 // The global functions of Jinja and transformers.
 #include <array>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/printing.hpp"
 

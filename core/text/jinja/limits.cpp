@@ -1,6 +1,6 @@
 #include "text/jinja/limits.hpp"
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway::jinja {
 namespace {

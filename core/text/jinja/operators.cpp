@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/printing.hpp"

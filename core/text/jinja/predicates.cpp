@@ -1,7 +1,7 @@
 // Jinja's tests, as in "x is defined".
 #include <map>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/operators.hpp"
 

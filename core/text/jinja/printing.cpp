@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/utf8.hpp"
 
 namespace spillway::jinja {

@@ -1,4 +1,4 @@
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/jinja/expression_parser.hpp"
 #include "text/jinja/limits.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/operators.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "text/utf8.hpp"
 
 namespace spillway::jinja {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway::jinja {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "host/pipeline.hpp"
-#include "host/plugin.hpp"
+#include "plugin/pipeline.hpp"
+#include "plugin/plugin.hpp"
 
 namespace spillway {
 
@@ -16,13 +16,13 @@ class KernelSet;
 class Timeline;
 
 // Finds plugins, makes instances of them, and gives them the host's services.
-class PluginHost {
+class PluginLoader {
  public:
   // Looks in ../lib/spillway beside the program, then in `paths` and SPILLWAY_PLUGIN_PATH.
-  explicit PluginHost(const std::vector<std::filesystem::path>& paths = {},
-                      Timeline* timeline = nullptr);
-  PluginHost(const PluginHost&) = delete;
-  PluginHost& operator=(const PluginHost&) = delete;
+  explicit PluginLoader(const std::vector<std::filesystem::path>& paths = {},
+                        Timeline* timeline = nullptr);
+  PluginLoader(const PluginLoader&) = delete;
+  PluginLoader& operator=(const PluginLoader&) = delete;
 
   // The file of each plugin, by name.
   const std::map<std::string, std::filesystem::path>& files() const { return files_; }
@@ -30,9 +30,9 @@ class PluginHost {
   std::optional<std::string> obstacle(const std::string& plugin) const;
 
   // Refuses an unknown plugin or option without creating anything.
-  void validate(const Slot& slot) const;
-  // The slot's first plugin that can run here. Refuses, with the reasons, when none can.
-  Plugin create(const Slot& slot) const;
+  void validate(const PluginChoice& choice) const;
+  // The choice's first plugin that can run here. Refuses, with the reasons, when none can.
+  Plugin create(const PluginChoice& choice) const;
 
   // The kernel set, or null, that serves plugins' requests to register memory.
   void set_device(KernelSet* device) { device_ = device; }

@@ -1,4 +1,4 @@
-#include "host/setting.hpp"
+#include "plugin/setting.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "host/error.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -1,4 +1,4 @@
-#include "host/plugin.hpp"
+#include "plugin/plugin.hpp"
 
 #include <boost/dll/shared_library.hpp>
 #include <cstring>

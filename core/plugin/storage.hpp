@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "host/byte_source.hpp"
-#include "host/pages.hpp"
-#include "host/plugin.hpp"
+#include "base/byte_source.hpp"
+#include "plugin/pages.hpp"
+#include "plugin/plugin.hpp"
 #include "spillway/storage.h"
 
 namespace spillway {

@@ -1,4 +1,4 @@
-#include "host/pipeline.hpp"
+#include "plugin/pipeline.hpp"
 
 #include <yaml-cpp/yaml.h>
 
@@ -7,10 +7,10 @@
 #include <functional>
 #include <set>
 
+#include "base/error.hpp"
+#include "base/spelling.hpp"
+#include "base/units.hpp"
 #include "default_pipeline.hpp"
-#include "host/error.hpp"
-#include "host/spelling.hpp"
-#include "host/units.hpp"
 #include "spillway/operations.h"
 
 namespace spillway {
@@ -23,7 +23,7 @@ constexpr uint64_t most_pass_tokens = 1U << 15;
 
 using Assign = std::function<void(Pipeline&, const Setting&)>;
 
-const std::map<std::string, Slot Pipeline::*> slot_keys = {
+const std::map<std::string, PluginChoice Pipeline::*> slot_keys = {
     {"kernels.device", &Pipeline::device_kernels},
     {"kernels.host", &Pipeline::host_kernels},
     {"tiers.host", &Pipeline::host_memory},
@@ -196,9 +196,9 @@ class Layer {
     }
   }
 
-  void choose_plugin(Slot Pipeline::*field, const Setting& setting) {
+  void choose_plugin(PluginChoice Pipeline::*field, const Setting& setting) {
     using Names = std::vector<std::string>;
-    Slot chosen{setting.items, {}, setting.place, defaults_ == nullptr};
+    PluginChoice chosen{setting.items, {}, setting.place, defaults_ == nullptr};
     for (std::string& name : chosen.plugins) {
       if (name.find('/') != std::string::npos) name = Setting{{name}, {}, folder_}.path();
     }
@@ -214,7 +214,7 @@ class Layer {
     note_choice(field);
   }
 
-  void note_choice(Slot Pipeline::*field) {
+  void note_choice(PluginChoice Pipeline::*field) {
     if (defaults_ == nullptr) return;
     (pipeline_.*field).built_in = false;
     // Whoever sets up the storage slot gets that plugin for streaming too.
@@ -259,8 +259,9 @@ std::string read_pipeline_text(const std::filesystem::path& file) {
 
 }  // namespace
 
-Slot make_slot(const std::string& plugin, const std::map<std::string, std::string>& options) {
-  Slot slot{{plugin}, {}, plugin};
+PluginChoice choose_plugin(const std::string& plugin,
+                           const std::map<std::string, std::string>& options) {
+  PluginChoice slot{{plugin}, {}, plugin};
   for (const auto& [name, value] : options) slot.options[name] = {{value}, name, {}};
   return slot;
 }

@@ -1,10 +1,10 @@
-#include "host/timeline.hpp"
+#include "base/timeline.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "host/error.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -1,6 +1,6 @@
-#include "host/machine.hpp"
+#include "base/machine.hpp"
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 #include "support/files.hpp"
 
 namespace spillway::test {

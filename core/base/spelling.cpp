@@ -1,4 +1,4 @@
-#include "host/spelling.hpp"
+#include "base/spelling.hpp"
 
 #include <algorithm>
 #include <numeric>

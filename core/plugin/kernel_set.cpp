@@ -1,4 +1,4 @@
-#include "host/kernel_set.hpp"
+#include "plugin/kernel_set.hpp"
 
 namespace spillway {
 

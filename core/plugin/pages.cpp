@@ -1,12 +1,12 @@
-#include "host/pages.hpp"
+#include "plugin/pages.hpp"
 
 #include <sys/mman.h>
 
 #include <atomic>
 
-#include "host/kernel_set.hpp"
-#include "host/log.hpp"
-#include "host/units.hpp"
+#include "base/log.hpp"
+#include "base/units.hpp"
+#include "plugin/kernel_set.hpp"
 
 namespace spillway {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <span>
 
-#include "host/plugin.hpp"
+#include "plugin/plugin.hpp"
 #include "spillway/kernels.h"
 
 namespace spillway {

@@ -1,4 +1,4 @@
-#include "host/machine.hpp"
+#include "base/machine.hpp"
 
 #include <sched.h>
 
@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "host/error.hpp"
-#include "host/units.hpp"
+#include "base/error.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "host/setting.hpp"
+#include "plugin/setting.hpp"
 
 namespace spillway {
 
-struct Slot {
+struct PluginChoice {
   // The first that can run here is taken. Empty for `plugin: none`.
   std::vector<std::string> plugins;
   std::map<std::string, Setting> options;
@@ -21,15 +21,16 @@ struct Slot {
 };
 
 // The slot that `{plugin: NAME, options: {...}}` would give.
-Slot make_slot(const std::string& plugin, const std::map<std::string, std::string>& options = {});
+PluginChoice choose_plugin(const std::string& plugin,
+                           const std::map<std::string, std::string>& options = {});
 
 struct Pipeline {
   std::string model;
   std::optional<uint64_t> context;
   std::vector<std::filesystem::path> plugin_paths;
 
-  Slot device_kernels;
-  Slot host_kernels;
+  PluginChoice device_kernels;
+  PluginChoice host_kernels;
   std::optional<double> host_share;  // of the RAM tier's bytes, in a pass of few tokens
 
   uint64_t pass_tokens = 0;  // the most in one pass
@@ -44,13 +45,13 @@ struct Pipeline {
   std::optional<uint64_t> host_weights;
   std::optional<uint64_t> host_ring;
   std::optional<uint64_t> host_experts;
-  Slot host_memory;
-  Slot storage;
-  Slot streaming_storage;  // replaces `storage` when weights must be read in every pass
+  PluginChoice host_memory;
+  PluginChoice storage;
+  PluginChoice streaming_storage;  // replaces `storage` when weights must be read in every pass
 
-  Slot prefetch;
-  Slot skip;
-  Slot draft;
+  PluginChoice prefetch;
+  PluginChoice skip;
+  PluginChoice draft;
   std::string draft_model;
   std::optional<uint64_t> draft_nodes;
   std::optional<uint64_t> draft_depth;

@@ -4,14 +4,13 @@
 #include <cstdint>
 #include <optional>
 
-#include "host/plugin.hpp"
+#include "base/units.hpp"
+#include "plugin/plugin.hpp"
 #include "spillway/memory.h"
 
 namespace spillway {
 
 class KernelSet;
-
-inline constexpr uint64_t page_bytes = 4096;
 
 // Where host pages come from: a plugin's spw.memory/1, or else the operating system.
 class PageSource {

@@ -13,6 +13,8 @@ inline uint64_t less(uint64_t bytes, uint64_t taken) { return bytes > taken ? by
 inline constexpr uint64_t KiB = 1024;
 inline constexpr uint64_t MiB = 1024 * KiB;
 inline constexpr uint64_t GiB = 1024 * MiB;
+// Of RAM, and what direct reads from a drive are aligned to.
+inline constexpr uint64_t page_bytes = 4096;
 
 // Reads "0", "200KiB", "1.5 GB" or "24G". KB, MB, GB and TB are decimal; a bare K, M, G or T is
 // binary, as memory is sold.

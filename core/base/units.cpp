@@ -1,4 +1,4 @@
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 #include <fmt/core.h>
 

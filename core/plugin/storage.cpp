@@ -1,11 +1,11 @@
-#include "host/storage.hpp"
+#include "plugin/storage.hpp"
 
 #include <array>
 #include <bit>
 #include <cstring>
 #include <thread>
 
-#include "host/units.hpp"
+#include "base/units.hpp"
 
 namespace spillway {
 

@@ -1,4 +1,4 @@
-#include "host/log.hpp"
+#include "base/log.hpp"
 
 #include <unistd.h>
 
@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <string>
 
-#include "host/terminal_text.hpp"
+#include "base/terminal_text.hpp"
 
 namespace spillway {
 

@@ -1,4 +1,4 @@
-#include "host/plugin_host.hpp"
+#include "plugin/plugin_loader.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -9,12 +9,12 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "host/kernel_set.hpp"
-#include "host/log.hpp"
-#include "host/machine.hpp"
-#include "host/spelling.hpp"
-#include "host/timeline.hpp"
-#include "host/units.hpp"
+#include "base/log.hpp"
+#include "base/machine.hpp"
+#include "base/spelling.hpp"
+#include "base/timeline.hpp"
+#include "base/units.hpp"
+#include "plugin/kernel_set.hpp"
 
 namespace spillway {
 
@@ -53,20 +53,20 @@ std::vector<std::filesystem::path> search_folders(const std::vector<std::filesys
   return folders;
 }
 
-// A slot's options, checked against what the plugin declares and completed with its defaults.
+// A choice's options, checked against what the plugin declares and completed with its defaults.
 class OptionValues {
  public:
-  OptionValues(const spw_plugin& plugin, const Slot& slot) : texts_(plugin.option_count) {
+  OptionValues(const spw_plugin& plugin, const PluginChoice& choice) : texts_(plugin.option_count) {
     std::vector<std::string> names;
     for (const spw_option& option : std::span(plugin.options, plugin.option_count)) {
       names.emplace_back(option.name);
-      const auto given = slot.options.find(option.name);
+      const auto given = choice.options.find(option.name);
       const Setting by_default{{option.default_value != nullptr ? option.default_value : ""},
                                fmt::format("the default of {}'s {}", plugin.name, option.name),
                                {}};
-      add(option, given != slot.options.end() ? given->second : by_default);
+      add(option, given != choice.options.end() ? given->second : by_default);
     }
-    for (const auto& [name, setting] : slot.options) {
+    for (const auto& [name, setting] : choice.options) {
       if (std::ranges::count(names, name) != 0) continue;
       if (names.empty()) refuse("{} is unknown: {} has no options.", setting.place, plugin.name);
       refuse("{} is not an option of {}. The nearest is {}.", setting.place, plugin.name,
@@ -113,7 +113,7 @@ class OptionValues {
 
 }  // namespace
 
-PluginHost::PluginHost(const std::vector<std::filesystem::path>& paths, Timeline* timeline)
+PluginLoader::PluginLoader(const std::vector<std::filesystem::path>& paths, Timeline* timeline)
     : timeline_(timeline) {
   for (const auto& folder : search_folders(paths)) {
     std::error_code missing;
@@ -130,13 +130,13 @@ PluginHost::PluginHost(const std::vector<std::filesystem::path>& paths, Timeline
   if (timeline != nullptr) {
     services_.trace = [](void* host, const char* track, const char* name, uint64_t start_ns,
                          uint64_t end_ns) {
-      static_cast<PluginHost*>(host)->timeline_->add(track, name, start_ns, end_ns);
+      static_cast<PluginLoader*>(host)->timeline_->add(track, name, start_ns, end_ns);
     };
   }
   services_.register_memory = [](void* host, void* address, uint64_t bytes, int32_t memory,
                                  void** device_address, spw_error* error) {
     return spw::guard(error, [&] {
-      const auto& self = *static_cast<PluginHost*>(host);
+      const auto& self = *static_cast<PluginLoader*>(host);
       if (self.device_ == nullptr && self.start_device_) self.start_device_();
       KernelSet* device = self.device_;
       if (device == nullptr) throw Failure(SPW_UNSUPPORTED, "there is no device kernel set");
@@ -144,19 +144,19 @@ PluginHost::PluginHost(const std::vector<std::filesystem::path>& paths, Timeline
     });
   };
   services_.unregister_memory = [](void* host, void* address) {
-    KernelSet* device = static_cast<PluginHost*>(host)->device_;
+    KernelSet* device = static_cast<PluginLoader*>(host)->device_;
     if (device != nullptr) device->unregister_memory(address);
   };
 }
 
-std::optional<std::filesystem::path> PluginHost::find(const std::string& plugin) const {
+std::optional<std::filesystem::path> PluginLoader::find(const std::string& plugin) const {
   if (plugin.find('/') != std::string::npos) return plugin;
   const auto found = files_.find(plugin);
   if (found == files_.end()) return std::nullopt;
   return found->second;
 }
 
-std::optional<std::string> PluginHost::obstacle(const std::string& plugin) const {
+std::optional<std::string> PluginLoader::obstacle(const std::string& plugin) const {
   const auto path = find(plugin);
   if (!path) return "it is not part of this build";
   try {
@@ -167,27 +167,27 @@ std::optional<std::string> PluginHost::obstacle(const std::string& plugin) const
   return std::nullopt;
 }
 
-void PluginHost::validate(const Slot& slot) const {
+void PluginLoader::validate(const PluginChoice& choice) const {
   // Of several candidates, some may well be missing.
-  if (slot.plugins.size() != 1) return;
-  const auto path = find(slot.plugins[0]);
+  if (choice.plugins.size() != 1) return;
+  const auto path = find(choice.plugins[0]);
   if (!path) {
     std::vector<std::string> names;
     for (const auto& file : files_) names.push_back(file.first);
     refuse("{}: there is no plugin named {}. The nearest is {}; `spillway plugins list` has all.{}",
-           slot.place, slot.plugins[0], nearest_word(slot.plugins[0], names),
+           choice.place, choice.plugins[0], nearest_word(choice.plugins[0], names),
            SPILLWAY_HAS_CUDA != 0
                ? ""
                : " Those for a GPU are missing, since this build found no CUDA Toolkit.");
   }
-  const OptionValues checked(PluginLibrary(*path).entry(), slot);
+  const OptionValues checked(PluginLibrary(*path).entry(), choice);
 }
 
-Plugin PluginHost::create(const Slot& slot) const {
-  if (slot.empty()) refuse("{} cannot be none: a model needs this slot.", slot.place);
-  validate(slot);
+Plugin PluginLoader::create(const PluginChoice& choice) const {
+  if (choice.empty()) refuse("{} cannot be none: a model needs this slot.", choice.place);
+  validate(choice);
   std::string reasons;
-  for (const std::string& name : slot.plugins) {
+  for (const std::string& name : choice.plugins) {
     if (const auto reason = obstacle(name)) {
       reasons +=
           fmt::format("{}{} cannot run here: {}", reasons.empty() ? "" : "; ", name, *reason);
@@ -195,7 +195,7 @@ Plugin PluginHost::create(const Slot& slot) const {
     }
     if (!reasons.empty()) debug("{}. Using {}.", reasons, name);
     const PluginLibrary library(*find(name));
-    const OptionValues options(library.entry(), slot);
+    const OptionValues options(library.entry(), choice);
     void* self = nullptr;
     try {
       spw::call(library.entry().create, &services_, options.values().data(),
@@ -203,7 +203,7 @@ Plugin PluginHost::create(const Slot& slot) const {
     } catch (const Failure& failure) {
       // The plugin knows what is wrong with an option, but not where it was written.
       std::string places;
-      for (const auto& [key, setting] : slot.options) {
+      for (const auto& [key, setting] : choice.options) {
         if (setting.place != key) places += (places.empty() ? "" : ", ") + setting.place;
       }
       if (failure.status() != SPW_BAD_INPUT || places.empty()) throw;

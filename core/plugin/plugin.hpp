@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 #include "spillway/plugin.h"
 
 namespace spillway {
@@ -26,7 +26,7 @@ class PluginLibrary {
   const spw_plugin* entry_ = nullptr;
 };
 
-// An instance of a plugin. Copies share it. It must not outlive its PluginHost.
+// An instance of a plugin. Copies share it. It must not outlive its PluginLoader.
 class Plugin {
  public:
   Plugin(const PluginLibrary& library, void* self);

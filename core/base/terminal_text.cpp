@@ -1,4 +1,4 @@
-#include "host/terminal_text.hpp"
+#include "base/terminal_text.hpp"
 
 #include <unistd.h>
 

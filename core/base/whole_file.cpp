@@ -1,6 +1,6 @@
-#include "host/whole_file.hpp"
+#include "base/whole_file.hpp"
 
-#include "host/error.hpp"
+#include "base/error.hpp"
 
 namespace spillway {
 

@@ -1,7 +1,7 @@
-#include "host/pipeline.hpp"
+#include "plugin/pipeline.hpp"
 
-#include "host/plugin_host.hpp"
-#include "host/units.hpp"
+#include "base/units.hpp"
+#include "plugin/plugin_loader.hpp"
 #include "support/files.hpp"
 #include "support/refusals.hpp"
 
@@ -81,7 +81,7 @@ TEST_F(PipelineFile, SizeAndNestingHaveLimits) {
 
 TEST_F(PipelineFile, UnknownPluginsAndOptionsGetTheNearestName) {
   const auto refusal_of_slot = [&](std::string_view text) {
-    return refusal_of([&] { PluginHost().validate(read(text).storage); });
+    return refusal_of([&] { PluginLoader().validate(read(text).storage); });
   };
   EXPECT_THAT(refusal_of_slot("tiers: {storage: {plugin: storage-map}}"),
               has_all({"storage-map", "storage-mmap"}));

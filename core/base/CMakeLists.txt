@@ -1,0 +1,1 @@
+spillway_library(base fmt::fmt Threads::Threads)

@@ -1,1 +1,0 @@
-spillway_test(host NEEDS storage-mmap)
