@@ -110,6 +110,43 @@ TEST(Safetensors, EveryEndTokenOfBothConfigsEndsATurn) {
             (Metadata::Integers{7, 300, 321}));
 }
 
+// What is absent is as in transformers' GenerationConfig: greedy, or else 1, 50 and 1.
+TEST(Safetensors, TheGenerationConfigGivesTheSamplingKeysOfGguf) {
+  const SavedModel qwen("qwen2");
+  const auto sampling = [&] {
+    const Metadata keys = keys_of(qwen);
+    Metadata::Entries found;
+    for (const auto& [key, value] : keys.entries()) {
+      if (key.starts_with("general.sampling.")) found[key.substr(key.rfind('.') + 1)] = value;
+    }
+    return found;
+  };
+  const std::vector<std::pair<std::string, Metadata::Entries>> cases = {
+      {R"({"do_sample": false, "temperature": 0.6})", {{"temp", 0.0}}},
+      {R"({"top_p": 0.5, "top_k": -1})", {{"temp", 0.0}, {"top_p", 0.5}, {"top_k", 0}}},
+      {R"({"do_sample": true})", {{"temp", 1.0}, {"top_k", 50}, {"top_p", 1.0}}},
+      {R"({"do_sample": true, "temperature": 0.7, "top_k": 20, "top_p": 0.8, "min_p": 0.1,
+           "repetition_penalty": 1.05})",
+       {{"temp", 0.7},
+        {"top_k", 20},
+        {"top_p", 0.8},
+        {"min_p", 0.1},
+        {"penalty_repeat", 1.05},
+        {"penalty_last_n", -1}}}};
+  const fs::path file = qwen.path() / "generation_config.json";
+  for (const auto& [text, expected] : cases) {
+    write_file(file, text);
+    EXPECT_TRUE(sampling() == expected) << text;
+  }
+  write_file(file, R"({"suppress_tokens": [5, 321]})");
+  EXPECT_EQ(keys_of(qwen).get<Metadata::Integers>("tokenizer.ggml.suppress_tokens"),
+            (Metadata::Integers{5, 321}));
+  write_file(file, R"({"do_sample": true, "temperature": "hot"})");
+  EXPECT_THAT(refusal_of_file(qwen.path()), has_all({file, "temperature", "a number"}));
+  fs::remove(file);
+  EXPECT_TRUE(sampling().empty());
+}
+
 TEST(Safetensors, ATemplatesOwnFileBeatsTheTokenizersConfig) {
   const SavedModel qwen("qwen3");
   write_file(qwen.path() / "tokenizer_config.json", R"({"chat_template": [

@@ -12,8 +12,12 @@ void translate_config(const JsonValue& config, Metadata& metadata);
 // The tensors and the shards.
 void translate_weights(const ModelFolder& folder, const JsonValue& config, ModelFiles& files);
 
+// `general.sampling.*` and the tokens that are never sampled. `generation` may be absent.
+void translate_generation(const JsonValue& generation, Metadata& metadata);
+
 // `tokenizer.*`: the tables, the tokens with a role, and the chat templates.
-void translate_tokenizer(const ModelFolder& folder, const JsonValue& config, Metadata& metadata);
+void translate_tokenizer(const ModelFolder& folder, const JsonValue& config,
+                         const JsonValue& generation, Metadata& metadata);
 
 // How tokenizer.json prepares text for its merges. Returns whether it is SentencePiece.
 bool translate_text_rules(const JsonValue& tokenizer, Metadata& metadata);

@@ -39,7 +39,9 @@ ModelFiles read_safetensors_folder(ByteSource& source, const std::string& path) 
   files.metadata.set("general.name", model_name_of(path));
   translate_config(config.root(), files.metadata);
   translate_weights(folder, config.root(), files);
-  translate_tokenizer(folder, config.root(), files.metadata);
+  const JsonDocument generation = folder.optional_json(folder_file::generation_config);
+  translate_generation(generation.root(), files.metadata);
+  translate_tokenizer(folder, config.root(), generation.root(), files.metadata);
   return files;
 }
 

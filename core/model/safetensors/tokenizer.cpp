@@ -181,14 +181,14 @@ void translate_templates(const ModelFolder& folder, const JsonValue& settings, M
 
 }  // namespace
 
-void translate_tokenizer(const ModelFolder& folder, const JsonValue& config, Metadata& metadata) {
+void translate_tokenizer(const ModelFolder& folder, const JsonValue& config,
+                         const JsonValue& generation, Metadata& metadata) {
   const JsonDocument tokenizer = folder.json(
       folder_file::tokenizer, "Download it too, or have transformers save the tokenizer again.");
   const JsonDocument settings = folder.optional_json(folder_file::tokenizer_config);
   const JsonDocument special_tokens = folder.optional_json(folder_file::special_tokens);
-  const JsonDocument generation = folder.optional_json(folder_file::generation_config);
   const TokenizerFiles files{config, tokenizer.root(), settings.root(), special_tokens.root(),
-                             generation.root()};
+                             generation};
 
   const bool sentence_piece = translate_text_rules(files.tokenizer, metadata);
   const JsonValue model = files.tokenizer["model"];
