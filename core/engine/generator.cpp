@@ -3,40 +3,51 @@
 #include <algorithm>
 
 #include "base/units.hpp"
-#include "engine/roster.hpp"
+#include "engine/scheduler.hpp"
 #include "engine/speculator.hpp"
 
 namespace spillway {
 
+namespace {
+
+struct PassAbandoned {};
+
+}  // namespace
+
 class Generator::State {
  public:
-  explicit State(Engine& owner) : engine(owner), roster(owner), speculator_(owner) {}
+  explicit State(Engine& owner) : engine(owner), scheduler(owner), speculator_(owner) {}
 
-  void run_pass();
+  void run_pass(const Wanted& wanted);
+  void checkpoint();
 
   Engine& engine;
-  Roster roster;
+  RequestScheduler scheduler;
   GeneratorTotals totals;
   RequestId next_id = 1;
 
  private:
+  void run_scheduled_pass();
   std::vector<Draft> make_drafts(uint64_t free_pages);
   // Samples along the tree for as long as it holds the sample. Returns how many branches held.
-  uint64_t follow(Job& job, const Draft& draft, uint64_t first_output);
+  uint64_t follow(ActiveRequest& request, const Draft& draft, uint64_t first_output);
 
   Speculator speculator_;
+  // Both are empty unless a pass is in progress and can be abandoned.
+  std::vector<Context> snapshot_;
+  Wanted wanted_;
 };
 
-// One for each job that reaches the end of its history in this pass, in their order.
+// One for each request that reaches the end of its history in this pass, in their order.
 std::vector<Draft> Generator::State::make_drafts(uint64_t free_pages) {
   std::vector<Draft> drafts;
   uint64_t tokens = 0;
-  for (Job& job : roster.running()) {
-    tokens += job.share;
-    if (job.share < job.pending().size()) continue;
-    drafts.push_back({job.reply.history(), job.reply.generated(), &job.reply.sampling(),
-                      job.reply.tokens_left() - 1,
-                      job.context->draft ? &*job.context->draft : nullptr});
+  for (ActiveRequest& request : scheduler.running()) {
+    tokens += request.scheduled_tokens;
+    if (request.scheduled_tokens < request.pending().size()) continue;
+    drafts.push_back({request.reply.history(), request.reply.generated(), &request.reply.sampling(),
+                      request.reply.tokens_left() - 1,
+                      request.context->draft ? &*request.context->draft : nullptr});
   }
   if (speculator_.enabled()) {
     const Limits& limits = engine.runner().limits();
@@ -49,23 +60,46 @@ std::vector<Draft> Generator::State::make_drafts(uint64_t free_pages) {
   return drafts;
 }
 
-void Generator::State::run_pass() {
+void Generator::State::run_pass(const Wanted& wanted) {
+  try {
+    scheduler.schedule_pass();
+    totals.cached_tokens = scheduler.cached_tokens();
+    if (wanted) snapshot_ = scheduler.snapshot();
+    if (!snapshot_.empty()) wanted_ = wanted;
+    run_scheduled_pass();
+  } catch (const PassAbandoned&) {
+    scheduler.roll_back(std::move(snapshot_));
+  } catch (const std::bad_alloc&) {
+    scheduler.fail_running("out of memory.");
+  } catch (const std::exception& failure) {
+    scheduler.fail_running(failure.what());
+  }
+  snapshot_.clear();
+  wanted_ = {};
+}
+
+void Generator::State::checkpoint() {
+  const auto is_wanted = [&](const ActiveRequest& request) { return wanted_(request.reply.id()); };
+  if (wanted_ && std::ranges::none_of(scheduler.running(), is_wanted)) throw PassAbandoned();
+}
+
+void Generator::State::run_scheduled_pass() {
   const uint64_t start_ns = now_ns();
   Runner& runner = engine.runner();
-  const std::vector<Draft> drafts = make_drafts(roster.arrange_pass());
-  totals.cached_tokens = roster.cached_tokens();
+  const std::vector<Draft> drafts = make_drafts(scheduler.free_pages());
 
   Pass pass;
   uint64_t prompt_tokens = 0;
   auto draft = drafts.begin();
-  for (Job& job : roster.running()) {
-    Feed& feed = pass.feeds.emplace_back(Feed{&job.context->main, job.pending().first(job.share)});
-    feed.checkpoint = job.checkpoint();
-    if (job.share == job.pending().size()) {
+  for (ActiveRequest& request : scheduler.running()) {
+    Feed& feed = pass.feeds.emplace_back(
+        Feed{&request.context->main, request.pending().first(request.scheduled_tokens)});
+    feed.checkpoint = request.checkpoint();
+    if (request.scheduled_tokens == request.pending().size()) {
       feed.chain_outputs = 1;
       feed.branches = draft++->branches;
     }
-    if (job.reply.generated() == 0 || job.pending().size() > 1) prompt_tokens += job.share;
+    if (request.in_prefill()) prompt_tokens += request.scheduled_tokens;
   }
   const RunnerTotals before = runner.totals();
   runner.run(pass);
@@ -75,12 +109,12 @@ void Generator::State::run_pass() {
   uint64_t generated = 0;
   draft = drafts.begin();
   auto feed = pass.feeds.begin();
-  for (Job& job : roster.running()) {
+  for (ActiveRequest& request : scheduler.running()) {
     const uint64_t outputs = feed++->outputs();
     if (outputs == 0) continue;
-    const uint64_t had = job.reply.generated();
-    accepted += follow(job, *draft, output);
-    generated += job.reply.generated() - had;
+    const uint64_t had = request.reply.generated();
+    accepted += follow(request, *draft, output);
+    generated += request.reply.generated() - had;
     totals.drafted_tokens += draft++->branches.size();
     output += outputs;
   }
@@ -100,25 +134,26 @@ void Generator::State::run_pass() {
   }
 }
 
-uint64_t Generator::State::follow(Job& job, const Draft& draft, uint64_t first_output) {
+uint64_t Generator::State::follow(ActiveRequest& request, const Draft& draft,
+                                  uint64_t first_output) {
   std::vector<int32_t> path;
   std::vector<Token> truth;
   try {
     for (int32_t at = -1;; path.push_back(at)) {
-      truth.push_back(job.reply.advance(engine.runner().logits(first_output + 1 + at)));
+      truth.push_back(request.reply.advance(engine.runner().logits(first_output + 1 + at)));
       const auto child = std::ranges::find_if(draft.branches, [&](const Branch& branch) {
         return branch.parent == at && branch.token == truth.back();
       });
-      if (job.reply.ended() || child == draft.branches.end()) break;
+      if (request.reply.ended() || child == draft.branches.end()) break;
       at = static_cast<int32_t>(child - draft.branches.begin());
     }
   } catch (const Failure& failure) {
     // Logits that cannot be sampled end only their own request, and leave nothing to reuse.
-    job.reply.end(Ending::Reason::error, failure.what());
-    job.context->main.truncate(0);
+    request.reply.end(Ending::Reason::error, failure.what());
+    request.context->main.truncate(0);
     return 0;
   }
-  job.context->main.keep(path);
+  request.context->main.keep(path);
   speculator_.learn(draft, truth);
   return path.size();
 }
@@ -144,40 +179,43 @@ void Generator::check(const Request& request) const {
   for (const auto& entry : request.sampling.logit_bias) check_token(entry.first);
 }
 
-RequestId Generator::submit(Request request) {
+RequestId Generator::submit(Request request, Owner owner) {
   check(request);
   const Engine& engine = state_->engine;
-  state_->roster.add(
-      Reply(state_->next_id, std::move(request), engine.tokenizer(), engine.context()));
+  std::optional<std::string> scope = std::move(request.cache_scope);
+  state_->scheduler.add(
+      {Reply(state_->next_id, std::move(request), engine.tokenizer(), engine.context()), owner,
+       std::move(scope)});
   return state_->next_id++;
 }
 
-void Generator::cancel(RequestId request) { state_->roster.remove(request); }
-size_t Generator::running() const { return state_->roster.running().size(); }
-size_t Generator::waiting() const { return state_->roster.waiting().size(); }
+void Generator::cancel(RequestId request) { state_->scheduler.remove(request); }
+void Generator::set_paused(RequestId request, bool paused) {
+  state_->scheduler.set_paused(request, paused);
+}
+void Generator::checkpoint() const { state_->checkpoint(); }
+size_t Generator::paused() const { return state_->scheduler.paused().size(); }
+size_t Generator::running() const { return state_->scheduler.running().size(); }
+size_t Generator::waiting() const { return state_->scheduler.waiting().size(); }
 const GeneratorTotals& Generator::totals() const { return state_->totals; }
 
-std::vector<Output> Generator::step() {
-  Roster& roster = state_->roster;
+std::vector<Output> Generator::step() { return step({}); }
+
+std::vector<Output> Generator::step(const Wanted& wanted) {
+  RequestScheduler& scheduler = state_->scheduler;
   std::vector<Output> outputs;
-  const auto collect = [&](std::list<Job>& jobs) {
-    for (auto job = jobs.begin(); job != jobs.end();) {
-      Reply& reply = job++->reply;
+  const auto collect = [&](RequestScheduler::List& requests) {
+    for (auto request = requests.begin(); request != requests.end();) {
+      Reply& reply = request++->reply;
       if (auto output = reply.take_output()) outputs.push_back(std::move(*output));
-      if (reply.ended()) roster.remove(reply.id());
+      if (reply.ended()) scheduler.remove(reply.id());
     }
   };
   // Those that asked for no tokens.
-  collect(roster.waiting());
+  collect(scheduler.waiting());
   if (idle()) return outputs;
-  try {
-    state_->run_pass();
-  } catch (const std::bad_alloc&) {
-    roster.end_running("out of memory.");
-  } catch (const std::exception& failure) {
-    roster.end_running(failure.what());
-  }
-  collect(roster.running());
+  state_->run_pass(wanted);
+  collect(scheduler.running());
   return outputs;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -24,6 +25,13 @@ struct GeneratorTotals {
   uint64_t decode_passes = 0;
 };
 
+// Whose a request is. Places and prefill are divided equally between clients, and a client's part
+// between its groups. The requests of one group are served by age.
+struct Owner {
+  uint64_t client = 0;
+  uint64_t group = 0;
+};
+
 // One thread drives it. The engine outlives it.
 class Generator {
  public:
@@ -33,17 +41,26 @@ class Generator {
   // Refuses what `submit` would: an empty prompt, an unknown token, a bad sampling setting, and a
   // prompt longer than the context, with both lengths. Any thread may call this one.
   void check(const Request& request) const;
-  RequestId submit(Request request);
+  RequestId submit(Request request, Owner owner = {});
   // It gives no more output, and what it has computed is kept for reuse. Ignores an ended request.
   void cancel(RequestId request);
+  // A paused request takes no part in passes. It keeps what it has computed while there is room.
+  void set_paused(RequestId request, bool paused);
 
   size_t running() const;
   size_t waiting() const;
+  size_t paused() const;
   bool idle() const { return running() + waiting() == 0; }
 
   // Runs one pass, which may give no output. If the pass fails, the requests in it end with
   // Reason::error and the generator stays usable.
   std::vector<Output> step();
+  // The same, but a prefill ends at the first `checkpoint` where none of its requests is wanted.
+  // They are then as they were before the pass.
+  using Wanted = std::function<bool(RequestId)>;
+  std::vector<Output> step(const Wanted& wanted);
+  // To be called from RuntimeOptions::checkpoint.
+  void checkpoint() const;
 
   const GeneratorTotals& totals() const;
 

@@ -2,6 +2,7 @@
 
 #include <list>
 #include <optional>
+#include <string>
 
 #include "engine/sequence.hpp"
 
@@ -19,22 +20,30 @@ struct Context {
   Context fork(size_t length) const;
 };
 
-// The contexts of requests that have ended, for later ones that begin alike.
+// The contexts of requests that have ended, for later ones of the same scope that begin alike.
 class PrefixCache {
  public:
-  void add(Context context);
+  void add(const std::string& scope, Context context);
   // The longest start of `tokens` that is held.
-  size_t longest(std::span<const Token> tokens) const;
-  // The longest that was once computed. It is longer where a model has forgotten its state there.
-  size_t longest_text(std::span<const Token> tokens) const;
+  size_t longest(const std::string& scope, std::span<const Token> tokens) const;
+  // The longest that was once computed. It is longer where a sliding-window or recurrent layer no
+  // longer has its state there.
+  size_t longest_text(const std::string& scope, std::span<const Token> tokens) const;
   // The one that is held. There must be one.
-  Context take(std::span<const Token> tokens);
+  Context take(const std::string& scope, std::span<const Token> tokens);
 
-  size_t size() const { return contexts_.size(); }
-  void drop_oldest() { contexts_.pop_front(); }
+  size_t size() const { return entries_.size(); }
+  void drop_oldest() { entries_.pop_front(); }
 
  private:
-  std::list<Context> contexts_;  // the most recently used last
+  struct Entry {
+    std::string scope;
+    Context context;
+  };
+
+  void drop_oldest_of_largest_scope();
+
+  std::list<Entry> entries_;  // the most recently used last
 };
 
 }  // namespace spillway

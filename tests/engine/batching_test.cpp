@@ -1,3 +1,6 @@
+#include <set>
+
+#include "dice.hpp"
 #include "stories.hpp"
 #include "support/refusals.hpp"
 
@@ -73,6 +76,146 @@ TEST_F(Stories, ALaterTurnComputesOnlyItsNewTokens) {
   const auto second = generate(generator, {request});
   EXPECT_EQ(second[0].ending->cached_tokens, request.prompt.size() - 1);
   expect_same_as_alone({request}, second);
+}
+
+Request scoped(Request request, std::optional<std::string> scope) {
+  request.cache_scope = std::move(scope);
+  return request;
+}
+
+TEST_F(Stories, APrefixIsReusedOnlyWithinItsScope) {
+  Engine engine(story_pipeline("stories260K"));
+  Generator generator(engine);
+  const auto cached = [&](std::optional<std::string> scope) {
+    return generate(generator, {scoped(random_prompt(100, 2), std::move(scope))})[0]
+        .ending->cached_tokens;
+  };
+  EXPECT_EQ(cached(std::nullopt), 0);
+  EXPECT_EQ(engine.runner().cache().used()[StateKind::full], 0);
+  for (const char* scope : {"a", "b", ""}) EXPECT_EQ(cached(scope), 0) << scope;
+  for (const char* scope : {"a", "b", ""}) EXPECT_EQ(cached(scope), 99) << scope;
+  EXPECT_EQ(cached(std::nullopt), 0);
+}
+
+TEST_F(Stories, ARequestNeitherWaitsForNorBorrowsFromAnotherScope) {
+  using Scope = std::optional<std::string>;
+  for (const auto& [one, other] : {std::pair<Scope, Scope>{"a", "b"}, {{}, {}}}) {
+    Engine engine(story_pipeline("stories260K"));
+    Generator generator(engine);
+    generator.submit(scoped(random_prompt(200, 9), one));
+    generator.submit(scoped(random_prompt(200, 1), other));
+    EXPECT_EQ(generator.step().size(), 2);
+    generator.submit(scoped(random_prompt(200, 1), one ? Scope("c") : Scope()));
+    EXPECT_EQ(generator.step().size(), 2);
+    EXPECT_EQ(generator.totals().prompt_tokens, 600);
+  }
+}
+
+TEST_F(Stories, ManyChoicesDoNotPushAnotherScopeOutOfThePrefixCache) {
+  Engine engine(story_pipeline("stories260K"));
+  Generator generator(engine);
+  const Request conversation = scoped(random_prompt(100, 1), "other");
+  generate(generator, {conversation});
+  std::vector<Request> choices(128);
+  for (uint32_t i = 0; i < choices.size(); ++i) choices[i] = random_prompt(4, 1, i);
+  generate(generator, choices);
+  EXPECT_EQ(generate(generator, {conversation})[0].ending->cached_tokens, 99);
+}
+
+bool is_served_by_next_pass(Generator& generator, const Request& request, Owner owner) {
+  const RequestId id = generator.submit(request, owner);
+  return std::ranges::count(generator.step(), id, &Output::request) == 1;
+}
+
+TEST_F(Stories, ANewcomerIsServedAtOnceWhateverOneOwnerHasQueued) {
+  struct Load {
+    Keys keys;
+    uint32_t requests;
+    size_t prompt_tokens;
+  };
+  // They take every place, every token of a pass, and all of the KV cache.
+  for (const Load& load : {Load{{}, 300, 2}, Load{{{"pass_tokens", "32"}}, 3, 400},
+                           Load{{{"tiers.vram", "600KiB"}}, 30, 2}}) {
+    Engine engine(story_pipeline("stories260K", load.keys));
+    Generator generator(engine);
+    for (uint32_t i = 0; i < load.requests; ++i) {
+      generator.submit(random_prompt(load.prompt_tokens, 50, i));
+    }
+    generator.step();
+    ASSERT_GT(generator.waiting(), 0);
+    EXPECT_TRUE(is_served_by_next_pass(generator, random_prompt(5, 1, 900), {.client = 1}));
+    EXPECT_TRUE(is_served_by_next_pass(generator, random_prompt(5, 1, 901), {.group = 1}));
+  }
+}
+
+TEST_F(Stories, PrefillIsDividedByClientHoweverManyGroupsEachHas) {
+  Engine engine(story_pipeline("stories260K", {{"pass_tokens", "64"}}));
+  Generator generator(engine);
+  for (uint32_t i = 0; i < 8; ++i) generator.submit(random_prompt(400, 1, i), {.group = i});
+  EXPECT_TRUE(is_served_by_next_pass(generator, random_prompt(28, 1, 900), {.client = 1}));
+}
+
+TEST_F(Stories, PausesAndPreemptionChangeNoAnswer) {
+  for (const char* vram : {"600KiB", "64MiB"}) {
+    Engine engine(story_pipeline("stories260K", {{"tiers.vram", vram}, {"pass_tokens", "6"}}));
+    Generator generator(engine);
+    const auto requests = varied_requests(engine, 12, 80);
+    std::vector<Output> wholes(requests.size());
+    std::set<RequestId> paused;
+    Dice dice(1);
+    for (size_t submitted = 0;
+         submitted < requests.size() || !generator.idle() || generator.paused() > 0;) {
+      if (submitted < requests.size() && dice.below(8) == 0) {
+        generator.submit(requests[submitted++], {dice.below(3), dice.below(2)});
+      }
+      if (const RequestId id = 1 + dice.below(4 * requests.size()); id <= submitted) {
+        const bool pause = paused.erase(id) == 0;
+        if (pause) paused.insert(id);
+        generator.set_paused(id, pause);
+      }
+      for (const Output& output : generator.step()) {
+        EXPECT_FALSE(paused.contains(output.request));
+        Output& whole = wholes[output.request - 1];
+        whole.tokens.insert(whole.tokens.end(), output.tokens.begin(), output.tokens.end());
+        whole.ending = output.ending;
+      }
+    }
+    expect_same_as_alone(requests, wholes);
+  }
+}
+
+TEST_F(Stories, APrefillThatNobodyWantsEndsEarlyAndEveryPrefixSurvives) {
+  for (const char* model : {"qwen35", "gpt-oss", "gemma4moe"}) {
+    std::optional<Generator> borrowed;
+    RuntimeOptions options;
+    options.checkpoint = [&] { borrowed->checkpoint(); };
+    Engine engine(converted_pipeline(model, {{"tiers.device.weights", "0"}}), options);
+    Generator& generator = borrowed.emplace(engine);
+    const Request bystander = random_prompt(100, 1, 7);
+    generate(generator, {bystander, random_prompt(100, 1)});
+
+    const Request next_turn = random_prompt(400, 3);
+    const uint64_t passes = engine.runner().totals().passes;
+    const RequestId abandoned = generator.submit(next_turn);
+    int asked = 0;
+    EXPECT_TRUE(generator.step([&](RequestId) { return ++asked < 12; }).empty());
+    EXPECT_EQ(asked, 12);
+    EXPECT_EQ(engine.runner().totals().passes, passes);
+    generator.cancel(abandoned);
+
+    const std::vector<Request> later{next_turn, random_prompt(110, 3, 7)};
+    const auto outputs = generate(generator, later);
+    Engine alone(converted_pipeline(model));
+    for (size_t i = 0; i < later.size(); ++i) {
+      EXPECT_EQ(outputs[i].ending->cached_tokens, 100) << model;
+      EXPECT_EQ(outputs[i].ending->logits_hash, generate(alone, later[i]).ending->logits_hash);
+    }
+
+    const RequestId kept = generator.submit(random_prompt(100, 1, 8));
+    generator.submit(random_prompt(100, 1, 9));
+    EXPECT_EQ(generator.step([&](RequestId id) { return id == kept; }).size(), 2);
+    borrowed.reset();
+  }
 }
 
 TEST_F(Stories, APromptInManyPassesGivesTheSameLogits) {

@@ -1,0 +1,90 @@
+// Continuous batching: which requests run and which wait, and how many tokens each puts into the
+// next pass.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "engine/engine.hpp"
+#include "engine/generator.hpp"
+#include "engine/prefix_cache.hpp"
+#include "engine/reply.hpp"
+
+namespace spillway {
+
+struct ActiveRequest {
+  enum class State { waiting, running, paused };
+
+  Reply reply;
+  Owner owner;
+  std::optional<std::string> cache_scope;
+  State state = State::waiting;
+  // Always while it runs, and afterwards for as long as the KV cache has room.
+  std::optional<Context> context;
+  uint64_t scheduled_tokens = 0;  // in the next pass
+  size_t shared_prefix = 0;       // how much of its prompt others are likely to begin with
+
+  std::span<const Token> pending() const {
+    return reply.history().subspan(context->main.chain().size());
+  }
+  bool in_prefill() const { return reply.generated() == 0 || pending().size() > 1; }
+  bool shares_cache_with(const ActiveRequest& other) const {
+    return cache_scope && cache_scope == other.cache_scope;
+  }
+  // The length within the next pass that later requests are likeliest to go on from, or 0.
+  size_t checkpoint() const;
+};
+
+class RequestScheduler {
+ public:
+  using List = std::list<ActiveRequest>;
+
+  explicit RequestScheduler(Engine& engine) : engine_(engine), runner_(engine.runner()) {}
+
+  void add(ActiveRequest request);
+  // Each ignores an unknown request.
+  void remove(RequestId id);
+  void set_paused(RequestId id, bool paused);
+  // After a failure. A page may have been half moved, so nothing that was computed is reused.
+  void fail_running(const std::string& error);
+
+  List& running() { return running_; }
+  List& waiting() { return waiting_; }
+  const List& paused() const { return paused_; }
+  uint64_t cached_tokens() const { return cached_tokens_; }
+
+  // Admits whom there is room for and divides the pass's tokens. When the KV cache is full, the
+  // last in the fair order are preempted, and computed again later.
+  void schedule_pass();
+  // How many pages of tokens would fit beside the scheduled pass.
+  uint64_t free_pages() const;
+
+  // What `roll_back` needs to undo the scheduled pass. Empty if the KV cache has no room for it, or
+  // if a request is decoding, which would have to copy a page or a state in every pass.
+  std::vector<Context> snapshot() const;
+  void roll_back(std::vector<Context> snapshot);
+
+ private:
+  List& list_of(ActiveRequest::State state);
+  void move(List::iterator request, ActiveRequest::State state);
+  std::vector<List::iterator> fair_order();
+  void admit();
+  bool find_context(ActiveRequest& request);
+  bool should_wait_for_prefix(const ActiveRequest& request, std::span<const Token> tokens,
+                              size_t held);
+  void divide_tokens();
+  void free_some_cache();
+  uint64_t bytes_wanted() const;
+  void trim_prefixes();
+
+  Engine& engine_;
+  Runner& runner_;
+  List running_;  // in the fair order
+  List waiting_;
+  List paused_;
+  std::map<RequestId, List::iterator> requests_;
+  PrefixCache prefixes_;
+  uint64_t cached_tokens_ = 0;
+};
+
+}  // namespace spillway
