@@ -11,6 +11,8 @@ import random
 import re
 import subprocess
 import sys
+import threading
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -46,6 +48,11 @@ def describe(process: Path) -> str:
     return f"{resident_mib:12.1f} {int(status['Threads']):8} {descriptors:12}"
 
 
+def show_warnings(log: Iterable[str]) -> None:
+    """Reads the log to its end, since a full pipe would hold the server up."""
+    sys.stderr.writelines(line for line in log if line.startswith("warning"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=2000)
@@ -62,6 +69,7 @@ def main() -> None:
                     break
             else:
                 sys.exit("the server did not start")
+            threading.Thread(target=show_warnings, args=[server.stderr], daemon=True).start()
             print("requests resident MiB  threads  descriptors")
             step = max(1, options.requests // REPORTS)
             with ThreadPoolExecutor(options.clients) as clients:

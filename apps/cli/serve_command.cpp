@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <boost/algorithm/string/trim.hpp>
 #include <cstdlib>
+#include <sstream>
 
 #include "commands.hpp"
 #include "common_flags.hpp"
-#include "engine/engine.hpp"
 #include "query_flags.hpp"
 #include "server/server.hpp"
 
@@ -15,16 +16,34 @@ constexpr const char* api_key_variable = "SPILLWAY_API_KEY";
 constexpr uint64_t longest_queue = 16'384;
 
 // An empty key is most likely a shell variable that was never set.
-std::string api_key_from(const Flags& flags) {
-  const char* variable = std::getenv(api_key_variable);
-  if (!flags.has("api-key") && variable == nullptr) return "";
-  std::string key = flags.text("api-key", variable == nullptr ? "" : variable);
+std::string checked_key(std::string key, std::string_view source) {
   if (key.empty() ||
       !std::ranges::all_of(key, [](char letter) { return letter > ' ' && letter <= '~'; })) {
-    refuse("{} must be one or more visible ASCII characters, with no space or line break.",
-           flags.has("api-key") ? "--api-key" : api_key_variable);
+    refuse("{} must be one or more visible ASCII characters, with no space or line break.", source);
   }
   return key;
+}
+
+void read_key_file(const std::string& path, std::vector<std::string>& keys) {
+  const size_t before = keys.size();
+  std::istringstream lines(read_text_file(path));
+  size_t number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    boost::trim(line);
+    if (line.empty() || line.starts_with('#')) continue;
+    keys.push_back(checked_key(line, fmt::format("the key on line {} of {}", number, path)));
+  }
+  if (keys.size() == before) refuse("--api-key-file {} holds no key.", path);
+}
+
+std::vector<std::string> api_keys_from(const Flags& flags) {
+  std::vector<std::string> keys;
+  for (const std::string& key : flags.all("api-key")) keys.push_back(checked_key(key, "--api-key"));
+  for (const std::string& path : flags.all("api-key-file")) read_key_file(path, keys);
+  const char* variable = std::getenv(api_key_variable);
+  if (keys.empty() && variable != nullptr) keys.push_back(checked_key(variable, api_key_variable));
+  return keys;
 }
 
 double seconds_from(const Flags& flags, const std::string& name, double otherwise) {
@@ -41,7 +60,9 @@ int serve_command(const Arguments& arguments) {
               "Serves OpenAI's API. The sampling flags are defaults for its requests.");
   flags.add("host", "ADDRESS", fmt::format("Where to listen; {} by default", options.host));
   flags.add("port", "N", fmt::format("0 takes any that is free; {} by default", options.port));
-  flags.add("api-key", "KEY", fmt::format("Require this key; {} sets it too", api_key_variable));
+  flags.add("api-key", "KEY",
+            fmt::format("Require this key; repeatable; {} sets one too", api_key_variable));
+  flags.add("api-key-file", "FILE", "Require one of these keys, one to a line");
   flags.add("allow-origin", "ORIGIN",
             "Let web pages from here use it, or from * anywhere; repeatable");
   flags.add("queue", "N", fmt::format("The most requests at once; {} by default", options.queue));
@@ -56,14 +77,13 @@ int serve_command(const Arguments& arguments) {
 
   options.host = flags.text("host", options.host);
   options.port = count_from(flags, "port", options.port, 0, UINT16_MAX);
-  options.api_key = api_key_from(flags);
+  options.keys = api_keys_from(flags);
   options.origins = flags.all("allow-origin");
   options.queue = count_from(flags, "queue", options.queue, 1, longest_queue);
   options.idle_seconds = seconds_from(flags, "idle-timeout", options.idle_seconds);
   options.heartbeat_seconds = seconds_from(flags, "heartbeat", options.heartbeat_seconds);
   const QueryDefaults defaults = query_defaults_from(flags);
-  Engine engine(pipeline_from(flags), runtime_options_from(flags));
-  serve(engine, defaults, options);
+  serve(pipeline_from(flags), runtime_options_from(flags), defaults, options);
   return 0;
 }
 

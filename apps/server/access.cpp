@@ -40,8 +40,8 @@ bool same_secret(std::string_view given, std::string_view secret) {
 
 }  // namespace
 
-Access::Access(std::string api_key, std::vector<std::string> origins, bool on_loopback)
-    : api_key_(std::move(api_key)), origins_(std::move(origins)), on_loopback_(on_loopback) {
+Access::Access(std::vector<std::string> keys, std::vector<std::string> origins, bool on_loopback)
+    : keys_(std::move(keys)), origins_(std::move(origins)), on_loopback_(on_loopback) {
   for (std::string& origin : origins_) origin = normal_origin(origin);
 }
 
@@ -58,7 +58,7 @@ void Access::check_origin(const HttpHead& head) const {
                    "origin_not_allowed");
   }
   // A page that points its own name at 127.0.0.1 can read with GET, which sends no Origin.
-  if (on_loopback_ && api_key_.empty() && !is_private_host(head.header("host"))) {
+  if (on_loopback_ && keys_.empty() && !is_private_host(head.header("host"))) {
     throw ApiError(403,
                    fmt::format("this server answers to the name {} only when it has an --api-key.",
                                head.header("host")),
@@ -66,18 +66,25 @@ void Access::check_origin(const HttpHead& head) const {
   }
 }
 
-void Access::check_key(const HttpHead& head) const {
-  if (api_key_.empty()) return;
+std::optional<size_t> Access::check_key(const HttpHead& head) const {
+  if (keys_.empty()) return std::nullopt;
   constexpr std::string_view scheme = "bearer ";
-  const std::string_view given = head.header("authorization");
-  if (boost::to_lower_copy(std::string(given)).starts_with(scheme) &&
-      same_secret(given.substr(scheme.size()), api_key_)) {
-    return;
+  const std::string_view authorization = head.header("authorization");
+  const bool has_scheme = boost::to_lower_copy(std::string(authorization)).starts_with(scheme);
+  const std::string_view bearer = has_scheme ? authorization.substr(scheme.size()) : "";
+  const std::string_view plain = head.header("x-api-key");
+  for (const std::string_view given : {bearer, plain}) {
+    const auto key = std::ranges::find_if(
+        keys_, [&](const std::string& secret) { return same_secret(given, secret); });
+    if (key == keys_.end()) continue;
+    return keys_.size() > 1 ? std::optional<size_t>(key - keys_.begin()) : std::nullopt;
   }
-  throw ApiError(401,
-                 fmt::format("the API key is {}. Send it as \"Authorization: Bearer KEY\".",
-                             given.empty() ? "missing" : "wrong"),
-                 "invalid_api_key");
+  throw ApiError(
+      401,
+      fmt::format(
+          "the API key is {}. Send it as \"Authorization: Bearer KEY\" or as \"x-api-key: KEY\".",
+          authorization.empty() && plain.empty() ? "missing" : "wrong"),
+      "invalid_api_key");
 }
 
 }  // namespace spillway

@@ -1,6 +1,7 @@
 // Who may use the server.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,15 +11,16 @@ namespace spillway {
 
 class Access {
  public:
-  // An empty key lets anyone in. An origin is such as "http://localhost:3000", or "*" for all.
-  Access(std::string api_key, std::vector<std::string> origins, bool on_loopback);
+  // Without keys anyone is let in. An origin is such as "http://localhost:3000", or "*" for all.
+  Access(std::vector<std::string> keys, std::vector<std::string> origins, bool on_loopback);
 
   // Each throws ApiError.
   void check_origin(const HttpHead& head) const;
-  void check_key(const HttpHead& head) const;
+  // Returns which key it is, if there are several.
+  std::optional<size_t> check_key(const HttpHead& head) const;
 
  private:
-  std::string api_key_;
+  std::vector<std::string> keys_;
   std::vector<std::string> origins_;
   bool on_loopback_;
 };

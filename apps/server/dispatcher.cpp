@@ -1,81 +1,91 @@
 #include "server/dispatcher.hpp"
 
 #include <algorithm>
+#include <atomic>
 
+#include "base/units.hpp"
 #include "openai/api_error.hpp"
 
 namespace spillway {
 
 namespace {
 
+// With so many outputs not taken, a query's choices pause.
+constexpr size_t most_unread_outputs = 64;
+
 Output failed_output(RequestId request, const std::exception& problem) {
   return {.request = request, .ending = Ending{Ending::Reason::error, problem.what()}};
-}
-
-bool has_failed(const Output& output) {
-  return output.ending && output.ending->reason == Ending::Reason::error;
 }
 
 }  // namespace
 
 struct Dispatcher::Mailbox {
+  Owner owner;
   std::vector<Request> choices;
   std::vector<ChoiceOutput> outputs;
   Wakeup wakeup;
-  bool abandoned = false;
+  bool backlogged = false;
+  std::atomic<bool> abandoned = false;  // read during a pass, without the mutex
 
-  void post(size_t choice, Output output) {
-    outputs.push_back({choice, std::move(output)});
+  void post(ChoiceOutput output) {
+    // Those of one pass are no backlog, however many they are.
+    backlogged = outputs.size() >= most_unread_outputs && outputs.front().made_ns != output.made_ns;
+    outputs.push_back(std::move(output));
     wakeup.raise();
   }
 };
 
-Dispatcher::Job::Job(Dispatcher& dispatcher)
+Dispatcher::Ticket::Ticket(Dispatcher& dispatcher, uint64_t client)
     : dispatcher_(dispatcher), mailbox_(std::make_shared<Mailbox>()) {
   const std::lock_guard lock(dispatcher.mutex_);
-  if (dispatcher.jobs_ == dispatcher.most_jobs_) {
+  std::multiset<uint64_t>& holders = dispatcher.ticket_holders_;
+  if (holders.size() >= dispatcher.most_tickets_ && holders.contains(client)) {
     throw ApiError(429,
                    fmt::format("the queue is full, at its limit of {}. Try again later.",
-                               dispatcher.most_jobs_),
+                               dispatcher.most_tickets_),
                    "queue_full");
   }
-  ++dispatcher.jobs_;
+  holders.insert(client);
+  mailbox_->owner = {client, dispatcher.tickets_issued_++};
 }
 
-void Dispatcher::Job::start(std::vector<Request> choices) {
+void Dispatcher::Ticket::start(std::vector<Request> choices) {
   const std::lock_guard lock(dispatcher_.mutex_);
   mailbox_->choices = std::move(choices);
   dispatcher_.arrivals_.push_back(mailbox_);
   dispatcher_.changed_.notify_one();
 }
 
-Dispatcher::Job::~Job() {
+Dispatcher::Ticket::~Ticket() {
   const std::lock_guard lock(dispatcher_.mutex_);
   mailbox_->abandoned = true;
   std::erase(dispatcher_.arrivals_, mailbox_);
-  --dispatcher_.jobs_;
+  dispatcher_.ticket_holders_.erase(dispatcher_.ticket_holders_.find(mailbox_->owner.client));
+  dispatcher_.changed_.notify_one();
 }
 
-const Wakeup& Dispatcher::Job::wakeup() const { return mailbox_->wakeup; }
+const Wakeup& Dispatcher::Ticket::wakeup() const { return mailbox_->wakeup; }
 
-std::vector<ChoiceOutput> Dispatcher::Job::take() {
+std::vector<ChoiceOutput> Dispatcher::Ticket::take() {
   const std::lock_guard lock(dispatcher_.mutex_);
   mailbox_->wakeup.lower();
+  if (std::exchange(mailbox_->backlogged, false)) dispatcher_.changed_.notify_one();
   return std::exchange(mailbox_->outputs, {});
 }
 
-void Dispatcher::run(const std::function<void()>& after_failure) {
+void Dispatcher::run(Generator& generator, const Inspect& inspect) {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    update_requests();
-    figures_ = {generator_.totals(), figures_.passes, generator_.running(), generator_.waiting()};
-    if (generator_.idle()) {
+    update_requests(generator);
+    figures_ = {generator.totals(), figures_.passes, generator.running(), generator.waiting(),
+                generator.paused()};
+    if (generator.idle()) {
       changed_.wait(lock);
       continue;
     }
     lock.unlock();
-    std::vector<Output> outputs = step();
-    if (std::ranges::any_of(outputs, has_failed)) after_failure();
+    std::vector<Output> outputs = step(generator);
+    inspect(outputs);
     lock.lock();
     ++figures_.passes;
     deliver(std::move(outputs));
@@ -83,42 +93,51 @@ void Dispatcher::run(const std::function<void()>& after_failure) {
 }
 
 // The clients must hear of a failure that the generator could not pin on one pass.
-std::vector<Output> Dispatcher::step() {
+std::vector<Output> Dispatcher::step(Generator& generator) {
   try {
-    return generator_.step();
+    return generator.step([this](RequestId request) {
+      const auto found = destinations_.find(request);
+      return found == destinations_.end() || !found->second.mailbox->abandoned;
+    });
   } catch (const std::exception& problem) {
     std::vector<Output> failures;
     for (const auto& entry : destinations_) {
-      generator_.cancel(entry.first);
+      generator.cancel(entry.first);
       failures.push_back(failed_output(entry.first, problem));
     }
     return failures;
   }
 }
 
-void Dispatcher::update_requests() {
+void Dispatcher::update_requests(Generator& generator) {
   for (const auto& mailbox : std::exchange(arrivals_, {})) {
     for (size_t choice = 0; choice < mailbox->choices.size(); ++choice) {
       try {
-        const RequestId request = generator_.submit(std::move(mailbox->choices[choice]));
+        const RequestId request =
+            generator.submit(std::move(mailbox->choices[choice]), mailbox->owner);
         destinations_[request] = {mailbox, choice};
       } catch (const std::exception& problem) {
-        mailbox->post(choice, failed_output(0, problem));
+        mailbox->post({choice, failed_output(0, problem), now_ns()});
       }
     }
   }
   std::erase_if(destinations_, [&](const auto& entry) {
-    const bool abandoned = entry.second.mailbox->abandoned;
-    if (abandoned) generator_.cancel(entry.first);
-    return abandoned;
+    const Mailbox& mailbox = *entry.second.mailbox;
+    if (mailbox.abandoned) {
+      generator.cancel(entry.first);
+      return true;
+    }
+    generator.set_paused(entry.first, mailbox.backlogged);
+    return false;
   });
 }
 
 void Dispatcher::deliver(std::vector<Output> outputs) {
+  const uint64_t made_ns = now_ns();
   for (Output& output : outputs) {
     const Destination destination = destinations_.at(output.request);
     if (output.ending) destinations_.erase(output.request);
-    destination.mailbox->post(destination.choice, std::move(output));
+    destination.mailbox->post({destination.choice, std::move(output), made_ns});
   }
 }
 

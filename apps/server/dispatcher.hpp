@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "engine/generator.hpp"
@@ -17,6 +18,7 @@ namespace spillway {
 struct ChoiceOutput {
   size_t choice = 0;
   Output output;
+  uint64_t made_ns = 0;
 };
 
 struct GeneratorFigures {
@@ -24,21 +26,22 @@ struct GeneratorFigures {
   uint64_t passes = 0;
   size_t running = 0;
   size_t waiting = 0;
+  size_t paused = 0;
 };
 
 class Dispatcher {
   struct Mailbox;
 
  public:
-  // One query's place in the queue. What is unfinished when it is destroyed stops before the next
-  // pass.
-  class Job {
+  // One query's place in the queue. Its choices pause while their outputs are not taken, and what
+  // is unfinished when it is destroyed stops.
+  class Ticket {
    public:
-    // Throws ApiError if the queue is full.
-    explicit Job(Dispatcher& dispatcher);
-    Job(const Job&) = delete;
-    Job& operator=(const Job&) = delete;
-    ~Job();
+    // Throws ApiError if the queue is full, unless the client has no place in it.
+    Ticket(Dispatcher& dispatcher, uint64_t client);
+    Ticket(const Ticket&) = delete;
+    Ticket& operator=(const Ticket&) = delete;
+    ~Ticket();
 
     void start(std::vector<Request> choices);
     // Raised while there are outputs to take.
@@ -50,11 +53,13 @@ class Dispatcher {
     std::shared_ptr<Mailbox> mailbox_;
   };
 
-  Dispatcher(Generator& generator, size_t most_jobs)
-      : generator_(generator), most_jobs_(most_jobs) {}
+  // Sees each step's outputs first, and takes out those of requests that it has submitted itself.
+  using Inspect = std::function<void(std::vector<Output>&)>;
 
-  // Drives the generator until `stop`. Calls `after_failure` when a pass has failed a request.
-  void run(const std::function<void()>& after_failure);
+  explicit Dispatcher(size_t most_tickets) : most_tickets_(most_tickets) {}
+
+  // Drives the generator until `stop`.
+  void run(Generator& generator, const Inspect& inspect);
   void stop();
 
   GeneratorFigures figures() const;
@@ -65,20 +70,20 @@ class Dispatcher {
     size_t choice = 0;
   };
 
-  std::vector<Output> step();
+  std::vector<Output> step(Generator& generator);
   // These two need the mutex held.
-  void update_requests();
+  void update_requests(Generator& generator);
   void deliver(std::vector<Output> outputs);
 
-  Generator& generator_;
-  size_t most_jobs_;
+  size_t most_tickets_;
   std::map<RequestId, Destination> destinations_;
 
   // Guards what follows, and the mailboxes.
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<std::shared_ptr<Mailbox>> arrivals_;
-  size_t jobs_ = 0;
+  std::multiset<uint64_t> ticket_holders_;
+  uint64_t tickets_issued_ = 0;
   bool stopping_ = false;
   GeneratorFigures figures_;
 };

@@ -12,6 +12,7 @@
 
 #include "base/units.hpp"
 #include "openai/api_error.hpp"
+#include "server/listener.hpp"
 
 namespace spillway {
 namespace {
@@ -26,9 +27,9 @@ constexpr Seconds linger_time{2};
 // A socket whose calls block until a deadline. It models Beast's SyncReadStream.
 class TimedSocket {
  public:
-  explicit TimedSocket(spw::Descriptor socket) : socket_(std::move(socket)) {}
+  explicit TimedSocket(int descriptor) : descriptor_(descriptor) {}
 
-  int descriptor() const { return socket_.get(); }
+  int descriptor() const { return descriptor_; }
   void allow(Seconds time) { deadline_ = deadline_in(time); }
 
   template <class Buffers>
@@ -69,7 +70,7 @@ class TimedSocket {
     throw ClientGone();
   }
 
-  spw::Descriptor socket_;
+  int descriptor_;
   Deadline deadline_;
 };
 
@@ -85,6 +86,7 @@ class TimedSocket {
 }  // namespace
 
 struct HttpConnection::State {
+  ConnectionPool::Socket& pooled;
   TimedSocket socket;
   Seconds idle_time;
   const Wakeup& draining;
@@ -112,8 +114,9 @@ struct HttpConnection::State {
   }
 };
 
-HttpConnection::HttpConnection(spw::Descriptor socket, Seconds idle_time, const Wakeup& draining)
-    : state_(new State{TimedSocket(std::move(socket)), idle_time, draining}) {}
+HttpConnection::HttpConnection(ConnectionPool::Socket& socket, Seconds idle_time,
+                               const Wakeup& draining)
+    : state_(new State{socket, TimedSocket(socket.descriptor()), idle_time, draining}) {}
 
 HttpConnection::~HttpConnection() = default;
 
@@ -153,8 +156,10 @@ HttpHead HttpConnection::read_head() {
   return head;
 }
 
-std::string HttpConnection::read_body(uint64_t most_bytes) {
+std::string HttpConnection::read_body(uint64_t most_bytes,
+                                      const std::function<void(uint64_t)>& on_growth) {
   State& state = *state_;
+  state.pooled.mark_busy();
   auto& parser = *state.parser;
   if (parser.content_length().value_or(0) > most_bytes) refuse_body(most_bytes);
   if (boost::beast::iequals(state.request()[http::field::expect], "100-continue")) {
@@ -162,12 +167,19 @@ std::string HttpConnection::read_body(uint64_t most_bytes) {
   }
   parser.body_limit(most_bytes);
   state.input.reserve(input_buffer_bytes);  // Beast reads no more at once than there is room for
-  error_code error;
-  http::read(state.socket, state.input, parser, error);
-  if (error == http::error::body_limit) refuse_body(most_bytes);
-  if (error) refuse_malformed(error);
+  parser.eager(true);
+  while (!parser.is_done()) {
+    error_code error;
+    http::read_some(state.socket, state.input, parser, error);
+    if (error == http::error::body_limit) refuse_body(most_bytes);
+    if (error) refuse_malformed(error);
+    on_growth(parser.get().body().size());
+  }
+  state.input.shrink_to_fit();
   return std::move(parser.get().body());
 }
+
+std::string HttpConnection::peer() const { return peer_address(state_->socket.descriptor()); }
 
 void HttpConnection::set_header(const std::string& name, std::string_view value) {
   state_->response.set(name, std::string(value));
@@ -175,12 +187,17 @@ void HttpConnection::set_header(const std::string& name, std::string_view value)
 
 void HttpConnection::respond(int status, std::string_view content_type, std::string_view body) {
   State& state = *state_;
+  state.pooled.mark_idle();
+  // Frees the part of a body that was read before it was refused.
+  std::string().swap(state.parser->get().body());
   state.response.result(status);
   if (state.response.result() != http::status::no_content)
     state.response.content_length(body.size());
-  std::string message = state.response_head(content_type);
-  if (state.request().method() != http::verb::head) message += body;
-  state.write(message);
+  if (state.request().method() == http::verb::head) body = {};
+  // One write for most, and no copy of a large body.
+  const std::string_view start = body.substr(0, input_buffer_bytes);
+  state.write(state.response_head(content_type).append(start));
+  state.write(body.substr(start.size()));
 }
 
 void HttpConnection::start_stream(std::string_view content_type) {
@@ -201,6 +218,7 @@ void HttpConnection::send(std::string_view bytes) {
 
 void HttpConnection::end_stream() {
   state_->streaming = false;
+  state_->pooled.mark_idle();
   if (state_->response.chunked()) state_->write("0\r\n\r\n");
 }
 
@@ -208,6 +226,11 @@ void HttpConnection::wait(const Wakeup& wakeup, Deadline deadline) const {
   const auto ready =
       wait_for_any({{state_->socket.descriptor(), POLLRDHUP}, wakeup.awaited()}, deadline);
   if (ready == 0) throw ClientGone();
+}
+
+void HttpConnection::hold(const Wakeup& wakeup) {
+  wait(wakeup, Deadline::max());
+  state_->socket.allow(state_->idle_time);
 }
 
 }  // namespace spillway

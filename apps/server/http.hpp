@@ -1,11 +1,13 @@
 // One client's HTTP/1.1 connection, used by one thread. Only http.cpp sees Boost.Beast.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "server/connection_pool.hpp"
 #include "server/waiting.hpp"
 
 namespace spillway {
@@ -29,14 +31,17 @@ struct ClientGone {};
 // big.
 class HttpConnection {
  public:
-  // Once `draining` is raised, the request in hand is the last.
-  HttpConnection(spw::Descriptor socket, Seconds idle_time, const Wakeup& draining);
+  // Once `draining` is raised, the request in hand is the last. The socket counts as busy
+  // from `read_body` until the end of a stream, or the start of any other response.
+  HttpConnection(ConnectionPool::Socket& socket, Seconds idle_time, const Wakeup& draining);
   ~HttpConnection();
 
   // False when no further request will be served.
   bool await_request();
   HttpHead read_head();
-  std::string read_body(uint64_t most_bytes);
+  // `on_growth` gets the size so far, and may throw to refuse the rest.
+  std::string read_body(uint64_t most_bytes, const std::function<void(uint64_t)>& on_growth);
+  std::string peer() const;
 
   // For the response to this request.
   void set_header(const std::string& name, std::string_view value);
@@ -49,6 +54,8 @@ class HttpConnection {
 
   // Until `wakeup` is raised or the deadline passes.
   void wait(const Wakeup& wakeup, Deadline deadline) const;
+  // The same, before the body is read. The time does not count against the client.
+  void hold(const Wakeup& wakeup);
 
  private:
   struct State;

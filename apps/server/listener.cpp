@@ -60,4 +60,15 @@ spw::Descriptor Listener::accept(const Wakeup& stop) const {
   return spw::Descriptor();
 }
 
+std::string peer_address(int socket) {
+  sockaddr_storage address{};
+  socklen_t length = sizeof address;
+  char number[NI_MAXHOST] = "-";
+  if (getpeername(socket, reinterpret_cast<sockaddr*>(&address), &length) == 0) {
+    getnameinfo(reinterpret_cast<sockaddr*>(&address), length, number, sizeof number, nullptr, 0,
+                NI_NUMERICHOST);
+  }
+  return number;
+}
+
 }  // namespace spillway

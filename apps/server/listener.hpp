@@ -23,4 +23,7 @@ class Listener {
   bool on_loopback_ = false;
 };
 
+// The address at the other end, without the port.
+std::string peer_address(int socket);
+
 }  // namespace spillway

@@ -45,6 +45,7 @@ std::string Metrics::text(const GeneratorFigures& figures) const {
   add("decode_seconds_total", totals.decode_seconds, "Time in the other passes.");
   add("sequences_running", figures.running, "Sequences that take part in passes.");
   add("sequences_waiting", figures.waiting, "Sequences that wait for room.");
+  add("sequences_paused", figures.paused, "Sequences that wait for their client to read.");
   add("memory_bytes", anonymous_ram(), "Resident RAM, without mapped files.");
 
   const std::lock_guard lock(mutex_);

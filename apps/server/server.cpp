@@ -1,8 +1,10 @@
 #include "server/server.hpp"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <future>
 #include <list>
 
@@ -11,13 +13,20 @@
 #include "engine/engine.hpp"
 #include "server/listener.hpp"
 #include "server/routes.hpp"
+#include "server/watchdog.hpp"
 
 namespace spillway {
 namespace {
 
-// Beyond the queue's length. Further clients wait in the kernel's backlog.
-constexpr size_t spare_connections = 1024;
-constexpr Seconds pause_when_crowded{0.05};
+// What requests may hold together.
+constexpr uint64_t least_request_bytes = 16 * MiB;
+constexpr uint64_t most_request_bytes = 256 * MiB;
+// A cap so small has nothing to give, beyond the RAM that the runtime leaves for work.
+constexpr uint64_t smallest_divided_ram = 64 * MiB;
+// Connections beyond the queue's length, each with a thread.
+constexpr uint64_t most_spare_connections = 1024;
+constexpr uint64_t request_bytes_per_spare_connection = 128 * KiB;
+constexpr uint64_t descriptors_for_the_model = 128;
 
 // Static, because a signal handler raises it.
 const Wakeup& draining() {
@@ -37,17 +46,39 @@ void start_draining(int /*signal*/) {
   errno = interrupted_errno;
 }
 
-// A connection takes two descriptors, and the usual soft limit is 1,024.
-void allow_all_descriptors() {
+// The usual soft limit is 1,024. Returns the new one.
+uint64_t allow_all_descriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
-void serve_client(spw::Descriptor socket, Routes& routes, Seconds idle_time) {
+// Takes the requests' part out of the pipeline's cap on RAM, and returns it.
+uint64_t set_aside_request_memory(Pipeline& pipeline) {
+  // Or the threshold would rise with the first large body, and later ones would never be unmapped.
+  mallopt(M_MMAP_THRESHOLD, 1 * MiB);
+  mallopt(M_TRIM_THRESHOLD, 2 * MiB);
+  if (!pipeline.ram) return most_request_bytes;
+  const uint64_t bytes = std::clamp(*pipeline.ram / 64, least_request_bytes, most_request_bytes);
+  // Half as much again is for the connections' stacks and headers.
+  *pipeline.ram -= std::min(bytes + bytes / 2, less(*pipeline.ram, smallest_divided_ram));
+  return bytes;
+}
+
+size_t most_connections(size_t queue, uint64_t request_bytes, uint64_t descriptors) {
+  const uint64_t spare =
+      std::min(most_spare_connections, request_bytes / request_bytes_per_spare_connection);
+  // A connection takes up to two descriptors.
+  return std::clamp<uint64_t>(less(descriptors, descriptors_for_the_model) / 2, 1, queue + spare);
+}
+
+// The socket closes here, and not when the future is destroyed.
+void serve_client(std::unique_ptr<ConnectionPool::Socket> socket, Routes& routes,
+                  Seconds idle_time) {
   try {
-    HttpConnection connection(std::move(socket), idle_time, draining());
+    HttpConnection connection(*socket, idle_time, draining());
     while (connection.await_request()) routes.handle(connection);
   } catch (const ClientGone&) {
     debug("A client has left.");
@@ -55,70 +86,106 @@ void serve_client(spw::Descriptor socket, Routes& routes, Seconds idle_time) {
 }
 
 // Returns when the server has drained: a future's destructor waits for its thread.
-void accept_clients(std::unique_ptr<Listener> listener, Routes& routes,
-                    const ServerOptions& options) {
+void accept_clients(std::unique_ptr<Listener> listener, ConnectionPool& pool, Routes& routes,
+                    const Loading& loading, Seconds idle_time) {
   std::list<std::future<void>> clients;
-  const auto has_room = [&] {
+  while (spw::Descriptor descriptor = listener->accept(draining())) {
+    auto socket = std::make_unique<ConnectionPool::Socket>(pool, std::move(descriptor));
     clients.remove_if([](const auto& client) {
       return client.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
-    return clients.size() < options.queue + spare_connections;
-  };
-  while (spw::Descriptor socket = listener->accept(draining())) {
-    while (!has_room()) std::this_thread::sleep_for(pause_when_crowded);
     try {
       clients.push_back(std::async(std::launch::async, serve_client, std::move(socket),
-                                   std::ref(routes), Seconds(options.idle_seconds)));
+                                   std::ref(routes), idle_time));
     } catch (const std::system_error& problem) {
       warn("turned a client away, for want of a thread: {}", problem.what());
     }
   }
   listener.reset();
-  inform("Finishing the requests in hand. Another signal stops at once.");
+  if (loading.model()) inform("Finishing the requests in hand. Another signal stops at once.");
 }
 
-// Once queued work has failed, as when a GPU falls off the bus, every wait fails, and only a new
-// process can serve again.
-std::optional<std::string> lasting_failure(KernelSet& device) {
-  try {
-    device.finish(SPW_QUEUE_COMPUTE);
-  } catch (const Failure& failure) {
-    if (failure.status() != SPW_NO_MEMORY) return failure.what();
+// The engine, loaded, with what serves requests from it.
+struct Backend {
+  Backend(const Pipeline& pipeline, RuntimeOptions runtime, const QueryDefaults& defaults)
+      : engine(pipeline, with_checkpoint(std::move(runtime))),
+        generator(engine),
+        reader(engine, generator, defaults),
+        watchdog(engine, generator) {
+    engine.load();
+    loaded = true;
   }
-  return std::nullopt;
+
+  RuntimeOptions with_checkpoint(RuntimeOptions runtime) {
+    runtime.checkpoint = [this] {
+      if (loaded) generator.checkpoint();
+    };
+    return runtime;
+  }
+
+  bool loaded = false;
+  Engine engine;
+  Generator generator;
+  QueryReader reader;
+  Watchdog watchdog;
+};
+
+void run_passes(Dispatcher& dispatcher, Backend& backend) {
+  try {
+    dispatcher.run(backend.generator, [&](std::vector<Output>& outputs) {
+      backend.watchdog.inspect(outputs);
+      if (backend.watchdog.lasting_failure()) draining().raise();
+    });
+  } catch (const std::exception& problem) {
+    // The requests in hand would wait for ever, so there is no draining.
+    warn("the server has stopped: {}", problem.what());
+    std::_Exit(EXIT_FAILURE);
+  }
 }
 
 }  // namespace
 
-void serve(Engine& engine, const QueryDefaults& defaults, const ServerOptions& options) {
-  Generator generator(engine);
-  const QueryReader reader(engine, generator, defaults);
-  // Before the weights load, so that a port in use is reported at once.
+void serve(Pipeline pipeline, RuntimeOptions runtime, const QueryDefaults& defaults,
+           const ServerOptions& options) {
   auto listener = std::make_unique<Listener>(options.host, options.port);
-  Dispatcher dispatcher(generator, options.queue);
-  Routes routes(engine, reader, dispatcher,
-                Access(options.api_key, options.origins, listener->on_loopback()),
-                Seconds(options.heartbeat_seconds));
-  if (!listener->on_loopback() && options.api_key.empty()) {
-    warn("anyone who can reach {} can use the model. Set --api-key.", listener->url());
+  const std::string url = listener->url();
+  const uint64_t request_bytes = set_aside_request_memory(pipeline);
+  ConnectionPool pool(most_connections(options.queue, request_bytes, allow_all_descriptors()));
+  Loading loading;
+  Dispatcher dispatcher(options.queue);
+  Routes routes(loading, dispatcher, Access(options.keys, options.origins, listener->on_loopback()),
+                request_bytes, Seconds(options.heartbeat_seconds));
+  if (!listener->on_loopback() && options.keys.empty()) {
+    warn("anyone who can reach {} can use the model. Set --api-key.", url);
   }
-  engine.load();
+  runtime.progress = [&loading, show = std::move(runtime.progress)](std::string_view stage,
+                                                                    uint64_t done, uint64_t total) {
+    loading.note_progress(stage, done, total);
+    show(stage, done, total);
+  };
 
-  allow_all_descriptors();
+  std::optional<Backend> backend;  // outlives the connections
   draining().lower();
-  on_stop_signals(start_draining);
-  inform("Serving {} at {}/v1 with a context of {} tokens.", engine.name(), listener->url(),
-         engine.context());
+  inform("Listening at {} while the model loads.", url);
   const std::jthread acceptor([&] {
-    accept_clients(std::move(listener), routes, options);
+    accept_clients(std::move(listener), pool, routes, loading, Seconds(options.idle_seconds));
     dispatcher.stop();
   });
-  std::optional<std::string> loss;
-  dispatcher.run([&] {
-    if (!loss) loss = lasting_failure(engine.runtime().device());
-    if (loss) draining().raise();
-  });
-  if (loss) fail("the server has stopped, since its device cannot recover: {}", *loss);
+  try {
+    backend.emplace(pipeline, std::move(runtime), defaults);
+  } catch (...) {
+    loading.finish(std::nullopt);
+    draining().raise();
+    throw;
+  }
+  on_stop_signals(start_draining);
+  loading.finish(ServedModel{backend->engine, backend->reader});
+  inform("Serving {} at {}/v1 with a context of {} tokens.", backend->engine.name(), url,
+         backend->engine.context());
+  run_passes(dispatcher, *backend);
+  if (const auto& cause = backend->watchdog.lasting_failure()) {
+    fail("the server has stopped, since {}", *cause);
+  }
 }
 
 }  // namespace spillway

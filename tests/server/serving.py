@@ -6,25 +6,23 @@ import re
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import openai
 from programs import CPU_KERNELS, command
 
 
 class Server:
-    def __init__(self, model, *flags, env=None, kernels=CPU_KERNELS):
+    def __init__(self, model, *flags, kernels=CPU_KERNELS, until="Serving", **options):
+        """Returns at the line of the log that starts with `until`."""
         words = command("serve", model, "--port", 0, *flags, kernels=kernels)
-        self.process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=env)
-        log = ""
-        while not (
-            address := re.search(r"^Serving .* at (http://127.0.0.1:(\d+)/v1)", log, re.MULTILINE)
-        ):
-            line = self.process.stderr.readline()
-            assert line, log
-            log += line
-        self.port = int(address[2])
+        # The pipe has room for a line about each request.
+        self.process = subprocess.Popen(
+            words, stderr=subprocess.PIPE, text=True, pipesize=1 << 20, **options
+        )
+        self.port = int(re.search(r"http://127.0.0.1:(\d+)", self.await_line(until))[1])
         self.client = openai.OpenAI(
-            base_url=address[1],
+            base_url=f"http://127.0.0.1:{self.port}/v1",
             api_key="unset",
             max_retries=0,
             timeout=60,
@@ -42,6 +40,28 @@ class Server:
         finally:
             self.process.kill()
         assert self.process.returncode == 0, log
+
+    def await_line(self, start):
+        log = ""
+        while not (line := self.process.stderr.readline()).startswith(start):
+            assert line, log
+            log += line
+        return line
+
+    def final_log(self, status):
+        """Waits for the server to exit by itself."""
+        try:
+            self.process.wait(30)
+        finally:
+            self.process.kill()
+        with self.client, self.process:
+            log = self.process.stderr.read()
+        assert self.process.returncode == status, log
+        return log
+
+    def peak_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024
 
     def complete(self, prompt, **parameters):
         parameters = {"model": "any", "temperature": 0, "max_tokens": 20} | parameters
@@ -72,7 +92,7 @@ class Server:
         return response
 
     def metrics(self):
-        lines = self.fetch("GET", "/metrics").text.splitlines()
+        lines = self.fetch("GET", "/metrics", headers=self.client.auth_headers).text.splitlines()
         pairs = (line.removeprefix("spillway_").split() for line in lines if line[0] != "#")
         return {name: float(value) for name, value in pairs}
 

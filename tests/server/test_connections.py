@@ -179,6 +179,15 @@ def test_a_key_guards_all_but_health(flags, variables):
         assert server.fetch("GET", "/metrics").status == 401
         assert server.fetch("GET", "/health").status == 200
         assert server.client.with_options(api_key="sesame").models.list().data
+        assert server.fetch("GET", "/v1/models", headers={"x-api-key": "sesame"}).status == 200
+        assert server.fetch("GET", "/v1/models", headers={"x-api-key": "sesam"}).status == 401
+
+
+def test_a_file_of_keys_may_have_comments_blank_lines_and_any_line_ends(tmp_path):
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbfone\r\n\r\n#old\r\n two ")
+    with Server(story_model(), "--api-key-file", tmp_path / "keys") as server:
+        for key, status in {"one": 200, "two": 200, "#old": 401, "": 401}.items():
+            assert server.fetch("GET", "/v1/models", headers={"x-api-key": key}).status == status
 
 
 def test_web_pages_are_refused_unless_their_origin_is_allowed(stories):
@@ -229,6 +238,7 @@ def test_a_port_in_use_is_reported(stories):
         ("--port", 65536),
         ("--queue", 0),
         ("--api-key", ""),
+        ("--api-key-file", "/dev/null"),
         ("--allow-origin", "localhost"),
         ("--heartbeat", 0),
     ],

@@ -1,0 +1,64 @@
+#include "server/request_log.hpp"
+
+#include "base/log.hpp"
+#include "base/units.hpp"
+
+namespace spillway {
+namespace {
+
+double seconds_between(uint64_t start_ns, uint64_t end_ns) {
+  return static_cast<double>(end_ns - start_ns) / 1e9;
+}
+
+std::string speed(uint64_t tokens, double seconds) {
+  return fmt::format("{:.2f} s, {:.1f} tokens/s", seconds, static_cast<double>(tokens) / seconds);
+}
+
+// Of a request that did not finish, the reuse is unknown, and so is the speed of its prefill.
+std::string describe(const Timings& timings, bool finished) {
+  std::string text = fmt::format(": {} prompt tokens", timings.prompt_tokens);
+  if (finished && timings.prefill_seconds) {
+    text +=
+        fmt::format(" ({} cached) in {}", timings.cached_tokens,
+                    speed(timings.prompt_tokens - timings.cached_tokens, *timings.prefill_seconds));
+  }
+  text += fmt::format("; {} generated", timings.generated_tokens);
+  if (timings.decode_tokens > 0)
+    text += " in " + speed(timings.decode_tokens, timings.decode_seconds);
+  return text;
+}
+
+}  // namespace
+
+Timings::Timings(const Query& query) : samples_(query.samples), start_ns_(now_ns()) {
+  for (size_t choice = 0; choice < query.choices.size(); choice += samples_) {
+    prompt_tokens += query.choices[choice].prompt.size();
+  }
+}
+
+void Timings::add(size_t choice, const Output& output, uint64_t made_ns) {
+  if (!prefill_seconds) {
+    prefill_seconds = seconds_between(start_ns_, made_ns);
+    first_ns_ = made_ns;
+  }
+  generated_tokens += output.tokens.size();
+  if (made_ns > first_ns_ && !output.tokens.empty()) {
+    decode_tokens += output.tokens.size();
+    decode_seconds = seconds_between(first_ns_, made_ns);
+  }
+  if (output.ending && choice % samples_ == 0) cached_tokens += output.ending->cached_tokens;
+}
+
+void log_request(const RequestRecord& record) {
+  std::string line = record.peer;
+  if (record.key) line += fmt::format(" key {}", *record.key + 1);
+  line += fmt::format(" {:.16} {:.64} {}", record.method, record.path, record.status);
+  if (!record.error_code.empty()) line += " " + record.error_code;
+  if (record.timings) line += describe(*record.timings, record.status == 200);
+  // Monitors ask for these every few seconds.
+  const bool routine =
+      record.path == "/health" || (record.path == "/metrics" && record.status == 200);
+  log_message(routine ? SPW_LOG_DEBUG : SPW_LOG_INFO, line);
+}
+
+}  // namespace spillway
