@@ -5,6 +5,7 @@
 #include <iterator>
 #include <optional>
 #include <random>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
@@ -106,37 +107,46 @@ void RepositoryCache::prepare(uint64_t bytes) const {
   }
 }
 
-std::string RepositoryCache::main_commit() const {
-  return read_cached_text(folder_ / "refs/main").substr(0, 40);
+std::string RepositoryCache::commit_of(const std::string& revision) const {
+  const fs::path reference = folder_ / "refs" / revision;
+  return size_of_file(reference) ? read_cached_text(reference).substr(0, 40) : "";
 }
 
-void RepositoryCache::publish(const std::string& commit,
+void RepositoryCache::publish(const std::string& revision, const std::string& commit,
                               const std::vector<RepositoryFile>& files) const {
+  // A commit names itself. It gets a reference only to keep a new snapshot from passing for main's.
+  std::error_code error;
+  const bool named =
+      commit_of(revision) == commit || (revision == commit && exists(snapshot(commit), error));
   for (const RepositoryFile& file : files) {
     if (!has_in_snapshot(commit, file)) link_to_blob(blob(file), snapshot(commit) / file.path);
   }
-  if (main_commit() == commit) return;
+  if (named) return;
   // A cache that is shared and read-only serves without this.
-  const fs::path reference = folder_ / "refs/main";
-  std::error_code error;
+  const fs::path reference = folder_ / "refs" / revision;
   fs::create_directories(reference.parent_path(), error);
   const fs::path draft = draft_in(folder_ / "blobs");
   if ((std::ofstream(draft) << commit).flush()) fs::rename(draft, reference, error);
   fs::remove(draft, error);
 }
 
-std::vector<Listing> RepositoryCache::snapshots() const {
-  const std::string main = main_commit();
+std::vector<Listing> RepositoryCache::snapshots(const std::string& revision) const {
+  const std::string own = commit_of(revision);
   std::multimap<fs::file_time_type, Listing, std::greater<>> by_age;
   std::error_code error;
+  std::set<std::string> referenced;
+  for (const auto& entry : fs::recursive_directory_iterator(folder_ / "refs", error)) {
+    referenced.insert(commit_of(entry.path().lexically_relative(folder_ / "refs")));
+  }
   for (const auto& folder : fs::directory_iterator(folder_ / "snapshots", error)) {
     Listing listing{folder.path().filename()};
+    const bool current = listing.commit == own || listing.commit == revision;
+    if (!current && (revision != "main" || referenced.contains(listing.commit))) continue;
     for (const auto& entry : fs::recursive_directory_iterator(folder, error)) {
       const std::string path = entry.path().lexically_relative(folder);
       if (const auto bytes = size_of_file(entry)) listing.files[path] = {path, *bytes};
     }
-    const auto age =
-        listing.commit == main ? fs::file_time_type::max() : folder.last_write_time(error);
+    const auto age = current ? fs::file_time_type::max() : folder.last_write_time(error);
     by_age.emplace(age, std::move(listing));
   }
   std::vector<Listing> listings;

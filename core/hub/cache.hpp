@@ -2,7 +2,7 @@
 //     models--OWNER--REPO/blobs/HASH             a file that is whole and verified
 //                         blobs/HASH.incomplete  its start
 //                         snapshots/COMMIT/PATH  a link to a blob
-//                         refs/main              a commit
+//                         refs/REVISION          a commit
 //     .locks/models--OWNER--REPO/HASH.lock       held while that blob is written
 #pragma once
 
@@ -31,14 +31,17 @@ class RepositoryCache {
 
   // Makes the folders. Refuses a disk without the room.
   void prepare(uint64_t bytes) const;
-  // Puts files whose blobs are there into the commit's snapshot, in order, and calls that main.
-  void publish(const std::string& commit, const std::vector<RepositoryFile>& files) const;
+  // Puts files whose blobs are there into the commit's snapshot, in order, and makes it the
+  // revision's.
+  void publish(const std::string& revision, const std::string& commit,
+               const std::vector<RepositoryFile>& files) const;
 
-  // Without hashes. The main branch comes first, then the newest.
-  std::vector<Listing> snapshots() const;
+  // Without hashes. The revision's own comes first. For main its earlier ones follow, the newest
+  // first.
+  std::vector<Listing> snapshots(const std::string& revision) const;
 
  private:
-  std::string main_commit() const;
+  std::string commit_of(const std::string& revision) const;
 
   std::filesystem::path root_;
   std::filesystem::path folder_;

@@ -65,13 +65,16 @@ class HttpClient::Exchange {
     set(CURLOPT_ERRORBUFFER, error_.data());
     const char* bundle = std::getenv("SSL_CERT_FILE");
     if (bundle != nullptr && *bundle != '\0') set(CURLOPT_CAINFO, bundle);
-    if (!client.token_.empty() && reply_.origin == client.home_origin_) {
+    if (request.with_token && !client.token_.empty() && reply_.origin == client.home_origin_) {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, client.token_.c_str());
     }
     if (request.first_byte != 0 || request.bytes) {
       std::string range = fmt::format("{}-", request.first_byte);
-      if (request.bytes) range += std::to_string(request.first_byte + *request.bytes - 1);
+      if (request.bytes) {
+        range += std::to_string(request.first_byte +
+                                std::min(*request.bytes, request.longest_range) - 1);
+      }
       set(CURLOPT_RANGE, range.c_str());
     }
     set(CURLOPT_HEADERFUNCTION, deliver<&Exchange::take_header>);

@@ -33,6 +33,9 @@ struct HttpRequest {
   std::optional<uint64_t> bytes;  // or all to the end
   // Gets only the bytes asked for, in order, even from a server that ignores ranges.
   std::function<void(std::string_view)> receive;
+  // Of `bytes`, no more than this is asked for. A server that ignores ranges gives them all.
+  uint64_t longest_range = UINT64_MAX;
+  bool with_token = true;
 };
 
 struct HttpReply {

@@ -1,5 +1,6 @@
 #include "hub/hub.hpp"
 
+#include <algorithm>
 #include <optional>
 
 #include "base/log.hpp"
@@ -13,65 +14,112 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path entry_path(const RepositoryCache& cache, const Listing& listing, const Selection& chosen) {
-  const fs::path folder = cache.snapshot(listing.commit);
-  return chosen.entry.empty() ? folder : folder / chosen.entry;
-}
+struct CachedCopy {
+  std::string commit;
+  std::string entry;  // as in Selection
 
-std::optional<fs::path> find_cached(const ModelName& name, const RepositoryCache& cache) {
-  for (const Listing& listing : cache.snapshots()) {
+  fs::path path(const RepositoryCache& cache) const {
+    return entry.empty() ? cache.snapshot(commit) : cache.snapshot(commit) / entry;
+  }
+};
+
+// The best first.
+std::vector<CachedCopy> cached_copies(const ModelName& name, const RepositoryCache& cache) {
+  std::vector<CachedCopy> copies;
+  for (const Listing& listing : cache.snapshots(name.revision_or_main())) {
     const auto read = [&](const RepositoryFile& file) {
       return read_cached_text(cache.snapshot(listing.commit) / file.path);
     };
     try {
-      return entry_path(cache, listing, select_files(name, listing, read));
+      copies.push_back({listing.commit, select_files(name, listing, read).entry});
     } catch (const Failure& lacking) {
       debug("snapshot {} does not serve: {}", listing.commit, lacking.what());
     }
   }
-  return std::nullopt;
+  return copies;
 }
 
-// Brings the cache up to the hub's main branch.
+// Finds a model in the cache, or brings it there.
 class Fetch {
  public:
-  Fetch(const ModelName& name, const HubSettings& settings, const RepositoryCache& cache,
-        const HubProgress& progress)
-      : name_(name),
+  Fetch(std::string_view name, const HubSettings& settings, const HubProgress& progress)
+      : name_(ModelName::parse(name)),
         settings_(settings),
-        cache_(cache),
+        cache_(settings.cache, name_.repository),
         progress_(progress),
-        repository_(settings, name.repository, [this] { report(); }) {}
+        repository_(settings, name_, [this] { report(); }) {}
 
-  // `cached` serves when the hub does not say what is current.
-  fs::path run(const std::optional<fs::path>& cached) {
-    try {
-      listing_ = cached ? repository_.list() : repository_.list_patiently();
-    } catch (const Failure& failure) {
-      if (!cached || abandoned_) throw;
-      warn("using the cached copy of {} without looking for a newer one: {}", name_.repository,
-           failure.what());
-      return *cached;
-    }
-    const Selection selection = select();
-    if (const uint64_t missing = missing_bytes(selection.files); missing != 0) {
+  fs::path whole() {
+    if (const auto cached = consult_hub()) return *cached;
+    if (const uint64_t missing = missing_bytes(selection_.files); missing != 0) {
       cache_.prepare(missing);
       // Refuses what loading the model would refuse.
-      if (missing >= settings_.preview_bytes) outline_model(preview_model(repository_, selection));
+      if (missing >= settings_.preview_bytes) outline_model(preview_model(repository_, selection_));
       inform("Downloading {} of {}{}{} into {}", decimal_size(missing), name_.repository,
-             selection.entry.empty() ? "" : "/", selection.entry, settings_.cache.string());
+             selection_.entry.empty() ? "" : "/", selection_.entry, settings_.cache.string());
     }
-    download(selection.files, /*shown=*/true);
-    cache_.publish(listing_.commit, selection.files);
-    return entry_path(cache_, listing_, selection);
+    download(selection_.files, /*shown=*/true);
+    cache_.publish(name_.revision_or_main(), listing_.commit, selection_.files);
+    return selected_path();
   }
 
-  ModelFiles headers() {
-    listing_ = repository_.list_patiently();
-    return preview_model(repository_, select());
+  std::variant<fs::path, ModelFiles> headers() {
+    if (const auto cached = consult_hub()) return *cached;
+    const auto is_cached = [this](const RepositoryFile& file) {
+      return cache_.has_in_snapshot(listing_.commit, file);
+    };
+    if (std::ranges::all_of(selection_.files, is_cached)) return selected_path();
+    return preview_model(repository_, selection_);
   }
 
  private:
+  // Selects the model's files on the hub, unless a cached copy is to serve in their place.
+  std::optional<fs::path> consult_hub() {
+    const std::vector<CachedCopy> copies = cached_copies(name_, cache_);
+    if (settings_.offline) {
+      if (!copies.empty()) return copies.front().path(cache_);
+      refuse("HF_HUB_OFFLINE is set, and {} has no whole copy of {}. Unset it to download one.",
+             settings_.cache.string(), name_.text());
+    }
+    try {
+      listing_ = copies.empty() ? repository_.list_patiently() : repository_.list();
+      selection_ = select();
+    } catch (const Failure& failure) {
+      if (copies.empty() || abandoned_) throw;
+      const fs::path path = copies.front().path(cache_);
+      warn("using the cached copy {}: {}", path.string(), failure.what());
+      return path;
+    }
+    const uint64_t missing = missing_bytes(selection_.files);
+    if (missing == 0 || !name_.revision.empty()) return std::nullopt;
+    const std::optional<CachedCopy> older = older_copy(copies);
+    if (!older) return std::nullopt;
+    ModelName newest = name_;
+    newest.revision = "main";
+    inform("Using the cached copy of {}, which has changed on the hub. To update it ({}), name {}.",
+           name_.repository, decimal_size(missing), newest.text());
+    return older->path(cache_);
+  }
+
+  // Of the selected model, perhaps under a name that is gone. Another quant is no copy of it.
+  std::optional<CachedCopy> older_copy(const std::vector<CachedCopy>& copies) const {
+    ModelName exact = name_;
+    exact.quant = selection_.entry;
+    for (const CachedCopy& copy : cached_copies(exact, cache_)) {
+      if (copy.entry != selection_.entry) continue;
+      // One of the hub's own commit only lacks a file, or has one cut short.
+      return copy.commit != listing_.commit ? std::optional(copy) : std::nullopt;
+    }
+    for (const CachedCopy& copy : copies) {
+      if (!copy.entry.empty() && !listing_.files.contains(copy.entry)) return copy;
+    }
+    return std::nullopt;
+  }
+
+  fs::path selected_path() const {
+    return CachedCopy{listing_.commit, selection_.entry}.path(cache_);
+  }
+
   Selection select() {
     return select_files(name_, listing_, [this](const RepositoryFile& file) {
       download({file});
@@ -113,44 +161,29 @@ class Fetch {
 
   static constexpr std::string_view activity = "downloading";
 
-  const ModelName& name_;
+  ModelName name_;
   const HubSettings& settings_;
-  const RepositoryCache& cache_;
+  RepositoryCache cache_;
   const HubProgress& progress_;
   Repository repository_;
   Listing listing_;
+  Selection selection_;
   uint64_t done_ = 0;
   uint64_t total_ = 0;
   bool abandoned_ = false;  // by an exception from `progress_`
 };
 
-[[noreturn]] void refuse_offline(std::string_view name, const HubSettings& settings) {
-  refuse("HF_HUB_OFFLINE is set, and {} has no whole copy of {}. Unset it to download one.",
-         settings.cache.string(), name);
-}
-
 }  // namespace
 
 fs::path fetch_model(std::string_view name, const HubSettings& settings,
                      const HubProgress& progress) {
-  const ModelName parsed = ModelName::parse(name);
-  const RepositoryCache cache(settings.cache, parsed.repository);
-  const std::optional<fs::path> cached = find_cached(parsed, cache);
-  if (settings.offline) {
-    if (cached) return *cached;
-    refuse_offline(name, settings);
-  }
-  return Fetch(parsed, settings, cache, progress).run(cached);
+  return Fetch(name, settings, progress).whole();
 }
 
 std::variant<fs::path, ModelFiles> glance_at_model(std::string_view name,
                                                    const HubSettings& settings,
                                                    const HubProgress& progress) {
-  const ModelName parsed = ModelName::parse(name);
-  const RepositoryCache cache(settings.cache, parsed.repository);
-  if (const auto cached = find_cached(parsed, cache)) return *cached;
-  if (settings.offline) refuse_offline(name, settings);
-  return Fetch(parsed, settings, cache, progress).headers();
+  return Fetch(name, settings, progress).headers();
 }
 
 }  // namespace spillway

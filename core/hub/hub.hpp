@@ -1,4 +1,4 @@
-// Models by name: hf:owner/repo[:quant], kept in the cache that Hugging Face's own tools use.
+// Models by name: hf:owner/repo[@revision][:quant], kept in the cache of Hugging Face's own tools.
 #pragma once
 
 #include <chrono>
@@ -28,6 +28,8 @@ struct HubSettings {
   std::chrono::milliseconds first_pause{500};  // before a retry; each further one doubles it
   // A download this large starts only once the model's headers have been read and accepted.
   uint64_t preview_bytes = GiB;
+  // The most that one request asks for. The hub's store refuses to send a very large file whole.
+  uint64_t range_bytes = GiB;
 
   // From HF_HOME, HF_TOKEN and the other variables that docs/models.md lists.
   static HubSettings from_environment();
@@ -38,11 +40,13 @@ struct HubSettings {
 using HubProgress = std::function<void(std::string_view what, uint64_t done, uint64_t total)>;
 
 // The GGUF file or the folder in the cache, once every file of the model is whole. Takes the cached
-// copy when the hub is out of reach.
+// copy when the hub is out of reach, and also when the hub has a newer one and no revision is
+// named.
 std::filesystem::path fetch_model(std::string_view name, const HubSettings& settings,
                                   const HubProgress& progress);
 
-// Downloads no weights: gives any whole copy in the cache, or else the headers from the hub.
+// Downloads no weights: gives the cached copy that fetch_model would, or else the headers from the
+// hub.
 std::variant<std::filesystem::path, ModelFiles> glance_at_model(std::string_view name,
                                                                 const HubSettings& settings,
                                                                 const HubProgress& progress);

@@ -13,8 +13,12 @@ namespace spillway {
 struct ModelName {
   std::string repository;  // owner/repo
   std::string quant;       // "Q4_K_M", a file's name, or empty
+  std::string revision;    // a branch, a tag, a commit, or empty
 
-  // Refuses what is not hf:owner/repo[:quant].
+  std::string revision_or_main() const { return revision.empty() ? "main" : revision; }
+  std::string text() const;
+
+  // Refuses what is not hf:owner/repo[@revision][:quant].
   static ModelName parse(std::string_view text);
 };
 

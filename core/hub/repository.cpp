@@ -54,15 +54,39 @@ std::chrono::seconds wait_asked_by(const HttpReply& reply) {
   return std::chrono::seconds(asked + (at != limit.npos ? 1 : 0));
 }
 
+std::string answer_in(const HttpReply& reply) {
+  const std::string message = reply.header("x-error-message");
+  return fmt::format("{} answered {}{}{}", reply.origin, reply.status, message.empty() ? "" : ": ",
+                     printable(message));
+}
+
+// In a URL it is one part of the path, even if it is refs/pr/1.
+std::string encoded_revision(std::string_view revision) {
+  std::string encoded = percent_encoded(revision);
+  for (size_t at = 0; (at = encoded.find('/', at)) != encoded.npos;) encoded.replace(at, 1, "%2F");
+  return encoded;
+}
+
 }  // namespace
 
-Repository::Repository(const HubSettings& settings, std::string name, std::function<void()> tick)
+Repository::Repository(const HubSettings& settings, const ModelName& model,
+                       std::function<void()> tick)
     : settings_(settings),
-      name_(std::move(name)),
+      name_(model.repository),
+      revision_(model.revision_or_main()),
       tick_(std::move(tick)),
       client_(settings.endpoint, settings.token, tick_) {}
 
+void Repository::check_token() const {
+  if (token_rejection_.empty()) return;
+  refuse(
+      "the hub rejects your token ({}), and does not give {} without one. Set HF_TOKEN to a new "
+      "one from {}/settings/tokens.",
+      token_rejection_, name_, settings_.endpoint);
+}
+
 void Repository::refuse_gated() const {
+  check_token();
   refuse(
       "{} is gated. Accept its terms at {}/{}, {}.", name_, settings_.endpoint, name_,
       settings_.token.empty()
@@ -70,26 +94,36 @@ void Repository::refuse_gated() const {
           : "with the account of your HF_TOKEN, and let that token read gated repositories");
 }
 
-HttpReply Repository::get(const HttpRequest& request) {
+HttpReply Repository::send(HttpRequest request) {
+  request.with_token = !settings_.token.empty() && token_rejection_.empty();
   HttpReply reply = client_.get(request);
+  if (!request.with_token || reply.status != 401 || reply.origin != client_.home_origin()) {
+    return reply;
+  }
+  token_rejection_ = answer_in(reply);
+  warn("the hub rejects your token ({}). Trying without it.", token_rejection_);
+  request.with_token = false;
+  return client_.get(request);
+}
+
+HttpReply Repository::get(const HttpRequest& request) {
+  HttpReply reply = send(request);
   if (reply.succeeded()) return reply;
   const std::string code = reply.header("x-error-code");
-  const std::string message = reply.header("x-error-message");
-  const std::string answer = fmt::format("{} answered {}{}{}", reply.origin, reply.status,
-                                         message.empty() ? "" : ": ", printable(message));
+  const std::string answer = answer_in(reply);
   // Files come from other hosts, under links that expire.
   const bool passing = reply.status >= 500 || reply.status == 408 || reply.status == 429;
   if (passing || reply.origin != client_.home_origin()) throw Outage(answer, wait_asked_by(reply));
 
   if (code == "GatedRepo") refuse_gated();
-  if (message.starts_with("Invalid credentials")) {
-    refuse("{} rejects your token. Set HF_TOKEN to a new one from {}/settings/tokens.",
-           settings_.endpoint, settings_.endpoint);
+  if (code == "RevisionNotFound") {
+    refuse("{} has no branch, tag or commit {}.", name_, printable(revision_));
   }
   // The hub answers 401 for a repository that does not exist, so as not to reveal private ones.
   if (code == "RepoNotFound" || reply.status == 401) {
-    refuse("{} has no model {}. Check the name; for a private model, set HF_TOKEN.",
-           settings_.endpoint, name_);
+    check_token();
+    refuse("the hub has no model {} ({}). Check the name; for a private model, set HF_TOKEN.",
+           name_, answer);
   }
   refuse("cannot get {}: {}.", name_, answer);
 }
@@ -127,7 +161,7 @@ Listing Repository::list() {
   const std::string api = fmt::format("{}/api/models/{}", settings_.endpoint, name_);
   HttpReply reply;
   const JsonDocument revision("the hub's record of " + name_,
-                              get_text(api + "/revision/main", reply));
+                              get_text(api + "/revision/" + encoded_revision(revision_), reply));
   commit_ = hash_in(revision.root()["sha"], 40);
 
   Listing listing{commit_};
@@ -157,13 +191,16 @@ void Repository::read(const RepositoryFile& file, uint64_t first_byte, uint64_t 
     receive(data);
     done += data.size();
   };
-  const bool to_end = first_byte + bytes == file.bytes;
+  const uint64_t range = settings_.range_bytes;
+  const bool open_ended = first_byte + bytes == file.bytes && file.bytes <= range;
   persist(
       [&] {
-        if (done == bytes) return;
-        get({url, settings_.download_timeout, first_byte + done,
-             to_end ? std::nullopt : std::optional(bytes - done), count});
-        if (done < bytes) throw Outage(fmt::format("{} ended early", file.path));
+        while (done < bytes) {
+          const uint64_t due = done + std::min(bytes - done, range);
+          get({url, settings_.download_timeout, first_byte + done,
+               open_ended ? std::nullopt : std::optional(bytes - done), count, range});
+          if (done < due) throw Outage(fmt::format("{} ended early", file.path));
+        }
       },
       done);
 }

@@ -14,11 +14,11 @@ class Repository {
  public:
   using Receiver = std::function<void(std::string_view)>;
 
-  Repository(const HubSettings& settings, std::string name, std::function<void()> tick);
+  Repository(const HubSettings& settings, const ModelName& model, std::function<void()> tick);
 
   const std::string& name() const { return name_; }
 
-  // The main branch as it is now. Later reads are of that commit. Tries once, and throws Outage.
+  // The revision as it is now. Later reads are of that commit. Tries once, and throws Outage.
   Listing list();
   Listing list_patiently();
 
@@ -27,19 +27,24 @@ class Repository {
             const Receiver& receive);
 
  private:
+  // Goes on without a token that the hub rejects, where that is enough.
+  HttpReply send(HttpRequest request);
   HttpReply get(const HttpRequest& request);
   std::string get_text(const std::string& url, HttpReply& reply);
   void add_files(const std::string& page, Listing& listing) const;
   // Repeats `attempt` after an Outage, with growing pauses. Any progress forgives the failures.
   void persist(const std::function<void()>& attempt, const uint64_t& progress);
   void pause(std::chrono::milliseconds time) const;
+  void check_token() const;
   [[noreturn]] void refuse_gated() const;
 
   const HubSettings& settings_;
   std::string name_;
+  std::string revision_;
   std::function<void()> tick_;
   HttpClient client_;
   std::string commit_;
+  std::string token_rejection_;  // the hub's answer to the token, which is then no longer sent
 };
 
 }  // namespace spillway

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <latch>
+#include <optional>
 
 #include "fake_hub.hpp"
 #include "model/describe.hpp"
@@ -111,14 +112,98 @@ TEST_F(Download, ProgressRisesToTheTotalAndEndsOnce) {
   EXPECT_EQ(std::ranges::count(done, weights_.size()), 1);
 }
 
-TEST_F(Download, OnlyWhatChangedInANewCommitIsDownloaded) {
+TEST_F(Download, ANewCommitWithTheSameFileDownloadsNothing) {
   fetch();
   commit_ = std::string(40, 'b');
   EXPECT_EQ(fetch().parent_path().filename(), commit_);
   EXPECT_THAT(store_.requests(), SizeIs(1));
-  commit_ = std::string(40, 'c');
-  files_["tiny-Q4_K_M.gguf"] = "better";
+}
+
+TEST_F(Download, ACachedModelThatChangedUpstreamRunsUntilMainIsNamed) {
+  const path model = fetch();
+  commit_ = std::string(40, 'b');
+  const std::vector<std::map<std::string, std::string>> changes = {
+      {{"README.md", "Withdrawn."}},
+      {{"renamed-Q4_K_M.gguf", "better"}},
+      {{"tiny-Q4_K_M.gguf", "better"}}};
+  for (const auto& files : changes) {
+    files_ = files;
+    EXPECT_EQ(fetch(), model);
+  }
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(fetch("Q4_K_M"), model);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), has_all({"hf:acme/tiny@main:Q4_K_M"}));
+  EXPECT_THAT(store_.requests(), SizeIs(1));
+  EXPECT_EQ(read_file(fetch("Q4_K_M", "main")), "better");
   EXPECT_EQ(read_file(fetch()), "better");
+}
+
+TEST_F(Download, AnotherCachedQuantDoesNotPassForTheUsualOne) {
+  files_["tiny-Q8_0.gguf"] = "finer";
+  fetch("Q8_0");
+  commit_ = std::string(40, 'b');
+  expect_whole();
+}
+
+TEST_F(Download, ARevisionIsKeptApartFromMain) {
+  files_["tiny-Q4_K_M.gguf"] = "pinned";
+  const std::string pinned = commit_;
+  fetch("", pinned);
+  commit_ = std::string(40, 'b');
+  revision_ = "refs%2Fpr%2F1";
+  files_["tiny-Q4_K_M.gguf"] = "proposed";
+  fetch("", "refs/pr/1");
+  EXPECT_EQ(read_file(in_cache("refs/refs/pr/1")), commit_);
+  expect_no_model();
+
+  commit_ = std::string(40, 'c');
+  revision_ = "main";
+  files_["tiny-Q4_K_M.gguf"] = weights_;
+  expect_whole();
+  EXPECT_THAT(refusal_of([&] { fetch("", "v2"); }), has_all({"no branch, tag or commit v2"}));
+  settings_.offline = true;
+  EXPECT_EQ(read_file(fetch("", pinned)), "pinned");
+  EXPECT_EQ(read_file(fetch("", "refs/pr/1")), "proposed");
+  expect_whole();
+}
+
+TEST_F(Download, AFileTooLargeForOneRequestComesInBoundedRanges) {
+  settings_.range_bytes = 128'000;
+  meddle_with_store_ = [](const Request& request, Reply& reply) {
+    if (reply.body.size() > 128'000) reply = {400, "<h1>400</h1>"};
+    if (request.header("Range").starts_with("bytes=128000-")) reply.hang_up_after = 1000;
+  };
+  expect_whole();
+  EXPECT_THAT(ranges_asked(), ElementsAre("bytes=0-127999", "bytes=128000-255999",
+                                          "bytes=129000-256999", "bytes=257000-299999"));
+}
+
+TEST_F(Download, AServerThatIgnoresRangesSendsALargeFileOnce) {
+  settings_.range_bytes = 128'000;
+  meddle_with_store_ = [this](const Request&, Reply& reply) { reply = {200, weights_}; };
+  expect_whole();
+  EXPECT_THAT(store_.requests(), SizeIs(1));
+}
+
+TEST_F(Download, AnExpiredTokenIsLeftOutForAPublicModelAndNamedForAnother) {
+  settings_.token = "hf_expired";
+  const std::string message = R"(User Access Token "laptop" is expired)";
+  std::optional<Reply> without_token;
+  meddle_with_hub_ = [&](const Request& request, Reply& reply) {
+    if (!request.header("Authorization").empty()) {
+      reply = {401, "", {{"X-Error-Message", message}}};
+    } else if (without_token && request.target.starts_with("/acme")) {
+      reply = *without_token;
+    }
+  };
+  for (const Reply& closed : {Reply{401}, Reply{401, "", {{"X-Error-Code", "GatedRepo"}}}}) {
+    without_token = closed;
+    EXPECT_THAT(refusal(), has_all({"rejects your token", "laptop", "is expired", "HF_TOKEN"}));
+  }
+  without_token.reset();
+  testing::internal::CaptureStderr();
+  expect_whole();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), has_all({"laptop", "is expired"}));
 }
 
 TEST_F(Download, ADroppedConnectionIsResumedWhereItBroke) {
@@ -288,8 +373,8 @@ TEST_F(Download, WhatIsWrongWithTheHubsAnswerIsNamed) {
   const std::vector<std::pair<Reply, std::string>> cases = {
       {{401}, "has no model acme/tiny"},
       {{404, "", {{"X-Error-Code", "RepoNotFound"}}}, "has no model acme/tiny"},
-      {{401, "", {{"X-Error-Message", "Invalid credentials in Authorization header"}}},
-       "rejects your token"},
+      {{401, "", {{"X-Error-Message", "Invalid username or password."}}},
+       "401: Invalid username or password."},
       {{403, "", {{"X-Error-Message", "Access is disabled."}}}, "403: Access is disabled."},
       {{200, entry + R"("a.gguf","lfs":{"oid":"********"}}])"}, "gated"},
       {{200, entry + R"("../a.gguf"}])"}, "a path inside the repository"},

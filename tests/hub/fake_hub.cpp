@@ -62,8 +62,10 @@ void FakeHub::add_folder(const fs::path& folder) {
   }
 }
 
-fs::path FakeHub::fetch(const std::string& quant) {
-  return fetch_model("hf:acme/tiny" + (quant.empty() ? "" : ":" + quant), settings_, progress_);
+fs::path FakeHub::fetch(const std::string& quant, const std::string& revision) {
+  return fetch_model("hf:acme/tiny" + (revision.empty() ? "" : "@" + revision) +
+                         (quant.empty() ? "" : ":" + quant),
+                     settings_, progress_);
 }
 
 fs::path FakeHub::in_cache(const std::string& relative) const {
@@ -91,7 +93,10 @@ void FakeHub::synchronize() const {
 
 FakeHub::Reply FakeHub::answer_as_hub(const Request& request) const {
   const std::string& target = request.target;
-  if (target == "/api/models/acme/tiny/revision/main") {
+  if (const std::string api = "/api/models/acme/tiny/revision/"; target.starts_with(api)) {
+    if (target != api + revision_ && target != api + commit_) {
+      return {404, "", {{"X-Error-Code", "RevisionNotFound"}}};
+    }
     return {200, fmt::format(R"({{"id":"acme/tiny","sha":"{}"}})", commit_)};
   }
   if (target.starts_with("/api/models/acme/tiny/tree/" + commit_ + "?recursive=true")) {

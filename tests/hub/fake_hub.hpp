@@ -18,7 +18,7 @@ class FakeHub : public testing::Test {
   FakeHub();
 
   void add_folder(const std::filesystem::path& folder);
-  std::filesystem::path fetch(const std::string& quant = "");
+  std::filesystem::path fetch(const std::string& quant = "", const std::string& revision = "");
   std::filesystem::path in_cache(const std::string& relative) const;
   // Everything but folders and locks, from the repository's folder.
   std::vector<std::string> cached_files() const;
@@ -29,6 +29,7 @@ class FakeHub : public testing::Test {
   std::map<std::string, std::string> files_;
   std::map<std::string, uint64_t> claimed_bytes_;
   std::string commit_ = std::string(40, 'a');
+  std::string revision_ = "main";  // the name of that commit, as a URL has it
   // Each may change a reply before it is sent.
   std::function<void(const Request&, Reply&)> meddle_with_hub_ = [](auto&, auto&) {};
   std::function<void(const Request&, Reply&)> meddle_with_store_ = [](auto&, auto&) {};

@@ -74,12 +74,23 @@ TEST_F(HeadersOnly, TheSpeedOfADriveThatHoldsNothingYetIsSaidToBeAssumed) {
   EXPECT_THAT(read_file(home_ / "err"), HasSubstr("assumed, not measured"));
 }
 
-TEST_F(HeadersOnly, ACachedCopyServesWithoutTheHub) {
+TEST_F(HeadersOnly, ACachedCopyServesWithOrWithoutTheHub) {
   publish("tiny-llama");
   fetch();
-  const size_t asked = hub_.requests().size();
+  const std::string expected = output_of(plan_ + " -m tiny.gguf");
+  EXPECT_EQ(output_of(plan_ + " -m hf:acme/tiny"), expected);
+  meddle_with_hub_ = [](const Request&, Reply& reply) { reply = {500}; };
+  EXPECT_EQ(output_of(plan_ + " -m hf:acme/tiny"), expected);
+  EXPECT_EQ(store_.requests().size(), 1);
+}
+
+TEST_F(HeadersOnly, APlanIsOfTheQuantThatWouldRunAndNotOfAnotherInTheCache) {
+  publish("tiny-qwen3moe");
+  files_["tiny-Q8_0.gguf"] = files_["tiny.gguf"];
+  fetch("Q8_0");
+  publish("tiny-llama");
+  files_["tiny-Q4_K_M.gguf"] = files_["tiny.gguf"];
   EXPECT_EQ(output_of(plan_ + " -m hf:acme/tiny"), output_of(plan_ + " -m tiny.gguf"));
-  EXPECT_EQ(hub_.requests().size(), asked);
 }
 
 TEST_F(HeadersOnly, ASkipPolicyGetsTheWeights) {

@@ -8,12 +8,6 @@
 namespace spillway::test {
 namespace {
 
-Selection choose(const std::string& quant, const std::vector<std::string>& paths) {
-  Listing listing;
-  for (const std::string& path : paths) listing.files[path] = {path};
-  return select_files({"acme/tiny", quant}, listing, nullptr);
-}
-
 TEST(Naming, ANameHasAnOwnerARepositoryAndPerhapsAQuant) {
   EXPECT_EQ(ModelName::parse("hf:Qwen/Qwen2.5-7B_x").repository, "Qwen/Qwen2.5-7B_x");
   EXPECT_EQ(ModelName::parse("hf:a/b").quant, "");
@@ -24,33 +18,17 @@ TEST(Naming, ANameHasAnOwnerARepositoryAndPerhapsAQuant) {
   }
 }
 
-TEST(Naming, AQuantMatchesAsAWholeWordInAnyCase) {
-  const std::vector<std::string> paths = {
-      "m-BF16.gguf",   "big-m-F16.gguf",      "mmproj-F16.gguf", "m-IQ4_K_M.gguf",
-      "m.q4_k_m.gguf", "m-UD-Q4_K_M.gguf",    "m-Q6_K_L.gguf",   "big-m-Q6_K.gguf",
-      "m-Q8_0.gguf",   "m-Q4_K_M.gguf.sha256"};
-  const std::vector<std::pair<std::string, std::string>> cases = {
-      {"", "m.q4_k_m.gguf"},       {"Q4_K_M", "m.q4_k_m.gguf"},
-      {"f16", "big-m-F16.gguf"},   {"UD-Q4_K_M", "m-UD-Q4_K_M.gguf"},
-      {"Q6_K", "big-m-Q6_K.gguf"}, {"m-Q8_0.gguf", "m-Q8_0.gguf"}};
-  for (const auto& [quant, expected] : cases) EXPECT_EQ(choose(quant, paths).entry, expected);
-  EXPECT_THAT(refusal_of([&] { choose("Q4_K", paths); }), has_all({"no Q4_K", "m-Q8_0.gguf"}));
-}
-
-TEST(Naming, WithoutAQuantTheNearestToTheUsualOneIsTaken) {
-  EXPECT_EQ(choose("", {"m-f16.gguf", "m-q8_0.gguf"}).entry, "m-q8_0.gguf");
-  EXPECT_EQ(choose("", {"only.gguf", "README.md"}).entry, "only.gguf");
-  EXPECT_THAT(refusal_of([] { choose("", {"a.gguf", "b.gguf"}); }), has_all({"a.gguf", "b.gguf"}));
-}
-
-TEST(Naming, ARepositoryWithoutTheWholeModelIsRefused) {
-  EXPECT_THAT(refusal_of([] {
-                choose("", {"m-00001-of-00003.gguf", "m-00003-of-00003.gguf"});
-              }),
-              has_all({"m-00002-of-00003.gguf"}));
-  const std::vector<std::string> folder = {"config.json", "model.safetensors"};
-  EXPECT_THAT(refusal_of([&] { choose("", folder); }), has_all({"tokenizer.json"}));
-  EXPECT_THAT(refusal_of([&] { choose("Q8_0", folder); }), has_all({"Leave out :Q8_0"}));
+TEST(Naming, ARevisionFollowsTheRepositoryOrTheQuant) {
+  for (const char* text : {"hf:a/b@refs/pr/1:Q8_0", "hf:a/b:Q8_0@refs/pr/1"}) {
+    const ModelName name = ModelName::parse(text);
+    EXPECT_EQ(name.repository, "a/b");
+    EXPECT_EQ(name.revision, "refs/pr/1");
+    EXPECT_EQ(name.quant, "Q8_0");
+  }
+  EXPECT_EQ(ModelName::parse("hf:a/b:c@d.gguf").quant, "c@d.gguf");
+  for (const std::string bad : {"hf:a/b@", "hf:a/b@../c", "hf:a/b@/c", "hf:a/b@c d"}) {
+    EXPECT_THAT(refusal_of([&] { ModelName::parse(bad); }), has_all({bad, "@revision"}));
+  }
 }
 
 TEST(Naming, TheEnvironmentMeansWhatItMeansToHuggingFacesTools) {
