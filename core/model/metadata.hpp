@@ -28,8 +28,8 @@ class Metadata {
   bool contains(std::string_view key) const { return entries_.contains(key); }
   void set(std::string key, Value value);
 
-  // T is one of Value's types. A value of another type is refused, naming the key, except that an
-  // integer serves as a real number.
+  // T is one of Value's types. A value of another type serves if it has one reading as T, as 1 has
+  // as a flag, 4096.0 as an integer, or [8, 8] as 8. Any other is refused, naming the key.
   template <class T>
   std::optional<T> find(std::string_view key) const;
   // Refuses a missing key too.

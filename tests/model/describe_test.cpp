@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "helpers.hpp"
+#include "model/synth/blueprint.hpp"
 
 namespace spillway::test {
 namespace {
@@ -96,6 +97,42 @@ TEST(Describe, ASlidingWindowThatALlamaFileGivesIsInEveryLayer) {
   const Model model = llama.describe();
   for (uint32_t layer = 0; layer < 4; ++layer) EXPECT_EQ(attention_of(model, layer).window, 1024);
   EXPECT_GT(model.trained_context, 1024);
+}
+
+// The sizes and windows are those of each model's config.json.
+TEST(Describe, Mistral7Bv01HasItsWindowThoughItsFileLeavesItOut) {
+  const Blueprint llama3 = draw_blueprint({.shape = "llama-3.1-8b", .mix = "Q4_K_M"});
+  ModelFiles mistral{llama3.metadata, llama3.tensors};
+  drop_tensor(mistral, "rope_freqs.weight");
+  mistral.metadata.set("llama.context_length", 32768);
+  mistral.metadata.set("llama.rope.freq_base", 10000.0);
+  const auto window_with = [&](const std::string& key, const Metadata::Value& value) {
+    ModelFiles files = mistral;
+    files.metadata.set(key, value);
+    return attention_of(outline_model(files), 31).window;
+  };
+  for (uint32_t layer = 0; layer < 32; layer += 5) {
+    EXPECT_EQ(attention_of(outline_model(mistral), layer).window, 4096);
+  }
+  EXPECT_EQ(window_with("llama.context_length", 8192), 4096);  // OpenChat 3.5
+  EXPECT_EQ(window_with("llama.rope.freq_base", 1e6), 0);      // v0.2 and v0.3
+  EXPECT_EQ(window_with("llama.rope.scaling.type", std::string("yarn")), 0);
+  EXPECT_EQ(window_with("llama.attention.sliding_window", 0), 0);
+  mistral.rows_as_trained = true;  // a folder's config.json says whether there is one
+  EXPECT_EQ(attention_of(outline_model(mistral)).window, 0);
+}
+
+TEST(Describe, AKeyOfAnOddTypeWithOneReadingIsRead) {
+  SyntheticModel llama("tiny-llama");
+  Metadata& keys = llama.files.metadata;
+  keys.set("llama.context_length", 2048.0);
+  keys.set("llama.attention.causal", 1);
+  keys.set("llama.attention.sliding_window", Metadata::Integers{64, 64, 64, 64});
+  const Model model = llama.describe();
+  EXPECT_EQ(model.trained_context, 2048);
+  EXPECT_EQ(attention_of(model).window, 64);
+  keys.set("llama.attention.sliding_window", Metadata::Integers{64, 64, 64, 32});
+  EXPECT_THAT(llama.refusal(), has_all({"sliding_window is a list of integers"}));
 }
 
 TEST(Describe, KeysThatAreImpossibleOrWouldChangeTheAnswerAreRefusedByName) {
