@@ -2,7 +2,6 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "text/composition.hpp"
 #include "text/merge_table.hpp"
 #include "text/subwords.hpp"
 #include "text/utf8.hpp"
@@ -41,7 +40,10 @@ PieceIndex index_normal_tokens(const Vocabulary& vocabulary) {
   PieceIndex index(vocabulary.spellings);
   for (Token token = 0; token < std::ssize(vocabulary.kinds); ++token) {
     const TokenKind kind = vocabulary.kinds[token];
-    if (kind == TokenKind::normal || kind == TokenKind::byte) index.insert(token);
+    if (kind == TokenKind::normal || kind == TokenKind::byte ||
+        vocabulary.rules_of(token).subword) {
+      index.insert(token);
+    }
   }
   return index;
 }
@@ -59,8 +61,6 @@ class ByteLevelBpe final : public Subwords {
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
-    std::string normalised;
-    if (splitter_.composes()) text = normalised = composed(text);
     PairMerger merger;
     std::vector<PairMerger::Symbol> symbols;
     for (const std::string_view word : splitter_.split(text)) {
@@ -102,6 +102,10 @@ class ByteLevelBpe final : public Subwords {
       rest.remove_prefix(next.bytes);
     }
     return bytes;
+  }
+
+  Normalizer normalizer() const override {
+    return {.composes = vocabulary_.composes.value_or(splitter_.composes())};
   }
 
   bool adds_bos_by_default() const override { return splitter_.adds_bos(); }

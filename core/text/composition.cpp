@@ -3,8 +3,8 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
+#include <array>
+#include <vector>
 
 #include "base/error.hpp"
 #include "text/utf8.hpp"
@@ -12,53 +12,59 @@
 namespace spillway {
 namespace {
 
-// utf8proc sorts a run of combining marks in quadratic time, so it gets a slice at a time. Only a
-// run of more than 256 bytes of marks, which no language has, is cut in the middle.
-constexpr size_t usual_slice_bytes = 256;
-constexpr size_t longest_slice_bytes = 512;
+constexpr auto form_c = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
-// Marks do, and Hangul's vowels and final consonants.
-bool may_join_the_one_before(char32_t code) {
-  const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(code));
-  return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC ||
-         (code >= 0x1160 && code <= 0x11FF);
+int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
+
+// Not through utf8proc_map, which sorts a run of combining marks in quadratic time.
+void append_composed(std::string& text, std::string_view unit) {
+  std::vector<int32_t> codes;
+  while (!unit.empty()) {
+    const Utf8Character next = first_character(unit);
+    std::array<int32_t, 4> parts{};  // the longest canonical decomposition
+    const auto count = utf8proc_decompose_char(static_cast<int32_t>(next.code), parts.data(),
+                                               parts.size(), form_c, nullptr);
+    if (count < 0 || count > std::ssize(parts))
+      fail("cannot decompose U+{:04X}.", uint32_t{next.code});
+    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+    unit.remove_prefix(next.bytes);
+  }
+  for (auto marks = codes.begin(); marks != codes.end();) {
+    const auto end = std::ranges::find(marks, codes.end(), 0, combining_class);
+    if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, combining_class);
+    marks = end == marks ? end + 1 : end;
+  }
+  const auto count = utf8proc_normalize_utf32(codes.data(), std::ssize(codes), form_c);
+  if (count < 0) fail("cannot normalise the text: {}", utf8proc_errmsg(count));
+  codes.resize(count);
+  for (const int32_t code : codes) append_utf8(text, code);
 }
 
-// Empty if the text does not start with a character.
-std::string_view first_slice(std::string_view text) {
-  size_t end = 0;
-  while (end < std::min(text.size(), longest_slice_bytes)) {
+}  // namespace
+
+std::string_view first_composition_unit(std::string_view text) {
+  const Utf8Character first = first_character(text);
+  size_t end = first.bytes;
+  while (first.whole() && end < text.size()) {
     const Utf8Character next = first_character(text.substr(end));
-    if (!next.whole() || (end >= usual_slice_bytes && !may_join_the_one_before(next.code))) break;
+    // Nothing below U+0300 joins what is before it.
+    if (!next.whole() || next.code < 0x300) break;
     end += next.bytes;
   }
   return text.substr(0, end);
 }
 
-void append_composed(std::string& text, std::string_view slice) {
-  uint8_t* mapped = nullptr;
-  const auto bytes =
-      utf8proc_map(reinterpret_cast<const uint8_t*>(slice.data()), std::ssize(slice), &mapped,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  const std::unique_ptr<uint8_t, void (*)(void*)> owner(mapped, std::free);
-  if (bytes < 0) fail("cannot normalise the text: {}", utf8proc_errmsg(bytes));
-  text.append(reinterpret_cast<const char*>(mapped), bytes);
-}
-
-}  // namespace
-
 std::string composed(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    std::string_view slice = first_slice(text);
-    // Nothing below U+0300, whose first byte is 0xCC, ever changes.
-    if (std::ranges::any_of(slice, [](uint8_t byte) { return byte >= 0xCC; })) {
-      append_composed(result, slice);
+    const std::string_view unit = first_composition_unit(text);
+    const Utf8Character first = first_character(unit);
+    if (!first.whole() || (first.code < 0x300 && first.bytes == unit.size())) {
+      result += unit;
     } else {
-      if (slice.empty()) slice = text.substr(0, 1);
-      result += slice;
+      append_composed(result, unit);
     }
-    text.remove_prefix(slice.size());
+    text.remove_prefix(unit.size());
   }
   return result;
 }

@@ -12,8 +12,6 @@
 namespace spillway {
 namespace {
 
-constexpr std::string_view space_mark = "▁";
-
 uint8_t byte_named(std::string_view spelling) {
   uint8_t value = 0;
   if (spelling.size() != 6 || !spelling.starts_with("<0x") ||
@@ -30,7 +28,9 @@ class SentencePiece final : public Subwords {
   explicit SentencePiece(const Vocabulary& vocabulary)
       : vocabulary_(vocabulary), index_(vocabulary.spellings) {
     for (Token token = 0; token < std::ssize(vocabulary.kinds); ++token) {
-      if (vocabulary.kinds[token] == TokenKind::normal) add_piece(token);
+      if (vocabulary.kinds[token] == TokenKind::normal || vocabulary.rules_of(token).subword) {
+        add_piece(token);
+      }
       if (vocabulary.kinds[token] == TokenKind::byte) {
         byte_tokens_[byte_named(vocabulary.spellings[token])] = token;
       }
@@ -41,18 +41,19 @@ class SentencePiece final : public Subwords {
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
-    const bool prefixed = vocabulary_.add_space_prefix &&
-                          (vocabulary_.prefix_before_space || !text.starts_with(' ')) &&
-                          (vocabulary_.prefix_after_special || tokens.empty());
-    std::string marked(prefixed ? space_mark : "");
-    for (const char& byte : text) marked += byte == ' ' ? space_mark : std::string_view(&byte, 1);
+    std::string marked = with_space_marks(text);
+    if (vocabulary_.add_space_prefix && !vocabulary_.prefix_before_space &&
+        !marked.starts_with(space_mark) && (vocabulary_.prefix_after_special || tokens.empty())) {
+      marked.insert(0, space_mark);
+    }
     if (!merges_) return encode_stretch(marked, tokens);
 
     // No merge crosses the edge of a run of line breaks, and a run that is a token needs none.
+    const bool takes_runs_whole = vocabulary_.splitting != "sarvam-moe";
     for (std::string_view rest = marked; !rest.empty();) {
       const bool breaks = rest[0] == '\n';
       const auto stretch = rest.substr(0, breaks ? rest.find_first_not_of('\n') : rest.find('\n'));
-      if (const auto whole = breaks ? index_.find(stretch) : std::nullopt) {
+      if (const auto whole = breaks && takes_runs_whole ? index_.find(stretch) : std::nullopt) {
         tokens.push_back(*whole);
       } else {
         encode_stretch(stretch, tokens);
@@ -68,6 +69,11 @@ class SentencePiece final : public Subwords {
       bytes.replace(at, space_mark.size(), 1, ' ');
     }
     return bytes;
+  }
+
+  Normalizer normalizer() const override {
+    return {.prefixes = vocabulary_.add_space_prefix && vocabulary_.prefix_before_space,
+            .marks_spaces = vocabulary_.normalizer_marks_spaces};
   }
 
   bool adds_bos_by_default() const override { return true; }

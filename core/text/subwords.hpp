@@ -5,18 +5,20 @@
 #include <string_view>
 #include <vector>
 
+#include "text/normalizer.hpp"
 #include "text/vocabulary.hpp"
 
 namespace spillway {
 
-// An algorithm that cuts plain text into tokens. It never yields a control or user-defined one.
+// An algorithm that cuts plain text into tokens. It yields an added one only if that is a subword.
 class Subwords {
  public:
   virtual ~Subwords() = default;
-  // Appends the tokens of the text between two special tokens.
+  // Appends the tokens of the normalised text between two special tokens.
   virtual void encode(std::string_view text, std::vector<Token>& tokens) const = 0;
   // The bytes that a normal token or a byte token stands for.
   virtual std::string bytes_of(Token token) const = 0;
+  virtual Normalizer normalizer() const = 0;
   virtual bool adds_bos_by_default() const = 0;
 };
 

@@ -1,12 +1,11 @@
 #include "text/tokenizer.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <set>
-#include <unordered_map>
 
 #include "base/error.hpp"
+#include "text/special_tokens.hpp"
 #include "text/subwords.hpp"
 #include "text/token_roles.hpp"
 
@@ -42,6 +41,7 @@ Vocabulary checked(Vocabulary vocabulary) {
     check_spelling(token, vocabulary.spellings[token], most_spelling_bytes);
   }
   check_length("token types", vocabulary.kinds.size());
+  if (!vocabulary.rules.empty()) check_length("rules", vocabulary.rules.size());
   if (vocabulary.algorithm == Vocabulary::Algorithm::sentence_piece) {
     check_length("scores", vocabulary.scores.size());
     if (std::ranges::any_of(vocabulary.scores, [](float score) { return std::isnan(score); })) {
@@ -52,44 +52,11 @@ Vocabulary checked(Vocabulary vocabulary) {
   }
   check_id("BOS", vocabulary.bos);
   check_id("EOS", vocabulary.eos);
+  check_id("trailing", vocabulary.trailing);
   check_id("unknown", vocabulary.unknown);
   for (const Token token : vocabulary.turn_ends) check_id("end-of-turn", token);
   return vocabulary;
 }
-
-// Finds the tokens that are matched in the text as a whole, before it is cut into subwords.
-class SpecialTokens {
- public:
-  struct Match {
-    Token token = 0;
-    size_t bytes = 0;
-    Origin needs = Origin::program;
-  };
-
-  void add(std::string_view spelling, Token token, Origin needs) {
-    check_spelling(token, spelling, most_special_bytes);
-    if (spelling.empty()) return;
-    matches_[spelling] = {token, spelling.size(), needs};
-    lengths_[static_cast<uint8_t>(spelling[0])].insert(spelling.size());
-  }
-
-  // The longest that starts `text` and that its bytes may spell.
-  const Match* find(std::string_view text, std::span<const Origin> origins) const {
-    for (const size_t length : lengths_[static_cast<uint8_t>(text[0])]) {
-      if (length > text.size()) continue;
-      const auto found = matches_.find(text.substr(0, length));
-      if (found != matches_.end() &&
-          std::ranges::min(origins.first(length)) >= found->second.needs) {
-        return &found->second;
-      }
-    }
-    return nullptr;
-  }
-
- private:
-  std::unordered_map<std::string_view, Match> matches_;
-  std::array<std::set<size_t, std::greater<>>, 256> lengths_;  // by first byte
-};
 
 }  // namespace
 
@@ -97,33 +64,60 @@ struct Tokenizer::Tables {
   Vocabulary vocabulary;
   TokenRoles roles;
   std::unique_ptr<Subwords> subwords;
+  Normalizer normalizer;
   SpecialTokens specials;
+  SpecialTokens normalized_specials;
   std::vector<std::string> pieces;
 
   explicit Tables(Vocabulary given) : vocabulary(checked(std::move(given))), roles(vocabulary) {
+    // A user's text must not merge into a token that it may not spell.
+    for (Token token = 0; token < std::ssize(vocabulary.rules); ++token) {
+      if (roles.writer_of(token) != Origin::user) vocabulary.rules[token].subword = false;
+    }
     subwords = vocabulary.algorithm == Vocabulary::Algorithm::byte_level_bpe
                    ? make_byte_level_bpe(vocabulary)
                    : make_sentence_piece(vocabulary);
+    normalizer = subwords->normalizer();
     pieces.resize(vocabulary.spellings.size());
     for (Token token = 0; token < std::ssize(pieces); ++token) {
-      const std::string& spelling = vocabulary.spellings[token];
       switch (vocabulary.kinds[token]) {
         case TokenKind::normal:
         case TokenKind::byte:
           pieces[token] = subwords->bytes_of(token);
           break;
         case TokenKind::user_defined:
-          pieces[token] = spelling;
+          pieces[token] = vocabulary.rules_of(token).subword ? subwords->bytes_of(token)
+                                                             : vocabulary.spellings[token];
           [[fallthrough]];
         case TokenKind::control:
         case TokenKind::unknown:
-          specials.add(spelling, token, roles.writer_of(token));
+          add_special(token);
           break;
         case TokenKind::unused:
           break;
       }
     }
     for (const Token token : roles.markers()) pieces[token] = vocabulary.spellings[token];
+  }
+
+  void add_special(Token token) {
+    const std::string& spelling = vocabulary.spellings[token];
+    check_spelling(token, spelling, most_special_bytes);
+    if (spelling.empty()) return;
+    SpecialTokens::Entry entry{token, roles.writer_of(token), vocabulary.rules_of(token)};
+    if (!entry.rules.normalized) return specials.add(spelling, entry);
+    entry.prefix_bytes = normalizer.prefixes ? space_mark.size() : 0;
+    normalized_specials.add(normalizer.apply(spelling), entry);
+  }
+
+  // Of the text between two special tokens that are not normalised.
+  void encode_stretch(std::string_view text, std::span<const Origin> origins,
+                      std::vector<Token>& tokens) const {
+    const std::string normalized = normalizer.apply(text);
+    if (normalized_specials.empty()) return subwords->encode(normalized, tokens);
+    normalized_specials.split(
+        normalized, normalizer.origins_after(text, origins), tokens,
+        [&](auto plain, auto /*origins*/) { subwords->encode(plain, tokens); });
   }
 };
 
@@ -135,26 +129,17 @@ Tokenizer::~Tokenizer() = default;
 
 std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
   const Origin origin = options.parse_special ? Origin::program : Origin::user;
-  return encode(text, std::vector(text.size(), origin), options.add_bos);
+  std::vector<Token> tokens = encode(text, std::vector(text.size(), origin), options.add_bos);
+  if (options.add_bos && vocabulary().trailing) tokens.push_back(*vocabulary().trailing);
+  return tokens;
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, std::span<const Origin> origins,
                                      bool add_bos) const {
   std::vector<Token> tokens;
-  size_t plain = 0;  // where the text that is not yet encoded starts
-  const auto encode_up_to = [&](size_t end) {
-    if (end > plain) tables_->subwords->encode(text.substr(plain, end - plain), tokens);
-  };
-  for (size_t at = 0; at < text.size();) {
-    if (const auto* special = tables_->specials.find(text.substr(at), origins.subspan(at))) {
-      encode_up_to(at);
-      tokens.push_back(special->token);
-      plain = at += special->bytes;
-    } else {
-      ++at;
-    }
-  }
-  encode_up_to(text.size());
+  tables_->specials.split(text, origins, tokens, [&](auto stretch, auto its_origins) {
+    tables_->encode_stretch(stretch, its_origins, tokens);
+  });
 
   const std::optional<Token> bos = leading_bos();
   if (add_bos && bos && (tokens.empty() || tokens.front() != *bos)) {

@@ -14,7 +14,7 @@
 namespace spillway {
 
 struct EncodeOptions {
-  bool add_bos = true;         // start with one BOS, if the model uses it
+  bool add_bos = true;         // one BOS first and any trailing token, if the model uses them
   bool parse_special = false;  // "<|im_end|>" or "<think>" becomes that token instead of text
 };
 
@@ -28,7 +28,8 @@ class Tokenizer {
 
   // The text may be any bytes.
   std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
-  // With one origin for each byte, which decides the special tokens that it may be part of.
+  // Of a chat, so without a trailing token. With one origin for each byte, which decides the
+  // special tokens that it may be part of.
   std::vector<Token> encode(std::string_view text, std::span<const Origin> origins,
                             bool add_bos) const;
 

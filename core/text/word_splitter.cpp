@@ -21,7 +21,7 @@ struct Family {
   bool composes = false;
 };
 
-// The patterns are those of each maker's tokenizer.json.
+// The patterns are those of the first-named maker's tokenizer.json.
 std::vector<Family> known_families() {
   const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
   const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
@@ -43,27 +43,37 @@ std::vector<Family> known_families() {
   };
 
   return {
-      {{"gpt-2", "phi-2", "olmo", "mpt", "trillion", "mellum"}, {gpt2}},
-      {{"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "midm-2.0"},
+      {{"gpt-2", "phi-2", "olmo", "mpt", "trillion", "mellum", "gigachat", "a.x-4.0", "exaone4",
+        "jais", "granite-docling", "modern-bert", "roberta-bpe", "jina-es", "jina-de", "jina-v1-en",
+        "jina-v2-es", "jina-v2-de", "jina-v2-code"},
+       {gpt2}},
+      {{"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "midm-2.0", "falcon-h1", "lfm2",
+        "jina-v5-nano"},
        {gpt4(three_digits)},
        true,
        true},
       {{"smaug-bpe", "dbrx", "glm4", "chatglm-bpe"}, {gpt4(three_digits)}},
-      {{"megrez", "stablelm2"}, {gpt4(digit)}},
+      {{"megrez", "stablelm2", "solar-open", "hunyuan", "grok-2", "kormo", "f2llmv2", "bailingmoe",
+        "bailingmoe2", "llada-moe"},
+       {gpt4(digit)}},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {gpt4(digit)}, .composes = true},
       {.names = {"qwen35"},
        .patterns = {contraction + "|" + lead +
                     R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" + spaces},
        .composes = true},
-      {{"smollm", "starcoder", "refact", "command-r", "minerva-7b"}, {digit, gpt2}},
+      {{"smollm", "starcoder", "refact", "command-r", "minerva-7b", "codeshell", "exaone",
+        "mellum2"},
+       {digit, gpt2}},
       {{"tekken"}, {cased("", digit)}, true, true},
-      {{"gpt-4o", "llama4"}, {cased(contraction + "?", three_digits)}},
+      {{"gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"},
+       {cased(contraction + "?", three_digits)}},
+      {{"granite-embed-multi-97m"}, {cased(contraction + "?", three_digits)}, true},
       {{"seed-coder"},
        {contraction + "|" + lead + R"(\p{L}+|\p{N}| ?[^\s\p{L}\p{N}\r\n]+)" + spaces}},
       {{"deepseek-coder"},
        {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)",
         digit}},
-      {{"deepseek-v3"},
+      {{"deepseek-v3", "hunyuan-dense", "joyai-llm"},
        {three_digits, R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)",
         R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*)" +
             spaces}},

@@ -160,13 +160,6 @@ TEST(Safetensors, ATemplatesOwnFileBeatsTheTokenizersConfig) {
   EXPECT_THAT(refusal_of_file(qwen.path()), has_all({"chat_template.jinja"}));
 }
 
-TEST(Safetensors, TextIsComposedOnlyIfTheTokenizerAsksForIt) {
-  const SavedModel qwen("qwen2");
-  EXPECT_EQ(keys_of(qwen).get<std::string>("tokenizer.ggml.pre"), "qwen2");
-  qwen.replace("tokenizer.json", R"({"type":"NFC"})", "null");
-  EXPECT_EQ(keys_of(qwen).get<std::string>("tokenizer.ggml.pre"), "stablelm2");
-}
-
 TEST(Safetensors, JsonWithAByteOrderMarkAndCrlfReadsTheSame) {
   const SavedModel mistral("mistral");
   const Metadata clean = keys_of(mistral);
@@ -238,6 +231,8 @@ TEST(Safetensors, WhatIsWrongOrUnsupportedIsNamed) {
       {"qwen2", tokenizer, "|'ll", "", "splits words in a way that is not supported"},
       {"qwen2", tokenizer, R"("!":0)", R"("!":1)", "an id of its own"},
       {"qwen2", tokenizer, R"("merges":[)", R"("merges":["one",)", "must be two tokens"},
+      {"qwen2", tokenizer, R"("dropout":null)", R"("dropout":0.1)", "dropout is 0.1"},
+      {"qwen2", tokenizer, "TemplateProcessing", "BertProcessing", "post_processor.type"},
       {"mistral", tokenizer, R"("Metaspace")", R"("Whitespace")", R"("Whitespace")"},
   };
   for (const Edit& edit : edits) {

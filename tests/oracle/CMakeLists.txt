@@ -1,3 +1,5 @@
 spillway_test(oracle LINK spillway_engine
               NEEDS kernels-cpu kernels-cuda storage-mmap storage-pinned storage-uring
                     prefetch-policy draft-lookup)
+include(../support/pytest.cmake)
+spillway_pytest(oracle)

@@ -7,6 +7,7 @@
 #include "engine/vocabulary_reader.hpp"
 #include "support/files.hpp"
 #include "text/composition.hpp"
+#include "text/normalizer.hpp"
 #include "text/prompt_length.hpp"
 #include "text/text_stream.hpp"
 #include "text/utf8.hpp"
@@ -175,6 +176,34 @@ TEST(Tokenizer, NeverMergesTextIntoAnEndTokenThatTheFileCallsNormal) {
   EXPECT_THAT(Tokenizer(vocabulary).encode("<e>", no_bos), ElementsAre(258, '>'));
 }
 
+TEST(Tokenizer, AUsersTextSpellsNoSpecialTokenWhateverItsRules) {
+  Vocabulary vocabulary = byte_vocabulary();
+  vocabulary.add_space_prefix = true;
+  add_token(vocabulary, "<e", TokenKind::normal);
+  const Token end = add_token(vocabulary, "<e>", TokenKind::control);
+  vocabulary.rules.resize(vocabulary.kinds.size());
+  vocabulary.rules[end] = {.normalized = true, .subword = true};
+  const Tokenizer tokenizer(vocabulary);
+  std::vector origins(7, Origin::user);
+  std::fill(origins.begin() + 4, origins.end(), Origin::program);
+  EXPECT_THAT(tokenizer.encode("<e> <e>", origins, false), ElementsAre(' ', 258, '>', end));
+}
+
+TEST(Normalizer, WhatAUsersMarkComposesIntoIsTheUsers) {
+  using enum Origin;
+  const std::vector origins = {program, program, user, user, program};
+  EXPECT_THAT(Normalizer{.composes = true}.origins_after("<e\u0301>", origins),
+              ElementsAre(program, user, user, program));
+}
+
+TEST(Tokenizer, PutsATrailingTokenAfterATextButNotAfterAChat) {
+  Vocabulary vocabulary = byte_vocabulary();
+  vocabulary.trailing = vocabulary.eos;
+  const Tokenizer tokenizer(vocabulary);
+  EXPECT_THAT(tokenizer.encode("a"), ElementsAre(256, 'a', 257));
+  EXPECT_THAT(tokenizer.encode("a", std::vector{Origin::program}, true), ElementsAre(256, 'a'));
+}
+
 TEST(Tokenizer, RefusesAVocabularyPastItsLimits) {
   const auto with = [](size_t bytes, TokenKind kind) {
     Vocabulary vocabulary = byte_vocabulary();
@@ -283,6 +312,12 @@ TEST(Gemma4, MergesByRankWithinLinesAndAlwaysStartsWithBos) {
   const std::string text = "abc\n\n\n aé\n\n\n\n";
   EXPECT_THAT(tokenizer.encode(text), ElementsAre(0, 3, 9, 13, 11, 1, 2, 12, 12));
   EXPECT_EQ(tokenizer.decode(tokenizer.encode(text)), text);
+
+  metadata.set("tokenizer.ggml.model", std::string("gpt2"));
+  metadata.set("tokenizer.ggml.pre", std::string("gemma4"));
+  EXPECT_EQ(Tokenizer(read_vocabulary(metadata)).encode(text), tokenizer.encode(text));
+  metadata.set("tokenizer.ggml.pre", std::string("sarvam-moe"));
+  EXPECT_THAT(Tokenizer(read_vocabulary(metadata)).encode("\n\n\n a"), ElementsAre(12, 7, 11));
 }
 
 // The words are those of Python's `regex` module with the patterns in each maker's tokenizer.json.
@@ -303,6 +338,28 @@ TEST(WordSplitter, FollowsEachFamilysOwnRules) {
   EXPECT_THAT(WordSplitter("qwen2").split("हिंदी 12"),
               ElementsAre("ह", "िं", "द", "ी", " ", "1", "2"));
   EXPECT_THAT(WordSplitter("qwen35").split("हिंदी 12"), ElementsAre("हिंदी", " ", "1", "2"));
+}
+
+// The groups are those of llama.cpp's llama-vocab.cpp.
+TEST(WordSplitter, KnowsEachNameOfAFamily) {
+  const std::string text = "HelloWorld's 12345 a/b.\n/  7 汉字かなx हिंदी";
+  const std::vector<std::vector<std::string>> groups = {
+      {"gpt-2", "gigachat", "a.x-4.0", "exaone4", "jais", "granite-docling", "modern-bert",
+       "roberta-bpe", "jina-es", "jina-de", "jina-v1-en", "jina-v2-es", "jina-v2-de",
+       "jina-v2-code"},
+      {"llama-bpe", "falcon-h1", "lfm2", "jina-v5-nano"},
+      {"qwen2", "solar-open", "hunyuan", "grok-2", "kormo", "f2llmv2", "bailingmoe", "bailingmoe2",
+       "llada-moe"},
+      {"smollm", "codeshell", "exaone", "mellum2"},
+      {"gpt-4o", "minimax-m2", "kanana2", "talkie", "granite-embed-multi-97m"},
+      {"deepseek-v3", "hunyuan-dense", "joyai-llm"}};
+  for (const auto& names : groups) {
+    const WordSplitter first(names.front());
+    for (const std::string& name : names) {
+      EXPECT_EQ(WordSplitter(name).split(text), first.split(text)) << name;
+      EXPECT_EQ(WordSplitter(name).adds_bos(), first.adds_bos()) << name;
+    }
+  }
 }
 
 TEST(WordSplitter, KnowsWhiteSpaceAsUnicodeDoes) {
@@ -342,6 +399,23 @@ TEST(VocabularyReader, TakesAnIdOfAllOnesAsNone) {
   const Vocabulary read = read_small_vocabulary_with("tokenizer.ggml.bos_token_id", 4294967295);
   EXPECT_EQ(read.bos, std::nullopt);
   EXPECT_EQ(read.eos, 2);
+}
+
+TEST(VocabularyReader, TakesHarmlessOddities) {
+  const auto read = read_small_vocabulary_with;
+  EXPECT_THAT(read("tokenizer.ggml.scores", Metadata::Integers{0, 0, 0, -3, -4}).scores,
+              ElementsAre(0, 0, 0, -3));
+  EXPECT_EQ(read("tokenizer.ggml.token_type", Metadata::Reals{2, 3, 3, 4, 1}).kinds.back(),
+            TokenKind::user_defined);
+  EXPECT_EQ(read("tokenizer.ggml.add_bos_token", 0).add_bos, false);
+  EXPECT_THAT(read("tokenizer.ggml.eos_token_ids", 3).turn_ends, ElementsAre(3));
+  EXPECT_REFUSAL(read("tokenizer.ggml.add_bos_token", 2), "must be true or false");
+}
+
+TEST(VocabularyReader, EndsATextWithEosIfTheFileSaysSo) {
+  EXPECT_EQ(read_small_vocabulary_with("tokenizer.ggml.add_eos_token", true).trailing, 2);
+  EXPECT_EQ(read_small_vocabulary_with("tokenizer.ggml.add_eos_token", false).trailing,
+            std::nullopt);
 }
 
 TEST(VocabularyReader, RefusesTablesThatDisagree) {

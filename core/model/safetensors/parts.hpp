@@ -19,6 +19,15 @@ void translate_generation(const JsonValue& generation, Metadata& metadata);
 void translate_tokenizer(const ModelFolder& folder, const JsonValue& config,
                          const JsonValue& generation, Metadata& metadata);
 
+struct TextFrame {
+  std::optional<int64_t> leading, trailing;
+};
+// The tokens that tokenizer.json's post-processor puts around a text.
+TextFrame text_frame_of(const JsonValue& tokenizer);
+
+// Whether an entry of added_tokens is matched in the normalised text.
+bool is_normalized(const JsonValue& added_token);
+
 // How tokenizer.json prepares text for its merges. Returns whether it is SentencePiece.
 bool translate_text_rules(const JsonValue& tokenizer, Metadata& metadata);
 

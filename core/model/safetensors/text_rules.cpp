@@ -1,8 +1,8 @@
 // tokenizer.json spells out what GGUF names: how text is normalised and cut into words.
+#include <algorithm>
 #include <array>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "model/safetensors/parts.hpp"
 
 namespace spillway {
@@ -28,7 +28,6 @@ struct Splitting {
   std::string_view family;  // tokenizer.ggml.pre
   std::string_view cuts;    // the pre-tokenizer's steps, each ended by a semicolon
   bool ignore_merges = false;
-  bool composes = false;  // to NFC
 };
 
 constexpr std::array known_splittings = {
@@ -36,8 +35,7 @@ constexpr std::array known_splittings = {
     Splitting{"smollm", "Digits;ByteLevel;"},
     Splitting{"llama-bpe", llama3_cuts, true},
     Splitting{"smaug-bpe", llama3_cuts},
-    Splitting{"qwen2", qwen2_cuts, false, true},
-    Splitting{"stablelm2", qwen2_cuts},
+    Splitting{"qwen2", qwen2_cuts},
     Splitting{"tekken", tekken_cuts, true},
 };
 
@@ -52,11 +50,15 @@ bool splits_off_matches(const JsonValue& step) {
   return step["behavior"].text_or() == (step["invert"].get_or(false) ? "Removed" : "Isolated");
 }
 
-std::string byte_level_family_of(const JsonValue& tokenizer) {
+bool composes(const JsonValue& tokenizer) {
   const std::vector<JsonValue> normalizers = steps_of(tokenizer["normalizer"], "normalizers");
   for (const JsonValue& step : normalizers) {
     if (step["type"].text_or() != "NFC") step["type"].unsupported(use_gguf);
   }
+  return !normalizers.empty();
+}
+
+std::string byte_level_family_of(const JsonValue& tokenizer) {
   std::string cuts;
   bool byte_level = false;
   for (const JsonValue& step : steps_of(tokenizer["pre_tokenizer"], "pretokenizers")) {
@@ -75,10 +77,6 @@ std::string byte_level_family_of(const JsonValue& tokenizer) {
   const bool ignore_merges = tokenizer["model"]["ignore_merges"].get_or(false);
   for (const Splitting& known : known_splittings) {
     if (!byte_level || known.cuts != cuts || known.ignore_merges != ignore_merges) continue;
-    if (known.composes && normalizers.empty()) continue;
-    if (!known.composes && !normalizers.empty()) {
-      warn("{} composes accents (NFC), and spillway takes them as they come.", tokenizer.origin());
-    }
     return std::string(known.family);
   }
   refuse("{} splits words in a way that is not supported (pre_tokenizer). {}", tokenizer.origin(),
@@ -100,12 +98,19 @@ void translate_space_marks(const JsonValue& tokenizer, Metadata& metadata) {
       step["type"].unsupported(use_gguf);
     }
   }
+  metadata.set("tokenizer.normalizer.marks_spaces", marked);
   for (const JsonValue& step : steps_of(tokenizer["pre_tokenizer"], "pretokenizers")) {
     if (step["type"].text_or() != "Metaspace") step["type"].unsupported(use_gguf);
     if (step["replacement"].text_or() != metaspace_mark) step["replacement"].unsupported(use_gguf);
     if (step["split"].get_or(true)) step["split"].reject("false");
     marked = true;
-    const std::string scheme(step["prepend_scheme"].text_or("always"));
+    const std::string scheme(
+        step["prepend_scheme"].text_or(step["add_prefix_space"].get_or(true) ? "always" : "never"));
+    if (prefixed && scheme == "always" &&
+        std::ranges::any_of(tokenizer["added_tokens"].items(), is_normalized)) {
+      step["prepend_scheme"].unsupported(
+          "With normalized added tokens, the normalizer must not prepend too.");
+    }
     if (prefixed || scheme == "never") continue;
     prefixed = true;
     metadata.set("tokenizer.ggml.prepend_scheme", scheme);
@@ -117,17 +122,24 @@ void translate_space_marks(const JsonValue& tokenizer, Metadata& metadata) {
 
 }  // namespace
 
+bool is_normalized(const JsonValue& added_token) {
+  return added_token["normalized"].get_or(!added_token["special"].get_or(false));
+}
+
 bool translate_text_rules(const JsonValue& tokenizer, Metadata& metadata) {
   const JsonValue model = tokenizer["model"];
   if (model["type"].text_or("BPE") != "BPE") model["type"].unsupported(use_gguf);
   for (const std::string_view affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[affix].text_or().empty()) model[affix].unsupported(use_gguf);
   }
+  if (model["dropout"].get_or(0.0) != 0) model["dropout"].unsupported(use_gguf);
   const bool sentence_piece = model["byte_fallback"].get_or(false);
   metadata.set("tokenizer.ggml.model", std::string(sentence_piece ? "llama" : "gpt2"));
   if (sentence_piece) {
+    if (model["ignore_merges"].get_or(false)) model["ignore_merges"].unsupported(use_gguf);
     translate_space_marks(tokenizer, metadata);
   } else {
+    metadata.set("tokenizer.normalizer.nfc", composes(tokenizer));
     metadata.set("tokenizer.ggml.pre", byte_level_family_of(tokenizer));
   }
   return sentence_piece;

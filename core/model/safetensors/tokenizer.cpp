@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
+#include <map>
 #include <set>
 #include <unordered_map>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "model/file_checks.hpp"
 #include "model/safetensors.hpp"
 #include "model/safetensors/parts.hpp"
@@ -41,12 +41,11 @@ class TokenTable {
     // Some files forget to call their markers of turns special.
     const bool marker = (text.starts_with("<|") && text.ends_with("|>")) ||
                         (text.starts_with("<｜") && text.ends_with("｜>"));
+    const bool known = added_.contains(id);
+    added_.insert_or_assign(id, token);
+    if (!known && types_[id] == normal && spellings_[id] == text)
+      subwords_.push_back(static_cast<int64_t>(id));
     put(id, text, marker || token["special"].get_or(false) ? control : user_defined);
-    if (!warned_ && (token["lstrip"].get_or(false) || token["rstrip"].get_or(false))) {
-      warned_ = true;
-      warn("{} drops the spaces beside {}, and spillway keeps them.", token.origin(),
-           printable(text));
-    }
   }
 
   std::optional<int64_t> find(std::string_view spelling) const {
@@ -71,6 +70,16 @@ class TokenTable {
     }
     metadata.set("tokenizer.ggml.tokens", std::move(spellings_));
     metadata.set("tokenizer.ggml.token_type", std::move(types_));
+    metadata.set("tokenizer.added_tokens.subword", std::move(subwords_));
+    for (const std::string_view rule : {"normalized", "single_word", "lstrip", "rstrip"}) {
+      Metadata::Integers ids;
+      for (const auto& [id, token] : added_) {
+        if (rule == "normalized" ? is_normalized(token) : token[rule].get_or(false)) {
+          ids.push_back(static_cast<int64_t>(id));
+        }
+      }
+      metadata.set(fmt::format("tokenizer.added_tokens.{}", rule), std::move(ids));
+    }
   }
 
  private:
@@ -83,7 +92,8 @@ class TokenTable {
   Metadata::Texts spellings_;
   Metadata::Integers types_;
   std::unordered_map<std::string_view, int64_t> ids_;  // its keys point into the documents
-  bool warned_ = false;
+  std::map<uint64_t, JsonValue> added_;
+  Metadata::Integers subwords_;  // added tokens that the model's own vocabulary has too
 };
 
 // Each is "left right", or ["left", "right"] since tokenizers 0.20.
@@ -115,15 +125,6 @@ void add_listed_tokens(const JsonValue& tokenizer, const JsonValue& settings, To
   }
 }
 
-// The special token that the post-processor puts before the text, or "".
-std::string_view leading_token_of(const JsonValue& processor) {
-  for (const JsonValue& step : processor["processors"].items()) {
-    if (const std::string_view token = leading_token_of(step); !token.empty()) return token;
-  }
-  const std::vector<JsonValue> pieces = processor["single"].items();
-  return pieces.empty() ? "" : pieces.front()["SpecialToken"]["id"].text_or();
-}
-
 std::vector<JsonValue> one_or_many(const JsonValue& value) {
   return value.is_list() || !value ? value.items() : std::vector{value};
 }
@@ -142,13 +143,14 @@ void translate_roles(const TokenizerFiles& files, const TokenTable& table, Metad
     const std::vector<JsonValue> ids = one_or_many(files.config[role + "_id"]);
     return ids.empty() ? std::nullopt : std::optional(ids.front().get<int64_t>());
   };
-  const std::string_view leading = leading_token_of(files.tokenizer["post_processor"]);
-  const auto bos = leading.empty() ? id_of("bos_token") : table.find(leading);
+  const auto [leading, trailing] = text_frame_of(files.tokenizer);
+  const auto bos = leading ? leading : id_of("bos_token");
+  metadata.set("tokenizer.trailing_token_id", trailing.value_or(-1));
   metadata.set("tokenizer.ggml.bos_token_id", bos.value_or(-1));
   metadata.set("tokenizer.ggml.eos_token_id", id_of("eos_token").value_or(-1));
   metadata.set("tokenizer.ggml.unknown_token_id", id_of("unk_token").value_or(-1));
   metadata.set("tokenizer.ggml.add_bos_token",
-               files.settings["add_bos_token"].get_or(!leading.empty()));
+               files.settings["add_bos_token"].get_or(leading.has_value()));
 
   std::set<int64_t> ends;
   for (const JsonValue& file : {files.config, files.generation}) {
