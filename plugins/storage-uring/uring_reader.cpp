@@ -28,7 +28,9 @@ UringReader::UringReader(Host host, const Settings& settings)
   io_uring_cq_advance(&ring_, 1);
   std::array<unsigned, 2> workers{static_cast<unsigned>(settings.threads), 0};
   io_uring_register_iowq_max_workers(&ring_, workers.data());
-  if (io_uring_register_buffers_sparse(&ring_, fixed_table_entries) == 0) {
+  // Empty entries, to be filled later. liburing 2.1 and Linux 5.15 have no shorter way to ask.
+  const std::array<iovec, fixed_table_entries> empty{};
+  if (io_uring_register_buffers_tags(&ring_, empty.data(), nullptr, empty.size()) == 0) {
     for (unsigned index = 0; index < fixed_table_entries; ++index) free_indices_.push_back(index);
   }
   arrived_.reserve(transfers_.size());

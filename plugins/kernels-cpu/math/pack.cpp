@@ -16,8 +16,8 @@ ALWAYS_INLINE GroupColumns deal(const GroupColumns& in, std::index_sequence<Lane
   constexpr int half = spw::group_weights / 2;
   GroupColumns out;
   UNROLLED for (int i = 0; i < half; ++i) {
-    out[i] = __builtin_shufflevector(in[2 * i], in[2 * i + 1], (2 * Lane)...);
-    out[half + i] = __builtin_shufflevector(in[2 * i], in[2 * i + 1], (2 * Lane + 1)...);
+    out[i] = shuffled<(2 * Lane)...>(in[2 * i], in[2 * i + 1]);
+    out[half + i] = shuffled<(2 * Lane + 1)...>(in[2 * i], in[2 * i + 1]);
   }
   return out;
 }

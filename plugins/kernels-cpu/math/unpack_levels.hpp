@@ -58,8 +58,8 @@ ALWAYS_INLINE Words exponents_by_lane([[maybe_unused]] int index, const spw::MXF
       _mm_setr_epi32(exponent(0), exponent(1), exponent(2), exponent(3))));
 #else
   // Blocks are 17 bytes long, so a span's exponent i is byte i of its word 4i.
-  const Words words = __builtin_shufflevector(read<Words>(blocks), read<Words>(blocks + 4), 0, 4, 8,
-                                              12, 0, 4, 8, 12, 16, 20, 24, 28, 16, 20, 24, 28);
+  const Words words = shuffled<0, 4, 8, 12, 0, 4, 8, 12, 16, 20, 24, 28, 16, 20, 24, 28>(
+      read<Words>(blocks), read<Words>(blocks + 4));
   return Words(
       _mm512_shuffle_epi8(__m512i(words), _mm512_set4_epi32(15 - 256, 10 - 256, 5 - 256, -256)));
 #endif

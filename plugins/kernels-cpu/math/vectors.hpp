@@ -51,6 +51,16 @@ ALWAYS_INLINE void prefetch(const void* address, uint64_t ahead, uint64_t bytes)
   }
 }
 
+// The lanes that `Lane` names, counted through `a` and then `b`. GCC 11 lacks Clang's builtin.
+template <int... Lane, class Vector>
+ALWAYS_INLINE Vector shuffled(Vector a, Vector b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Lane...);
+#else
+  return __builtin_shuffle(a, b, Ints{Lane...});
+#endif
+}
+
 ALWAYS_INLINE Floats splat(float value) { return value - Floats{}; }
 ALWAYS_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 ALWAYS_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }  // b, if either is NaN
