@@ -4,4 +4,7 @@ if(SPILLWAY_HAS_CUDA)
   target_compile_options(kernels-cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
   set_target_properties(kernels-cuda PROPERTIES
     BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR} INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+else()
+  # An earlier build's, for GPUs that this machine no longer has.
+  file(REMOVE ${PROJECT_BINARY_DIR}/lib/spillway/kernels-cuda.so)
 endif()

@@ -1,4 +1,5 @@
 if(NOT SPILLWAY_HAS_CUDA)
+  file(REMOVE ${PROJECT_BINARY_DIR}/lib/spillway/storage-gds.so)
   return()
 endif()
 
