@@ -1,4 +1,4 @@
-// Regions as reserved addresses, of which only the backed pages can be touched.
+// Regions as ranges of addresses, of which only the backed pages can be touched.
 #pragma once
 
 #include <map>
@@ -10,6 +10,11 @@ namespace cpu {
 
 class Regions {
  public:
+  Regions() = default;
+  Regions(const Regions&) = delete;
+  Regions& operator=(const Regions&) = delete;
+  ~Regions();
+
   void* reserve(uint64_t most_bytes);
   void resize(void* address, uint64_t bytes);
   void release(void* address);
@@ -17,6 +22,7 @@ class Regions {
  private:
   struct Region {
     spw::Mapping addresses;
+    std::byte* claim = nullptr;  // in their place for a sparse region, which maps only backed pages
     uint64_t most_bytes = 0;
     uint64_t backed_bytes = 0;
   };
