@@ -5,6 +5,7 @@
 
 #include "base/units.hpp"
 #include "conformance/kernels_cases.hpp"
+#include "conformance/other_size.hpp"
 #include "plugin/pages.hpp"
 
 namespace spillway::conformance {
@@ -22,6 +23,21 @@ void describes_its_device(KernelSet& kernels) {
   if (device.name[0] == '\0' || !sane) {
     fail("the device \"{}\" with flags {} reports {} bytes free of {}", device.name, device.flags,
          device.free_bytes, device.total_bytes);
+  }
+}
+
+void describes_within_the_callers_size(KernelSet& kernels) {
+  const spw_device whole = kernels.describe();
+  for (const uint32_t size :
+       {uint32_t{offsetof(spw_device, runtime_bytes)}, OtherSize<spw_device>::longer}) {
+    OtherSize device(spw_device{}, size);
+    const bool filled = device.accepted_by(
+        [&](spw_device* out) { kernels.plugin().call(kernels.table().describe, out); });
+    device.require_honoured("spw_device");
+    if (filled && (device->flags != whole.flags || device->total_bytes != whole.total_bytes ||
+                   std::strncmp(device->name, whole.name, sizeof whole.name - 1) != 0)) {
+      fail("an spw_device of {} bytes was not filled in", size);
+    }
   }
 }
 
@@ -183,6 +199,7 @@ void queues_are_driven_at_once(KernelSet& kernels) {
 KernelCases device_cases() {
   return {
       {"DescribesItsDevice", describes_its_device},
+      {"DescribesWithinTheCallersSize", describes_within_the_callers_size},
       {"RegionsKeepTheirBytesAsTheyGrowAndShrink", regions_keep_their_bytes},
       {"RegionsEndAtTheirReservation", regions_end_at_their_reservation},
       {"ComputeQueueCopiesAtAnyAlignment",

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "spillway/formats.hpp"
+#include "spillway/weight_types.hpp"
 
 namespace spillway::conformance {
 namespace {
@@ -79,16 +80,14 @@ Expected dot_reference(const float* weights, std::span<const double> in,
 Projection::Projection(Rig& rig, ProjectionShape shape) : rig_(rig), shape_(std::move(shape)) {
   const uint64_t tokens = shape_.tokens;
   const uint64_t columns = shape_.columns;
-  uint64_t types = 0;
+  uint64_t types = shape_.other_types;
   uint64_t width = 0;
   for (const TileShape& tile : shape_.tiles) {
     types |= uint64_t{1} << tile.type;
     width += tile.rows;
   }
-  const spw_attribute weight_types{"weight_types", static_cast<double>(types)};
   const spw_operand packed = rig.packed(tokens, columns, types);
-  spw::Operation pack{
-      shape_.packer, {packed, rig.matrix(tokens, columns, shape_.layout)}, {weight_types}};
+  spw::Operation pack{shape_.packer, {packed, rig.matrix(tokens, columns, shape_.layout)}, {}};
   if (std::string_view(pack.name) == SPW_RMS_NORM) {
     pack.operands.push_back(rig.matrix(1, columns, shape_.layout));
     pack.attributes.push_back({"epsilon", packing_epsilon});
@@ -96,16 +95,18 @@ Projection::Projection(Rig& rig, ProjectionShape shape) : rig_(rig), shape_(std:
     pack.operands.push_back(rig.matrix(tokens, columns, shape_.layout));
     pack.attributes.push_back({"curve", static_cast<double>(shape_.curve)});
   }
-  operations_.push_back(pack);
+  operations_.push_back(spw::with_weight_types(pack, types));
 
   out_ = rig.matrix(tokens, width, shape_.layout);
   spw_operand view = out_;
   for (const TileShape& tile : shape_.tiles) {
     view.columns = tile.rows;
-    operations_.push_back({SPW_PROJECT,
-                           {view, packed, rig.weights(tile.type, tile.rows, columns),
-                            tile.bias ? rig.matrix(1, tile.rows, shape_.layout) : spw::absent},
-                           {weight_types, {"accumulate", tile.accumulate ? 1.0 : 0.0}}});
+    const spw::Operation project{
+        SPW_PROJECT,
+        {view, packed, rig.weights(tile.type, tile.rows, columns),
+         tile.bias ? rig.matrix(1, tile.rows, shape_.layout) : spw::absent},
+        {{"accumulate", tile.accumulate ? 1.0 : 0.0}}};
+    operations_.push_back(spw::with_weight_types(project, types));
     view.data = static_cast<float*>(view.data) + tile.rows;
   }
 }

@@ -37,6 +37,7 @@ struct ProjectionShape {
   Activations activations = Activations::bell;
   Layout layout = Layout::dense;
   int32_t curve = SPW_CURVE_SILU;
+  uint64_t other_types = 0;  // a mask of types that the input is also packed for
 };
 
 class Projection {

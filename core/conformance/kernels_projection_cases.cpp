@@ -157,6 +157,21 @@ void later_operations_see_earlier_ones(KernelSet& kernels) {
   }
 }
 
+// A double that held the whole mask would round the low types away.
+void projects_beside_high_types(KernelSet& kernels) {
+  for (const int high_type : {52, 53, 63}) {
+    Rig rig(kernels);
+    Projection projection(rig, {.tokens = 3,
+                                .columns = 256,
+                                .tiles = {{SPW_TYPE_F32, 8}, {SPW_TYPE_Q4_0, 8}},
+                                .other_types = uint64_t{1} << high_type});
+    for (const spw::Operation& operation : projection.operations()) kernels.check(operation.view());
+    projection.fill(high_type);
+    rig.run(projection.operations());
+    projection.verify();
+  }
+}
+
 }  // namespace
 
 KernelCases projection_cases() {
@@ -166,6 +181,7 @@ KernelCases projection_cases() {
       {"GatesActivations", [](KernelSet& kernels) { packs_with(kernels, SPW_GLU); }},
       {"GatesWithGeluAndWithClamps", gates_with_other_curves},
       {"ProjectsNeighboursOfMixedFormats", projects_mixed_neighbours},
+      {"ProjectsWhatIsAlsoPackedForTypesFrom53", projects_beside_high_types, true},
       {"ProjectsHugeTinyAndZeroActivations", projects_extremes},
       {"ProjectsLargeTiles", projects_large_tiles},
       {"GroupingIntoRunsKeepsTheBits", grouping_keeps_the_bits},

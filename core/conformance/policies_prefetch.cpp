@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "base/units.hpp"
+#include "conformance/other_size.hpp"
 #include "conformance/policies.hpp"
 #include "spillway/prefetch.h"
 
@@ -28,9 +29,10 @@ class PrefetchScene {
     std::vector<uint32_t> each(tiles_.size());
     std::iota(each.begin(), each.end(), 0);
     std::vector<uint32_t> order = each;
-    spw_layout_advice advice{sizeof advice, 16 * MiB, 16 * MiB, order.data()};
-    plugin_.call(table_.lay_out, &view, &advice);
-    if (advice.keep_order != order.data()) fail("keep_order was replaced instead of written to.");
+    OtherSize advice(spw_layout_advice{0, 16 * MiB, 16 * MiB, order.data()});
+    plugin_.call(table_.lay_out, &view, advice.get());
+    advice.require_honoured("spw_layout_advice");
+    if (advice->keep_order != order.data()) fail("keep_order was replaced instead of written to.");
     std::ranges::sort(order);
     if (order != each) fail("keep_order does not name each of {} tiles once.", each.size());
   }
@@ -46,15 +48,16 @@ class PrefetchScene {
     }
     spw_queues queues{sizeof queues, route.data(), route.size(), 0, 0};
     for (;; ++queues.coming, --queues.coming_count) {
-      spw_fetch_advice advice{sizeof advice, queues.coming_count, queues.coming_count};
-      table_.fetch(plugin_.self(), &view, &queues, &advice);
-      if (std::max(advice.read, advice.copy) > queues.coming_count) {
-        fail("it advises to read {} and to copy {} of {} coming tiles.", advice.read, advice.copy,
+      OtherSize advice(spw_fetch_advice{0, queues.coming_count, queues.coming_count});
+      table_.fetch(plugin_.self(), &view, &queues, advice.get());
+      advice.require_honoured("spw_fetch_advice");
+      if (std::max(advice->read, advice->copy) > queues.coming_count) {
+        fail("it advises to read {} and to copy {} of {} coming tiles.", advice->read, advice->copy,
              queues.coming_count);
       }
       if (queues.coming_count == 0) return;
-      queues.read = std::max({queues.read, advice.read, size_t{1}}) - 1;
-      queues.copied = std::min(std::max({queues.copied, advice.copy, size_t{1}}) - 1, queues.read);
+      queues.read = std::max({queues.read, advice->read, size_t{1}}) - 1;
+      queues.copied = std::min(std::max({queues.copied, advice->copy, size_t{1}}) - 1, queues.read);
     }
   }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/units.hpp"
+#include "conformance/other_size.hpp"
 #include "conformance/policies.hpp"
 #include "spillway/skip.h"
 
@@ -42,15 +43,17 @@ struct SkipScene {
                              measure};
     std::vector<uint8_t> skipped(blocks.size());
     skipped.resize(blocks.size() + guard_blocks, guard_mark);
-    spw_skip_advice advice{.size = sizeof advice, .skipped = skipped.data()};
+    OtherSize sized(spw_skip_advice{.skipped = skipped.data()});
+    const spw_skip_advice& advice = *sized.get();
     try {
-      plugin.call(plugin.table<spw_skip>(SPW_SKIP_INTERFACE).choose, &view, &advice);
+      plugin.call(plugin.table<spw_skip>(SPW_SKIP_INTERFACE).choose, &view, sized.get());
     } catch (const Failure& failure) {
       if (*failure.what() == '\0') fail("it fails without a message.");
       if (failure.status() == SPW_BAD_INPUT) throw Declined{failure.what()};
       throw;
     }
 
+    sized.require_honoured("spw_skip_advice");
     if (advice.skipped != skipped.data()) fail("skipped was replaced instead of written to.");
     if (std::ranges::count(std::span(skipped).last(guard_blocks), guard_mark) != guard_blocks) {
       fail("it wrote past the last of {} blocks.", blocks.size());

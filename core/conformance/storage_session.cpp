@@ -39,8 +39,12 @@ StorageSession::StorageSession(const StorageSubject& subject)
 
 spw_shard StorageSession::open(const PatternFile& file) {
   spw_shard shard{sizeof(spw_shard)};
-  plugin_.call(table_.open, (folder_ / file.name).c_str(), &shard);
+  open(file, &shard);
   return shard;
+}
+
+void StorageSession::open(const PatternFile& file, spw_shard* shard) {
+  plugin_.call(table_.open, (folder_ / file.name).c_str(), shard);
 }
 
 std::byte* StorageSession::buffer(uint64_t bytes) {

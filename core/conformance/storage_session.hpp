@@ -29,6 +29,7 @@ class StorageSession {
   explicit StorageSession(const StorageSubject& subject);
 
   spw_shard open(const PatternFile& file);
+  void open(const PatternFile& file, spw_shard* shard);
 
   // Fresh, untouched and registered pages.
   std::byte* buffer(uint64_t bytes);

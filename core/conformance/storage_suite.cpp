@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/units.hpp"
+#include "conformance/other_size.hpp"
 #include "conformance/storage_session.hpp"
 #include "plugin/kernel_set.hpp"
 
@@ -84,6 +85,31 @@ void describes_a_shard(const StorageSubject& subject) {
   if (shard.in_place != nullptr) {
     long_file.require_at(static_cast<const std::byte*>(shard.in_place), 0, long_file.bytes);
   }
+}
+
+void describes_within_the_callers_size(const StorageSubject& subject) {
+  for (const uint32_t size :
+       {uint32_t{offsetof(spw_shard, in_place)}, OtherSize<spw_shard>::longer}) {
+    OtherSize shard(spw_shard{}, size);
+    const bool filled =
+        shard.accepted_by([&](spw_shard* out) { StorageSession(subject).open(long_file, out); });
+    shard.require_honoured("spw_shard");
+    if (filled && shard->bytes < long_file.bytes) {
+      fail("an spw_shard of {} bytes was not filled in.", size);
+    }
+  }
+}
+
+void reads_within_the_callers_size(const StorageSubject& subject) {
+  uint32_t flag = 0;
+  LongRead session(subject);
+  OtherSize read(session.make_read(session.shard, 0, long_file.bytes, session.data),
+                 offsetof(spw_read, done_flag));
+  read->done_flag = &flag;
+  if (!read.accepted_by([&](const spw_read* shorter) { session.submit({shorter, 1}); })) return;
+  session.await({read.get(), 1});
+  session.require_whole();
+  if (flag != 0) fail("an spw_read of {} bytes was read beyond them.", read->size);
 }
 
 void reads_a_whole_file(const StorageSubject& subject) { LongRead(subject).read_whole(); }
@@ -257,6 +283,8 @@ std::span<const StorageCase> storage_cases() {
   using enum StorageCase::Needs;
   static constexpr StorageCase cases[] = {
       {"DescribesAShard", describes_a_shard},
+      {"DescribesAShardWithinTheCallersSize", describes_within_the_callers_size},
+      {"TakesNoFieldBeyondTheSizeOfARead", reads_within_the_callers_size},
       {"ReadsAWholeFileIntoUntouchedPages", reads_a_whole_file},
       {"ReadsAwkwardRangesAndWritesNothingElse", reads_awkward_ranges},
       {"ReportsEachTagOfALongBacklogOnce", reports_each_tag_once},

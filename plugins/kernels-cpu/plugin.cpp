@@ -9,6 +9,7 @@
 #include "runner.hpp"
 #include "spillway/kernels.h"
 #include "spillway/operation_rules.hpp"
+#include "spillway/sized.hpp"
 
 namespace cpu {
 namespace {
@@ -65,11 +66,10 @@ constexpr spw_kernels kernels_table{
     .size = sizeof(spw_kernels),
     .describe = [](void* self, spw_device* device, spw_error*) -> spw_status {
       const Runner& runner = instance(self).runner;
-      *device = {.size = device->size,
-                 .flags = SPW_DEVICE_IS_HOST | SPW_DEVICE_EXPERTS_IN_BACKGROUND};
-      std::snprintf(device->name, sizeof device->name, "CPU (%s, %d thread%s)",
-                    runner.instructions(), static_cast<int>(runner.threads()),
-                    runner.threads() == 1 ? "" : "s");
+      spw_device ours{sizeof ours, SPW_DEVICE_IS_HOST | SPW_DEVICE_EXPERTS_IN_BACKGROUND};
+      std::snprintf(ours.name, sizeof ours.name, "CPU (%s, %d thread%s)", runner.instructions(),
+                    static_cast<int>(runner.threads()), runner.threads() == 1 ? "" : "s");
+      spw::copy_sized(device, &ours);
       return SPW_OK;
     },
     .reserve_region =
@@ -107,9 +107,9 @@ constexpr spw_kernels kernels_table{
     .copy =
         [](void* self, int32_t queue, const spw_copy* copy, spw_error* error) {
           return spw::guard(error, [&] {
-            if (queue == SPW_QUEUE_COPY) return instance(self).copies.add(*copy);
+            if (queue == SPW_QUEUE_COPY) return instance(self).copies.add(spw::read_sized(copy));
             instance(self).end_run();
-            copy_now(*copy);
+            copy_now(spw::read_sized(copy));
           });
         },
     .check =
@@ -122,8 +122,10 @@ constexpr spw_kernels kernels_table{
         [](void*, uint64_t tokens, uint64_t columns, uint64_t weight_types) {
           return tokens * PackedLayout(columns, weight_types).token_bytes();
         },
-    .run = [](void* self, const spw_run* run,
-              spw_error* error) { return spw::guard(error, [&] { instance(self).run(*run); }); }};
+    .run =
+        [](void* self, const spw_run* run, spw_error* error) {
+          return spw::guard(error, [&] { instance(self).run(spw::read_sized(run)); });
+        }};
 
 constexpr std::array cpu_options{
     spw_option{"threads", SPW_OPTION_INTEGER, "0",

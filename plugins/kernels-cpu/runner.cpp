@@ -7,12 +7,13 @@
 #include "route.hpp"
 #include "spillway/formats.hpp"
 #include "spillway/plugin.hpp"
+#include "spillway/weight_types.hpp"
 
 namespace cpu {
 namespace {
 
 PackedLayout layout_of(const spw_operation& operation, const spw_operand& packed) {
-  return {packed.columns, whole_attribute(operation, "weight_types")};
+  return {packed.columns, spw::weight_types_in(operation)};
 }
 
 }  // namespace

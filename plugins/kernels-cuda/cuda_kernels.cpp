@@ -4,11 +4,14 @@
 #include <cstring>
 
 #include "copier.hpp"
+#include "device/least_capability.hpp"
 #include "graphs.hpp"
 #include "operations.hpp"
 #include "projection.hpp"
 #include "queue.hpp"
 #include "regions.hpp"
+#include "spillway/gpu_choice.hpp"
+#include "spillway/sized.hpp"
 
 namespace spw::cuda {
 namespace {
@@ -20,13 +23,20 @@ constexpr uint64_t margin_bytes = 128 * mebibyte;
 
 class CudaKernels {
  public:
-  static void probe(Host /*host*/) {
-    count_gpus();
+  static void probe(Host host) {
+    const std::vector<int> capabilities = gpu_capabilities();
+    try {
+      choose_gpu("auto", capabilities, least_capability());
+    } catch (const Failure& failure) {
+      // Whoever has a GPU expects it to be used.
+      host.log(SPW_LOG_WARNING, std::string("no GPU can be used: ") + failure.what());
+      throw;
+    }
     Blas::probe();
   }
 
   CudaKernels(Host host, const Options& options)
-      : gpu_(open_gpu(options.integer("gpu"))),
+      : gpu_(open_gpu(choose_gpu(options.text("gpu"), gpu_capabilities(), least_capability()))),
         regions_(gpu_),
         compute_(host, "device compute"),
         link_(host, "link") {
@@ -90,7 +100,10 @@ constexpr auto enter = CudaKernels::enter;
 constexpr spw_kernels kernels_table{
     sizeof(spw_kernels),
     [](void* self, spw_device* device, spw_error* error) {
-      return guard(error, [&] { *device = enter(self).describe(); });
+      return guard(error, [&] {
+        const spw_device ours = enter(self).describe();
+        copy_sized(device, &ours);
+      });
     },
     [](void* self, uint64_t most_bytes, void** region, spw_error* error) {
       return guard(error, [&] { *region = enter(self).regions().reserve(most_bytes); });
@@ -122,7 +135,7 @@ constexpr spw_kernels kernels_table{
       return guard(error, [&] { *reached = static_cast<Event*>(event)->reached(block != 0); });
     },
     [](void* self, int32_t queue, const spw_copy* copy, spw_error* error) {
-      return guard(error, [&] { enter(self).copy(queue, *copy); });
+      return guard(error, [&] { enter(self).copy(queue, read_sized(copy)); });
     },
     [](void*, const spw_operation* operation, spw_error* error) {
       return guard(error, [&] { check_supported(*operation); });
@@ -134,11 +147,13 @@ constexpr spw_kernels kernels_table{
       return packed_bytes(static_cast<CudaKernels*>(self)->gpu(), tokens, columns, weight_types);
     },
     [](void* self, const spw_run* run, spw_error* error) {
-      return guard(error, [&] { enter(self).run(*run); });
+      return guard(error, [&] { enter(self).run(read_sized(run)); });
     }};
 
 constexpr std::array cuda_options{
-    spw_option{"gpu", SPW_OPTION_INTEGER, "0", "Which of the visible GPUs to use"},
+    spw_option{
+        "gpu", SPW_OPTION_TEXT, "auto",
+        "Which of the visible GPUs to use, from 0; auto is the first that can run this build"},
 };
 
 }  // namespace

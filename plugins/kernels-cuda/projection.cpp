@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spillway/operations.hpp"
+#include "spillway/weight_types.hpp"
 
 namespace spw::cuda {
 namespace {
@@ -130,8 +131,7 @@ uint64_t packed_bytes(const Gpu& gpu, uint64_t tokens, uint64_t columns, uint64_
 Packed packed_operand(const Gpu& gpu, const spw_operation& operation, size_t index) {
   const spw_operand& packed = operand(operation, index);
   auto start = reinterpret_cast<uint64_t>(packed.data);
-  return lay_out_forms(gpu, packed.rows, packed.columns,
-                       static_cast<uint64_t>(attribute(operation, "weight_types")), start);
+  return lay_out_forms(gpu, packed.rows, packed.columns, weight_types_in(operation), start);
 }
 
 uint64_t projection_scratch_bytes(const Gpu& gpu, const spw_operation& project) {

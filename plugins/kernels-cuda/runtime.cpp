@@ -34,7 +34,7 @@ Marker make_marker(unsigned flags) {
   return Marker(event);
 }
 
-int count_gpus() {
+std::vector<int> gpu_capabilities() {
   int version = 0;
   cudaDriverGetVersion(&version);
   if (version == 0) throw Failure(SPW_UNSUPPORTED, "no NVIDIA driver is installed");
@@ -48,16 +48,17 @@ int count_gpus() {
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     throw Failure(SPW_UNSUPPORTED, cudaGetErrorString(status));
   }
-  return count;
+  std::vector<int> capabilities(count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    capabilities[ordinal] = 10 * gpu_attribute(ordinal, cudaDevAttrComputeCapabilityMajor) +
+                            gpu_attribute(ordinal, cudaDevAttrComputeCapabilityMinor);
+  }
+  return capabilities;
 }
 
-Gpu open_gpu(uint64_t ordinal) {
-  if (const uint64_t count = count_gpus(); ordinal >= count) {
-    throw Failure(SPW_BAD_INPUT, "the option gpu is " + std::to_string(ordinal) +
-                                     "; choose from 0 to " + std::to_string(count - 1));
-  }
+Gpu open_gpu(int ordinal) {
   Gpu gpu;
-  gpu.ordinal = static_cast<int>(ordinal);
+  gpu.ordinal = ordinal;
   const cudaError_t started = cudaSetDevice(gpu.ordinal);
   require(started, started == cudaErrorMemoryAllocation
                        ? "start the GPU, whose VRAM other programs hold"

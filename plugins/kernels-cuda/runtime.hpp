@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include "device/jobs.hpp"
 #include "spillway/plugin.hpp"
@@ -32,9 +33,9 @@ using Marker = Owner<cudaEvent_t, cudaEventDestroy>;
 Stream make_stream();
 Marker make_marker(unsigned flags);
 
-// Throws the reason when there is no driver or no GPU.
-int count_gpus();
+// Of each visible GPU, as in 86. Throws the reason when there is no driver or no GPU.
+std::vector<int> gpu_capabilities();
 // Starts the GPU and makes it the calling thread's.
-Gpu open_gpu(uint64_t ordinal);
+Gpu open_gpu(int ordinal);
 
 }  // namespace spw::cuda

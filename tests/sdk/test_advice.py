@@ -79,6 +79,12 @@ def test_each_suite_catches_invalid_advice():
     assert re.search(r"spw\.prefetch/1 .* FAILED: .*coming tiles", extreme)
 
 
+def test_the_suites_catch_advice_whose_size_is_overwritten():
+    report = check_plugin(UNRULY, "--option", "mode=resizing").stdout
+    for struct in ("spw_layout_advice", "spw_skip_advice"):
+        assert f"FAILED: the size of an {struct} was changed" in report
+
+
 def test_a_table_with_a_gap_fails_before_it_is_called():
     done = check_plugin(TEST_PLUGINS / "hollow.so")
     assert done.returncode == 1

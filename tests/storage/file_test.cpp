@@ -5,6 +5,7 @@
 
 #include <array>
 #include <fstream>
+#include <thread>
 
 #include "harness.hpp"
 #include "spillway/storage.hpp"
@@ -62,6 +63,28 @@ TEST_P(FilePlugin, FailsWhenTheFileIsRewrittenAtTheSameSize) {
   write_file(path, random_bytes(content.size(), 2));
   EXPECT_THAT(outcome_of([&] { read_range(storage, shard, 0, 100); }),
               StartsWith("failed: " + path + " was modified"));
+}
+
+// Change times count in ticks of some milliseconds.
+void await_a_later_change_time() { std::this_thread::sleep_for(std::chrono::milliseconds(25)); }
+
+TEST_P(FilePlugin, FailsWhenARewriteKeepsTheModificationTime) {
+  const auto modified = std::filesystem::last_write_time(path);
+  Storage storage(create(GetParam()));
+  const uint32_t shard = storage.open(path).shard;
+  await_a_later_change_time();
+  write_file(path, random_bytes(content.size(), 2));
+  std::filesystem::last_write_time(path, modified);
+  EXPECT_THAT(outcome_of([&] { read_range(storage, shard, 0, 100); }),
+              StartsWith("failed: " + path + " was modified"));
+}
+
+TEST_P(FilePlugin, KeepsReadingAFileWhosePermissionsChange) {
+  Storage storage(create(GetParam()));
+  const uint32_t shard = storage.open(path).shard;
+  await_a_later_change_time();
+  std::filesystem::permissions(path, std::filesystem::perms::owner_read);
+  EXPECT_TRUE(read_range(storage, shard, 0, content.size()) == content);
 }
 
 TEST_P(FilePlugin, KeepsReadingAFileThatWasReplacedByRenaming) {
@@ -126,11 +149,11 @@ TEST(ASilentDrive, IsReportedOnceForEachSilenceOf15Seconds) {
     }
     return log.size();
   };
-  spw_shard shard{};
+  spw_shard shard{sizeof shard};
   spw::call(table.open, &storage, "model.gguf", &shard);
   EXPECT_EQ(lines_after(60), 0U);
 
-  const spw_read read{};
+  const spw_read read{sizeof read};
   const std::array reads{&read, &read};
   spw::call(table.submit, &storage, reads.data(), reads.size());
   for (const size_t earlier : {0, 1}) {

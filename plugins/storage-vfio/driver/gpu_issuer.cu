@@ -4,6 +4,7 @@
 #include <string>
 
 #include "driver/issuer.hpp"
+#include "spillway/gpu_choice.hpp"
 
 namespace spw::nvme {
 
@@ -113,8 +114,17 @@ class GpuIssuer final : public Issuer {
 
 }  // namespace
 
-std::unique_ptr<Issuer> make_gpu_issuer(int gpu, Arena& arena, std::span<std::byte> doorbell_pages,
+std::unique_ptr<Issuer> make_gpu_issuer(const std::string& gpu_option, Arena& arena,
+                                        std::span<std::byte> doorbell_pages,
                                         int32_t doorbell_memory) {
+  int count = 0;
+  require(cudaGetDeviceCount(&count), "use the GPU");
+  std::vector<int> capabilities;
+  for (cudaDeviceProp next{}; std::ssize(capabilities) < count;) {
+    require(cudaGetDeviceProperties(&next, static_cast<int>(capabilities.size())), "use the GPU");
+    capabilities.push_back(10 * next.major + next.minor);
+  }
+  const int gpu = choose_gpu(gpu_option, capabilities, std::min({__CUDA_ARCH_LIST__}) / 10);
   require(cudaSetDevice(gpu), "use the GPU");
   return std::make_unique<GpuIssuer>(gpu, arena, doorbell_pages, doorbell_memory);
 }

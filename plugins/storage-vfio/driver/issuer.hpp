@@ -24,7 +24,8 @@ class Issuer {
 };
 
 // Runs it in a CUDA kernel. Defined only in a build with CUDA.
-std::unique_ptr<Issuer> make_gpu_issuer(int gpu, Arena& arena, std::span<std::byte> doorbell_pages,
+std::unique_ptr<Issuer> make_gpu_issuer(const std::string& gpu_option, Arena& arena,
+                                        std::span<std::byte> doorbell_pages,
                                         int32_t doorbell_memory);
 
 }  // namespace spw::nvme

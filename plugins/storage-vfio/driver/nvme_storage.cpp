@@ -32,8 +32,7 @@ std::unique_ptr<Issuer> make_issuer(const Options& options, Controller& controll
     throw Failure(SPW_BAD_INPUT, "the option issuer is " + issuer + "; choose cpu or gpu");
   }
 #ifdef SPILLWAY_HAS_CUDA
-  return make_gpu_issuer(static_cast<int>(integer_between(options, "gpu", 0, 255)),
-                         controller.arena(), controller.doorbell_pages(),
+  return make_gpu_issuer(options.text("gpu"), controller.arena(), controller.doorbell_pages(),
                          controller.device().bar_memory());
 #else
   throw Failure(SPW_UNSUPPORTED,

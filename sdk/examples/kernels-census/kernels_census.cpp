@@ -40,6 +40,9 @@ struct Census {
     if (kernels == nullptr) {
       throw spw::Failure(SPW_BAD_INPUT, options.text("inner") + " is no kernel set.");
     }
+    if (kernels->size < sizeof(spw_kernels)) {
+      throw spw::Failure(SPW_UNSUPPORTED, options.text("inner") + " is older than this plugin.");
+    }
     const auto values = default_values(plugin);
     spw::call(plugin.probe, host.operator->());
     spw::call(plugin.create, host.operator->(), values.data(), values.size(), &inner);

@@ -36,6 +36,9 @@ static spw_status report(spw_error* error, spw_status status, const char* path, 
   return status;
 }
 
+/* The host's structs may be shorter or longer than ours, so none is assigned whole. */
+static size_t shared_bytes(size_t theirs, size_t ours) { return theirs < ours ? theirs : ours; }
+
 static spw_status open_shard(void* self, const char* path, spw_shard* shard, spw_error* error) {
   storage* store = self;
   if (store->file_count == most_files)
@@ -52,7 +55,8 @@ static spw_status open_shard(void* self, const char* path, spw_shard* shard, spw
   }
   const uint64_t bytes = (uint64_t)status.st_size;
   store->files[store->file_count] = (open_file){name, descriptor};
-  *shard = (spw_shard){shard->size, store->file_count++, bytes, 1, SPW_SHARD_CACHED, NULL};
+  const spw_shard ours = {shard->size, store->file_count++, bytes, 1, SPW_SHARD_CACHED, NULL};
+  memcpy(shard, &ours, shared_bytes(shard->size, sizeof ours));
   return SPW_OK;
 }
 
@@ -68,11 +72,11 @@ static void unregister_buffer(void* self, void* address) { (void)self, (void)add
 static spw_status submit(void* self, const spw_read* const* reads, size_t count, spw_error* error) {
   storage* store = self;
   for (size_t i = 0; i < count; ++i) {
-    queued_read* entry = malloc(sizeof *entry);
+    queued_read* entry = calloc(1, sizeof *entry);
     if (entry == NULL) {
       return report(error, SPW_NO_MEMORY, store->files[reads[i]->shard].path, "out of memory");
     }
-    *entry = (queued_read){*reads[i], NULL};
+    memcpy(&entry->read, reads[i], shared_bytes(reads[i]->size, sizeof entry->read));
     *(store->first == NULL ? &store->first : &store->last->next) = entry;
     store->last = entry;
   }

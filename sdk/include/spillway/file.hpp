@@ -4,9 +4,23 @@
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
+#include <atomic>
+
 #include "spillway/posix.hpp"
 
 namespace spw {
+
+inline constexpr uint64_t most_samples = 128;
+
+// Pages spread evenly over a file, its first and last among them, by which to tell it from another.
+inline std::vector<uint64_t> sample_offsets(uint64_t file_bytes, uint64_t most = most_samples) {
+  const uint64_t pages = divide_up(file_bytes, page_bytes);
+  std::vector<uint64_t> offsets(std::min(pages, most));
+  for (size_t i = 1; i < offsets.size(); ++i) {
+    offsets[i] = (pages - 1) * i / (offsets.size() - 1) * page_bytes;
+  }
+  return offsets;
+}
 
 // A regular file that must stay as it was when it was opened. Any thread may use a const one.
 class File {
@@ -21,6 +35,8 @@ class File {
     fcntl(descriptor(), F_SETFL, 0);
     struct statfs system {};
     if (fstatfs(descriptor(), &system) == 0) file_system_ = system.f_type;
+    sampled_at_ns_ = change_time_ns(opened_);
+    sample_ = sample();
   }
 
   const std::string& path() const { return path_; }
@@ -43,11 +59,7 @@ class File {
 
   // Continues short and interrupted reads. `out` has room for `count` rounded up to the alignment.
   void read(uint64_t offset, uint64_t count, std::byte* out) const {
-    for (uint64_t done = 0; done < count;) {
-      const ssize_t result = pread(descriptor(), out + done, round_up(count, alignment_) - done,
-                                   static_cast<off_t>(offset + done));
-      done += progress(result < 0 ? -errno : result, offset + done, count - done);
-    }
+    read_unchecked(offset, count, out);
     require_unchanged();
   }
 
@@ -64,7 +76,7 @@ class File {
     if (result == -EINTR || result == -EAGAIN || result == -ECANCELED) return 0;
     // A file system that ends a direct read inside a page can also go on from there.
     if (result > 0) return std::min(static_cast<uint64_t>(result), wanted);
-    require_unchanged();
+    require_size_and_time();
     throw Failure(SPW_FAILED,
                   "cannot read " + path_ + " at byte " + std::to_string(offset) + ": " +
                       (result < 0 ? error_text(static_cast<int>(-result)) : "it ends early"));
@@ -72,6 +84,46 @@ class File {
 
   // Call it after reading: bytes of a file that was cut or rewritten meanwhile may be anything.
   void require_unchanged() const {
+    // `cp -p` can rewrite a file and leave its modification time, though not its change time.
+    // chmod and renaming move that too, so the content decides.
+    const int64_t changed_ns = change_time_ns(require_size_and_time());
+    const std::atomic_ref sampled_at_ns(sampled_at_ns_);
+    if (changed_ns == sampled_at_ns) return;
+    if (sample() != sample_) fail_as_modified();
+    sampled_at_ns = changed_ns;
+  }
+
+ private:
+  static constexpr uint64_t sampled_pages = 16;
+
+  static int64_t change_time_ns(const struct stat& status) {
+    return status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec;
+  }
+
+  [[noreturn]] void fail_as_modified() const {
+    throw Failure(SPW_FAILED, path_ + " was modified while in use. Start again.");
+  }
+
+  void read_unchecked(uint64_t offset, uint64_t count, std::byte* out) const {
+    for (uint64_t done = 0; done < count;) {
+      const ssize_t result = pread(descriptor(), out + done, round_up(count, alignment_) - done,
+                                   static_cast<off_t>(offset + done));
+      done += progress(result < 0 ? -errno : result, offset + done, count - done);
+    }
+  }
+
+  size_t sample() const {
+    const Mapping pages = Mapping::anonymous(sampled_pages * page_bytes);
+    uint64_t filled = 0;
+    for (const uint64_t offset : sample_offsets(bytes(), sampled_pages)) {
+      const uint64_t count = std::min(page_bytes, bytes() - offset);
+      read_unchecked(offset, count, pages.data() + filled);
+      filled += count;
+    }
+    return std::hash<std::string_view>()({reinterpret_cast<const char*>(pages.data()), filled});
+  }
+
+  struct stat require_size_and_time() const {
     struct stat now {};
     if (fstat(descriptor(), &now) != 0) {
       throw Failure(SPW_FAILED, "cannot read " + path_ + ": " + error_text());
@@ -83,28 +135,18 @@ class File {
     }
     if (now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
         now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
-      throw Failure(SPW_FAILED, path_ + " was modified while in use. Start again.");
+      fail_as_modified();
     }
+    return now;
   }
 
- private:
   std::string path_;
   Descriptor descriptor_;
   struct stat opened_ {};
   uint64_t alignment_ = 1;
   int64_t file_system_ = 0;
+  size_t sample_ = 0;
+  mutable int64_t sampled_at_ns_ = 0;  // the change time at which the sample last held
 };
-
-inline constexpr uint64_t most_samples = 128;
-
-// Pages spread evenly over a file, its first and last among them, by which to tell it from another.
-inline std::vector<uint64_t> sample_offsets(uint64_t file_bytes) {
-  const uint64_t pages = divide_up(file_bytes, page_bytes);
-  std::vector<uint64_t> offsets(std::min(pages, most_samples));
-  for (size_t i = 1; i < offsets.size(); ++i) {
-    offsets[i] = (pages - 1) * i / (offsets.size() - 1) * page_bytes;
-  }
-  return offsets;
-}
 
 }  // namespace spw

@@ -7,6 +7,7 @@
 #include "spillway/formats.hpp"
 #include "spillway/operations.hpp"
 #include "spillway/plugin.hpp"
+#include "spillway/weight_types.hpp"
 
 namespace spw {
 
@@ -68,6 +69,13 @@ class OperationRules {
 
   void has_curve() const { require(count("curve") <= SPW_CURVE_CLAMPED, "an unknown curve"); }
 
+  void has_exact_mask() const {
+    const double low = attribute(operation_, "weight_types");
+    require(low >= 0 && low < static_cast<double>(uint64_t{1} << low_weight_types) &&
+                count("high_weight_types") >> (64 - low_weight_types) == 0,
+            "a mask of weight types out of range");
+  }
+
   void is_choice(uint64_t choices, uint64_t experts) const {
     require(choices > 0 && choices <= SPW_MOST_CHOICES && choices <= experts, "too many choices");
     require(experts <= SPW_MOST_EXPERTS, "too many experts");
@@ -107,7 +115,8 @@ class OperationRules {
   }
 
   void pack(std::string_view name) const {
-    knows(name == SPW_PACK ? 2 : 3, {"weight_types", "epsilon", "curve"});
+    knows(name == SPW_PACK ? 2 : 3, {"weight_types", "high_weight_types", "epsilon", "curve"});
+    has_exact_mask();
     has_curve();
     is(SPW_PACK_OUT, SPW_TYPE_PACKED, at(0).rows, at(0).columns);
     is(SPW_PACK_IN, SPW_TYPE_F32, at(0).rows, at(0).columns);
@@ -116,11 +125,11 @@ class OperationRules {
   }
 
   void project() const {
-    knows(4, {"weight_types", "accumulate"});
+    knows(4, {"weight_types", "high_weight_types", "accumulate"});
+    has_exact_mask();
     const spw_operand& weights = at(SPW_PROJECT_WEIGHTS);
     is_format(weights.type, weights.columns);
-    const auto types = static_cast<uint64_t>(attribute(operation_, "weight_types"));
-    require((types >> weights.type & 1) != 0,
+    require((weight_types_in(operation_) >> weights.type & 1) != 0,
             "weights of a type that its input was not packed for");
     is(SPW_PROJECT_OUT, SPW_TYPE_F32, at(0).rows, weights.rows);
     is(SPW_PROJECT_IN, SPW_TYPE_PACKED, at(0).rows, weights.columns);

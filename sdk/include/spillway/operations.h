@@ -93,7 +93,8 @@ enum { SPW_SELECT_OUT, SPW_SELECT_IN, SPW_SELECT_INDICES };
 enum { SPW_TOP_K_VALUES, SPW_TOP_K_INDICES, SPW_TOP_K_IN };
 
 /* These three write out PACKED [T, n], aligned to 256, from in F32 [T, n]. Their attribute
- * `weight_types` has bit t set for each weight type t that will be projected with it.
+ * `weight_types` has bit t set for each weight type t that will be projected with it. A double
+ * holds 53 bits, so a type from 53 on sets bit t - 53 of `high_weight_types` instead.
  *   pack:     out = in
  *   rms_norm: out = in / sqrt(mean(in^2) + `epsilon`) * factor, with factor F32 [1, n]
  *   glu:      out = `curve` of in and factor, with factor F32 [T, n] */
@@ -125,7 +126,7 @@ enum {
 };
 
 /* out F32 [T, m] = in PACKED [T, n] times the transpose of weights [m, n], plus the optional
- * bias F32 [1, m], plus out itself when `accumulate` is 1. `weight_types` is as `in` was packed.
+ * bias F32 [1, m], plus out itself when `accumulate` is 1. The masks are as `in` was packed.
  * The weights are one tile, and `out` is that tile's columns of a wider matrix. Neighbouring
  * projections in a run write disjoint columns, so they may share a launch. */
 #define SPW_PROJECT "project"

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "spillway/plugin.hpp"
+#include "spillway/sized.hpp"
 #include "spillway/storage.h"
 
 namespace spw {
@@ -60,7 +61,7 @@ class Storage {
     static constexpr spw_storage table{
         sizeof(spw_storage),
         [](void* self, const char* path, spw_shard* shard, spw_error* error) {
-          return guard(error, [&] { of(self).add_shard(path, *shard); });
+          return guard(error, [&] { of(self).add_shard(path, shard); });
         },
         [](void* self, void* address, uint64_t bytes, int32_t memory, spw_error* error) {
           return guard(error, [&] {
@@ -86,21 +87,20 @@ class Storage {
  private:
   static constexpr uint64_t patience_ns = 15'000'000'000;
 
-  void add_shard(const std::string& path, spw_shard& out) {
+  void add_shard(const std::string& path, spw_shard* out) {
     const Shard& shard = *shards_.emplace_back(open(path));
-    out.id = static_cast<uint32_t>(shards_.size() - 1);
-    out.bytes = shard.bytes;
-    out.alignment = shard.alignment;
-    out.flags = shard.flags;
-    out.in_place = shard.in_place;
+    const spw_shard ours{sizeof ours, static_cast<uint32_t>(shards_.size() - 1),
+                         shard.bytes, shard.alignment,
+                         shard.flags, shard.in_place};
+    copy_sized(out, &ours);
   }
 
   // A batch with one bad read queues nothing.
   void submit_all(std::span<const spw_read* const> reads) {
-    for (const spw_read* read : reads) check(*read);
+    for (const spw_read* read : reads) check(read_sized(read));
     for (const spw_read* read : reads) {
       latest_shard_ = shards_[read->shard].get();
-      reader().submit(*read, *latest_shard_);
+      reader().submit(read_sized(read), *latest_shard_);
       ++outstanding_;
     }
   }

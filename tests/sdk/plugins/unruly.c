@@ -14,6 +14,7 @@ typedef struct unruly {
   const spw_host* host;
   int invalid;
   int failing;
+  int resizing; /* it takes the host's advice for a struct of its own size */
   int shuffled; /* its orders are valid, even if the rest is not */
   uint64_t state;
   unsigned long calls;
@@ -44,6 +45,7 @@ static spw_status lay_out(void* instance, const spw_prefetch_view* view, spw_lay
   advice->device_ring = self->invalid ? UINT64_MAX : below(self, view->device_bytes + 1);
   advice->host_ring = self->invalid ? 1 : below(self, 1U << 20U);
   if (!self->shuffled) advice->keep_order[0] = below(self, 2) ? UINT32_MAX : advice->keep_order[1];
+  if (self->resizing) advice->size = sizeof *advice;
   return outcome(self, error);
 }
 
@@ -93,6 +95,7 @@ static spw_status choose(void* instance, const spw_skip_view* view, spw_skip_adv
   unruly* self = instance;
   for (size_t i = 0; i < view->block_count; ++i) advice->skipped[i] = below(self, 2);
   advice->measured = self->invalid;
+  if (self->resizing) advice->size = sizeof *advice;
   return outcome(self, error);
 }
 
@@ -145,6 +148,7 @@ static spw_status create(const spw_host* host, const spw_option_value* values, s
   *self = (unruly){.host = host,
                    .invalid = strcmp(mode, "invalid") == 0 || strcmp(mode, "extreme") == 0,
                    .failing = strcmp(mode, "failing") == 0,
+                   .resizing = strcmp(mode, "resizing") == 0,
                    .shuffled = strcmp(mode, "invalid") != 0,
                    .state = (uint64_t)values[1].integer};
   *instance = self;
@@ -165,7 +169,7 @@ static void destroy(void* instance) {
 
 const spw_plugin* spw_plugin_entry(void) {
   static const spw_option options[] = {
-      {"mode", SPW_OPTION_TEXT, "random", "random, extreme, invalid or failing"},
+      {"mode", SPW_OPTION_TEXT, "random", "random, extreme, invalid, resizing or failing"},
       {"seed", SPW_OPTION_INTEGER, "1", "Of its random numbers"}};
   static const spw_plugin plugin = {
       sizeof plugin, REVISION, "unruly", "Gives bad advice", options, 2,
