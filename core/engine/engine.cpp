@@ -4,7 +4,9 @@
 
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "engine/sampling_defaults.hpp"
 #include "engine/skipping.hpp"
+#include "engine/stored_identity.hpp"
 #include "engine/vocabulary_reader.hpp"
 #include "tiers/road_survey.hpp"
 
@@ -69,7 +71,8 @@ bool reads_every_pass(std::span<const Tile> tiles, const Plan& plan) {
 Engine::Engine(const Pipeline& pipeline, RuntimeOptions options)
     : runtime_(pipeline, std::move(options)),
       stored_(runtime_, pipeline.model, pipeline.storage),
-      tokenizer_(read_vocabulary(stored_.files.metadata)) {
+      tokenizer_(read_vocabulary(stored_.files.metadata)),
+      sampling_defaults_(read_sampling_defaults(stored_.files.metadata, model().vocabulary())) {
   if (tokenizer_.size() > stored_.model.vocabulary()) {
     refuse("{} has {} tokens in its vocabulary, and embeddings for only {}.", stored_.path,
            tokenizer_.size(), stored_.model.vocabulary());
@@ -103,6 +106,8 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options)
 }
 
 Engine::~Engine() = default;
+
+uint64_t Engine::identity() const { return stored_identity(stored_); }
 
 // The draft is always resident, and may take up to half of the device.
 Guest Engine::allow_draft(Budgets& main, Allowance& draft) {

@@ -7,6 +7,7 @@
 #include "engine/runner.hpp"
 #include "engine/runtime.hpp"
 #include "engine/stored_model.hpp"
+#include "text/sampler.hpp"
 #include "text/tokenizer.hpp"
 
 namespace spillway {
@@ -17,11 +18,16 @@ class Engine {
   explicit Engine(const Pipeline& pipeline, RuntimeOptions options = {});
   ~Engine();
 
-  // Any thread may call these three.
+  // Any thread may call these.
   const Tokenizer& tokenizer() const { return tokenizer_; }
   const std::string& name() const { return stored_.model.name; }
   // The most tokens in one sequence, prompt included.
   uint64_t context() const { return context_; }
+  const Model& model() const { return stored_.model; }
+  // The model's own. Every request gets its suppressed tokens, and the rest is up to the caller.
+  const SamplingSettings& sampling_defaults() const { return sampling_defaults_; }
+  // See model/identity.hpp. Each call reads from storage.
+  uint64_t identity() const;
 
   // Brings every weight to its place now.
   void load();
@@ -43,6 +49,7 @@ class Engine {
   Runtime runtime_;
   StoredModel stored_;
   Tokenizer tokenizer_;
+  SamplingSettings sampling_defaults_;
   std::optional<StoredModel> stored_draft_;
   std::optional<Footprint> footprint_;
   std::optional<Footprint> draft_footprint_;

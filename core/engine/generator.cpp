@@ -182,6 +182,7 @@ void Generator::check(const Request& request) const {
 RequestId Generator::submit(Request request, Owner owner) {
   check(request);
   const Engine& engine = state_->engine;
+  request.sampling.suppressed = engine.sampling_defaults().suppressed;
   std::optional<std::string> scope = std::move(request.cache_scope);
   state_->scheduler.add(
       {Reply(state_->next_id, std::move(request), engine.tokenizer(), engine.context()), owner,

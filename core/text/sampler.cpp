@@ -213,9 +213,12 @@ std::span<const float> Sampler::penalise(std::span<const float> logits,
                                          std::span<const Token> history, size_t generated) {
   const bool repeats = settings_.repeat_penalty != 1;
   const bool counts = settings_.presence_penalty != 0 || settings_.frequency_penalty != 0;
-  if (!repeats && !counts && settings_.logit_bias.empty()) return logits;
+  if (!repeats && !counts && settings_.logit_bias.empty() && settings_.suppressed.empty()) {
+    return logits;
+  }
 
   penalised_.assign(logits.begin(), logits.end());
+  for (const Token token : settings_.suppressed) penalised_.at(token) = -infinity;
   const auto for_each_recent = [&](size_t window, auto&& penalty) {
     const auto recent = history.last(std::min(window, history.size()));
     recent_.assign(recent.begin(), recent.end());

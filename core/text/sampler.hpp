@@ -22,6 +22,7 @@ struct SamplingSettings {
   float presence_penalty = 0;
   float frequency_penalty = 0;
   std::map<Token, float> logit_bias;
+  std::vector<Token> suppressed;  // never sampled, whatever their bias
 
   uint64_t seed = 0;
 

@@ -33,6 +33,15 @@ void expect_shares(const SamplingSettings& settings, const std::vector<double>& 
 
 TEST(Sampler, DrawsFromTheSoftmax) { expect_shares(untruncated(), {10, 40, 5, 30, 15}); }
 
+TEST(Sampler, NeverDrawsASuppressedTokenWhateverItsBias) {
+  SamplingSettings settings = untruncated();
+  settings.suppressed = {1, 4};
+  settings.logit_bias = {{4, 100}};
+  expect_shares(settings, {10, 0, 5, 30, 0});
+  expect_shares({.temperature = 1, .top_k = 2, .top_p = 1, .suppressed = {1}}, {0, 0, 0, 30, 15});
+  expect_shares({.temperature = 0, .suppressed = {1}}, {0, 0, 0, 1, 0});
+}
+
 TEST(Sampler, SquaresTheOddsAtHalfTheTemperature) {
   expect_shares({.temperature = 0.5F, .top_k = 40, .top_p = 1}, {100, 1600, 25, 900, 225});
 }
