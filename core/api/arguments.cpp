@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/units.hpp"
+#include "text/require_utf8.hpp"
 
 namespace spillway::api {
 
@@ -75,6 +76,7 @@ std::vector<ChatMessage> messages_from(const spw_chat& chat) {
     if (bytes > most_chat_bytes) {
       refuse("the messages are longer than the limit of {}.", binary_size(most_chat_bytes));
     }
+    require_utf8(text, name);
     return text;
   };
   for (const spw_message& message : array_of(chat.messages, chat.message_count, "messages")) {
@@ -92,7 +94,7 @@ std::optional<bool> thinking_from(const spw_chat& chat) {
   return chat.thinking == SPW_THINKING_ON;
 }
 
-Request request_from(const spw_request& given) {
+Request request_from(const spw_request& given, const SamplingSettings& defaults) {
   const auto prompt = array_of(given.prompt, given.prompt_tokens, "prompt");
   Request request{
       .prompt = {prompt.begin(), prompt.end()},
@@ -102,14 +104,29 @@ Request request_from(const spw_request& given) {
                    .top_p = given.top_p != 0 ? given.top_p : 1,
                    .min_p = given.min_p,
                    .repeat_penalty = given.repeat_penalty != 0 ? given.repeat_penalty : 1,
+                   .repeat_window = defaults.repeat_window,
                    .presence_penalty = given.presence_penalty,
                    .frequency_penalty = given.frequency_penalty,
-                   .seed = given.seed},
+                   .seed = given.seed == SPW_SEED_RANDOM ? random_seed() : given.seed},
       .ignore_turn_end = given.ignore_eos != 0};
   for (const char* stop : array_of(given.stops, given.stop_count, "stops")) {
     request.stops.push_back(text_of(stop, "a stop string"));
+    require_utf8(request.stops.back(), "a stop string");
   }
   return request;
+}
+
+void write_sampling(const SamplingSettings& sampling, spw_request& request) {
+  current(&request);  // refuses a size that was never set
+  request.temperature = sampling.temperature;
+  // Here a top_p of 0 keeps all, and for the sampler it keeps the likeliest.
+  request.top_k = sampling.top_p == 0 ? 1 : sampling.top_k;
+  request.top_p = sampling.top_p;
+  request.min_p = sampling.min_p;
+  request.repeat_penalty = sampling.repeat_penalty;
+  request.presence_penalty = sampling.presence_penalty;
+  request.frequency_penalty = sampling.frequency_penalty;
+  request.seed = SPW_SEED_RANDOM;
 }
 
 }  // namespace spillway::api

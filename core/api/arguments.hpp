@@ -32,6 +32,7 @@ spw_request current(const spw_request* request);
 Pipeline pipeline_from(const spw_engine_options& options);
 std::vector<ChatMessage> messages_from(const spw_chat& chat);
 std::optional<bool> thinking_from(const spw_chat& chat);
-Request request_from(const spw_request& given);
+Request request_from(const spw_request& given, const SamplingSettings& defaults);
+void write_sampling(const SamplingSettings& sampling, spw_request& request);
 
 }  // namespace spillway::api

@@ -7,6 +7,7 @@
 #include "base/units.hpp"
 #include "engine/engine.hpp"
 #include "output_list.hpp"
+#include "text/require_utf8.hpp"
 
 using namespace spillway;
 using namespace spillway::api;
@@ -17,6 +18,7 @@ struct spw_engine {
         engine(pipeline_from(options), {.progress = std::bind_front(&spw_engine::report, this)}),
         generator(engine) {
     const std::string replacement = options.chat_template != nullptr ? options.chat_template : "";
+    require_utf8(replacement, "chat_template");
     try {
       chat_template.emplace(engine.tokenizer(), replacement);
     } catch (const Failure& failure) {
@@ -95,6 +97,7 @@ spw_status spw_tokenize(const spw_engine* engine, const char* text, size_t text_
              binary_size(most_text_bytes));
     }
     const std::span bytes = array_of(text, text_bytes, "text");
+    require_utf8({bytes.data(), bytes.size()}, "the text");
     const EncodeOptions options{.add_bos = (flags & SPW_TOKENIZE_NO_BOS) == 0,
                                 .parse_special = (flags & SPW_TOKENIZE_SPECIAL) != 0};
     const Tokenizer& tokenizer = required(engine, "engine").engine.tokenizer();
@@ -120,11 +123,19 @@ spw_status spw_apply_chat_template(const spw_engine* engine, const spw_chat* cha
   });
 }
 
+spw_status spw_default_sampling(const spw_engine* engine, spw_request* request, spw_error* error) {
+  return guarded(error, [&] {
+    write_sampling(required(engine, "engine").engine.sampling_defaults(),
+                   required(request, "request"));
+  });
+}
+
 spw_status spw_submit(spw_engine* engine, const spw_request* request, uint64_t* id,
                       spw_error* error) {
   return guarded(error, [&] {
+    spw_engine& self = required(engine, "engine");
     const RequestId queued =
-        required(engine, "engine").generator.submit(request_from(current(request)));
+        self.generator.submit(request_from(current(request), self.engine.sampling_defaults()));
     if (id != nullptr) *id = queued;
   });
 }

@@ -9,6 +9,7 @@ import sys
 
 import libspillway as spw
 import pytest
+from edited_model import with_metadata, with_sampling
 from libspillway import Engine, Failure, library, request
 from programs import ROOT, SPILLWAY, STORY_PROMPT, command, greedy_story, run, story_model
 from scripted_model import write_scripted_model
@@ -63,6 +64,39 @@ def test_each_sampling_field_means_what_its_flag_does(engine, fields):
     tokens = engine.answer(story(engine, **plain | fields)).tokens
     assert tokens == json.loads(told.stdout)["tokens"]
     assert tokens != engine.answer(story(engine, **plain)).tokens
+
+
+def test_a_seed_of_minus_one_is_random(engine):
+    unseeded = story(engine, temperature=5, seed=-1)
+    assert engine.answer(unseeded).tokens != engine.answer(unseeded).tokens
+
+
+def test_the_models_settings_are_offered_and_a_request_of_zeros_stays_greedy(tmp_path):
+    model = with_sampling(story_model(), tmp_path / "model.gguf", temp=1.5, top_k=7, min_p=0.25)
+    with Engine(model) as engine:
+        asked = story(engine)
+        assert greedy_story().startswith(engine.answer(asked).text)
+        spw.call("spw_default_sampling", engine.handle, c.byref(asked))
+        assert (asked.temperature, asked.top_k, asked.min_p) == (1.5, 7, 0.25)
+        assert (asked.top_p, asked.seed, asked.max_tokens) == (pytest.approx(0.9), 2**64 - 1, 40)
+        refused("sizeof", spw.call, "spw_default_sampling", engine.handle, c.byref(spw.Request()))
+
+
+def test_a_suppressed_token_is_never_sampled(engine, tmp_path):
+    first = engine.answer(story(engine)).tokens[0]
+    suppress = {"tokenizer.ggml.suppress_tokens": [first]}
+    with Engine(with_metadata(story_model(), tmp_path / "model.gguf", suppress)) as other:
+        tokens = other.answer(story(other)).tokens
+    assert len(tokens) == 40 and first not in tokens
+
+
+def test_text_that_is_not_utf8_is_refused(engine):
+    text, count = "Café".encode("cp1252"), c.c_size_t()
+    room = [0, None, c.c_size_t(0), c.byref(count)]
+    refused("offset 3", spw.call, "spw_tokenize", engine.handle, text, c.c_size_t(4), *room)
+    asked = story(engine, stops=["a"])
+    asked.stops[0] = text
+    refused("stop string is not UTF-8", engine.submit, asked)
 
 
 def test_a_stop_string_ends_the_text_before_it(engine):

@@ -8,7 +8,7 @@
  * - Pointer arguments are borrowed for the call unless a comment says otherwise.
  * - `error` may be NULL, and so may an array of length 0. A function that returns a status refuses
  *   other NULL arguments, and the rest must not be given one, unless a comment says otherwise.
- * - Text is UTF-8.
+ * - Text is UTF-8. A prompt, message, template or stop string that is not is refused.
  * - Any thread may call a function that takes a const engine, at any time before spw_close. The
  *   other calls on one engine may come from any thread too, but must not overlap each other.
  *   Different engines need no care for each other.
@@ -96,8 +96,10 @@ SPW_EXPORT spw_status spw_apply_chat_template(const spw_engine* engine, const sp
                                               int32_t* tokens, size_t capacity, size_t* count,
                                               spw_error* error);
 
+#define SPW_SEED_RANDOM UINT64_MAX /* -1: each request draws its own */
+
 /* A field that is zero has no effect: such a request is greedy, and runs to the end of the turn or
- * of the context. */
+ * of the context. Tokens that the model's file suppresses are never sampled. */
 typedef struct spw_request {
   uint32_t size;
   int32_t ignore_eos; /* go on past the end of the turn */
@@ -110,11 +112,17 @@ typedef struct spw_request {
   int32_t top_k;
   float top_p;
   float min_p;
-  float repeat_penalty; /* over the last 64 tokens */
+  float repeat_penalty; /* over the last 64 tokens, or as many as the model's file says */
   float presence_penalty;
   float frequency_penalty;
   uint64_t seed; /* the same seed gives the same samples, and 0 is a seed like any other */
 } spw_request;
+
+/* Sets the fields from `temperature` to `seed` to what the command line samples with: the model's
+ * own settings where its file has any, and SPW_SEED_RANDOM. Set `size` first, and then change what
+ * you like. */
+SPW_EXPORT spw_status spw_default_sampling(const spw_engine* engine, spw_request* request,
+                                           spw_error* error);
 
 /* Queues a copy of the request, which joins the next pass that has room. `id` may be NULL, and
  * gets a number that the engine gives to no other request. */
