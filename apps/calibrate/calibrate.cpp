@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "calibrate/ranking.hpp"

@@ -15,19 +15,20 @@ namespace {
 
 constexpr std::string_view profile_format = "spillway-skip-profile";
 constexpr int profile_version = 1;
+constexpr uint64_t most_profile_bytes = MiB;
+
+bool is_profile(const std::filesystem::path& path) {
+  if (file_size(path) > most_profile_bytes) return false;
+  const auto root = nlohmann::json::parse(std::ifstream(path), nullptr, false);
+  return root.contains("format") && root["format"] == profile_format;
+}
 
 }  // namespace
 
 void check_destination(const std::filesystem::path& path) {
   std::error_code unreachable;
   if (std::filesystem::exists(path, unreachable)) {
-    std::string start(4 * KiB, '\0');
-    const bool replaceable =
-        std::filesystem::is_regular_file(path) &&
-        (std::filesystem::is_empty(path) ||
-         (std::ifstream(path).read(start.data(), std::ssize(start)).gcount() > 0 &&
-          start.find(fmt::format("\"{}\"", profile_format)) != std::string::npos));
-    if (!replaceable) {
+    if (!is_regular_file(path) || !(is_empty(path) || is_profile(path))) {
       refuse("{} exists and is no skip profile, so it stays. Choose another -o.", path.string());
     }
   }

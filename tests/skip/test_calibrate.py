@@ -127,11 +127,12 @@ def test_a_folder_without_room_is_refused_before_the_work(text, tmp_path):
     assert "calibrating" not in done.stderr
 
 
-def test_a_file_that_is_no_profile_is_never_replaced(text, tmp_path):
+@pytest.mark.parametrize("notes", ["precious", 'Its "format" is "spillway-skip-profile".'])
+def test_a_file_that_is_no_profile_is_never_replaced(text, tmp_path, notes):
     path = tmp_path / "notes.txt"
-    path.write_text("precious")
+    path.write_text(notes)
     assert "is no skip profile" in refusal("calibrate", *text, "-o", path)
-    assert path.read_text() == "precious"
+    assert path.read_text() == notes
 
 
 @pytest.mark.parametrize(
