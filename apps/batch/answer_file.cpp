@@ -4,102 +4,112 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "base/units.hpp"
-#include "batch/locked_file.hpp"
+#include "batch/stored_records.hpp"
 
 namespace spillway {
 namespace {
 
-constexpr int format_version = 1;
-constexpr std::string_view record_start = R"({"id":)";
-constexpr std::string_view start_afresh = "Remove it, or choose another -o.";
-
 std::string hexadecimal(uint64_t hash) { return fmt::format("{:016x}", hash); }
 
-// What a killed writer leaves, or a power cut, which can leave zeros.
-bool could_be_torn(std::string_view text) {
-  text = text.substr(0, std::min(text.find('\0'), record_start.size()));
-  return record_start.starts_with(text);
+std::string id_of(const StoredRecord& record) {
+  const char* name = record.fields.contains("custom_id") ? "custom_id" : "id";
+  const Json& id = member(record.fields, name);
+  // Only parse_json keeps the digits of a long number.
+  return json_text(id.is_number_float() ? member(parse_json(record.text, "an answer"), name) : id);
 }
 
 }  // namespace
 
 AnswerFile::AnswerFile(std::filesystem::path path, std::span<const InputLine> lines,
-                       uint64_t settings)
-    : path_(std::move(path)), lines_(lines), settings_(hexadecimal(settings)) {
-  for (const InputLine& line : lines) keys_.insert(line.key);
+                       const Origin& origin)
+    : path_(std::move(path)),
+      lines_(lines),
+      origin_(origin),
+      batch_hash_(hash_text(hexadecimal(origin.model), origin.settings)) {
+  for (const InputLine& line : lines) {
+    keys_.insert(line.key);
+    if (line.format1_key != line.key) key_by_format1_key_[line.format1_key] = line.key;
+    batch_hash_ = hash_text(hexadecimal(line.key), batch_hash_);
+  }
 }
 
-std::string AnswerFile::stamp(Json answer, const InputLine& line) const {
-  answer["spillway"] = {
-      {"format", format_version}, {"request", hexadecimal(line.key)}, {"settings", settings_}};
+std::string AnswerFile::stamp(Json answer, const InputLine& line,
+                              std::optional<uint64_t> cut_at) const {
+  Json& stamp = answer["spillway"] = {{"format", answer_format},
+                                      {"request", hexadecimal(line.key)},
+                                      {"model", hexadecimal(origin_.model)},
+                                      {"settings", hexadecimal(origin_.settings)}};
+  if (cut_at) stamp["cut_at"] = *cut_at;
   return json_text(answer);
 }
 
-AnswerFile::Records AnswerFile::read() const { return scan(LockedFile(path_)); }
+// At every use, because another rank's merge may have put a new file in the old one's place.
+void AnswerFile::claim(const LockedFile& file) {
+  claim_ = file.claim(batch_hash_);
+  if (claim_) return;
+  refuse("{} is being written by a batch with another input, model or settings. Choose another -o.",
+         path_.string());
+}
 
-AnswerFile::Records AnswerFile::scan(const LockedFile& file) const {
-  Records records;
-  std::string unfinished;
-  const uint64_t size = file.size();
-  for (uint64_t done = 0; done < size;) {
-    const uint64_t offset = done - unfinished.size();
-    const std::string piece = file.read(done, std::min(MiB, size - done));
-    done += piece.size();
-    size_t start = 0;
-    size_t end = unfinished.size();
-    unfinished += piece;
-    if (done == size) unfinished += '\n';
-    for (; (end = unfinished.find('\n', end)) != std::string::npos; start = ++end) {
-      const std::string_view text =
-          trim_line(std::string_view(unfinished).substr(start, end - start));
-      take_record(text, offset + (text.data() - unfinished.data()), records);
-    }
-    unfinished.erase(0, start);
-    // Some other file is not read to the end of its first line.
-    if (unfinished.size() > MiB && !could_be_torn(trim_line(unfinished))) refuse_foreign();
-  }
+AnswerFile::Records AnswerFile::read() {
+  const LockedFile file(path_);
+  // A batch that is refused for what the file holds must not stand in the way of its owner.
+  Records records = scan(file);
+  claim(file);
   return records;
 }
 
-void AnswerFile::take_record(std::string_view text, uint64_t offset, Records& records) const {
-  const Json record = Json::parse(text, nullptr, false);
-  if (record.is_discarded() && could_be_torn(text)) return;
+AnswerFile::Records AnswerFile::scan(const LockedFile& file) const {
+  Records records;
+  for_each_record(file, [&](const StoredRecord& stored) {
+    const std::optional<uint64_t> key = key_of(stored);
+    // An error is cheap to make again, and goes when its line is mended. An answer is never
+    // dropped.
+    if (!key && stored.is_error()) return;
+    if (!key) {
+      refuse("{} holds an answer (id {}) to a line that is not in the input. {}", path_.string(),
+             id_of(stored), start_afresh);
+    }
+    if (!stored.is_error()) check_origin(stored);
+    Record record{stored.offset, stored.text.size(), hash_text(stored.text), stored.is_error()};
+    if (const Json& cut_at = member(stored.stamp, "cut_at"); cut_at.is_number_unsigned()) {
+      record.cut_at = cut_at.get<uint64_t>();
+    }
+    const uint64_t reach = record.is_error ? 0 : record.cut_at.value_or(UINT64_MAX);
+    Record& best = records.try_emplace(*key, record).first->second;
+    if (best.improves_with(reach)) best = record;
+  });
+  return records;
+}
 
-  const Json& stamp = member(record, "spillway");
-  const Json& request = member(stamp, "request");
-  const Json& format = member(stamp, "format");
-  if (format.is_number() && format > format_version) {
-    refuse("{} was written by a newer spillway. Go on with that one, or choose another -o.",
-           path_.string());
-  }
-  if (format != format_version || !request.is_string()) refuse_foreign();
-  const uint64_t key = std::strtoull(request.get<std::string>().c_str(), nullptr, 16);
-  const bool is_error = !member(record, "error").is_null();
-  // An error is cheap to make again, and goes when its line is mended. An answer is never dropped.
-  if (!is_error && !keys_.contains(key)) {
-    refuse("{} holds an answer (id {}) to a line that is not in the input. {}", path_.string(),
-           json_text(member(record, record.contains("custom_id") ? "custom_id" : "id")),
-           start_afresh);
-  }
-  if (!is_error && member(stamp, "settings") != settings_) {
-    refuse("{} holds answers from another model or other settings. {}", path_.string(),
-           start_afresh);
-  }
-  const auto earlier = records.find(key);
-  if (earlier == records.end() || earlier->second.is_error) {
-    records[key] = {offset, text.size(), hash_text(text), is_error};
+std::optional<uint64_t> AnswerFile::key_of(const StoredRecord& record) const {
+  const uint64_t key = record.stamped_hash("request");
+  if (record.format() == 1 && key_by_format1_key_.contains(key)) return key_by_format1_key_.at(key);
+  return keys_.contains(key) ? std::optional(key) : std::nullopt;
+}
+
+void AnswerFile::check_origin(const StoredRecord& record) const {
+  const auto expect = [&](const char* name, uint64_t hash, const char* otherwise) {
+    if (record.stamped_hash(name) == hash) return;
+    refuse("{} holds answers from {}. {}", path_.string(), otherwise, start_afresh);
+  };
+  if (record.format() == 1) {
+    expect("settings", origin_.format1_settings, "another model or other settings");
+  } else {
+    expect("model", origin_.model, "another model, or from this one with other blocks skipped");
+    expect("settings", origin_.settings, "other settings");
   }
 }
 
-void AnswerFile::refuse_foreign() const {
-  refuse("{} exists, and is not the output of a batch. {}", path_.string(), start_afresh);
-}
-
-void AnswerFile::append(std::string_view text) const { LockedFile(path_).append_lines(text); }
-
-size_t AnswerFile::merge() const {
+void AnswerFile::append(std::string_view text) {
   const LockedFile file(path_);
+  claim(file);
+  file.append_lines(text);
+}
+
+size_t AnswerFile::merge() {
+  const LockedFile file(path_);
+  claim(file);
   const Records records = scan(file);
   const size_t missing = std::ranges::count_if(
       lines_, [&](const InputLine& line) { return !records.contains(line.key); });
@@ -111,6 +121,15 @@ size_t AnswerFile::merge() const {
     }
   });
   return 0;
+}
+
+bool has_format1_answer(const std::filesystem::path& path, uint64_t settings) {
+  bool found = false;
+  for_each_record(LockedFile(path), [&](const StoredRecord& record) {
+    found = found || (record.format() == 1 && !record.is_error() &&
+                      record.stamped_hash("settings") == settings);
+  });
+  return found;
 }
 
 }  // namespace spillway

@@ -2,38 +2,43 @@
 
 #include <list>
 #include <nlohmann/json.hpp>
-#include <set>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "batch/answer_file.hpp"
 #include "batch/line_forms.hpp"
 #include "batch/progress.hpp"
 #include "batch/settings_hash.hpp"
+#include "batch/warnings.hpp"
 #include "engine/engine.hpp"
 #include "openai/answer.hpp"
 
 namespace spillway {
 namespace {
 
-constexpr size_t most_warnings = 10;
 // Each append waits for the drive, so answers that come faster than this go together.
 constexpr double seconds_between_appends = 0.1;
 
 class BatchRun {
  public:
-  BatchRun(Engine& engine, const QueryDefaults& defaults, std::span<const InputLine> lines,
-           const BatchOptions& options)
+  BatchRun(Engine& engine, const QueryDefaults& defaults, const AnswerFile::Origin& origin,
+           std::span<const InputLine> lines, const BatchOptions& options)
       : engine_(engine),
         options_(options),
         generator_(engine),
         reader_(engine, generator_, defaults),
-        file_(options.output, lines, hash_settings(engine, defaults)),
+        file_(options.output, lines, origin),
         earlier_(file_.read()),
         label_(options.rank.count > 1 ? fmt::format("Rank {}: ", options.rank.index) : ""),
-        display_(label_) {
+        display_(label_),
+        warnings_(display_) {
     for (size_t index = options.rank.index; index < lines.size(); index += options.rank.count) {
       const auto record = earlier_.find(lines[index].key);
-      if (record == earlier_.end() || record->second.is_error) pending_.push_back(&lines[index]);
+      if (record == earlier_.end() || record->second.improves_with(engine.context())) {
+        pending_.push_back(&lines[index]);
+      } else if (record->second.cut_at) {
+        ++cut_answers_;
+      }
       ++progress_.lines;
     }
     progress_.lines_done = progress_.lines - pending_.size();
@@ -63,6 +68,8 @@ class BatchRun {
     std::vector<RequestId> requests;  // one for each choice
     uint64_t tokens = 0;
     uint64_t token_limit = 0;
+    uint64_t most_tokens = 0;  // that the line allows each choice
+    std::optional<uint64_t> cut_at;
   };
   using Tasks = std::list<Task>;
 
@@ -71,11 +78,11 @@ class BatchRun {
       const InputLine& line = *pending_.front();
       try {
         start(line, read_line_query(line.parse(), reader_, [&](const std::string& unknown) {
-                warn_once(unknown + " It is ignored.");
+                warnings_.unknown_field(unknown);
               }));
       } catch (const Failure& failure) {
         if (!is_refusal(failure)) throw;
-        warn_once(fmt::format("line {}: {}", line.number, failure.what()));
+        warnings_.bad_line(fmt::format("line {}: {}", line.number, failure.what()));
         record(line, error_record(line, ApiError::from(failure)));
         ++errors_;
       }
@@ -84,11 +91,13 @@ class BatchRun {
 
   void start(const InputLine& line, Query query) {
     if (query.endpoint == Endpoint::completions && ChatTemplate::exists(engine_.tokenizer())) {
-      warn_once(R"("prompt" is continued as it stands. For the chat template, use "messages".)");
+      warnings_.always(
+          R"("prompt" is continued as it stands. For the chat template, use "messages".)");
     }
     const auto task =
         tasks_.insert(tasks_.end(), {&line, {query, engine_.tokenizer(), engine_.name()}});
     for (Request& request : query.choices) {
+      task->most_tokens = request.most_tokens;
       task->token_limit +=
           std::min(request.most_tokens, engine_.context() + 1 - request.prompt.size());
       task->requests.push_back(generator_.submit(std::move(request)));
@@ -105,15 +114,21 @@ class BatchRun {
     task->tokens += output.tokens.size();
     progress_.running_tokens += output.tokens.size();
     if (output.ending && output.ending->reason == Ending::Reason::error) {
-      warn_once(fmt::format("line {} failed: {}", task->line->number, output.ending->error));
+      warnings_.bad_line(
+          fmt::format("line {} failed: {}", task->line->number, output.ending->error));
       ++failures_;
       retire(task);
       return;
     }
+    if (output.ending && output.ending->reason == Ending::Reason::length &&
+        output.ending->generated_tokens < task->most_tokens) {
+      task->cut_at = engine_.context();
+    }
     task->answer.add(std::ranges::find(task->requests, output.request) - task->requests.begin(),
                      output);
     if (!task->answer.complete()) return;
-    record(*task->line, answer_record(*task->line, task->answer.response()));
+    record(*task->line, answer_record(*task->line, task->answer.response()), task->cut_at);
+    if (task->cut_at) ++cut_answers_;
     ++progress_.answered;
     progress_.answered_tokens += task->tokens;
     retire(task);
@@ -130,8 +145,8 @@ class BatchRun {
     tasks_.erase(task);
   }
 
-  void record(const InputLine& line, Json answer) {
-    const std::string text = file_.stamp(std::move(answer), line);
+  void record(const InputLine& line, Json answer, std::optional<uint64_t> cut_at = {}) {
+    const std::string text = file_.stamp(std::move(answer), line, cut_at);
     const auto earlier = earlier_.find(line.key);
     if (earlier == earlier_.end() || earlier->second.hash != hash_text(text))
       unsaved_ += text + '\n';
@@ -144,16 +159,16 @@ class BatchRun {
     saved_ns_ = now_ns();
   }
 
-  void warn_once(const std::string& message) {
-    if (warnings_.size() == most_warnings || !warnings_.insert(message).second) return;
-    display_.clear();
-    warn("{}", message);
-  }
-
   void finish() {
     display_.clear();
     inform("{}{}{}.", label_, progress_.text(),
            errors_ > 0 ? fmt::format(", {} with an error", errors_) : "");
+    if (cut_answers_ > 0) {
+      warn(
+          "{}the end of the context, at {} tokens, cut off {} of the answers. Run again with a "
+          "longer -c to make those anew.",
+          label_, engine_.context(), cut_answers_);
+    }
     if (failures_ > 0) {
       fail("{} of the lines failed while running. Run the same command again to retry them.",
            failures_);
@@ -177,6 +192,7 @@ class BatchRun {
   AnswerFile::Records earlier_;
   std::string label_;
   ProgressDisplay display_;
+  BatchWarnings warnings_;
 
   std::deque<const InputLine*> pending_;
   Tasks tasks_;
@@ -188,14 +204,22 @@ class BatchRun {
   BatchProgress progress_;
   size_t errors_ = 0;
   size_t failures_ = 0;
-  std::set<std::string> warnings_;
+  size_t cut_answers_ = 0;
 };
 
 }  // namespace
 
-void answer_batch(Engine& engine, const QueryDefaults& defaults, std::span<const InputLine> lines,
+void answer_batch(Engine& engine, const BatchSettings& settings, std::span<const InputLine> lines,
                   const BatchOptions& options) {
-  BatchRun(engine, defaults, lines, options).run();
+  const auto format1_hash = [&](const QueryDefaults& defaults) {
+    return hash_format1_settings(defaults, engine.model(), settings.skip);
+  };
+  const bool begun_in_format1 =
+      has_format1_answer(options.output, format1_hash(settings.format1_defaults));
+  const QueryDefaults& defaults = begun_in_format1 ? settings.format1_defaults : settings.defaults;
+  const AnswerFile::Origin origin{engine.identity(), hash_settings(defaults),
+                                  format1_hash(defaults)};
+  BatchRun(engine, defaults, origin, lines, options).run();
 }
 
 }  // namespace spillway

@@ -15,9 +15,17 @@ struct BatchOptions {
   Rank rank;
 };
 
+struct BatchSettings {
+  QueryDefaults defaults;
+  // What the same flags meant in format 1: the built-in sampling settings, and special tokens only
+  // if asked for. An output that was begun with these is finished with them.
+  QueryDefaults format1_defaults;
+  PluginChoice skip;
+};
+
 // A bad line gets an error as its answer. Lines whose pass failed get none, so that the next run
 // tries them again, and this then fails once the rest are done.
-void answer_batch(Engine& engine, const QueryDefaults& defaults, std::span<const InputLine> lines,
+void answer_batch(Engine& engine, const BatchSettings& settings, std::span<const InputLine> lines,
                   const BatchOptions& options);
 
 }  // namespace spillway

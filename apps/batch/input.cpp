@@ -11,6 +11,7 @@
 #include "openai/fields.hpp"
 #include "openai/query.hpp"
 #include "spillway/posix.hpp"
+#include "text/require_utf8.hpp"
 
 namespace spillway {
 namespace {
@@ -19,6 +20,16 @@ constexpr uint64_t most_input_bytes = 2 * GiB;
 constexpr size_t telling_lines = 100;
 constexpr size_t kept_of_long_line = 100;
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+
+// With each number as the nearest that 64 bits hold.
+std::string with_rounded_numbers(const std::string& json) {
+  constexpr int digits_of_long_number = 18;
+  const auto is_digit = [](char letter, char) {
+    return letter == '.' || (letter >= '0' && letter <= '9');
+  };
+  if (std::ranges::search_n(json, digits_of_long_number, '0', is_digit).empty()) return json;
+  return json_text(Json::parse(json));
+}
 
 // Cuts a file into lines as it is read, and gives each its key.
 class LineCollector {
@@ -30,8 +41,10 @@ class LineCollector {
       const auto* end = std::ranges::find_if(piece, [](char c) { return c == '\n' || c == '\r'; });
       if (end != piece.begin()) after_return_ = false;
       if (unfinished_.size() <= most_query_bytes) unfinished_.append(piece.begin(), end);
+      offset_ += end - piece.begin();
       if (end == piece.end()) return;
       if (*end == '\r' || !after_return_) end_line();
+      ++offset_;
       after_return_ = *end == '\r';
       piece = {end + 1, piece.end()};
     }
@@ -48,6 +61,10 @@ class LineCollector {
   void end_line() {
     ++number_;
     const bool too_long = unfinished_.size() > most_query_bytes;
+    if (!too_long) {
+      require_utf8(unfinished_, fmt::format("{}, in line {},", name_, number_),
+                   offset_ - unfinished_.size());
+    }
     const std::string_view text = trim_line(unfinished_);
     if (!text.empty() || too_long) {
       keep({number_, lines_.size() + 1,
@@ -58,18 +75,25 @@ class LineCollector {
 
   void keep(InputLine line) {
     std::string meaning = line.text;
+    std::string rounded = meaning;
     try {
       meaning = json_text(line.parse());
+      rounded = with_rounded_numbers(meaning);
       has_request_ = true;
     } catch (const Failure& failure) {
       // It gets its error as an answer, when its turn comes.
       if (lines_.empty()) first_error_ = fmt::format("Line {}: {}", line.number, failure.what());
     }
-    line.key = hash_text(meaning, copies_[hash_text(meaning)]++);
+    line.key = next_key(meaning);
+    line.format1_key = rounded == meaning ? line.key : next_key(rounded);
     lines_.push_back(std::move(line));
     // Further down, an indented document has lines that are objects by themselves.
     const bool indented = lines_[0].text == "[" || lines_[0].text == "{";
     if (indented || (lines_.size() == telling_lines && !has_request_)) refuse_kind();
+  }
+
+  uint64_t next_key(std::string_view meaning) {
+    return hash_text(meaning, copies_[hash_text(meaning)]++);
   }
 
   [[noreturn]] void refuse_kind() const {
@@ -90,6 +114,7 @@ class LineCollector {
   std::string unfinished_;
   std::string first_error_;
   size_t number_ = 0;
+  uint64_t offset_ = 0;  // in the file, of the end of `unfinished_`
   bool after_return_ = false;
   bool has_request_ = false;
 };

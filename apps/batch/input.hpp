@@ -16,12 +16,14 @@ struct InputLine {
   // What ties an answer to this line. It depends on the line's meaning, not on its spacing, and
   // differs between copies of a line.
   uint64_t key = 0;
+  uint64_t format1_key = 0;  // the same, with numbers past 64 bits rounded
 
   // Refuses a line that is too long, or is not a JSON object.
   Json parse() const;
 };
 
-// The lines that are not blank, malformed ones too. Refuses a file of another kind from its start.
+// The lines that are not blank, malformed ones too. Refuses a file of another kind from its start,
+// and one that is not UTF-8.
 std::vector<InputLine> read_input(const std::filesystem::path& path);
 
 // Without the space around it, and a byte-order mark.

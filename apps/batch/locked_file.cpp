@@ -26,6 +26,20 @@ struct stat status_of(const spw::Descriptor& file) {
   return status;
 }
 
+// Unlike flock, this kind reaches other machines on every network file system that locks. Byte 0
+// stands for the content, and each later one for the claim of an owner. No `bytes` is to the end.
+struct flock lock_of(short type, off_t start, off_t bytes) {
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = bytes};
+}
+
+struct flock control_lock(const spw::Descriptor& file, int command, struct flock lock,
+                          const std::filesystem::path& path) {
+  while (fcntl(file.get(), command, &lock) != 0) {
+    if (errno != EINTR) fail("cannot lock {}: {}.", path.string(), spw::error_text());
+  }
+  return lock;
+}
+
 }  // namespace
 
 LockedFile::LockedFile(const std::filesystem::path& path) : path_(path) {
@@ -37,15 +51,28 @@ LockedFile::LockedFile(const std::filesystem::path& path) : path_(path) {
     if (!S_ISREG(status_of(descriptor_).st_mode)) {
       refuse("{} must be a regular file, because a batch resumes from it.", path.string());
     }
-    // Unlike flock, this kind reaches other machines on every network file system that locks.
-    struct flock whole {
-      .l_type = F_WRLCK
-    };
-    while (fcntl(descriptor_.get(), F_OFD_SETLKW, &whole) != 0) {
-      if (errno != EINTR) fail("cannot lock {}: {}.", path.string(), spw::error_text());
-    }
+    control_lock(descriptor_, F_OFD_SETLKW, lock_of(F_WRLCK, 0, 1), path);
     if (stat(path.c_str(), &named) == 0 && named.st_ino == status_of(descriptor_).st_ino) return;
   }
+}
+
+// Closing is not enough, since a claim shares the open file and its locks.
+LockedFile::~LockedFile() {
+  struct flock content = lock_of(F_UNLCK, 0, 1);
+  fcntl(descriptor_.get(), F_OFD_SETLK, &content);
+}
+
+spw::Descriptor LockedFile::claim(uint64_t owner) const {
+  const auto own = static_cast<off_t>(2 + owner / 4);
+  for (const struct flock others : {lock_of(F_WRLCK, 1, own - 1), lock_of(F_WRLCK, own + 1, 0)}) {
+    if (control_lock(descriptor_, F_OFD_GETLK, others, path_).l_type != F_UNLCK) {
+      return spw::Descriptor();
+    }
+  }
+  control_lock(descriptor_, F_OFD_SETLK, lock_of(F_RDLCK, own, 1), path_);
+  spw::Descriptor kept(fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0));
+  if (!kept) fail("cannot lock {}: {}.", path_.string(), spw::error_text());
+  return kept;
 }
 
 uint64_t LockedFile::size() const { return status_of(descriptor_).st_size; }

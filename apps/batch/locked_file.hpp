@@ -15,7 +15,13 @@ class LockedFile {
 
   // Waits for the lock.
   explicit LockedFile(const std::filesystem::path& path);
+  ~LockedFile();
 
+  // Says that the file is for `owner`, until the descriptor is closed or its process ends. Any
+  // number may claim it for one owner. The descriptor is empty if another owner has a claim.
+  spw::Descriptor claim(uint64_t owner) const;
+
+  const std::filesystem::path& path() const { return path_; }
   uint64_t size() const;
   std::string read(uint64_t offset, uint64_t bytes) const;
   // Whole lines, from the start of a line, which are on the drive when it returns. If they do not

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "batch/input.hpp"
-#include "engine/engine.hpp"
 
 namespace spillway {
 namespace {
@@ -35,25 +34,32 @@ class HashChain {
   uint64_t hash_ = 0;
 };
 
-}  // namespace
-
-uint64_t hash_settings(Engine& engine, const QueryDefaults& defaults) {
-  HashChain chain;
-  // Fine-tunes often share a name and a size, but seldom their last norm.
-  const Model& model = engine.stored().model;
-  uint64_t bytes = 0;
-  for (const Tensor& tensor : model.tensors) bytes += tensor.bytes();
-  chain.add(model.name, bytes, model.vectors[std::get<RmsNorm>(model.output.input).factor]);
-
+void add_defaults(const QueryDefaults& defaults, HashChain& chain) {
   const Request& request = defaults.request;
   const SamplingSettings& sampling = request.sampling;
   chain.add(request.most_tokens, request.stops, request.ignore_turn_end);
   chain.add(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
             sampling.repeat_penalty, defaults.seed);
   chain.add(defaults.thinking, defaults.effort, defaults.parse_special, defaults.chat_template);
-  for (const auto& [name, value] : engine.runtime().pipeline().skip.options) {
-    chain.add(name, value.items);
-  }
+}
+
+}  // namespace
+
+uint64_t hash_settings(const QueryDefaults& defaults) {
+  HashChain chain;
+  add_defaults(defaults, chain);
+  chain.add(defaults.request.sampling.repeat_window);
+  return chain.hash();
+}
+
+uint64_t hash_format1_settings(const QueryDefaults& defaults, const Model& model,
+                               const PluginChoice& skip) {
+  HashChain chain;
+  uint64_t bytes = 0;
+  for (const Tensor& tensor : model.tensors) bytes += tensor.bytes();
+  chain.add(model.name, bytes, model.vectors[std::get<RmsNorm>(model.output.input).factor]);
+  add_defaults(defaults, chain);
+  for (const auto& [name, value] : skip.options) chain.add(name, value.items);
   return chain.hash();
 }
 

@@ -1,3 +1,4 @@
+#include "base/error.hpp"
 #include "batch/batch.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
@@ -19,7 +20,7 @@ int batch_command(const Arguments& arguments) {
   flags.add("file,f", "FILE", "The requests, as JSON Lines");
   flags.add("output,o", "FILE", "The answers");
   flags.add("parallel", "N", fmt::format("Sequences at once; {} by default", options.parallel));
-  flags.add_switch("special", "Read special tokens in each \"prompt\"");
+  flags.add_switch("special", "Read special tokens in each \"prompt\", which is the default");
   add_query_flags(flags);
   flags.parse(arguments);
 
@@ -33,7 +34,10 @@ int batch_command(const Arguments& arguments) {
   Pipeline pipeline = pipeline_from(flags);
   take_share_of_machine(options.rank, pipeline);
   Engine engine(pipeline, runtime_options_from(flags));
-  answer_batch(engine, defaults, lines, options);
+  report_shrunk_context(pipeline, engine);
+  BatchSettings settings{with_model_defaults(defaults, flags, engine), defaults, pipeline.skip};
+  settings.format1_defaults.parse_special = flags.has("special");
+  answer_batch(engine, settings, lines, options);
   return 0;
 }
 

@@ -1,3 +1,4 @@
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "calibrate/calibrate.hpp"
 #include "commands.hpp"

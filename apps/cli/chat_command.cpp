@@ -17,12 +17,14 @@ int chat_command(const Arguments& arguments) {
   flags.parse(arguments);
 
   const QueryDefaults defaults = query_defaults_from(flags);
-  Engine engine(pipeline_from(flags), runtime_options_from(flags));
-  hold_chat(engine, defaults,
-            {.system_prompt = flags.text("system"),
-             .first_message = flags.text("prompt"),
-             .history_file = flags.path("history"),
-             .print = print});
+  const TerminalChatOptions options{.system_prompt = utf8_from(flags, "system"),
+                                    .first_message = utf8_from(flags, "prompt"),
+                                    .history_file = flags.path("history"),
+                                    .print = print};
+  const Pipeline pipeline = pipeline_from(flags);
+  Engine engine(pipeline, runtime_options_from(flags));
+  report_shrunk_context(pipeline, engine);
+  hold_chat(engine, with_model_defaults(defaults, flags, engine), options);
   return 0;
 }
 

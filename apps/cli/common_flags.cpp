@@ -2,14 +2,17 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <fstream>
 #include <iostream>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "terminal.hpp"
+#include "text/require_utf8.hpp"
 
 namespace spillway::cli {
 
@@ -51,6 +54,20 @@ std::string read_stream(std::istream& stream, const std::string& name) {
   }
   if (stream.bad()) refuse("cannot read {}: {}.", name, std::strerror(errno));
   return text;
+}
+
+// A pipe or a terminal has nothing to lose.
+void check_trace_destination(const std::filesystem::path& path) {
+  constexpr std::string_view timeline_start =
+      R"([{"ph":"M","pid":1,"name":"process_name","args":{"name":"spillway"}})";
+  std::error_code absent;
+  const bool holds_data =
+      is_block_file(path, absent) || (is_regular_file(path, absent) && !is_empty(path));
+  if (!holds_data) return;
+  std::string start(timeline_start.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  if (start == timeline_start) return;
+  refuse("{} exists and is no timeline, so it stays. Choose another --trace.", path.string());
 }
 
 }  // namespace
@@ -100,27 +117,25 @@ Arguments pipeline_arguments(const Flags& flags) {
 }
 
 RuntimeOptions runtime_options_from(const Flags& flags) {
+  check_trace_destination(flags.path("trace"));
   return {.trace = flags.path("trace"), .progress = progress_bar(), .checkpoint = check_interrupt};
 }
 
 void add_sampling_flags(Flags& flags) {
   const SamplingSettings usual;
-  flags.section("Sampling");
+  flags.section("Sampling (a model's own settings replace these defaults)");
   flags.add("n-tokens,n", "N", "The most tokens to generate; -1 for no limit, the default");
   flags.add("temperature,t", "X", fmt::format("0 is greedy; {} by default", usual.temperature));
   flags.add("top-k", "N", fmt::format("0 keeps all; {} by default", usual.top_k));
   flags.add("top-p", "X", fmt::format("1 keeps all; {} by default", usual.top_p));
   flags.add("min-p", "X", "Drop tokens below this share of the likeliest; off by default");
   flags.add("repeat-penalty", "X", "Discourage recent tokens; off by default");
-  flags.add("seed", "N", "For repeatable samples; random by default");
+  flags.add("seed", "N", "For repeatable samples; -1 is random, the default");
   flags.add("stop", "TEXT", "End before this text; repeatable");
   flags.add_switch("ignore-eos", "Go on past the end of the turn");
 }
 
-Request request_from(const Flags& flags) {
-  Request request{.stops = flags.all("stop"), .ignore_turn_end = flags.has("ignore-eos")};
-  if (flags.text("n-tokens") != "-1") request.most_tokens = flags.integer("n-tokens", UINT64_MAX);
-  SamplingSettings& sampling = request.sampling;
+SamplingSettings sampling_from(const Flags& flags, SamplingSettings sampling) {
   const auto read = [&](const char* name, float& value) {
     value = static_cast<float>(flags.real(name, value));
   };
@@ -132,6 +147,15 @@ Request request_from(const Flags& flags) {
       static_cast<int32_t>(std::min<uint64_t>(flags.integer("top-k", sampling.top_k), INT32_MAX));
   sampling.seed = flags.text("seed", "-1") == "-1" ? random_seed() : flags.get("seed").integer();
   sampling.validate();
+  return sampling;
+}
+
+Request request_from(const Flags& flags) {
+  Request request{.sampling = sampling_from(flags, {}),
+                  .stops = flags.all("stop"),
+                  .ignore_turn_end = flags.has("ignore-eos")};
+  for (const std::string& stop : request.stops) require_utf8(stop, "--stop");
+  if (flags.text("n-tokens") != "-1") request.most_tokens = flags.integer("n-tokens", UINT64_MAX);
   return request;
 }
 
@@ -142,11 +166,17 @@ void add_text_flags(Flags& flags) {
 
 std::string text_from(const Flags& flags) {
   if (flags.has("prompt") && flags.has("file")) refuse("give -p or -f, not both.");
-  if (flags.has("prompt")) return flags.text("prompt");
+  if (flags.has("prompt")) return utf8_from(flags, "prompt");
   if (!flags.has("file") && isatty(STDIN_FILENO) != 0) {
     refuse("give the text with -p TEXT or -f FILE, or pipe it in.");
   }
   return read_text_file(flags.text("file", "-"));
+}
+
+std::string utf8_from(const Flags& flags, const std::string& name) {
+  std::string text = flags.text(name);
+  require_utf8(text, "--" + name);
+  return text;
 }
 
 std::string read_text_file(const std::string& path) {
@@ -158,10 +188,17 @@ std::string read_text_file(const std::string& path) {
   if (raw.starts_with("\xFF\xFE") || raw.starts_with("\xFE\xFF")) {
     refuse("{} is UTF-16. Save it as UTF-8.", name);
   }
+  require_utf8(raw, name);
+  // UTF-16 without its mark passes for UTF-8 as long as its letters are ASCII.
+  if (const size_t zero = raw.find('\0'); zero != std::string::npos) {
+    refuse("{} is not UTF-8 text: it has a zero byte at offset {}. Save it as UTF-8.", name, zero);
+  }
   std::string text;
   for (size_t i = raw.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < raw.size(); ++i) {
     if (raw[i] != '\r' || raw[i + 1] != '\n') text += raw[i];
   }
+  // Some Mac programs end lines with a carriage return alone.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   return text;
 }
 

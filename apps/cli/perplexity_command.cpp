@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "commands.hpp"

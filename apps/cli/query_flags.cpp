@@ -1,11 +1,14 @@
 #include "query_flags.hpp"
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "common_flags.hpp"
+#include "engine/engine.hpp"
 
 namespace spillway::cli {
 
 void add_query_flags(Flags& flags) {
+  flags.add_switch("no-special", "Take special tokens in a prompt as text, as in messages");
   flags.add("chat-template", "FILE", "A Jinja template to use instead of the model's");
   flags.add_switch("think", "Have a reasoning model think first; its template decides by default");
   flags.add_switch("no-think", "Have it answer at once");
@@ -15,7 +18,10 @@ void add_query_flags(Flags& flags) {
 }
 
 QueryDefaults query_defaults_from(const Flags& flags) {
-  QueryDefaults defaults{.request = request_from(flags), .parse_special = flags.has("special")};
+  if (flags.has("special") && flags.has("no-special")) {
+    refuse("give --special or --no-special, not both.");
+  }
+  QueryDefaults defaults{.request = request_from(flags), .parse_special = !flags.has("no-special")};
   if (flags.text("seed", "-1") != "-1") defaults.seed = defaults.request.sampling.seed;
   if (flags.has("reasoning-effort")) {
     defaults.effort = flags.text("reasoning-effort");
@@ -28,6 +34,19 @@ QueryDefaults query_defaults_from(const Flags& flags) {
     if (defaults.chat_template.empty()) refuse("{} is empty.", flags.text("chat-template"));
   }
   return defaults;
+}
+
+QueryDefaults with_model_defaults(QueryDefaults defaults, const Flags& flags,
+                                  const Engine& engine) {
+  defaults.request.sampling = sampling_from(flags, engine.sampling_defaults());
+  return defaults;
+}
+
+void report_shrunk_context(const Pipeline& pipeline, const Engine& engine) {
+  const uint64_t trained = engine.model().trained_context;
+  if (pipeline.context || engine.context() >= trained) return;
+  inform("The context is {} tokens, the most that fit in memory, of the model's {}.",
+         engine.context(), trained);
 }
 
 uint64_t count_from(const Flags& flags, const std::string& name, uint64_t otherwise,

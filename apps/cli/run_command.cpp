@@ -4,12 +4,14 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/terminal_text.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
 #include "engine/engine.hpp"
 #include "figures.hpp"
+#include "piped_input.hpp"
 #include "query_flags.hpp"
 #include "terminal.hpp"
 #include "text/chat_template.hpp"
@@ -24,6 +26,15 @@ struct RunPrompt {
   std::optional<ReplyParser> parser;  // a plain continuation is shown as it is
 };
 
+// -p comes first, and then the text of -f or of a pipe.
+std::string prompt_text(const Flags& flags, PipedInput piped) {
+  if (!flags.has("prompt")) return text_from(flags);
+  const std::string prompt = utf8_from(flags, "prompt");
+  const bool has_more = flags.has("file") || piped == PipedInput::ready;
+  const std::string more = has_more ? read_text_file(flags.text("file", "-")) : "";
+  return prompt + (prompt.empty() || more.empty() ? "" : "\n\n") + more;
+}
+
 RunPrompt encode_prompt(const Flags& flags, const QueryDefaults& defaults, const std::string& text,
                         const Engine& engine) {
   const Tokenizer& tokenizer = engine.tokenizer();
@@ -32,11 +43,11 @@ RunPrompt encode_prompt(const Flags& flags, const QueryDefaults& defaults, const
     for (const char* name : {"system", "think", "no-think", "reasoning-effort", "chat-template"}) {
       if (flags.has(name)) refuse("--{} needs a chat template, and no --raw.", name);
     }
-    return {tokenizer.encode(text, {.parse_special = defaults.parse_special})};
+    return {tokenizer.encode(text, {.parse_special = flags.has("special")})};
   }
   if (flags.has("special")) refuse("--special needs --raw.");
   std::vector<ChatMessage> messages;
-  if (flags.has("system")) messages.push_back({"system", flags.text("system")});
+  if (flags.has("system")) messages.push_back({"system", utf8_from(flags, "system")});
   messages.push_back({"user", text});
   ChatPrompt prompt =
       ChatTemplate(tokenizer, defaults.chat_template)
@@ -94,8 +105,9 @@ std::optional<int> divert(const Flags& flags, Arguments arguments) {
 }  // namespace
 
 int run_command(const Arguments& arguments) {
-  Flags flags("run [-m MODEL] [-p TEXT | -f FILE] [FLAGS]",
-              "Generates text. The model's chat template is applied, if it has one.");
+  Flags flags("run [-m MODEL] [-p TEXT] [-f FILE] [FLAGS]",
+              "Generates text. The model's chat template is applied, if it has one.\n"
+              "Text from -f or from a pipe follows that of -p.");
   add_text_flags(flags);
   flags.add("system", "TEXT", "A system prompt");
   flags.add_switch("raw", "Continue the text as it is, without the chat template");
@@ -109,11 +121,14 @@ int run_command(const Arguments& arguments) {
 
   const Pipeline pipeline = pipeline_from(flags);
   const QueryDefaults defaults = query_defaults_from(flags);
-  Request request = defaults.request;
-  const std::string text = text_from(flags);
-  const bool json = request.hash_logits = flags.has("json");
+  const PipedInput piped =
+      flags.has("prompt") && !flags.has("file") ? find_piped_input() : PipedInput::none;
+  const std::string text = prompt_text(flags, piped);
   catch_interrupts();
   Engine engine(pipeline, runtime_options_from(flags));
+  report_shrunk_context(pipeline, engine);
+  Request request = with_model_defaults(defaults, flags, engine).request;
+  const bool json = request.hash_logits = flags.has("json");
   auto [prompt, parser] = encode_prompt(flags, defaults, text, engine);
   request.prompt = std::move(prompt);
   Generator generator(engine);
@@ -151,6 +166,12 @@ int run_command(const Arguments& arguments) {
 
   if (!json && !whole.text.empty() && !whole.text.ends_with('\n')) print("\n");
   if (whole.ending->reason == Ending::Reason::error) fail("{}", whole.ending->error);
+  if (piped == PipedInput::idle) refuse_late_input();
+  if (whole.ending->reason == Ending::Reason::length &&
+      whole.ending->generated_tokens < defaults.request.most_tokens) {
+    warn("the answer was cut off by the end of the context, at {} tokens. Raise -c.",
+         engine.context());
+  }
   if (json)
     print(as_json(whole, reasoning, generator.totals(), passes, bytes, runner.totals().experts) +
           "\n");

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "base/error.hpp"
 #include "base/terminal_text.hpp"
 #include "base/units.hpp"
 

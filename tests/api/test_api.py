@@ -37,7 +37,8 @@ def test_the_library_exports_the_functions_of_its_header_and_no_more():
     header = (ROOT / "core/api/include/spillway/spillway.h").read_text()
     declared = set(re.findall(r"^SPW_EXPORT [^(]*?(\w+)\(", header, re.MULTILINE))
     listing = run(["nm", "--dynamic", "--defined-only", "--format=just-symbols", spw.LIBRARY])
-    assert set(listing.stdout.split()) == {"SPILLWAY_1", *(f"{f}@@SPILLWAY_1" for f in declared)}
+    # Only some linkers list the version as a symbol of its own.
+    assert set(listing.stdout.split()) - {"SPILLWAY_1"} == {f"{f}@@SPILLWAY_1" for f in declared}
 
 
 def test_the_version_is_the_programs():

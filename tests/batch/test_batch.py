@@ -6,11 +6,13 @@ import time
 from pathlib import Path
 
 import pytest
+from edited_model import fine_tuned, with_sampling
 from programs import STORY_PROMPT, STORY_TEMPLATE, command, greedy_story, require, run, story_model
 from scripted_model import with_controls, write_failing_model, write_scripted_model
 
 HERE = Path(__file__).parent
 SAMPLE = (HERE / "requests.jsonl").read_text()
+LONG_IDS = [{"id": 123456789012345678901234 + n, "prompt": "A", "max_tokens": 2} for n in (0, 1)]
 SMALL_DISK = ["sh", "-c", 'trap "" XFSZ; ulimit -f 2; exec "$@"', "sh"]
 
 
@@ -93,11 +95,43 @@ def test_each_form_of_line_gets_its_form_of_answer(batch):
     assert "2 with an error" in log
 
 
-def test_an_output_of_format_1_is_taken_up(batch):
-    stored = (HERE / "answers-format1.jsonl").read_bytes().splitlines(keepends=True)
+def stored_lines(name):
+    return (HERE / name).read_bytes().splitlines(keepends=True)
+
+
+def unstamped(lines):
+    return [json.loads(line) | {"spillway": None} for line in lines]
+
+
+@pytest.mark.parametrize("own_settings", [False, True], ids=["plain", "own settings"])
+def test_an_output_of_format_1_is_taken_up(batch, tmp_path, own_settings):
+    if own_settings:
+        batch.model = with_sampling(batch.model, tmp_path / "m.gguf", top_k=5, penalty_repeat=9.0)
+    stored = stored_lines("answers-format1.jsonl")
     batch.input.write_text(SAMPLE)
     batch.output.write_bytes(stored[3] + stored[2] + stored[0])
     assert "Going on from 2 of 5" in batch.run()
+    whole = batch.output.read_bytes().splitlines(keepends=True)
+    assert (whole[0], whole[3]) == (stored[0], stored[3])
+    assert unstamped(whole) == unstamped(stored)
+    assert "Going on from 3 of 5" in batch.run()
+    assert "other settings" in batch.run("--top-k", 6, status=2)
+    assert batch.output.read_bytes() == b"".join(whole)
+
+
+def test_an_output_of_format_2_is_taken_up(batch):
+    stored = stored_lines("answers-format2.jsonl")
+    batch.input.write_text(SAMPLE)
+    batch.output.write_bytes(stored[3] + stored[2] + stored[0])
+    assert "Going on from 2 of 5" in batch.run()
+    assert batch.output.read_bytes() == b"".join(stored)
+
+
+def test_answers_of_format_1_to_long_numbers_are_taken_up(batch):
+    batch.write(*LONG_IDS)
+    stored = stored_lines("answers-format1-long-ids.jsonl")
+    batch.output.write_bytes(stored[1] + stored[0])
+    assert "Going on from 2 of 2" in batch.run()
     assert batch.output.read_bytes() == b"".join(stored)
 
 
@@ -136,7 +170,6 @@ def test_a_bad_line_gets_an_error_with_its_number_and_the_rest_go_on(batch):
         b"{not json": "not valid JSON",
         b'"text"': "must be a JSON object",
         b'{"id": 1}': '"prompt" or "messages"',
-        b'{"prompt": "caf\xe9"}': "UTF-8",
         b'{"prompt": "A", "top_p": 2}': "top_p",
         b'{"prompt": "A", "response_format": {"type": "json_object"}}': "response_format",
         b'{"prompt": "%s"}' % (b" time" * 200): "128",
@@ -156,6 +189,39 @@ def test_a_data_sets_own_columns_are_ignored_with_one_warning(batch):
     batch.write(*(request | {"category": "tales"} for request in stories(3)))
     assert batch.run().count('"category"') == 1
     assert all(answer["text"] for answer in batch.answers())
+
+
+def test_a_near_miss_of_a_parameter_is_named_among_any_number_of_columns(batch):
+    columns = {f"column_{index}": 1 for index in range(30)}
+    typos = {"temprature": 1, "max_new_tokens": 1, "Seed": 1, "tpo_p": 1}
+    batch.write(*[{"prompt": 1}] * 12, stories(1)[0] | columns | typos)
+    log = batch.run()
+    assert all(f'"{typo}" is not a parameter' in log for typo in typos)
+    assert log.count('"column_') == 10
+
+
+@pytest.mark.parametrize(
+    ("flags", "special"), [([], True), (["--special"], True), (["--no-special"], False)], ids=str
+)
+def test_a_prompt_has_special_tokens_unless_they_are_switched_off(batch, flags, special):
+    batch.write({"prompt": "</s>"}, {"messages": [{"role": "user", "content": "</s>"}]})
+    batch.run("-n", 1, *flags)
+    prompt, message = (answer["usage"]["prompt_tokens"] for answer in batch.answers())
+    assert message > 2
+    assert prompt == (2 if special else message)
+
+
+def test_answers_that_the_context_cut_off_are_made_again_under_a_longer_one(batch):
+    unseeded = {"prompt": STORY_PROMPT, "temperature": 2, "max_tokens": 12, "ignore_eos": True}
+    batch.write({"prompt": STORY_PROMPT, "max_tokens": 40}, unseeded)
+    for context in (16, 16, 8):
+        assert "cut off 1 of the answers" in batch.run("-c", context)
+        cut, kept = batch.answers()
+        assert cut["usage"]["completion_tokens"] == 12
+    assert "cut off" not in batch.run("-c", 64)
+    whole, after = batch.answers()
+    assert (whole["usage"]["completion_tokens"], after) == (40, kept)
+    assert greedy_story().startswith(whole["text"])
 
 
 def test_copies_of_a_line_and_several_samples_are_all_answered(batch):
@@ -214,6 +280,17 @@ def test_an_answer_that_was_cut_off_is_mended(batch, kept_bytes):
     first, second, _ = whole.splitlines(keepends=True)
     batch.output.write_bytes(first + second[:kept_bytes])
     batch.run()
+    assert batch.output.read_bytes() == whole
+
+
+def test_zeros_that_a_power_cut_left_are_mended(batch):
+    batch.write(*stories(4))
+    batch.run()
+    whole = batch.output.read_bytes()
+    first, second, third, fourth = whole.splitlines(keepends=True)
+    hole = bytes(4096)
+    batch.output.write_bytes(first + second[:30] + hole + third[50:] + fourth.rstrip() + hole)
+    assert "Going on from 2 of 4" in batch.run()
     assert batch.output.read_bytes() == whole
 
 
@@ -304,11 +381,11 @@ def test_answers_to_something_else_are_never_mixed_in_or_overwritten(batch):
     assert '"story 1"' in batch.run(status=2)
     assert batch.output.read_bytes() == before
 
-    newer = before.replace(b'"format":1', b'"format":2')
+    newer = before.replace(b'"format":2', b'"format":3')
     for content, cause in [
         (b"notes", "not the output"),
         (b'{"id":1}', "not the output"),
-        (before.replace(b'"format":1,', b""), "not the output"),
+        (before.replace(b'"format":2,', b""), "not the output"),
         (newer, "newer"),
     ]:
         batch.output.write_bytes(content)
@@ -317,9 +394,75 @@ def test_answers_to_something_else_are_never_mixed_in_or_overwritten(batch):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        b'{"id": 1, "score": NaN}\n{"id": 2, "score": NaN}\n',
+        '{"id": 1}\n'.encode("utf-16-le"),
+        '{"id": 1}\n'.encode("utf-16-be"),
+        b"\0\0\0 ftypisom",
+        bytes(3 << 20),
+        b'{"id": 1, "note": "unfinished',
+    ],
+    ids=["nan", "utf-16-le", "utf-16-be", "zero byte", "zeros", "unfinished"],
+)
+def test_a_file_that_is_not_provably_an_output_stays_untouched(batch, content):
+    batch.write(*stories(1))
+    batch.output.write_bytes(content)
+    assert "not the output of a batch" in batch.run(status=2)
+    assert batch.output.read_bytes() == content
+
+
+def test_a_strangers_line_among_the_answers_is_not_dropped(batch):
+    batch.write(*stories(1))
+    batch.run()
+    content = batch.output.read_bytes() + b'{"id": 1, "score": NaN}\n'
+    batch.output.write_bytes(content)
+    assert "not the output of a batch" in batch.run(status=2)
+    assert batch.output.read_bytes() == content
+
+
+def test_a_fine_tune_of_the_same_name_and_norms_is_another_model(batch, tmp_path):
+    batch.write(*stories(1))
+    batch.run()
+    before = batch.output.read_bytes()
+    batch.model = fine_tuned(story_model(), tmp_path / "tuned.gguf", "blk.2.attn_v.weight")
+    assert "another model" in batch.run(status=2)
+    batch.model = shutil.copyfile(story_model(), tmp_path / "moved.gguf")
+    assert "Going on from 1 of 1" in batch.run("--set", "tiers.storage.plugin=storage-mmap")
+    assert batch.output.read_bytes() == before
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_output_that_another_batch_is_writing_is_refused(batch, ranks):
+    def rank(index):
+        return {"PMI_RANK": str(index % ranks), "PMI_SIZE": str(ranks)}
+
+    endless = {"prompt": "A", "ignore_eos": True, "column": 1}
+    batch.write(endless, *stories(1))
+    words = batch.command("-c", 10**6, "--parallel", 1)
+    with subprocess.Popen(words, env=os.environ | rank(0), stderr=subprocess.PIPE) as first:
+        try:
+            assert any(b'"column"' in line for line in first.stderr)
+            batch.write(*stories(2))
+            assert "is being written by a batch" in batch.run(status=2, **rank(1))
+            assert batch.output.read_bytes() == b""
+            if ranks == 2:
+                batch.write(endless, *stories(1))
+                assert "other ranks have 1 to go" in batch.run(**rank(1))
+                batch.write(*stories(2))
+        finally:
+            first.kill()
+    assert "is complete" in batch.run()
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         (SAMPLE.encode("utf-16"), "Save it as UTF-8"),
+        (
+            '{"prompt": "A"}\r\n{"prompt": "café"}'.encode("cp1252"),
+            "line 2, is not UTF-8: it has the byte 0xE9 at offset 32.",
+        ),
         (json.dumps([{"prompt": "A"}], indent=2).encode(), "one JSON array"),
         (json.dumps([{"prompt": "A" * (8 << 20)}]).encode(), "one JSON array"),
         (json.dumps({"prompt": "A"}, indent=2).encode(), "several lines"),
@@ -328,7 +471,7 @@ def test_answers_to_something_else_are_never_mixed_in_or_overwritten(batch):
         (b"\n", "is empty"),
         (None, "No such file"),
     ],
-    ids=["utf-16", "array", "long array", "indented", "csv", "other fields", "empty", "missing"],
+    ids=["utf-16", "cp1252", "array", "long", "indented", "csv", "fields", "empty", "missing"],
 )
 def test_a_file_of_another_kind_is_refused(batch, content, cause):
     if content:

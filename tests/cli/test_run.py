@@ -5,9 +5,11 @@ import struct
 import subprocess
 
 import pytest
+from edited_model import with_metadata
 from programs import (
     SPILLWAY,
     STORY_PROMPT,
+    STORY_TEMPLATE,
     command,
     data_file,
     greedy_story,
@@ -54,7 +56,8 @@ def test_the_prompt_is_the_same_from_a_flag_a_windows_file_or_a_pipe(tmp_path):
     flags = [*GREEDY, "-n", 3]
     expected = run_json(*flags, "-p", "One day\nTom")["logits_hash"]
     assert run_json(*flags, "-f", tmp_path / "prompt.txt")["logits_hash"] == expected
-    assert run_json(*flags, input="One day\nTom")["logits_hash"] == expected
+    for piped in ("One day\nTom", "One day\rTom"):
+        assert run_json(*flags, input=piped)["logits_hash"] == expected
 
 
 @pytest.mark.parametrize("text", ["--json", "-n", "--", "</s>"])
@@ -84,6 +87,34 @@ def test_the_template_gets_the_system_prompt_and_the_thinking_switch(tmp_path):
         assert run_json(*flags, switch, "-p", "upon")["logits_hash"] == expected
 
 
+def test_an_answer_that_the_context_cuts_off_is_said_to_be():
+    words = command("run", story_model(), "-t", 0, "-c", 16, "-p", STORY_PROMPT)
+    assert "cut off by the end of the context, at 16 tokens" in run(words).stderr
+    # Five tokens of prompt leave room for twelve, since the last is not fed back.
+    assert "cut off" not in run([*words, "-n", "12"]).stderr
+
+
+@pytest.mark.parametrize("name", ["run", "chat", "batch"])
+def test_a_context_that_shrinks_to_fit_is_said_to(name, tmp_path):
+    long = with_metadata(story_model(), tmp_path / "long.gguf", {"llama.context_length": 10**6})
+    (tmp_path / "in").write_text('{"prompt": "A"}')
+    for model, shrinks in ((long, True), (story_model(), False)):
+        files = ["-f", tmp_path / "in", "-o", tmp_path / f"{shrinks}.jsonl"]
+        flags = [*STORY_TEMPLATE, *(files if name == "batch" else ["-p", "A"])]
+        result = run(command(name, model, "--vram", "64MiB", "-n", 1, *flags))
+        assert result.returncode == 0, result.stderr
+        assert ("the most that fit in memory" in result.stderr) == shrinks
+
+
+def test_a_timeline_replaces_only_a_timeline(tmp_path):
+    path = tmp_path / "trace.json"
+    for _ in range(2):
+        run_json("-n", 1, "-p", "A", "--trace", path)
+    path.write_text('[{"precious": 1}]')
+    assert "is no timeline" in refusal(command("run", story_model(), "-p", "A", "--trace", path))
+    assert path.read_text() == '[{"precious": 1}]'
+
+
 def test_with_no_command_run_is_meant():
     result = run([SPILLWAY, "-m", story_model(), "-t", "0", "-n", "3", "-p", STORY_PROMPT])
     assert result.stdout == ", there was\n"
@@ -102,7 +133,8 @@ def test_with_no_command_run_is_meant():
         (["-t", "nan"], ["--temperature", "nan"]),
         (["--top-p", "7"], ["top", "7"]),
         (["--config", "absent.yaml"], ["absent.yaml"]),
-        (["-f", "other.txt"], ["not both"]),
+        (["-f", "absent.txt"], ["absent.txt"]),
+        (["--special", "--no-special"], ["not both"]),
         (["stray"], ["stray"]),
     ],
 )
