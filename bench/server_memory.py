@@ -11,7 +11,6 @@ import random
 import re
 import subprocess
 import sys
-import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -61,7 +60,10 @@ def main() -> None:
     options = parser.parse_args()
 
     command = [*options.command, "--host", "127.0.0.1", "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    with (
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,
+        ThreadPoolExecutor(1) as log_reader,
+    ):
         try:
             for line in server.stderr or []:
                 print(line, end="", file=sys.stderr)
@@ -69,7 +71,7 @@ def main() -> None:
                     break
             else:
                 sys.exit("the server did not start")
-            threading.Thread(target=show_warnings, args=[server.stderr], daemon=True).start()
+            log_reader.submit(show_warnings, server.stderr or [])
             print("requests resident MiB  threads  descriptors")
             step = max(1, options.requests // REPORTS)
             with ThreadPoolExecutor(options.clients) as clients:

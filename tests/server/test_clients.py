@@ -31,6 +31,13 @@ def test_a_prefix_is_reused_only_with_the_same_key():
         assert [cached_tokens(server, key) for key in "abab"] == [0, 0, 99, 99]
 
 
+def test_a_salt_divides_a_keys_cache_and_does_not_reach_another_keys():
+    with Server(story_model(), "--api-key", "a", "--api-key", "b") as server:
+        askers = [("a", "x"), ("a", "y"), ("b", "x"), ("b", "0:x"), ("a", "x")]
+        found = [cached_tokens(server, key, cache_salt=salt) for key, salt in askers]
+        assert found == [0, 0, 0, 0, 99]
+
+
 def test_a_request_is_served_beside_others_that_want_every_place():
     with Server(story_model(), "-c", 100_000) as server:
         greedy = [server.start("POST", "/v1/completions", ENDLESS | {"n": 128}) for _ in range(2)]
@@ -79,8 +86,8 @@ def test_a_stream_that_is_not_read_pauses_until_it_is():
 
 def test_an_answer_too_large_to_hold_is_refused():
     with Server(story_model(), "-c", 256, "--ram", "100MiB") as server:
-        with pytest.raises(openai.BadRequestError, match="(?i)stream"):
-            server.complete("A", n=128, logprobs=20, max_tokens=200, extra_body=ENDLESS)
+        with pytest.raises(openai.BadRequestError, match="need more memory"):
+            server.complete("A", n=128, logprobs=20, max_tokens=70, extra_body=ENDLESS)
         assert server.peak_mib() < 100
 
 

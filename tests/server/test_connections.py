@@ -110,7 +110,7 @@ def test_a_silent_client_is_dropped_after_the_idle_time():
         ("POST", "/v1/completions", b" " * (8 * MIB + 1), 413, "8.0 MiB"),
         ("POST", "/v1/completions", [b" " * MIB] * 9, 413, "8.0 MiB"),
         ("POST", "/v1/chat/completions", {"messages": [{"role": "king"}]}, 400, "messages[0].role"),
-        ("POST", "/v1/chat/completions", {"messages": [[]] * 200_000}, 400, "limit of 200000"),
+        ("POST", "/v1/chat/completions", {"messages": [[]] * 200_000}, 400, "200000"),
         ("GET", "/v1/completions", None, 405, "takes POST"),
         ("GET", "/v1/modelsx", None, 404, "/v1/models"),
         ("POST", "/v1/embeddings", "{}", 404, "/v1/chat/completions"),
