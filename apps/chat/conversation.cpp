@@ -28,6 +28,7 @@ std::optional<Ending> Conversation::say(const std::string& message, const Listen
   Request request = defaults_.request;
   request.prompt = std::move(prompt.tokens);
   request.sampling.seed = defaults_.seed.value_or(random_seed()) + turns_.size() / 2;
+  stop_in_content(request, prompt.reply);
   const RequestId id = generator_.submit(std::move(request));
 
   ReplyParser parser(std::move(prompt.reply));

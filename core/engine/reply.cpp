@@ -9,6 +9,12 @@
 
 namespace spillway {
 
+void stop_in_content(Request& request, ReplyFormat& format) {
+  if (request.stops.empty()) return;
+  format.stops = std::exchange(request.stops, {});
+  request.stopping_format = std::make_shared<ReplyFormat>(format);
+}
+
 Reply::Reply(RequestId id, Request request, const Tokenizer& tokenizer, uint64_t context)
     : tokenizer_(tokenizer),
       history_(std::move(request.prompt)),
@@ -21,6 +27,7 @@ Reply::Reply(RequestId id, Request request, const Tokenizer& tokenizer, uint64_t
       text_(std::move(request.stops)),
       output_{.request = id},
       ending_{.prompt_tokens = history_.size()} {
+  if (request.stopping_format) parser_.emplace(*request.stopping_format);
   if (most_tokens_ == 0) end(Ending::Reason::length);
 }
 
@@ -39,7 +46,7 @@ Token Reply::advance(std::span<const float> logits) {
   output_.tokens.push_back(token);
   say(text_.push(tokenizer_.piece(token), tokenizer_.markers().contains(token)));
   if (logprobs_) output_.logprobs.push_back(logprobs(logits, token, *logprobs_));
-  if (text_.stopped()) {
+  if (text_.stopped() || (parser_ && parser_->stopped())) {
     end(Ending::Reason::stop);
   } else if (tokens_left() == 0) {
     end(Ending::Reason::length);
@@ -56,6 +63,7 @@ void Reply::end(Ending::Reason reason, std::string error) {
 }
 
 void Reply::say(std::string_view marked_text) {
+  if (parser_) parser_->push(marked_text, false);
   output_.marked_text += marked_text;
   output_.text += unmarked(marked_text);
 }

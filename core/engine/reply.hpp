@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/request.hpp"
+#include "text/reply_parser.hpp"
 #include "text/text_stream.hpp"
 #include "text/tokenizer.hpp"
 
@@ -36,6 +37,7 @@ class Reply {
   std::optional<size_t> logprobs_;
   Sampler sampler_;
   TextStream text_;
+  std::optional<ReplyParser> parser_;  // only to see a stop string in the content
   Output output_;
   Ending ending_;
   bool ended_ = false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "text/sampler.hpp"
 
 namespace spillway {
+
+struct ReplyFormat;
 
 struct Request {
   std::vector<Token> prompt;
@@ -20,7 +23,12 @@ struct Request {
   bool hash_logits = false;
   // Only requests of one scope reuse each other's prompts. Without one, nothing is reused or kept.
   std::optional<std::string> cache_scope = "";
+  std::shared_ptr<const ReplyFormat> stopping_format;  // see stop_in_content
 };
+
+// For a chat: moves the request's stop strings into the format, so that only the answer's content
+// can meet them. The outputs then have all the text, and a ReplyParser of that format cuts it.
+void stop_in_content(Request& request, ReplyFormat& format);
 
 using RequestId = uint64_t;
 

@@ -29,8 +29,9 @@ class ChannelReader final : public ReplyReader {
         message_(format_.marker("<|message|>")),
         end_(format_.marker("<|end|>")),
         body_ends_{end_, format_.marker("<|start|>"), channel_},
-        header_starts_{format_.marker("<|start|>"), channel_, message_,
-                       std::string(recipient_key)} {}
+        header_starts_{format_.marker("<|start|>"), channel_, message_, std::string(recipient_key)},
+        in_header_(format_.start == ReplyFormat::Start::plain),
+        reasons_(format_.starts_thinking()) {}
 
   bool read(std::string& pending, bool last, ReplyParts& reply) override {
     return in_header_ ? read_header(pending, last) : read_body(pending, last, reply);
@@ -93,10 +94,10 @@ class ChannelReader final : public ReplyReader {
   std::vector<std::string> body_ends_;
   std::vector<std::string> header_starts_;
 
-  bool in_header_ = true;
+  bool in_header_;
   // Of the message in hand.
   std::string function_;
-  bool reasons_ = false;
+  bool reasons_;
   bool starts_body_ = false;
   // Two messages of one kind are set apart by an empty line.
   bool has_reasoned_ = false;

@@ -51,7 +51,8 @@ class ChatTemplate {
     return !tokenizer.vocabulary().chat_template.empty();
   }
 
-  // `messages` is a list in OpenAI's form. Refuses what is malformed, and what the template does.
+  // `messages` is a list in OpenAI's form, which is fitted to the template. If the assistant's is
+  // the last, the prompt continues it. Refuses what is malformed, and what the template does.
   ChatPrompt apply(const Json& messages, const ChatOptions& options = {}) const;
   ChatPrompt apply_to_texts(std::span<const ChatMessage> messages,
                             const ChatOptions& options = {}) const;

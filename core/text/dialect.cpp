@@ -10,6 +10,12 @@ Dialect dialect_of(std::string_view template_source) {
   };
   if (mentions("<|channel|>")) return harmony_dialect();
   if (mentions("<|turn>")) return gemma4_dialect();
+  if (mentions("<mm:think>")) {  // MiniMax M3, which may start an answer with the closing marker
+    return {.think_open = "<mm:think>",
+            .think_close = "</mm:think>",
+            .think_padding = "",
+            .thinks_anywhere = true};
+  }
   if (mentions("[THINK]")) return mistral_reasoning_dialect();
   if (mentions("[TOOL_CALLS]")) return mistral_dialect();
   if (mentions("<arg_key>")) return glm_dialect();

@@ -16,6 +16,13 @@ struct ToolCall {
   std::string arguments;  // a JSON object
 };
 
+// What follows the text of a call. The surer its end, the more the model may have left out.
+enum class CallEnd {
+  nothing,  // the answer may have been cut short
+  marker,   // which may yet lie within one of the call's values
+  certain,  // its closing marker, and then another call or nothing
+};
+
 struct Dialect {
   enum class Layout {
     tags,      // reasoning and calls lie between the markers below
@@ -26,17 +33,18 @@ struct Dialect {
   std::string_view think_open = "<think>";
   std::string_view think_label;  // a word that follows `think_open`
   std::string_view think_close = "</think>";
-  bool thinks_anywhere = false;  // and not only at the start
+  std::string_view think_padding = "\n";  // on the inner side of both
+  bool thinks_anywhere = false;           // and not only at the start
 
-  std::string_view call_open;     // with none, the calls are the whole answer
-  std::string_view call_close;    // with none, a call runs up to the next
-  bool needs_call_close = false;  // only that marker shows that a call is whole
-  std::string_view call_start;    // of a call's own text, if models tend to leave `call_open` out
+  std::string_view call_open;   // with none, the calls are the whole answer
+  std::string_view call_close;  // with none, a call runs up to the next
+  std::string_view call_start;  // of a call's own text, if models tend to leave `call_open` out
 
   // The calls in the marked text between those markers; none if it is malformed. Null where the
   // form of a call is not known.
-  std::vector<ToolCall> (*read_calls)(std::string_view text, const ReplyFormat& format) = nullptr;
-  // Rewrites a template's variables where it cannot take OpenAI's messages as they are.
+  std::vector<ToolCall> (*read_calls)(std::string_view text, CallEnd end,
+                                      const ReplyFormat& format) = nullptr;
+  // Gives a template's variables the names and forms that its family expects.
   void (*adapt)(Json& variables) = nullptr;
 
   bool has_calls() const { return layout == Layout::channels || read_calls != nullptr; }

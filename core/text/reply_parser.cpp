@@ -1,5 +1,6 @@
 #include "text/reply_parser.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -30,7 +31,10 @@ ReplyParts& ReplyParts::operator+=(const ReplyParts& more) {
   return *this;
 }
 
-ReplyParser::ReplyParser(ReplyFormat format) : expects_space_(format.starts_with_space) {
+ReplyParser::ReplyParser(ReplyFormat format)
+    : expects_space_(format.starts_with_space),
+      has_stops_(!format.stops.empty()),
+      content_(std::move(format.stops)) {
   const bool tags = format.dialect.layout == Dialect::Layout::tags;
   reader_ = (tags ? make_tag_reader : make_channel_reader)(std::move(format));
 }
@@ -45,11 +49,27 @@ ReplyParts ReplyParser::push(std::string_view text, bool last) {
   }
   pending_ += text;
   ReplyParts reply;
-  while (reader_->read(pending_, last, reply)) continue;
-  // A marker that meant nothing where it stood is text.
-  std::erase(reply.reasoning, token_mark);
-  std::erase(reply.content, token_mark);
+  for (bool more = true; more && !stopped();) {
+    ReplyParts step;
+    more = reader_->read(pending_, last, step);
+    // A marker that meant nothing where it stood is text.
+    std::erase(step.reasoning, token_mark);
+    std::erase(step.content, token_mark);
+    if (has_stops_) {
+      held_content_ += step.content.size();
+      step.content = content_.push(step.content);
+      if (last && !more) step.content += content_.finish();
+      held_content_ -= step.content.size();
+    }
+    reply += step;
+  }
+  if (last && !stopped()) pending_.clear();
   return reply;
+}
+
+size_t ReplyParser::withheld_bytes() const {
+  if (!has_stops_) return 0;
+  return held_content_ + pending_.size() - std::ranges::count(pending_, token_mark);
 }
 
 }  // namespace spillway

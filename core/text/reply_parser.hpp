@@ -7,18 +7,25 @@
 #include <vector>
 
 #include "text/dialect.hpp"
+#include "text/text_stream.hpp"
 
 namespace spillway {
 
 // How the answer to one prompt will be written.
 struct ReplyFormat {
-  enum class Start { plain, in_thought, after_thought };  // where the prompt leaves off
+  // Where the prompt leaves off: at the turn's start, just after a thought's opening or closing
+  // marker, or in the middle of a text.
+  enum class Start { plain, in_thought, after_thought, mid_thought, mid_content };
 
   Dialect dialect;
   std::shared_ptr<const Json> tools;    // in OpenAI's form; null if none were offered
   std::set<std::string> marker_tokens;  // the markers that the vocabulary has a token for
   Start start = Start::plain;
   bool starts_with_space = false;  // SentencePiece puts one before the first word
+  std::vector<std::string> stops;  // they end the content, and mean nothing in reasoning or calls
+
+  bool continues() const { return start == Start::mid_thought || start == Start::mid_content; }
+  bool starts_thinking() const { return start == Start::in_thought || start == Start::mid_thought; }
 
   // A marker as marked text has it. Ordinary text serves only where there is no token for it.
   std::string marker(std::string_view spelling) const;
@@ -49,10 +56,18 @@ class ReplyParser {
   // Takes marked text, and returns what has become certain: all of the rest with the `last` piece.
   ReplyParts push(std::string_view text, bool last);
 
+  // Whether the content has met a stop string. Nothing more comes out after it.
+  bool stopped() const { return content_.stopped(); }
+  // How many of the last bytes that it took are, or may yet be, part of a stop string.
+  size_t withheld_bytes() const;
+
  private:
   bool expects_space_;
+  bool has_stops_;
+  TextStream content_;
   std::unique_ptr<ReplyReader> reader_;
   std::string pending_;
+  size_t held_content_ = 0;  // the bytes that `content_` has not let out
 };
 
 }  // namespace spillway

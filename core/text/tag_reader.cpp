@@ -1,6 +1,8 @@
 // Answers in which reasoning and calls lie between markers.
+#include <optional>
 #include <utility>
 
+#include "text/dialects/call_text.hpp"
 #include "text/marked_text.hpp"
 #include "text/reply_reader.hpp"
 
@@ -17,10 +19,15 @@ class TagReader final : public ReplyReader {
         call_open_(format_.marker(dialect_.call_open)),
         call_close_(format_.marker(dialect_.call_close)),
         reads_calls_(format_.tools && dialect_.has_calls()),
-        state_(format_.start == ReplyFormat::Start::in_thought ? State::reasoning : State::opening),
-        after_marker_(format_.start != ReplyFormat::Start::plain) {
+        state_(format_.starts_thinking() ? State::reasoning
+               : format_.continues()     ? State::content
+                                         : State::opening),
+        after_marker_(format_.start != ReplyFormat::Start::plain && !format_.continues()) {
     if (dialect_.thinks_anywhere) content_ends_ = {think_open_, think_close_};
-    if (reads_calls_ && !call_open_.empty()) content_ends_.push_back(call_open_);
+    if (reads_calls_ && !call_open_.empty()) {
+      content_ends_.push_back(call_open_);
+      reasoning_ends_.push_back(call_open_);
+    }
     if (reads_calls_ && !dialect_.call_start.empty()) {
       content_ends_.emplace_back(dialect_.call_start);
     }
@@ -34,6 +41,8 @@ class TagReader final : public ReplyReader {
         return read_label(pending, last);
       case State::reasoning:
         return read_reasoning(pending, last, reply);
+      case State::call_in_thought:
+        return read_call_in_thought(pending, last, reply);
       case State::content:
         return read_content(pending, last, reply);
       case State::call:
@@ -45,10 +54,10 @@ class TagReader final : public ReplyReader {
   }
 
  private:
-  enum class State { opening, label, reasoning, content, call, bare_calls };
+  enum class State { opening, label, reasoning, call_in_thought, content, call, bare_calls };
   static constexpr size_t nowhere = std::string::npos;
   // A model that repeats a malformed call would have each one read up to all the later ends.
-  static constexpr size_t most_false_ends = 16;
+  static constexpr size_t most_false_ends = 32;
 
   // Drops the first `bytes`, which end with a marker.
   bool enter(State state, std::string& pending, size_t bytes) {
@@ -92,8 +101,38 @@ class TagReader final : public ReplyReader {
   }
 
   bool read_reasoning(std::string& pending, bool last, ReplyParts& reply) {
+    const auto [at, marker] = read_until(reasoning_ends_, pending, last, reply.reasoning);
+    if (marker.empty()) return false;
+    if (marker == call_open_) return enter(State::call_in_thought, pending, 0);
+    return enter(State::opening, pending, at + marker.size());
+  }
+
+  // A call in a thought is only a draft, unless the answer ends with it and the thought never does.
+  bool read_call_in_thought(std::string& pending, bool last, ReplyParts& reply) {
+    if (pending.find(think_close_) == nowhere) {
+      if (!last) return false;
+      take_final_calls(pending, reply);
+    }
     const auto [at, marker] = read_until({&think_close_, 1}, pending, last, reply.reasoning);
-    return !marker.empty() && enter(State::opening, pending, at + marker.size());
+    return enter(State::opening, pending, at + marker.size());
+  }
+
+  void take_final_calls(std::string& pending, ReplyParts& reply) const {
+    ReplyFormat as_content = format_;
+    as_content.start = ReplyFormat::Start::mid_content;
+    size_t at = pending.find(call_open_);
+    for (size_t tries = 0; at != nowhere && tries < most_false_ends; ++tries) {
+      TagReader reader(as_content);
+      std::string rest = pending.substr(at);
+      ReplyParts read;
+      while (reader.read(rest, true, read)) continue;
+      if (!read.calls.empty() && trimmed(read.content).empty()) {
+        reply.calls = std::move(read.calls);
+        pending.erase(pending.substr(0, at).find_last_not_of('\n') + 1);
+        return;
+      }
+      at = pending.find(call_open_, at + 1);
+    }
   }
 
   bool read_content(std::string& pending, bool last, ReplyParts& reply) {
@@ -110,16 +149,24 @@ class TagReader final : public ReplyReader {
     const size_t first = pending.find_first_not_of('\n');
     const bool opened = std::string_view(pending).substr(first).starts_with(call_open_);
     const size_t start = first + (opened ? call_open_.size() : 0);
-    // The end may also be spelled inside one of the call's strings, or missing at the very end.
+    // A marker may also be spelled inside one of the call's strings, and the closing one missing.
     for (size_t end = std::max(start, last_false_end_); false_ends_ < most_false_ends;) {
-      end = pending.find(call_close_.empty() ? call_open_ : call_close_, end + 1);
+      const size_t close = call_close_.empty() ? nowhere : pending.find(call_close_, end + 1);
+      end = std::min(close, opened ? pending.find(call_open_, end + 1) : nowhere);
       if (end == nowhere && !last) return false;
-      if (end == nowhere && (!opened || dialect_.needs_call_close)) break;
-      const auto calls =
-          dialect_.read_calls(std::string_view(pending).substr(0, end).substr(start), format_);
+      if (end == nowhere && !opened) break;
+      const std::string_view text = std::string_view(pending).substr(0, end).substr(start);
+      const size_t next = end == close && end != nowhere ? end + call_close_.size() : end;
+      auto calls =
+          dialect_.read_calls(text, end == nowhere ? CallEnd::nothing : CallEnd::marker, format_);
+      if (calls.empty() && next != end) {
+        const std::optional<bool> certain = is_certain_end(pending, next, last);
+        if (!certain) return false;
+        if (*certain) calls = dialect_.read_calls(text, CallEnd::certain, format_);
+      }
       if (!calls.empty()) {
         reply.calls.insert(reply.calls.end(), calls.begin(), calls.end());
-        return enter(State::content, pending, end == nowhere ? end : end + call_close_.size());
+        return enter(State::content, pending, next);
       }
       if (end == nowhere) break;
       last_false_end_ = end;
@@ -131,8 +178,21 @@ class TagReader final : public ReplyReader {
     return enter(State::content, pending, 0);
   }
 
+  // Whether nothing follows a closing marker, or a call of an offered function. Unset until known.
+  std::optional<bool> is_certain_end(std::string_view pending, size_t at, bool last) const {
+    std::string_view after = pending.substr(at);
+    if (!take(after, call_open_)) {
+      if (!last && call_open_.starts_with(trimmed(after))) return std::nullopt;
+      return trimmed(after).empty();
+    }
+    const size_t end = std::min(after.find(call_close_), after.find(call_open_));
+    if (end == nowhere && !last) return std::nullopt;
+    const auto calls = dialect_.read_calls(after.substr(0, end), CallEnd::certain, format_);
+    return !calls.empty() && format_.offers(calls.front().name);
+  }
+
   bool read_bare_calls(std::string& pending, ReplyParts& reply) {
-    reply.calls = dialect_.read_calls(pending, format_);
+    reply.calls = dialect_.read_calls(pending, CallEnd::nothing, format_);
     return enter(State::content, pending, reply.calls.empty() ? 0 : nowhere);
   }
 
@@ -143,10 +203,11 @@ class TagReader final : public ReplyReader {
   std::string call_open_;
   std::string call_close_;
   bool reads_calls_;
+  std::vector<std::string> reasoning_ends_ = {think_close_};
   std::vector<std::string> content_ends_;
   State state_;
   bool after_marker_;
-  // The closing markers up to which the call in hand was malformed.
+  // The markers up to which the call in hand was malformed.
   size_t false_ends_ = 0;
   size_t last_false_end_ = 0;
 };

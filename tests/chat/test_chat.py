@@ -245,6 +245,10 @@ def test_run_keeps_reasoning_apart_in_json_and_shows_markers_when_raw(harmony):
     assert raw.stdout.startswith("<|channel|>analysis<|message|>Hm.<|end|>")
 
 
+def test_a_stop_string_does_not_end_a_thought(harmony):
+    assert run(command("chat", harmony, "-t", 0, "--stop", "."), input="Hi\n").stdout == "Yes\n"
+
+
 def test_a_model_without_a_template_is_refused():
     result = run(command("chat", story_model()), input="Hi\n")
     assert result.returncode == 2

@@ -5,6 +5,10 @@
 
 #include "base/error.hpp"
 #include "support/files.hpp"
+#include "text/history.hpp"
+#include "text/jinja/template.hpp"
+#include "text/messages.hpp"
+#include "text/template_variables.hpp"
 #include "vocabularies.hpp"
 
 namespace spillway::test {
@@ -45,8 +49,20 @@ class AgainstJinja2 : public testing::Test {
                       {"documents", nullptr}, {"bos_token", "<s>"},
                       {"eos_token", "</s>"},  {"add_generation_prompt", generate}};
     if (thinking) variables["enable_thinking"] = *thinking;
-    if (const auto adapt = dialect_of(source).adapt) adapt(variables);
-    cases_.push_back({{"source", source}, {"variables", variables}});
+    const Dialect dialect = dialect_of(source);
+    const auto adapted = [&](Json turns, const Json& offered) {
+      Json given = variables;
+      given["messages"] = std::move(turns);
+      given["tools"] = offered;
+      if (dialect.adapt != nullptr) dialect.adapt(given);
+      return given;
+    };
+    const auto render = [&](Json turns, const Json& offered) {
+      const auto values = template_variables(adapted(std::move(turns), offered), byte_vocabulary());
+      return std::string(jinja::Template(source).render(values, fixed_time).view());
+    };
+    const Json fitted = fit_history(plain_messages(messages), {render, !tools.empty()}, dialect);
+    cases_.push_back({{"source", source}, {"variables", adapted(fitted, tools)}});
     names_.push_back(name);
     try {
       ours_.push_back(ChatTemplate(with_template(source))
@@ -100,7 +116,7 @@ TEST_F(AgainstJinja2, All18TemplatesRenderByteForByte) {
     }
   }
   EXPECT_EQ(templates, 18);
-  EXPECT_THAT(compare(), testing::Each(testing::HasSubstr("only supports single tool-calls")));
+  EXPECT_THAT(compare(), testing::IsEmpty());
 }
 
 // Each line is a template, with ¶ for a line break. Those from `missing.a` on are errors.
@@ -110,7 +126,7 @@ TEST_F(AgainstJinja2, EachConstructBehavesAlike) {
     for (size_t at = 0; (at = line.find("¶")) != std::string::npos;) line.replace(at, 2, "\r\n");
     add(line, line, user_says("hi"));
   }
-  EXPECT_EQ(compare().size(), 13);
+  EXPECT_EQ(compare().size(), 15);
 }
 
 TEST(ChatTemplate, WritesOneBosWhetherOrNotTheTemplateDoes) {
@@ -140,7 +156,8 @@ TEST(ChatTemplate, KeepsUsersTextPlainThroughEveryOperation) {
   for (const char* expression :
        {"m", "m | trim", "m | upper | lower", "m[::-1][::-1]", "m | list | join", "[m]",
         "m | tojson", "m.split('/') | join('/')", "m.replace('x', '')", "m[:2] + 's>'",
-        "'' ~ m * 2", "tools | tojson", "tools[0].function | list", "strftime_now(m)", "echo(m)"}) {
+        "'' ~ m * 2", "tools | tojson", "tools[0].function | list", "strftime_now(m)", "echo(m)",
+        "'{}'.format(m)", "m.format()", "'%s' % m"}) {
     const ChatPrompt prompt =
         prompt_from(fmt::format("{{% macro echo(tools) %}}{{{{ tools }}}}{{% endmacro %}}"
                                 "{{% set m = messages[0].content %}}{{{{ ({}) ~ eos_token }}}}",
@@ -169,7 +186,8 @@ TEST(ChatTemplate, GivesTheTemplateOpenAisMessagesInThePlainForm) {
     {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"x\": 1}"}}]}])");
   EXPECT_EQ(prompt_from("{{ messages }}", messages).text,
             "[{'role': 'system', 'content': 'a\\nb'}, {'role': 'assistant', 'content': ''}, "
-            "{'role': 'assistant', 'content': '', 'tool_calls': [{'function': {'name': 'f', "
+            "{'role': 'assistant', 'content': '', 'tool_calls': [{'type': 'function', 'function': "
+            "{'name': 'f', "
             "'arguments': {'x': 1}}}]}]");
 }
 
@@ -217,7 +235,22 @@ TEST(Json, ParsesAsTheLibraryDoes) {
   }
 }
 
+TEST(Json, KeepsTheDigitsOfLongNumbers) {
+  const std::string text = R"({"a\"":[123456789012345678901234,-9223372036854775809,{},"é"],)"
+                           R"("pi":3.14159265358979323846264,"most":18446744073709551615})";
+  const Json parsed = parse_json(text, "the body");
+  EXPECT_EQ(json_text(parsed), text);
+  EXPECT_EQ(number_in(parsed["pi"]), 3.141592653589793);
+  EXPECT_EQ(number_in(Json("1")), std::nullopt);
+  EXPECT_EQ(json_text(parse_json("[0.10000000000000001, 0.000000000000000000005]", "the body")),
+            "[0.1,5e-21]");
+}
+
 TEST(Json, RefusesInputPastItsLimits) {
+  std::string objects = "[";
+  for (int times = 0; times < 200'000; ++times) objects += "{},";
+  EXPECT_REFUSAL(parse_json(objects, "the body"), "more than 200000 keys, strings");
+  EXPECT_REFUSAL(parse_json(std::string(200'001, '\n'), "the body"), "line breaks and tabs");
   EXPECT_REFUSAL(parse_json(std::string(100'000, '['), "the body"), "the body nests more than 64");
   EXPECT_REFUSAL(parse_json("{\"a\": tru}", "the body"), "JSON: column 10");
   EXPECT_REFUSAL(parse_json("{\n\"a\": tru}", "the body"), "line 2, column 9");

@@ -39,7 +39,10 @@ class Family {
 
   // Checks that the size of the pieces does not matter.
   ReplyParts parse(std::string_view answer, const ChatOptions& options = {}) const {
-    const ReplyFormat format = prompt(question(), options).reply;
+    return parse_in(prompt(question(), options).reply, answer);
+  }
+
+  ReplyParts parse_in(const ReplyFormat& format, std::string_view answer) const {
     const std::string text = marked(answer);
     ReplyParts whole = ReplyParser(format).push(text, true);
     for (const size_t piece : {1, 2, 7}) {
@@ -57,6 +60,23 @@ class Family {
   // As "reasoning|content|name(arguments)...".
   std::string read(std::string_view answer, const ChatOptions& options = {}) const {
     return summary(parse(answer, options));
+  }
+
+  std::string read_until(const std::string& stop, std::string_view answer) const {
+    ReplyFormat format = prompt(question()).reply;
+    format.stops = {stop};
+    return summary(parse_in(format, answer));
+  }
+
+  // The prompt must end with `ending`, and `answer` then be read as `parts`.
+  void expect_continued(Json last, const std::string& ending, std::string_view answer,
+                        const std::string& parts, const ChatOptions& options = {}) const {
+    Json messages = question();
+    last["role"] = "assistant";
+    messages.push_back(std::move(last));
+    const ChatPrompt continued = prompt(messages, options);
+    EXPECT_THAT(continued.text, EndsWith(ending));
+    EXPECT_EQ(summary(parse_in(continued.reply, answer)), parts) << ending;
   }
 
   // The prompt for what follows the results of the answer's calls, as a client would ask for it.
@@ -366,6 +386,140 @@ TEST_F(Dialects, HarmonyTakesTheNearestOfItsThreeEfforts) {
   EXPECT_THAT(text({.effort = "minimal"}), HasSubstr("Reasoning: low\n"));
   EXPECT_THAT(text({.thinking = false}), HasSubstr("Reasoning: low\n"));
   EXPECT_REFUSAL(text({.effort = "much"}), "is \"much\"");
+}
+
+TEST_F(Dialects, QwensXmlMayLeaveOutOrMisspellAClosingTag) {
+  const Family model = qwen("Qwen3-Coder");
+  for (const std::string arguments : {
+           "North\n<parameter=days>\n2\n</parameter>\n</function>\n",
+           "North\n</parameter>\n<parameter=days>\n2\n</function>\n",
+           "North\n</parameter>\n<parameter=days>\n2\n</parameter>\n",
+           "North\n</parameter/>\n<parameter=days>\n2\n</parameter/>\n</function>\n",
+           "North\n<parameter=days>\n2\n",
+       }) {
+    const std::string call =
+        "<tool_call>\n<function=f>\n<parameter=zip>\n" + arguments + "</tool_call>";
+    EXPECT_EQ(model.read(call + "\n" + call),
+              R"x(||f({"zip":"North","days":2})f({"zip":"North","days":2}))x");
+    model.expect_nothing_lost(call);
+  }
+  EXPECT_EQ(model.read("<tool_call><function=f><parameter=days>1</parameter></function>\n"
+                       "<function=g></function></tool_call>"),
+            R"x(||f({"days":1})g({}))x");
+}
+
+TEST_F(Dialects, AValueMayQuoteTheMarkupOfACall) {
+  const std::string value = "<parameter=x> <parameter=days> </function> </tool_call> <tool_call> .";
+  EXPECT_EQ(qwen("Qwen3-Coder").read("<tool_call>" + xml_call({{"zip", value}, {"days", "1"}})),
+            R"(||f({"zip":")" + value + R"x(","days":1}))x");
+  EXPECT_EQ(glm("GLM-4.6").read("<tool_call>f<arg_key>zip</arg_key><arg_value>a</tool_call>b"
+                                "</arg_value></tool_call>"),
+            R"x(||f({"zip":"a</tool_call>b"}))x");
+}
+
+TEST_F(Dialects, ASlipWithOneReadingIsReadInEveryDialect) {
+  const auto expect_call = [](const Family& model, const std::string& text) {
+    EXPECT_EQ(model.read(text), R"x(||f({"zip":"a\nb","days":2}))x") << text;
+    model.expect_nothing_lost(text);
+  };
+  const std::string whole = R"({"zip": "a\nb", "days": 2})";
+  const std::string sloppy = "{\"zip\": \"a\nb\", \"days\": 2,}}";
+  const Family json = qwen("Qwen-Qwen2.5-7B-Instruct");
+  const std::string start = R"(<tool_call>{"name": "f", "arguments": )";
+  expect_call(json, start + sloppy + "}</tool_call>");
+  EXPECT_EQ(json.read(start + "{}\n</tool_call>\n" + start + "{}}\n" + start + "{}}"),
+            "||f({})f({})f({})");
+  const std::string unclear = start + R"({"a": {"b": 1, "c": 2}}</tool_call>)";
+  EXPECT_EQ(json.read(unclear), "|" + unclear + "|");
+
+  expect_call(glm("GLM-4.6"),
+              "<tool_call>f\n<arg_key>zip</arg_key>\n<arg_value>a\nb\n"
+              "<arg_key>days<arg_value>2\n</tool_call>");
+  expect_call(gemma4(), "<|tool_call>f{zip:<|\"|>a\nb<|\"|>,days:2<tool_call|>");
+  const Family small = mistral("Mistral-Small-3.2-24B-Instruct-2506");
+  expect_call(small, "[TOOL_CALLS]f" + whole);
+  expect_call(small, "[TOOL_CALLS]f[ARGS]" + sloppy);
+  expect_call(small, R"([TOOL_CALLS]{"name": "f", "arguments": )" + whole + "}");
+  expect_call({"meta-llama-Llama-3.2-3B-Instruct", {}}, R"({"name": "f", "parameters": )" + sloppy);
+  EXPECT_EQ(harmony().read(" to=functions.f<|channel|>commentary<|message|>{\"a\": 1,}"),
+            R"x(||f({"a":1}))x");
+}
+
+TEST_F(Dialects, AThoughtThatIsNeverClosedMayEndWithCalls) {
+  const Family model = qwen("Qwen3.5-4B");
+  const std::string call = "<tool_call>\n" + xml_call({{"days", "3"}});
+  const std::string parsed = R"x(f({"days":3}))x";
+  EXPECT_EQ(model.read("Use <tool_call>.\n" + call + "\n" + call + "\n"),
+            "Use <tool_call>.||" + parsed + parsed);
+  EXPECT_EQ(model.read("Maybe " + call + "\n</think>\n\nNo."), "Maybe " + call + "|No.|");
+  EXPECT_EQ(model.read("Maybe " + call + " but"), "Maybe " + call + " but||");
+  EXPECT_EQ(gemma4().read("<|channel>thought\nHm.<|tool_call>call:f{}<tool_call|>"), "Hm.||f({})");
+  EXPECT_EQ(
+      mistral("mistralai-Ministral-3-14B-Reasoning-2512").read("[THINK]Hm.[TOOL_CALLS]f[ARGS]{}"),
+      "Hm.||f({})");
+}
+
+TEST_F(Dialects, AStopStringEndsOnlyTheContent) {
+  const Family model = qwen("Qwen3.5-4B");
+  EXPECT_EQ(model.read_until("\n", "A\nB\n</think>\n\nC\nD<tool_call>" + xml_call({})), "A\nB|C|");
+  EXPECT_EQ(model.read_until("\n", "</think><tool_call>" + xml_call({})), "||f({})");
+  EXPECT_EQ(model.read_until("CD", "CD</think>BC"), "CD|BC|");
+  EXPECT_EQ(harmony().read_until("al",
+                                 "<|channel|>analysis<|message|>all<|end|><|start|>assistant"
+                                 "<|channel|>final<|message|>It is all."),
+            "all|It is |");
+}
+
+TEST_F(Dialects, LongNumbersKeepTheirDigitsInCallsBothWays) {
+  const std::string digits = "123456789012345678901234";
+  const std::string parsed = R"(||f({"days":)" + digits + "})";
+  qwen("Qwen-Qwen2.5-7B-Instruct")
+      .expect_round_trip(
+          "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"days\": " + digits + "}}\n</tool_call>",
+          parsed);
+  qwen("Qwen3-Coder").expect_round_trip("<tool_call>\n" + xml_call({{"days", digits}}), parsed);
+  gemma4().expect_round_trip("<|tool_call>call:f{days:" + digits + "}<tool_call|>", parsed,
+                             {.thinking = true});
+  EXPECT_EQ(qwen("Qwen3-Coder").read("<tool_call>" + xml_call({{"zip", digits}})),
+            R"(||f({"zip":")" + digits + "\"})");
+}
+
+TEST_F(Dialects, TheAssistantsLastMessageIsContinued) {
+  const Json begun = {{"content", "It is "}};
+  qwen("Qwen3.5-4B")
+      .expect_continued(begun, "Hi<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\nIt is ",
+                        "\nblue", "|\nblue|");
+  harmony().expect_continued(begun, "Hi<|end|><|start|>assistant<|channel|>final<|message|>It is ",
+                             "to=", "|to=|");
+  gemma4().expect_continued(begun, "Hi<turn|>\n<|turn>model\nIt is ", "blue", "|blue|");
+  mistral("mistralai-Mistral-Nemo-Instruct-2407")
+      .expect_continued(begun, "Hi[/INST]It is ", "blue", "|blue|");
+  qwen("Qwen3.5-4B")
+      .expect_continued({{"content", ""}}, "Hi<|im_end|>\n<|im_start|>assistant\n<think>\n",
+                        "A</think>B", "A|B|");
+}
+
+TEST_F(Dialects, AThoughtInTheLastMessageIsContinuedOrLeftClosed) {
+  const std::string turn = "Hi<|im_end|>\n<|im_start|>assistant\n";
+  for (const char* name : {"Qwen3.5-4B", "Qwen-Qwen3-0.6B", "Qwen-QwQ-32B"}) {
+    for (const bool thinking : {true, false}) {
+      const auto expect = [&](const Json& last, const char* ending, const char* answer,
+                              const char* parts) {
+        qwen(name).expect_continued(last, turn + ending, answer, parts, {.thinking = thinking});
+      };
+      expect({{"content", "<think>\nHm.\n</think>"}}, "<think>\nHm.\n</think>", "\n\nYes", "|Yes|");
+      expect({{"content", "Hm.</think>"}}, "<think>\nHm.</think>", "Yes", "|Yes|");
+      expect({{"content", "<think>Hm.</think>Y"}}, "<think>Hm.</think>Y", "\nes", "|\nes|");
+      expect({{"content", "<think>\nH"}}, "<think>\nH", "m.</think>Yes", "m.|Yes|");
+      expect({{"reasoning_content", "H"}}, "<think>\nH", "m.</think>Yes", "m.|Yes|");
+    }
+  }
+  harmony().expect_continued(
+      {{"reasoning_content", "H"}}, "<|start|>assistant<|channel|>analysis<|message|>H",
+      "m.<|end|><|start|>assistant<|channel|>final<|message|>Yes", "m.|Yes|");
+  gemma4().expect_continued({{"reasoning_content", "Hm."}, {"content", "Y"}},
+                            "Hi<turn|>\n<|turn>model\n<|channel>thought\nHm.\n<channel|>Y", "es",
+                            "|es|");
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "text/dialects/call_text.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
@@ -19,6 +20,8 @@ const Json& referred_schema(const Json& parameters, std::string_view path) {
   return member(*schema, path);
 }
 
+const char* type_of(const Json& value) { return number_in(value) ? "number" : value.type_name(); }
+
 // As JSON's type names, in which an integer is a number.
 std::set<std::string> allowed_types(const Json& parameters, std::string_view parameter) {
   std::set<std::string> types;
@@ -29,7 +32,7 @@ std::set<std::string> allowed_types(const Json& parameters, std::string_view par
       if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
     }
     for (const char* key : {"enum", "const"}) {
-      for (const Json& value : member(schema, key)) types.insert(value.type_name());
+      for (const Json& value : member(schema, key)) types.insert(type_of(value));
     }
     for (const char* key : {"anyOf", "oneOf", "allOf"}) {
       for (const Json& part : member(schema, key)) {
@@ -48,6 +51,11 @@ std::set<std::string> allowed_types(const Json& parameters, std::string_view par
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
   return text.substr(0, text.find_last_not_of(white_space) + 1);
+}
+
+std::string_view without_last_break(std::string_view text) {
+  if (text.ends_with('\n')) text.remove_suffix(1);
+  return text;
 }
 
 bool take(std::string_view& text, std::string_view word) {
@@ -73,6 +81,29 @@ Json json_in(std::string_view text) {
   }
 }
 
+Json mended_json_in(std::string_view text) {
+  std::string json;
+  bool quoted = false;
+  int depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char next = text[at];
+    if (quoted && static_cast<uint8_t>(next) < ' ') {
+      json += fmt::format("\\u{:04x}", static_cast<int>(next));
+      continue;
+    }
+    if (!quoted && (next == '{' || next == '[')) ++depth;
+    if (!quoted && (next == '}' || next == ']')) {
+      if (--depth < 0) continue;
+      const size_t last = json.find_last_not_of(white_space);
+      if (json[last] == ',') json.erase(last);
+    }
+    json += next;
+    if (next == '"') quoted = !quoted;
+    if (next == '\\' && at + 1 < text.size()) json += text[++at];
+  }
+  return json_in(json);
+}
+
 Json literal_in(std::string_view text) {
   text = trimmed(text);
   return json_in(text == "True"    ? "true"
@@ -91,15 +122,25 @@ std::optional<ToolCall> call_of(std::string_view name, const Json& arguments) {
 }
 
 std::optional<ToolCall> call_with_json(std::string_view name, std::string_view arguments) {
-  return call_of(name, json_in(arguments));
+  return call_of(name, mended_json_in(arguments));
 }
 
 std::optional<ToolCall> described_call(const Json& call) {
   const Json& name = member(call, "name");
   Json arguments = member(call, call.contains("arguments") ? "arguments" : "parameters");
   if (arguments.is_null()) arguments = Json::object();
-  if (arguments.is_string()) arguments = json_in(arguments.get<std::string>());
+  if (arguments.is_string()) arguments = mended_json_in(arguments.get<std::string>());
   return name.is_string() ? call_of(name.get<std::string>(), arguments) : std::nullopt;
+}
+
+std::optional<ToolCall> read_with_last_brace(
+    std::string_view text, CallEnd end,
+    const std::function<std::optional<ToolCall>(std::string_view)>& read) {
+  std::optional<ToolCall> call = read(text);
+  if (call || end != CallEnd::certain || !(call = read(std::string(text) + "}"))) return call;
+  const Json arguments = json_in(call->arguments);
+  const auto nests = [](const Json& value) { return value.is_object(); };
+  return std::any_of(arguments.begin(), arguments.end(), nests) ? std::nullopt : call;
 }
 
 std::vector<ToolCall> listed(std::optional<ToolCall> call) {
@@ -109,7 +150,7 @@ std::vector<ToolCall> listed(std::optional<ToolCall> call) {
 Json typed_argument(const Json& function, std::string_view parameter, std::string_view text) {
   const std::set<std::string> types = allowed_types(member(function, "parameters"), parameter);
   Json value = literal_in(text);
-  const bool fits = !value.is_string() && types.contains(value.type_name());
+  const bool fits = !value.is_string() && types.contains(type_of(value));
   if (value.is_discarded() || (types.contains("string") && !fits)) return unmarked(text);
   return value;
 }

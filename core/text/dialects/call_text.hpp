@@ -1,6 +1,7 @@
 // What the dialects share to read the marked text of a call.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -9,6 +10,7 @@
 namespace spillway {
 
 std::string_view trimmed(std::string_view text);
+std::string_view without_last_break(std::string_view text);
 
 // Takes white space and `word` off the start of `text`, if they are there.
 bool take(std::string_view& text, std::string_view word);
@@ -17,6 +19,8 @@ std::optional<std::string_view> take_until(std::string_view& text, std::string_v
 
 // A discarded value if the text is not JSON.
 Json json_in(std::string_view text);
+// Also reads line breaks in strings, a comma after the last item, and closing brackets to spare.
+Json mended_json_in(std::string_view text);
 // Also reads True, False and None: templates show earlier calls so, and the model follows them.
 Json literal_in(std::string_view text);
 
@@ -25,6 +29,11 @@ std::optional<ToolCall> call_of(std::string_view name, const Json& arguments);
 std::optional<ToolCall> call_with_json(std::string_view name, std::string_view arguments);
 // From {"name": "f", "arguments": {...}}, where Llama says "parameters".
 std::optional<ToolCall> described_call(const Json& call);
+
+// Tries again with a brace at the end, if that is the only place where one can be missing.
+std::optional<ToolCall> read_with_last_brace(
+    std::string_view text, CallEnd end,
+    const std::function<std::optional<ToolCall>(std::string_view)>& read);
 
 std::vector<ToolCall> listed(std::optional<ToolCall> call);
 

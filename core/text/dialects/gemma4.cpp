@@ -1,12 +1,14 @@
 // Gemma 4: arguments are JSON with bare keys, and with a token for the quotes and so no escapes.
 //
 //   <|channel>thought\nReasoning.<channel|><|tool_call>call:f{a:<|"|>text<|"|>,b:[1]}<tool_call|>
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
-#include "text/dialects/history.hpp"
 #include "text/marked_text.hpp"
+#include "text/messages.hpp"
 
 namespace spillway {
 namespace {
@@ -38,16 +40,72 @@ std::string gemma_as_json(std::string_view text, std::string_view quote) {
   return json;
 }
 
-std::vector<ToolCall> read_gemma4_call(std::string_view text, const ReplyFormat& format) {
-  if (!take(text, "call:")) return {};
+std::vector<ToolCall> read_gemma4_call(std::string_view text, CallEnd end,
+                                       const ReplyFormat& format) {
+  const bool announced = take(text, "call:");
   const size_t brace = std::min(text.find('{'), text.size());
-  return listed(call_with_json(text.substr(0, brace),
-                               gemma_as_json(text.substr(brace), format.marker("<|\"|>"))));
+  const std::string_view name = trimmed(text.substr(0, brace));
+  if (!announced && !format.offers(name)) return {};
+  const auto read = [&](std::string_view arguments) {
+    return call_with_json(name, gemma_as_json(arguments, format.marker("<|\"|>")));
+  };
+  return listed(read_with_last_brace(text.substr(brace), end, read));
 }
 
-// The template would write such words after the tool's result, end the turn and open no other.
+// The template hides a parameter that has the name of one of a schema's keywords, but not if a
+// space follows it. Keys in a call are read without it.
+void reveal_parameters(Json& schema) {
+  if (member(schema, "items").is_object()) reveal_parameters(schema["items"]);
+  if (!member(schema, "properties").is_object()) return;
+  Json::object_t renamed;
+  for (auto& [name, inner] : schema["properties"].get_ref<Json::object_t&>()) {
+    reveal_parameters(inner);
+    const bool hidden = name == "description" || name == "type" || name == "properties" ||
+                        name == "required" || name == "nullable";
+    renamed.emplace_back(hidden ? name + " " : name, std::move(inner));
+  }
+  schema["properties"] = std::move(renamed);
+}
+
+// The template ends the model's turn after any content, and opens no other for the assistant's next
+// message. So a turn's content goes to its last message, or while it is open into the reasoning,
+// which is shown until the user speaks again.
+Json with_content_last(Json messages) {
+  const auto last_question = std::find_if(messages.rbegin(), messages.rend(),
+                                          [](const Json& turn) { return has_role(turn, "user"); });
+  Json turns = Json::array();
+  Json said = "";
+  for (auto message = messages.begin(); message != messages.end(); ++message) {
+    if (has_role(*message, "assistant")) {
+      message->erase("reasoning");  // which the template would prefer to reasoning_content
+      append_paragraph(said, text_at(*message, "content"));
+      (*message)["content"] = "";
+      const auto next = std::find_if(message + 1, messages.end(),
+                                     [](const Json& turn) { return !has_role(turn, "tool"); });
+      if (has_calls(*message) && message >= last_question.base()) {
+        append_paragraph((*message)["reasoning_content"],
+                         std::exchange(said, "").get<std::string>());
+      } else if (next == messages.end() || !has_role(*next, "assistant")) {
+        (*message)["content"] = std::exchange(said, "");
+      } else if (!has_calls(*message)) {
+        continue;
+      }
+    }
+    turns.push_back(std::move(*message));
+  }
+  return turns;
+}
+
 void adapt_for_gemma4(Json& variables) {
-  for (Json& message : variables["messages"]) move_preamble_to_reasoning(message);
+  for (Json& tool : variables["tools"]) {
+    if (tool["function"].contains("parameters")) reveal_parameters(tool["function"]["parameters"]);
+  }
+  Json& messages = variables["messages"];
+  messages = with_content_last(std::move(messages));
+  // The template's own default for a result that matches no call never takes effect.
+  for (Json& message : messages) {
+    if (has_role(message, "tool")) message.emplace("name", "unknown");
+  }
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // GLM: <tool_call>f<arg_key>key</arg_key><arg_value>value</arg_value></tool_call>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
@@ -8,8 +9,20 @@
 namespace spillway {
 namespace {
 
-std::vector<ToolCall> read_glm_call(std::string_view text, const ReplyFormat& format) {
+// Takes the text up to `close`, or up to `next` if that comes first, as when `close` is left out.
+std::optional<std::string_view> take_field(std::string_view& text, std::string_view close,
+                                           std::string_view next) {
+  const size_t early = text.substr(0, text.find(close)).find(next);
+  if (early == std::string_view::npos) return take_until(text, close);
+  return without_last_break(std::exchange(text, text.substr(early)).substr(0, early));
+}
+
+std::vector<ToolCall> read_glm_call(std::string_view text, CallEnd end, const ReplyFormat& format) {
+  // Only a marker shows that there are no more arguments.
+  if (end == CallEnd::nothing) return {};
   const std::string key_open = format.marker("<arg_key>");
+  const std::string value_open = format.marker("<arg_value>");
+  const std::string value_close = format.marker("</arg_value>");
   const size_t name_end = std::min(text.find(key_open), text.size());
   const std::string_view name = trimmed(text.substr(0, name_end));
   // A name alone is a whole call, and so would be any other words.
@@ -17,10 +30,12 @@ std::vector<ToolCall> read_glm_call(std::string_view text, const ReplyFormat& fo
   text.remove_prefix(name_end);
   Json arguments = Json::object();
   while (take(text, key_open)) {
-    const auto key = take_until(text, format.marker("</arg_key>"));
-    if (!key || !take(text, format.marker("<arg_value>"))) return {};
-    const auto value = take_until(text, format.marker("</arg_value>"));
-    if (!value) return {};
+    const auto key = take_field(text, format.marker("</arg_key>"), value_open);
+    if (!key) return {};
+    take(text, value_open);
+    auto value = take_field(text, value_close, key_open);
+    if (!value && end != CallEnd::certain) return {};
+    if (!value) value = without_last_break(std::exchange(text, {}));
     const std::string parameter = unmarked(trimmed(*key));
     arguments[parameter] = typed_argument(format.function(name), parameter, *value);
   }
@@ -30,9 +45,9 @@ std::vector<ToolCall> read_glm_call(std::string_view text, const ReplyFormat& fo
 }  // namespace
 
 Dialect glm_dialect() {
-  return {.call_open = "<tool_call>",
+  return {.think_padding = "",
+          .call_open = "<tool_call>",
           .call_close = "</tool_call>",
-          .needs_call_close = true,
           .read_calls = read_glm_call};
 }
 

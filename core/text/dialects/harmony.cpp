@@ -1,9 +1,11 @@
 // gpt-oss: what its template needs. channel_reader.cpp reads its answers.
-#include <map>
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.hpp"
 #include "text/dialects/families.hpp"
-#include "text/dialects/history.hpp"
+#include "text/messages.hpp"
 
 namespace spillway {
 namespace {
@@ -20,69 +22,75 @@ void settle_effort(Json& variables) {
   }
 }
 
-// The template shows only the first system message.
-Json with_one_system_message(Json messages) {
-  Json instructions;
-  Json kept = Json::array();
-  for (Json& message : messages) {
-    if (message["role"] == "system") {
-      append_paragraph(instructions, message["content"]);
-    } else {
-      kept.push_back(std::move(message));
+// The template adds these to its own text, so they must be strings.
+void spell_out_tool(Json& function) {
+  if (Json& description = function["description"]; description.is_null()) description = "";
+  if (!member(member(function, "parameters"), "properties").is_object()) return;
+  for (Json& schema : function["parameters"]["properties"]) {
+    const bool added = !member(schema, "enum").empty() || !member(schema, "oneOf").empty();
+    if (added && schema.contains("default") && !schema["default"].is_string()) {
+      schema["default"] = json_text(schema["default"]);
     }
   }
-  if (!instructions.is_null()) {
-    kept.insert(kept.begin(), Json{{"role", "system"}, {"content", std::move(instructions)}});
-  }
-  return kept;
 }
 
-// The template shows only a message's first call, and credits a result to the call before it.
-Json with_one_call_a_message(Json messages) {
+// The template refuses an answer that quotes a header, though it would stay text.
+std::string with_headers_broken(std::string_view text) {
+  constexpr std::string_view word_joiner = "\u2060";
+  std::string broken;
+  for (size_t at = 0; (at = text.find("<|message|>")) != std::string_view::npos;) {
+    const std::string_view head = text.substr(0, at);
+    broken += head;
+    if (head.ends_with("<|channel|>analysis") || head.ends_with("<|channel|>final")) {
+      broken += word_joiner;
+    }
+    broken += text[at];
+    text.remove_prefix(at + 1);
+  }
+  return broken.append(text);
+}
+
+// What an answer says before a call has a place only in its reasoning, and the template drops that
+// once a final answer follows. From then on it is a message of its own.
+Json with_preambles_placed(Json messages) {
+  const auto last_answer = std::find_if(messages.rbegin(), messages.rend(), is_answer);
   Json turns = Json::array();
-  for (size_t next = 0; next < messages.size();) {
-    Json message = std::move(messages[next++]);
-    if (member(message, "tool_calls").size() < 2) {
-      turns.push_back(std::move(message));
-      continue;
+  for (auto message = messages.begin(); message != messages.end(); ++message) {
+    if (has_calls(*message) && !text_at(*message, "content").empty()) {
+      const std::string preamble = std::exchange((*message)["content"], "");
+      if (message < last_answer.base()) {
+        turns.push_back({{"role", "assistant"}, {"content", preamble}});
+      } else {
+        append_paragraph((*message)["reasoning_content"], preamble);
+      }
     }
-    std::multimap<std::string, Json> results;
-    for (; next < messages.size() && messages[next]["role"] == "tool"; ++next) {
-      results.emplace(json_text(member(messages[next], "tool_call_id")), messages[next]);
-    }
-    for (const Json& call : std::exchange(message["tool_calls"], {})) {
-      message["tool_calls"] = Json::array({call});
-      turns.push_back(std::exchange(message, {{"role", "assistant"}, {"content", ""}}));
-      const std::string id = json_text(member(call, "id"));
-      if (results.contains(id)) turns.push_back(results.extract(results.lower_bound(id)).mapped());
-    }
-    if (!results.empty()) {
-      refuse("the tool_call_id {} answers none of the calls before it.", results.begin()->first);
-    }
+    turns.push_back(std::move(*message));
   }
   return turns;
 }
 
 void adapt_for_harmony(Json& variables) {
   settle_effort(variables);
-  for (Json& tool : variables["tools"]) {
-    Json& description = tool["function"]["description"];
-    if (description.is_null()) description = "";
-  }
+  for (Json& tool : variables["tools"]) spell_out_tool(tool["function"]);
   Json& messages = variables["messages"];
+  messages = with_preambles_placed(std::move(messages));
   for (Json& message : messages) {
-    move_preamble_to_reasoning(message);
-    if (Json reasoning = member(message, "reasoning_content"); !reasoning.is_null()) {
-      message["thinking"] = std::move(reasoning);
+    if (!has_role(message, "assistant")) continue;
+    message["content"] = with_headers_broken(text_at(message, "content"));
+    if (message.contains("reasoning_content")) {
+      message["thinking"] = with_headers_broken(text_at(message, "reasoning_content"));
     }
   }
-  messages = with_one_call_a_message(with_one_system_message(std::move(messages)));
 }
 
 }  // namespace
 
 Dialect harmony_dialect() {
-  return {.layout = Dialect::Layout::channels, .adapt = adapt_for_harmony};
+  return {.layout = Dialect::Layout::channels,
+          .think_open = "<|channel|>analysis<|message|>",
+          .think_close = "<|end|><|start|>assistant<|channel|>final<|message|>",
+          .think_padding = "",
+          .adapt = adapt_for_harmony};
 }
 
 }  // namespace spillway

@@ -18,11 +18,12 @@ size_t first_bare_semicolon(std::string_view text) {
 }
 
 // With no marker to go by, only an offered name counts.
-std::vector<ToolCall> read_llama3_calls(std::string_view text, const ReplyFormat& format) {
+std::vector<ToolCall> read_llama3_calls(std::string_view text, CallEnd /*end*/,
+                                        const ReplyFormat& format) {
   std::vector<ToolCall> calls;
   while (!trimmed(text).empty()) {
     const size_t end = first_bare_semicolon(text);
-    const auto call = described_call(json_in(text.substr(0, end)));
+    const auto call = described_call(mended_json_in(text.substr(0, end)));
     if (!call || !format.offers(call->name)) return {};
     calls.push_back(*call);
     text.remove_prefix(std::min(end + 1, text.size()));

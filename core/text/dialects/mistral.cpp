@@ -7,17 +7,25 @@
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
+#include "text/messages.hpp"
 
 namespace spillway {
 namespace {
 
-std::vector<ToolCall> read_mistral_calls(std::string_view text, const ReplyFormat& format) {
+std::vector<ToolCall> read_mistral_calls(std::string_view text, CallEnd /*end*/,
+                                         const ReplyFormat& format) {
+  // The list may be left out, and so may [ARGS].
+  if (trimmed(text).starts_with('{')) return listed(described_call(mended_json_in(text)));
   if (!trimmed(text).starts_with('[')) {
-    const std::string_view head = take_until(text, format.marker("[ARGS]")).value_or("");
-    return listed(call_with_json(head.substr(0, head.find(format.marker("[CALL_ID]"))), text));
+    if (const auto head = take_until(text, format.marker("[ARGS]"))) {
+      return listed(call_with_json(head->substr(0, head->find(format.marker("[CALL_ID]"))), text));
+    }
+    const size_t brace = std::min(text.find('{'), text.size());
+    const std::string_view name = trimmed(text.substr(0, brace));
+    return listed(format.offers(name) ? call_with_json(name, text.substr(brace)) : std::nullopt);
   }
   std::vector<ToolCall> calls;
-  for (const Json& described : json_in(text)) {
+  for (const Json& described : mended_json_in(text)) {
     auto call = described_call(described);
     if (!call) return {};
     calls.push_back(std::move(*call));
@@ -28,8 +36,7 @@ std::vector<ToolCall> read_mistral_calls(std::string_view text, const ReplyForma
 // The templates take only ids of nine letters and digits, which OpenAI's are not.
 void shorten_call_id(Json& owner, const char* key) {
   constexpr size_t length = 9;
-  if (!member(owner, key).is_string()) return;
-  const std::string id = owner[key];
+  const std::string id(text_at(owner, key));
   if (id.size() == length && std::ranges::all_of(id, [](uint8_t c) { return isalnum(c) != 0; })) {
     return;
   }
@@ -37,8 +44,11 @@ void shorten_call_id(Json& owner, const char* key) {
 }
 
 void adapt_for_mistral(Json& variables) {
+  size_t position = 0;
   for (Json& message : variables["messages"]) {
-    shorten_call_id(message, "tool_call_id");
+    // The templates list the tools before each message that equals the user's last.
+    message["position"] = position++;
+    if (has_role(message, "tool")) shorten_call_id(message, "tool_call_id");
     if (!message.contains("tool_calls")) continue;
     for (Json& call : message["tool_calls"]) shorten_call_id(call, "id");
   }
@@ -66,6 +76,7 @@ Dialect mistral_reasoning_dialect() {
   Dialect dialect = mistral_dialect();
   dialect.think_open = "[THINK]";
   dialect.think_close = "[/THINK]";
+  dialect.think_padding = "";
   dialect.adapt = adapt_for_mistral_reasoning;
   return dialect;
 }

@@ -1,7 +1,10 @@
 // Qwen: <tool_call> holds {"name": "f", "arguments": {...}}, or in Qwen3-Coder and Qwen3.5
 //
 //   <function=f>\n<parameter=key>\nvalue\n</parameter>\n</function>
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
@@ -11,35 +14,92 @@ namespace spillway {
 namespace {
 
 constexpr std::string_view function_open = "<function=";
-constexpr std::string_view function_close = "</function>";
 constexpr std::string_view parameter_open = "<parameter=";
-constexpr std::string_view parameter_close = "</parameter>";
 
-// Nothing is escaped, so a value ends only where the call goes on as it should.
-std::optional<std::string_view> take_parameter_value(std::string_view& text) {
-  const std::string_view all = text;
-  while (take_until(text, parameter_close)) {
-    std::string_view next = text;
-    if (!take(next, parameter_open) && trimmed(next) != function_close) continue;
-    std::string_view value = all.substr(0, all.size() - text.size() - parameter_close.size());
-    if (value.starts_with('\n')) value.remove_prefix(1);
-    if (value.ends_with('\n')) value.remove_suffix(1);
-    return value;
-  }
-  return std::nullopt;
+// Takes </name>, which models also write as </name/>.
+bool take_closing(std::string_view& text, std::string_view name) {
+  std::string_view rest = text;
+  if (!take(rest, "</") || !take(rest, name) || !(take(rest, ">") || take(rest, "/>")))
+    return false;
+  text = rest;
+  return true;
 }
 
-std::vector<ToolCall> read_qwen_call(std::string_view text, const ReplyFormat& format) {
-  if (!take(text, function_open)) return listed(described_call(json_in(text)));
-  const std::string_view name = take_until(text, ">").value_or("");
-  Json arguments = Json::object();
-  while (take(text, parameter_open)) {
-    const std::string key = unmarked(take_until(text, ">").value_or(""));
-    const auto value = take_parameter_value(text);
-    if (!value) return {};
-    arguments[key] = typed_argument(format.function(name), key, *value);
+// Reads one <function=...>. Nothing is escaped, so a value ends only where the call goes on as it
+// should, or where no other reading is left.
+class FunctionReader {
+ public:
+  FunctionReader(std::string_view& text, CallEnd end, const ReplyFormat& format)
+      : text_(text),
+        end_(end),
+        name_(take_until(text, ">").value_or("")),
+        function_(format.function(trimmed(name_))) {}
+
+  std::optional<ToolCall> read() {
+    while (take(text_, parameter_open)) {
+      const std::string key = unmarked(trimmed(take_until(text_, ">").value_or("")));
+      arguments_[key] = nullptr;
+      std::optional<std::string_view> value = take_value();
+      if (!value) return std::nullopt;
+      if (value->starts_with('\n')) value->remove_prefix(1);
+      arguments_[key] = typed_argument(function_, key, without_last_break(*value));
+    }
+    if (!ends_function(text_, /*closed=*/true)) return std::nullopt;
+    take_closing(text_, "function");
+    return call_of(name_, arguments_);
   }
-  return listed(trimmed(text) == function_close ? call_of(name, arguments) : std::nullopt);
+
+ private:
+  std::optional<std::string_view> take_value() {
+    for (size_t at = 0; (at = text_.find('<', at)) != std::string_view::npos; ++at) {
+      std::string_view rest = text_.substr(at);
+      const bool closed = take_closing(rest, "parameter");
+      if (starts_parameter(rest, closed) || ends_function(rest, closed)) {
+        return std::exchange(text_, rest).substr(0, at);
+      }
+    }
+    if (end_ != CallEnd::certain) return std::nullopt;
+    return std::exchange(text_, {});
+  }
+
+  // After a value that is not `closed`, only one that the function has and that comes just once.
+  bool starts_parameter(std::string_view rest, bool closed) const {
+    if (!take(rest, parameter_open)) return false;
+    if (closed) return true;
+    const std::string key(take_until(rest, ">").value_or(""));
+    return member(member(function_, "parameters"), "properties").contains(key) &&
+           !arguments_.contains(key) &&
+           !take_until(rest, fmt::format("{}{}>", parameter_open, key));
+  }
+
+  bool ends_function(std::string_view rest, bool closed) const {
+    if (!take_closing(rest, "function")) {
+      return closed && trimmed(rest).empty() && end_ != CallEnd::nothing;
+    }
+    if (trimmed(rest).empty()) return closed || end_ == CallEnd::certain;
+    return closed && take(rest, function_open);
+  }
+
+  std::string_view& text_;
+  CallEnd end_;
+  std::string_view name_;
+  const Json& function_;
+  Json arguments_ = Json::object();
+};
+
+std::vector<ToolCall> read_qwen_calls(std::string_view text, CallEnd end,
+                                      const ReplyFormat& format) {
+  if (!trimmed(text).starts_with(function_open)) {
+    const auto read = [](std::string_view json) { return described_call(mended_json_in(json)); };
+    return listed(read_with_last_brace(text, end, read));
+  }
+  std::vector<ToolCall> calls;
+  while (take(text, function_open)) {
+    std::optional<ToolCall> call = FunctionReader(text, end, format).read();
+    if (!call) return {};
+    calls.push_back(std::move(*call));
+  }
+  return calls;
 }
 
 }  // namespace
@@ -48,7 +108,7 @@ Dialect qwen_dialect() {
   return {.call_open = "<tool_call>",
           .call_close = "</tool_call>",
           .call_start = function_open,
-          .read_calls = read_qwen_call};
+          .read_calls = read_qwen_calls};
 }
 
 }  // namespace spillway

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "text/jinja/builtins.hpp"
+#include "text/jinja/formatting.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/printing.hpp"
 
@@ -215,6 +216,9 @@ Value apply_filter(std::string_view name, const Value& value, const Arguments& a
   if (name == "length" || name == "count") return value.length();
   if (name == "list") return value.elements();
   if (name == "string" || name == "safe") return printed(value);
+  if (name == "format") {
+    return format_percent(printed(value), Value(arguments.positional, Value::Type::tuple));
+  }
   if (name == "reverse") return slice_of(value, nullptr, nullptr, int64_t{-1});
   if (name == "abs") return calculate("*", value, int64_t{value.real() < 0 ? -1 : 1});
   for (const std::string_view method : {"capitalize", "lower", "replace", "title", "upper"}) {

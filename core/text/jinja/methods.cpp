@@ -2,6 +2,7 @@
 #include <map>
 
 #include "text/jinja/builtins.hpp"
+#include "text/jinja/formatting.hpp"
 
 namespace spillway::jinja {
 namespace {
@@ -54,6 +55,10 @@ Value find_method(const Value& self, const Arguments& arguments) {
   return at == Text::npos ? Value(int64_t{-1}) : Value(Value(self.text().slice(0, at)).length());
 }
 
+Value format_method(const Value& self, const Arguments& arguments) {
+  return format_fields(self.text(), arguments);
+}
+
 Value join_method(const Value& self, const Arguments& arguments) {
   return apply_filter("join", arguments.get(0, ""), {List(1, self), {}});
 }
@@ -94,6 +99,7 @@ Value bound_method(const Value& value, std::string_view name) {
                                   {"split", split_method},
                                   {"replace", replace_method},
                                   {"find", find_method},
+                                  {"format", format_method},
                                   {"join", join_method}};
   static const Methods of_dict = {{"get", get_method},
                                   {"items", items_method},

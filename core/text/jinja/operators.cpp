@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "text/jinja/builtins.hpp"
+#include "text/jinja/formatting.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/printing.hpp"
 
@@ -82,6 +83,7 @@ Value calculate(std::string_view operation, const Value& left, const Value& righ
     print(right, joined);
     return joined;
   }
+  if (operation == "%" && left.is(Value::Type::text)) return format_percent(left.text(), right);
   if (left.is_integral() && right.is_integral()) {
     return calculate_integers(operation, left.integer(), right.integer());
   }

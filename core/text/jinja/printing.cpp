@@ -12,6 +12,7 @@ using ValueType = Value::Type;
 
 std::string number_text(const Value& number) {
   if (number.is_integral()) return std::to_string(number.integer());
+  if (const Text* digits = number.long_digits()) return std::string(digits->view());
   std::string text = fmt::format("{}", number.real());
   if (text.find_first_not_of("-0123456789") == std::string::npos) text += ".0";
   return text;

@@ -1,5 +1,7 @@
 #include "text/jinja/tracked_text.hpp"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -136,13 +138,22 @@ Text Text::replace(std::string_view old, const Text& replacement, int64_t most) 
 }
 
 Text Text::with_case(Case wanted) const {
-  Text result = slice(0);
+  Text result;
   bool starts = true;
-  for (char& byte : result.bytes_) {
-    const bool letter = (byte | 0x20) >= 'a' && (byte | 0x20) <= 'z';
+  for (size_t at = 0; at < size();) {
+    const Utf8Character next = first_character(view().substr(at));
+    const auto code = static_cast<utf8proc_int32_t>(next.whole() ? next.code : 0);
+    const bool letter = utf8proc_toupper(code) != utf8proc_tolower(code);
     const bool upper = wanted == Case::upper || (wanted != Case::lower && starts);
-    starts = wanted == Case::title && !letter && (byte & 0x80) == 0;
-    if (letter) byte = static_cast<char>(upper ? byte & ~0x20 : byte | 0x20);
+    starts = wanted == Case::title && !letter;
+    if (letter) {
+      std::string changed;
+      append_utf8(changed, upper ? utf8proc_toupper(code) : utf8proc_tolower(code));
+      result.append(changed, origins_[at]);
+    } else {
+      result.append(*this, at, next.bytes);
+    }
+    at += next.bytes;
   }
   return result;
 }

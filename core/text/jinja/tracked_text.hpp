@@ -38,7 +38,7 @@ class Text {
   Vector<Text> split(std::optional<std::string_view> separator, int64_t most = -1) const;
   Text replace(std::string_view old, const Text& replacement, int64_t most = -1) const;
 
-  // Changes ASCII letters only.
+  // Letter by letter, by Unicode's simple mappings.
   enum class Case { lower, upper, capitalized, title };
   Text with_case(Case wanted) const;
 

@@ -32,6 +32,12 @@ Value::Value(Dict entries, Type type) : type_(type) {
   object_ = share(std::move(entries));
 }
 
+Value Value::long_number(double nearest, Text digits) {
+  Value number(nearest);
+  number.object_ = share(std::move(digits));
+  return number;
+}
+
 void Value::hold(const Value& part) {
   Budget::spend(1);
   if (part.is(Type::names) || part.is(Type::function)) {
@@ -61,6 +67,10 @@ int64_t Value::integer() const {
 double Value::real() const {
   require(is_number(), "a number");
   return is(Type::real) ? real_ : static_cast<double>(integer_);
+}
+
+const Text* Value::long_digits() const {
+  return is(Type::real) ? static_cast<const Text*>(object_.get()) : nullptr;
 }
 
 const Text& Value::text() const {

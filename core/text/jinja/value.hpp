@@ -47,6 +47,8 @@ class Value {
   Value(List items, Type type = Type::list);
   Value(Dict entries, Type type = Type::dict);
   explicit Value(Function function);
+  // A number that is printed with more digits than it is reckoned with.
+  static Value long_number(double nearest, Text digits);
 
   Type type() const { return type_; }
   std::string_view type_name() const;
@@ -60,6 +62,7 @@ class Value {
 
   int64_t integer() const;
   double real() const;
+  const Text* long_digits() const;  // null unless it is a long number
   const Text& text() const;
   const List& list() const;
   const Dict& dict() const;  // of a namespace too
