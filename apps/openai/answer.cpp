@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "openai/query_limits.hpp"
 
 namespace spillway {
 
@@ -18,8 +19,9 @@ Answer::Answer(const Query& query, const Tokenizer& tokenizer, std::string model
       lists_logprobs_(query.choices.front().logprobs.has_value()),
       samples_(query.samples),
       unfinished_(query.choices.size()) {
+  check_logprobs(query);
   for (size_t index = 0; index < unfinished_; ++index) {
-    const std::string prompt = chat_ ? "" : query.prompts[index / samples_];
+    const std::string_view prompt = chat_ ? std::string_view() : query.prompts[index / samples_];
     choices_.push_back({ReplyParser(query.reply), LogprobQueue(tokenizer, prompt)});
     if (query.echo) choices_.back().unsent.reply.content = prompt;
   }
@@ -40,10 +42,12 @@ void Answer::absorb(Choice& choice, const Output& output) const {
   if (!parallel_calls_ && !reply.calls.empty()) reply.calls.resize(1 - choice.calls);
   choice.calls += reply.calls.size();
   choice.unsent.reply += reply;
-  for (ListedToken& token : choice.logprobs.push(output)) {
+  for (ListedToken& token : choice.logprobs.push(output, choice.parser.withheld_bytes())) {
     choice.unsent.tokens.push_back(std::move(token));
   }
   choice.ending = output.ending;
+  // The parser may see a stop string only at the end, in what it held back as a possible call.
+  if (choice.ending && choice.parser.stopped()) choice.ending->reason = Ending::Reason::stop;
 }
 
 // As with OpenAI, the role, the reason for finishing and the usage each get a chunk of their own.
@@ -76,8 +80,9 @@ Json Answer::response() const {
   for (size_t index = 0; index < choices_.size(); ++index) {
     choices.push_back(describe_choice(index, choices_[index].unsent, true));
   }
-  Json response = envelope(std::move(choices));
+  Json response = envelope(nullptr);
   response["usage"] = usage();
+  response["choices"] = std::move(choices);
   return response;
 }
 
@@ -89,11 +94,14 @@ Json Answer::describe_choice(size_t index, const Part& part, bool last) const {
     described["text"] = part.reply.content;
   }
   const bool lists = stream_ ? !part.tokens.empty() : lists_logprobs_;
-  described["logprobs"] =
-      lists ? (chat_ ? chat_logprobs : completion_logprobs)(tokenizer_, part.tokens) : Json();
+  // An object copies its members when it grows, so the large ones come once it has all its keys.
+  described["logprobs"] = nullptr;
+  Json& reason = described["finish_reason"];
+  if (lists) {
+    described["logprobs"] = (chat_ ? chat_logprobs : completion_logprobs)(tokenizer_, part.tokens);
+  }
 
   const Choice& choice = choices_[index];
-  Json& reason = described["finish_reason"];
   if (last && choice.ending) {
     reason = choice.ending->reason == Ending::Reason::length ? "length"
              : choice.calls > 0                              ? "tool_calls"

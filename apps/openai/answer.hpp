@@ -12,7 +12,7 @@ namespace spillway {
 
 class Answer {
  public:
-  // The query's choices may be moved away afterwards.
+  // Refuses a query whose answer could grow too large. Its choices may be moved away afterwards.
   Answer(const Query& query, const Tokenizer& tokenizer, std::string model);
 
   // Returns the chunks that a stream sends for this output, and none if the query does not stream.
@@ -20,7 +20,7 @@ class Answer {
   std::vector<std::string> add(size_t choice, const Output& output);
   bool complete() const { return unfinished_ == 0; }
 
-  // Once it is complete, for a query that does not stream.
+  // Once it is complete, for a query that does not stream. Only json_text can write it.
   Json response() const;
 
  private:

@@ -39,21 +39,22 @@ std::optional<bool> Fields::flag(const std::string& name) {
 std::optional<float> Fields::real(const std::string& name) {
   const Json& value = any(name);
   if (value.is_null()) return std::nullopt;
-  if (!value.is_number()) reject(name, "a number");
-  return static_cast<float>(std::clamp(value.get<double>(), -1e30, 1e30));
+  const std::optional<double> number = number_in(value);
+  if (!number) reject(name, "a number");
+  return static_cast<float>(std::clamp(*number, -1e30, 1e30));
 }
 
 std::optional<int64_t> Fields::integer(const std::string& name, int64_t lowest, int64_t highest) {
   const Json& value = any(name);
   if (value.is_null()) return std::nullopt;
   // Tables of data turn 64 into 64.0.
-  const double number = value.is_number() ? value.get<double>() : NAN;
+  const double number = number_in(value).value_or(NAN);
   const bool whole =
       value.is_number_integer() || (number == std::floor(number) && std::abs(number) < 0x1p63);
   if (!whole || number < static_cast<double>(lowest) || number > static_cast<double>(highest)) {
     reject(name, fmt::format("a whole number from {} to {}", lowest, highest));
   }
-  return value.get<int64_t>();
+  return value.is_number_integer() ? value.get<int64_t>() : static_cast<int64_t>(number);
 }
 
 std::optional<std::string> Fields::text(const std::string& name) {

@@ -23,7 +23,8 @@ class Fields {
 
   // The parameters that are present but that no call has asked for.
   std::vector<std::string> unread() const;
-  // Says that `name` is unknown, and which known one it resembles.
+  // Quotes `name` and then the nearest known one, by which a reader can tell a typo from a field
+  // that was never meant as a parameter.
   std::string describe_unknown(const std::string& name) const;
 
   [[noreturn]] void reject(const std::string& name, std::string_view expected) const;

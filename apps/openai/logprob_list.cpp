@@ -36,12 +36,24 @@ Json chat_entry(const Tokenizer& tokenizer, Token token, float logprob) {
           {"bytes", std::vector<uint8_t>(piece.begin(), piece.end())}};
 }
 
+// Writes a list one item at a time.
+template <class Describe>
+std::string list_text(std::span<const ListedToken> tokens, const Describe& describe) {
+  std::string text = "[";
+  for (const ListedToken& listed : tokens) {
+    if (&listed != tokens.data()) text += ',';
+    text += json_text(describe(listed));
+  }
+  text += ']';
+  return text;
+}
+
 }  // namespace
 
 LogprobQueue::LogprobQueue(const Tokenizer& tokenizer, std::string_view prompt)
     : tokenizer_(tokenizer), characters_(count_characters(prompt)) {}
 
-std::vector<ListedToken> LogprobQueue::push(const Output& output) {
+std::vector<ListedToken> LogprobQueue::push(const Output& output, size_t withheld_bytes) {
   for (size_t index = 0; index < output.logprobs.size(); ++index) {
     held_.push_back({output.tokens[index], output.logprobs[index], characters_});
     characters_ += count_characters(tokenizer_.piece(output.tokens[index]));
@@ -50,8 +62,9 @@ std::vector<ListedToken> LogprobQueue::push(const Output& output) {
   std::vector<ListedToken> released;
   for (; !held_.empty(); held_.pop_front()) {
     const int64_t bytes = std::ssize(tokenizer_.piece(held_.front().token));
+    const int64_t sent = unlisted_bytes_ - static_cast<int64_t>(withheld_bytes);
     // The last token may have given only its start to the text.
-    if (bytes > unlisted_bytes_ && !(output.ending && unlisted_bytes_ > 0)) break;
+    if (bytes > sent && !(output.ending && sent > 0)) break;
     unlisted_bytes_ -= bytes;
     released.push_back(std::move(held_.front()));
   }
@@ -59,36 +72,36 @@ std::vector<ListedToken> LogprobQueue::push(const Output& output) {
 }
 
 Json chat_logprobs(const Tokenizer& tokenizer, std::span<const ListedToken> tokens) {
-  Json content = Json::array();
-  for (const ListedToken& listed : tokens) {
+  Json lists = {{"content", nullptr}, {"refusal", nullptr}};
+  lists["content"] = verbatim_json(list_text(tokens, [&](const ListedToken& listed) {
     Json entry = chat_entry(tokenizer, listed.token, listed.logprobs.chosen);
     Json& top = entry["top_logprobs"] = Json::array();
     for (const auto& [token, score] : listed.logprobs.top) {
       top.push_back(chat_entry(tokenizer, token, score));
     }
-    content.push_back(std::move(entry));
-  }
-  return {{"content", std::move(content)}, {"refusal", nullptr}};
+    return entry;
+  }));
+  return lists;
 }
 
 Json completion_logprobs(const Tokenizer& tokenizer, std::span<const ListedToken> tokens) {
-  Json lists = {{"tokens", Json::array()},
-                {"token_logprobs", Json::array()},
-                {"top_logprobs", Json::array()},
-                {"text_offset", Json::array()}};
-  for (const ListedToken& listed : tokens) {
-    const std::string name = token_name(tokenizer, listed.token);
+  const auto list = [&](const auto& describe) {
+    return verbatim_json(list_text(tokens, describe));
+  };
+  const auto name = [&](const ListedToken& listed) { return token_name(tokenizer, listed.token); };
+  const auto chosen = [](const ListedToken& listed) { return floored(listed.logprobs.chosen); };
+  const auto likeliest = [&](const ListedToken& listed) {
     Json top = Json::object();
     for (const auto& [token, score] : listed.logprobs.top) {
       top.emplace(token_name(tokenizer, token), floored(score));
     }
-    top.emplace(name, floored(listed.logprobs.chosen));
-    lists["tokens"].push_back(name);
-    lists["token_logprobs"].push_back(floored(listed.logprobs.chosen));
-    lists["top_logprobs"].push_back(std::move(top));
-    lists["text_offset"].push_back(listed.offset);
-  }
-  return lists;
+    top.emplace(name(listed), chosen(listed));
+    return top;
+  };
+  return {{"tokens", list(name)},
+          {"token_logprobs", list(chosen)},
+          {"top_logprobs", list(likeliest)},
+          {"text_offset", list([](const ListedToken& listed) { return listed.offset; })}};
 }
 
 }  // namespace spillway

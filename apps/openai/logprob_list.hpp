@@ -20,16 +20,18 @@ class LogprobQueue {
  public:
   LogprobQueue(const Tokenizer& tokenizer, std::string_view prompt);
 
-  std::vector<ListedToken> push(const Output& output);
+  // The last `withheld_bytes` of the outputs' text have not gone out.
+  std::vector<ListedToken> push(const Output& output, size_t withheld_bytes);
 
  private:
   const Tokenizer& tokenizer_;
   std::deque<ListedToken> held_;
   size_t characters_;
-  int64_t unlisted_bytes_ = 0;  // of the text that has gone out
+  int64_t unlisted_bytes_ = 0;  // of the outputs' text
 };
 
-// The two endpoints' forms of the `logprobs` object.
+// The two endpoints' forms of the `logprobs` object, as verbatim values: a tree of them would take
+// ten times the memory.
 Json chat_logprobs(const Tokenizer& tokenizer, std::span<const ListedToken> tokens);
 Json completion_logprobs(const Tokenizer& tokenizer, std::span<const ListedToken> tokens);
 

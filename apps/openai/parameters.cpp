@@ -1,6 +1,7 @@
 #include "openai/parameters.hpp"
 
 #include <charconv>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "openai/api_error.hpp"
@@ -10,6 +11,7 @@ namespace {
 
 constexpr size_t most_stops = 64;
 constexpr size_t most_stop_bytes = 1024;
+constexpr size_t most_salt_bytes = 1024;
 
 // Bookkeeping and hints about speed.
 constexpr const char* without_effect[] = {"model",
@@ -22,7 +24,6 @@ constexpr const char* without_effect[] = {"model",
                                           "prompt_cache_key",
                                           "prompt_cache_options",
                                           "prompt_cache_retention",
-                                          "cache_prompt",
                                           "keep_alive"};
 
 // Front ends send many of these unasked, with the value that switches them off.
@@ -65,13 +66,14 @@ std::map<Token, float> logit_biases(Fields& fields, size_t vocabulary_size) {
     const std::string key = given.is_object() ? entry.key() : "";
     size_t token = SIZE_MAX;
     const char* end = key.data() + key.size();
+    const double bias = number_in(*entry).value_or(HUGE_VAL);
     if (std::from_chars(key.data(), end, token).ptr != end || token >= vocabulary_size ||
-        !entry->is_number() || std::abs(entry->get<double>()) > 100) {
+        std::abs(bias) > 100) {
       fields.reject("logit_bias",
                     fmt::format("an object from token ids below {} to numbers from -100 to 100",
                                 vocabulary_size));
     }
-    biases[static_cast<Token>(token)] = entry->get<float>();
+    biases[static_cast<Token>(token)] = static_cast<float>(bias);
   }
   return biases;
 }
@@ -111,6 +113,22 @@ void read_generation(Fields& fields, size_t vocabulary_size, int64_t fewest_toke
   sampling.repeat_window =
       fields.integer("repeat_last_n", -1, INT32_MAX).value_or(sampling.repeat_window);
   sampling.logit_bias = logit_biases(fields, vocabulary_size);
+}
+
+uint64_t read_seed(Fields& fields, std::optional<uint64_t> usual) {
+  const std::optional<int64_t> given = fields.integer("seed", INT64_MIN, INT64_MAX);
+  if (given == -1) return random_seed();
+  return given ? static_cast<uint64_t>(*given) : usual.value_or(random_seed());
+}
+
+void read_cache_scope(Fields& fields, Request& request) {
+  if (std::optional<std::string> salt = fields.text("cache_salt")) {
+    if (salt->size() > most_salt_bytes) {
+      fields.reject("cache_salt", fmt::format("a string of up to {} bytes", most_salt_bytes));
+    }
+    request.cache_scope = std::move(salt);
+  }
+  if (!fields.flag("cache_prompt").value_or(true)) request.cache_scope = std::nullopt;
 }
 
 void screen_unsupported(Fields& fields) {

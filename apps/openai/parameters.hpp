@@ -10,6 +10,12 @@ namespace spillway {
 void read_generation(Fields& fields, size_t vocabulary_size, int64_t fewest_tokens,
                      Request& request);
 
+// -1 asks for a random one, as does no seed where there is no `usual` one.
+uint64_t read_seed(Fields& fields, std::optional<uint64_t> usual);
+
+// From cache_salt and cache_prompt.
+void read_cache_scope(Fields& fields, Request& request);
+
 // Passes over parameters that cannot change the answer, and refuses those that would but are not
 // supported.
 void screen_unsupported(Fields& fields);

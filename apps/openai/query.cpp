@@ -6,6 +6,7 @@
 #include "engine/engine.hpp"
 #include "openai/api_error.hpp"
 #include "openai/parameters.hpp"
+#include "openai/query_limits.hpp"
 #include "text/messages.hpp"
 #include "text/prompt_length.hpp"
 
@@ -14,27 +15,6 @@ namespace {
 
 constexpr int64_t most_top_logprobs = 20;
 constexpr size_t most_choices = 128;
-constexpr size_t most_chat_values = 200'000;  // a template's variables are several copies of them
-
-size_t count_values(const Json& value) {
-  size_t count = 1;
-  if (value.is_structured()) {
-    for (const Json& inner : value) count += count_values(inner);
-  }
-  return count;
-}
-
-void check_chat_size(Fields& fields) {
-  size_t values = 0;
-  for (const char* name : {"messages", "tools", "chat_template_kwargs"}) {
-    values += count_values(fields.any(name));
-    if (values <= most_chat_values) continue;
-    throw ApiError(400,
-                   fmt::format("with {}, the chat has more than the limit of {} JSON values.", name,
-                               most_chat_values),
-                   "invalid_value", name);
-  }
-}
 
 const Json& required(Fields& fields, const std::string& name) {
   const Json& value = fields.any(name);
@@ -124,8 +104,8 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
 
   Request request = defaults_.request;
   read_generation(fields, engine_.tokenizer().size(), endpoint == Endpoint::chat ? 1 : 0, request);
-  const auto given_seed = fields.integer("seed", INT64_MIN, INT64_MAX);
-  const uint64_t seed = given_seed ? *given_seed : defaults_.seed.value_or(random_seed());
+  read_cache_scope(fields, request);
+  const uint64_t seed = read_seed(fields, defaults_.seed);
 
   Prompts prompts = endpoint == Endpoint::chat ? read_chat(fields, query, request)
                                                : read_completion(fields, query, request);
@@ -134,6 +114,8 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
     report(fields.describe_unknown(name));
   }
   for (std::vector<Token>& prompt : prompts) {
+    const uint64_t room = engine_.context() + 1 - prompt.size();
+    query.longest_choice = std::max(query.longest_choice, std::min(request.most_tokens, room));
     request.prompt = std::move(prompt);
     for (size_t sample = 0; sample < query.samples; ++sample) {
       request.sampling.seed = seed + sample;
@@ -145,7 +127,7 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
 
 QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Request& request) const {
   const Json& messages = required(fields, "messages");
-  check_chat_size(fields);
+  check_chat_size(fields, engine_.tokenizer(), engine_.context());
   const auto top_count = fields.integer("top_logprobs", 0, most_top_logprobs).value_or(0);
   if (fields.flag("logprobs").value_or(false)) {
     request.logprobs = top_count;
@@ -168,7 +150,9 @@ QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Reques
   if (prompt.reply.tools && !prompt.reply.dialect.has_calls()) {
     refuse_unsupported("tools", "This model writes calls in a format that cannot be read.");
   }
+  check_copies(query, request, {&prompt.tokens, 1});
   query.reply = std::move(prompt.reply);
+  stop_in_content(request, query.reply);
   return {std::move(prompt.tokens)};
 }
 
@@ -187,8 +171,8 @@ QueryReader::Prompts QueryReader::read_completion(Fields& fields, Query& query,
   Prompts prompts;
   const auto add = [&](const Json& prompt) {
     if (prompt.is_string()) {
+      screen_prompt_length(tokenizer, prompt.get_ref<const std::string&>(), engine_.context());
       query.prompts.push_back(prompt);
-      screen_prompt_length(tokenizer, query.prompts.back(), engine_.context());
       prompts.push_back(
           tokenizer.encode(query.prompts.back(), {.parse_special = defaults_.parse_special}));
     } else {
@@ -196,6 +180,7 @@ QueryReader::Prompts QueryReader::read_completion(Fields& fields, Query& query,
     }
     check(prompts.back());
     if (!prompt.is_string()) query.prompts.push_back(tokenizer.decode(prompts.back()));
+    check_copies(query, request, prompts);
   };
   blaming("prompt", [&] {
     if (!given.is_array() || given.empty() || given[0].is_number()) return add(given);

@@ -28,6 +28,7 @@ struct Query {
   Endpoint endpoint = Endpoint::chat;
   std::vector<Request> choices;  // `samples` of the first prompt, then of the next
   size_t samples = 1;
+  uint64_t longest_choice = 0;  // in tokens, as far as max_tokens and the context allow
   bool stream = false;
   bool stream_usage = false;
 
@@ -45,9 +46,9 @@ struct QueryDefaults {
   Request request;               // without a prompt
   std::optional<uint64_t> seed;  // unset draws one for each query
   std::optional<bool> thinking;
-  std::string effort;          // of reasoning; empty leaves it to the template
-  std::string chat_template;   // replaces the model's
-  bool parse_special = false;  // in the prompts of completions
+  std::string effort;         // of reasoning; empty leaves it to the template
+  std::string chat_template;  // replaces the model's
+  bool parse_special = true;  // in the prompts of completions
 };
 
 // Any thread may read queries.

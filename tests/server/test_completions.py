@@ -2,11 +2,14 @@
 
 import json
 import math
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
 import pytest
-from programs import STORY_PROMPT, data_file, greedy_story, story_model
+from programs import STORY_PROMPT, STORY_TEMPLATE, data_file, greedy_story, story_model
+from scripted_model import write_scripted_model
 from serving import Server
 
 
@@ -76,6 +79,10 @@ def test_no_part_of_a_stop_string_that_spans_tokens_is_sent(stories):
     lists = [chunk.choices[0].logprobs for chunk in chunks]
     assert "".join(token for each in lists if each for token in each.tokens) == before
 
+    chat = stories.chat(STORY_PROMPT, stop=stop, logprobs=True).choices[0]
+    assert (chat.message.content, chat.finish_reason) == (before, "stop")
+    assert "".join(entry.token for entry in chat.logprobs.content) == before
+
 
 def test_a_seed_repeats_a_sample_and_choices_differ(stories):
     def samples(**parameters):
@@ -86,6 +93,7 @@ def test_a_seed_repeats_a_sample_and_choices_differ(stories):
     assert len(set(three)) == 3
     assert samples(seed=7) + samples(seed=8) == three[:2]
     assert samples() != samples()
+    assert samples(seed=-1) != samples(seed=-1)
 
 
 def test_prompts_may_be_lists_and_token_ids(stories):
@@ -122,10 +130,22 @@ def test_a_bias_forces_a_token(stories):
     )
 
 
-def test_a_special_token_in_a_prompt_is_text_unless_the_server_allows_it(stories):
-    assert stories.complete("</s>").usage.prompt_tokens > 2
-    with Server(story_model(), "--special") as server:
-        assert server.complete("</s>").usage.prompt_tokens == 2
+def test_a_special_token_is_read_in_a_prompt_but_never_in_a_message(stories):
+    assert stories.complete("</s>").usage.prompt_tokens == 2
+    assert stories.chat("</s>", max_tokens=1).usage.prompt_tokens > 2
+    with Server(story_model(), "--no-special") as server:
+        assert server.complete("</s>").usage.prompt_tokens > 2
+
+
+def test_the_cache_is_shared_only_within_a_salt_and_can_be_left_out(stories):
+    def reused(**parameters):
+        answer = stories.complete("Max the frog. " * 30, max_tokens=1, extra_body=parameters)
+        return answer.usage.prompt_tokens_details.cached_tokens > 0
+
+    assert [reused(cache_salt=salt) for salt in "aab"] == [False, True, False]
+    assert not reused(cache_salt="a", cache_prompt=False)
+    assert not reused(cache_salt="c", cache_prompt=False)
+    assert not reused(cache_salt="c")
 
 
 def test_flags_are_defaults_that_a_request_overrides():
@@ -180,6 +200,55 @@ def test_megabytes_of_prompt_are_refused_without_being_read_whole(stories):
         assert refusal.value.code == "context_length_exceeded"
 
 
+def chat_with(**fields):
+    return {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1} | fields
+
+
+def chat_with_call(arguments):
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}}
+    return chat_with(messages=[{"role": "assistant", "tool_calls": [call]}])
+
+
+LOGPROBS = {"n": 128, "logprobs": True, "top_logprobs": 20, "ignore_eos": True}
+LARGE_QUERIES = {
+    "most logprobs": (lambda: chat_with(**LOGPROBS, max_tokens=74), '"usage"'),
+    "more logprobs": (lambda: chat_with(**LOGPROBS, max_tokens=75), "Set max_tokens to 74"),
+    "long arguments": (lambda: chat_with_call(json.dumps({"a": "x " * 4_000_000})), "context"),
+    "many arguments": (lambda: chat_with_call('{"a":[' + "{}," * 330_000 + "{}]}"), "context"),
+    "many objects": (lambda: chat_with(metadata=[{}] * 1_000_000), "keys, strings"),
+    "many numbers": (lambda: chat_with(metadata=[0] * 2_500_000), "1000000 values"),
+    "many messages": (
+        lambda: chat_with(messages=[{"role": "user", "content": ""}] * 17_000),
+        "50000 JSON values",
+    ),
+    "long variable": (lambda: chat_with(chat_template_kwargs={"a": "x" * 8_000_000}), "of text"),
+    "many lines": (lambda: "\n" * 8_000_000 + "x", "line breaks"),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_QUERIES)
+def test_one_query_is_answered_or_refused_within_bounded_memory(name):
+    def peak_mib(server):
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+    body, expected = LARGE_QUERIES[name]
+    with Server(story_model(), "-c", 512, *STORY_TEMPLATE) as server:
+        server.chat("Hi", max_tokens=1)
+        before = peak_mib(server)
+        response = server.fetch("POST", "/v1/chat/completions", body())
+        # A sanitizer keeps what has been freed.
+        if "libasan" not in Path(f"/proc/{server.process.pid}/maps").read_text():
+            assert peak_mib(server) - before < 80
+        assert expected in response.text
+
+
+def test_the_copies_for_a_querys_choices_are_limited(tmp_path):
+    model = write_scripted_model(tmp_path / "model.gguf", "unused", ["x" * 4000])
+    with Server(model) as server, pytest.raises(openai.BadRequestError, match="Lower n"):
+        server.complete([261] * 100, n=128, echo=True)
+
+
 def test_the_end_of_the_context_ends_an_answer():
     with Server(story_model(), "-c", 64) as server:
         answer = server.complete(STORY_PROMPT, max_tokens=1000)
@@ -227,6 +296,8 @@ def tool(**function):
         {"messages": None},
         {"messages": []},
         {"top_p": 2},
+        {"cache_salt": 1},
+        {"cache_prompt": "no"},
         {"frequency_penalty": 2.5},
         {"reasoning_effort": "much"},
         {"stream_options": True},

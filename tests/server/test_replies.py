@@ -113,6 +113,81 @@ def test_tools_are_refused_where_their_calls_could_not_be_read(tmp_path):
         server.chat("Hi", tools=TOOLS)
 
 
+def test_tools_are_refused_where_a_known_marker_holds_another_form_of_call(tmp_path):
+    source = data_file("newer-templates/MiniMax-M3.jinja").read_text()
+    script = ["<mm:think>Hm.</mm:think>", "Yes."]
+    with Server(write_scripted_model(tmp_path / "model.gguf", source, script)) as server:
+        with pytest.raises(openai.BadRequestError, match="cannot be read"):
+            server.chat("Hi", tools=TOOLS)
+        assert server.chat("Hi").choices[0].message.content == "Yes."
+
+
+def said(role, content="Hi", **fields):
+    return {"role": role, "content": content, **fields}
+
+
+def called(arguments):
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": arguments}}
+    return [said("assistant", None, tool_calls=[call]), said("tool", tool_call_id="1")]
+
+
+CUE = "31415926535897932384626"
+USER = said("user")
+NEMO = "mistralai-Mistral-Nemo-Instruct-2407"
+HISTORIES = {
+    "system then developer": ("Qwen3.5-4B", [said("system"), said("developer", CUE), USER]),
+    "later system": ("HuggingFaceTB-SmolLM3-3B", [USER, said("system", CUE), USER]),
+    "user after result": (NEMO, [USER, *called("{}"), said("user", CUE)]),
+    "two users": (NEMO, [said("user", CUE), USER]),
+    "system before result": (NEMO, [said("system", CUE), USER, *called("{}")]),
+    "cut arguments": (QWEN, [USER, *called('{"city": "' + CUE)]),
+    "long number": (QWEN, [USER, *called(f'{{"city": {CUE}}}')]),
+}
+
+
+@pytest.mark.parametrize("name", HISTORIES)
+def test_a_history_that_clients_send_reaches_the_model(scripted, name):
+    template, messages = HISTORIES[name]
+    with scripted(template, ["Unheard."], CUE, ["Heard."]) as server:
+        message = server.chat(messages).choices[0].message
+        assert (message.content or message.reasoning_content) == "Heard."
+
+
+def test_harmony_takes_a_choice_of_numbers_with_a_default(scripted):
+    schema = {"type": "object", "properties": {"seats": {"enum": [1, 2], "default": 1}}}
+    tools = [{"type": "function", "function": {"name": "book", "parameters": schema}}]
+    with scripted(HARMONY, ["Unheard."], "default: 1,", ["Heard."]) as server:
+        assert server.chat("Hi", tools=tools).choices[0].message.content == "Heard."
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "</think><tool_call><function=weather><parameter=city>\nOslo\n</parameter>\n</tool_call>",
+        "</think><tool_call><function=weather><parameter=city>Oslo</parameter/></function>",
+        "</think><function=weather><parameter=day>1<parameter=city>Oslo</parameter></tool_call>",
+        "Hm.<tool_call><function=weather><parameter=city>Oslo</parameter></function></tool_call>",
+    ],
+)
+def test_a_call_with_a_slip_or_in_an_open_thought_is_made(scripted, script):
+    with scripted("Qwen3.5-4B", [script]) as server:
+        assert cities(server.chat("Hi", tools=TOOLS).choices[0]) == ["Oslo"]
+
+
+def test_the_assistants_last_message_is_continued_as_content(scripted, ask):
+    with scripted("Qwen3.5-4B", ["Yes."]) as server:
+        for begun in ("<think>\nHm.\n</think>", "Oh. "):
+            assert ask(server, [USER, said("assistant", begun)]).message.content == "Yes."
+
+
+def test_a_stop_string_ends_the_answer_and_not_the_thought(scripted, ask):
+    script = ["A.\n", "B.", "</think>", "\n\n", "Yes.", "\nNo.", " Unsaid."]
+    with scripted("Qwen3.5-4B", script) as server:
+        choice = ask(server, "Hi", stop="\n")
+        assert (choice.message.reasoning_content, choice.message.content) == ("A.\nB.", "Yes.")
+        assert server.chat("Hi", stop="\n").usage.completion_tokens == len(script) - 1
+
+
 def test_harmony_gets_its_reasoning_back_with_the_result(scripted, ask):
     # The same characters as a marker, but from an ordinary token.
     heard = [*with_controls("<|channel|>final<|message|>"), "Heard ", "<|end|> too."]
