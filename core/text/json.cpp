@@ -106,7 +106,8 @@ class JsonBuilder final : public nlohmann::json_sax<Json> {
 
   void count_allocation() {
     if (++allocations_ > max_json_allocations) {
-      refuse("{} has more than {} keys, strings, lists and objects.", what_, max_json_allocations);
+      refuse("{} is past the limit of {} keys, strings, lists and objects.", what_,
+             max_json_allocations);
     }
   }
   bool add(Json value) {

@@ -249,7 +249,7 @@ TEST(Json, KeepsTheDigitsOfLongNumbers) {
 TEST(Json, RefusesInputPastItsLimits) {
   std::string objects = "[";
   for (int times = 0; times < 200'000; ++times) objects += "{},";
-  EXPECT_REFUSAL(parse_json(objects, "the body"), "more than 200000 keys, strings");
+  EXPECT_REFUSAL(parse_json(objects, "the body"), "limit of 200000 keys, strings");
   EXPECT_REFUSAL(parse_json(std::string(200'001, '\n'), "the body"), "line breaks and tabs");
   EXPECT_REFUSAL(parse_json(std::string(100'000, '['), "the body"), "the body nests more than 64");
   EXPECT_REFUSAL(parse_json("{\"a\": tru}", "the body"), "JSON: column 10");
