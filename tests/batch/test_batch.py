@@ -127,6 +127,16 @@ def test_an_output_of_format_2_is_taken_up(batch):
     assert batch.output.read_bytes() == b"".join(stored)
 
 
+def test_long_numbers_as_ids_keep_their_digits(batch):
+    batch.write(*LONG_IDS)
+    for _ in range(2):
+        log = batch.run()
+        assert [answer["id"] for answer in batch.answers()] == [line["id"] for line in LONG_IDS]
+    assert "Going on from 2 of 2" in log
+    batch.write(LONG_IDS[0])
+    assert str(LONG_IDS[1]["id"]) in batch.run(status=2)
+
+
 def test_answers_of_format_1_to_long_numbers_are_taken_up(batch):
     batch.write(*LONG_IDS)
     stored = stored_lines("answers-format1-long-ids.jsonl")
