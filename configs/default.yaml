@@ -21,6 +21,7 @@ tiers:
   host: {plugin: storage-pinned, weights: auto, experts: auto, ring: auto}
   storage:
     plugin: storage-mmap
+    timeout: 60          # seconds after which a read that has not returned fails its pass
     # Takes over when weights must be read in every pass, unless you set up the slot yourself.
     streaming: {plugin: [storage-uring, storage-mmap]}
 

@@ -78,20 +78,7 @@ Texts split_text(Chunks chunks, const Settings& settings) {
 
 // Of decoding, early in a sequence, were the model planned without those blocks.
 double predicted_speed(Engine& engine, std::vector<bool> skipped) {
-  Model model = engine.stored().model;
-  model.skip_borrowers(skipped);
-  model.blocks.clear();
-  for (size_t i = 0; i < skipped.size(); ++i) {
-    if (!skipped[i]) model.blocks.push_back(engine.stored().model.blocks[i]);
-  }
-  Runtime& runtime = engine.runtime();
-  const Allowance& allowance = engine.runner().memory().allowance();
-  const Footprint footprint(model, runtime.device(), runtime.pipeline());
-  const Weights weights = footprint.tiling().weights();
-  const Demand demand = footprint.chain_demand(1, SPW_PAGE_SLOTS);
-  const Prediction pass = predict(weights, make_plan(weights, allowance.budgets, demand.bytes),
-                                  allowance.roads, 1, runtime.host_share(), demand.kv_bytes);
-  return 1 / pass.seconds;
+  return 1 / engine.forecast(1, SPW_PAGE_SLOTS, {.skipped = std::move(skipped)}).seconds;
 }
 
 class Reminder {
@@ -125,7 +112,7 @@ std::vector<Choice> rank(Engine& engine, const Texts& texts, std::span<const uin
                          uint64_t wanted_bytes, const Settings& settings) {
   const uint64_t start_ns = now_ns();
   const Judge judge(engine, texts.ranking);
-  const std::vector<Choice> pairs = whole_layers(engine.stored().model);
+  const std::vector<Choice> pairs = whole_layers(engine.model());
   const auto choices =
       static_cast<size_t>(static_cast<double>(bytes.size()) * settings.most_percent / 100);
   const size_t trials = bytes.size() + pairs.size() +
@@ -153,11 +140,10 @@ std::vector<Choice> rank(Engine& engine, const Texts& texts, std::span<const uin
 Profile measure_profile(Engine& engine, std::string_view text, const Settings& settings) {
   const Texts texts =
       split_text(cut_into_chunks(engine.tokenizer(), text, settings.context, UINT64_MAX), settings);
-  const Model& model = engine.stored().model;
-  std::vector<uint64_t> bytes;
-  for (const Block& block : model.blocks) bytes.push_back(block_bytes(model, block));
+  const Model& model = engine.model();
+  const std::vector<uint64_t> bytes = bytes_of_blocks(model);
   Profile profile{.model = model.name,
-                  .fingerprint = fingerprint(engine.stored()),
+                  .fingerprint = fingerprint(engine),
                   .block_bytes = std::reduce(bytes.begin(), bytes.end()),
                   .context = settings.context,
                   .ranking_chunks = texts.ranking.size(),

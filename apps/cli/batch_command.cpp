@@ -33,7 +33,7 @@ int batch_command(const Arguments& arguments) {
   const std::vector<InputLine> lines = read_input(input == "-" ? "/dev/stdin" : input);
   Pipeline pipeline = pipeline_from(flags);
   take_share_of_machine(options.rank, pipeline);
-  Engine engine(pipeline, runtime_options_from(flags));
+  Engine engine = open_engine(pipeline, runtime_options_from(flags));
   report_shrunk_context(pipeline, engine);
   BatchSettings settings{with_model_defaults(defaults, flags, engine), defaults, pipeline.skip};
   settings.format1_defaults.parse_special = flags.has("special");

@@ -54,15 +54,15 @@ BenchResult measure_pipeline(const Flags& flags, const Pipeline& pipeline, std::
   RuntimeOptions options = runtime_options_from(flags);
   options.survey = Survey::afresh;
   const uint64_t start_ns = now_ns();
-  Engine engine(pipeline, options);
+  Engine engine = open_engine(pipeline, options);
   Workloads workloads(engine, repeats);
   workloads.first_token();
 
   BenchResult result{.name = std::move(name),
                      .model = engine.name(),
-                     .device = engine.runtime().device().describe().name,
-                     .roads = engine.runner().memory().allowance().roads,
-                     .weights = engine.runner().memory().store().plan().weights,
+                     .device = engine.report().device,
+                     .roads = engine.report().bandwidths,
+                     .weights = engine.forecast(1).weights,
                      .start_seconds = seconds_since(start_ns)};
   auto& rows = result.measurements;
   for (const uint64_t filled : counts_from(flags, "filled", "16")) {

@@ -40,8 +40,8 @@ std::string bench_table(std::span<const BenchResult> results) {
         "{}{} on {}\nweights  device {}, host {}, storage {}\nroads    {}\n"
         "start    {} s to the first token; peak RAM {}\n\n",
         result.name.empty() ? "" : result.name + ": ", result.model, result.device,
-        binary_size(result.weights[Tier::device]), binary_size(result.weights[Tier::host]),
-        binary_size(result.weights[Tier::storage]), road_widths(result.roads),
+        binary_size(result.weights[Tier::device]), binary_size(result.weights[Tier::ram]),
+        binary_size(result.weights[Tier::storage]), bandwidth_figures(result.roads),
         three_figures(result.start_seconds), binary_size(result.peak_ram));
   }
   const auto add_line = [&](const std::string& name, const auto&... cells) {
@@ -59,7 +59,7 @@ std::string bench_table(std::span<const BenchResult> results) {
                three_figures(row.predicted_seconds * 1e3),
                road_cell(row, Road::device, result.roads.device),
                road_cell(row, Road::link, result.roads.link),
-               road_cell(row, Road::host, result.roads.host),
+               road_cell(row, Road::cpu, result.roads.cpu),
                road_cell(row, Road::drive, result.roads.drive),
                fmt::format("{:.0f}%", 100 * stall_share(row)), binary_size(row.ring_bytes),
                road_name(row.bottleneck));
@@ -67,28 +67,28 @@ std::string bench_table(std::span<const BenchResult> results) {
     }
   }
   return text +
-         "\nRoads are in GB/s of weights, and as a share of their width when alone.\n"
+         "\nRoads are in GB/s of weights, and as a share of their measured bandwidth.\n"
          "Stalls are the time spent waiting for reads.\n";
 }
 
 std::string bench_json(std::span<const BenchResult> results) {
   std::string text;
   for (const BenchResult& result : results) {
-    const Roads& roads = result.roads;
+    const Bandwidths& roads = result.roads;
     Json json{{"pipeline", result.name},
               {"model", result.model},
               {"device", result.device},
               {"bytes",
                {{"device", result.weights[Tier::device]},
-                {"host", result.weights[Tier::host]},
+                {"host", result.weights[Tier::ram]},
                 {"storage", result.weights[Tier::storage]}}},
               {"roads",
                {{"device", roads.device},
                 {"link", roads.link},
-                {"host", roads.host},
+                {"host", roads.cpu},
                 {"drive", roads.drive},
                 {"link_shared", roads.link_shared},
-                {"host_shared", roads.host_shared}}},
+                {"host_shared", roads.cpu_shared}}},
               {"start_seconds", result.start_seconds},
               {"peak_ram", result.peak_ram},
               {"measurements", Json::array()}};
@@ -100,7 +100,7 @@ std::string bench_json(std::span<const BenchResult> results) {
                                       {"seconds_per_pass", seconds_per_pass(row)},
                                       {"planned_seconds_per_pass", row.predicted_seconds},
                                       {"bytes_per_second", rates},
-                                      {"host_seconds", row.passes.host_seconds},
+                                      {"host_seconds", row.passes.cpu_seconds},
                                       {"stall_share", stall_share(row)},
                                       {"ring_bytes", row.ring_bytes},
                                       {"bottleneck", road_name(row.bottleneck)}});

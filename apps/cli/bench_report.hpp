@@ -8,7 +8,7 @@ struct BenchResult {
   std::string name;  // of the pipeline file, if any
   std::string model;
   std::string device;
-  Roads roads;
+  Bandwidths roads;
   TierBytes weights;
   double start_seconds = 0;  // to the first token, with the survey of the roads
   uint64_t peak_ram = 0;     // of the process so far

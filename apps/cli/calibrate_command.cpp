@@ -71,7 +71,7 @@ int calibrate_command(const Arguments& arguments) {
   catch_interrupts();
   RuntimeOptions options = runtime_options_from(flags);
   options.survey = Survey::always;
-  Engine engine(pipeline, options);
+  Engine engine = open_engine(pipeline, options);
   const calibrate::Profile profile = calibrate::measure_profile(engine, text, settings);
   calibrate::write_profile(profile, output);
   print(flags.has("json") ? calibrate::profile_json(profile) : calibrate::profile_table(profile));

@@ -22,7 +22,7 @@ int chat_command(const Arguments& arguments) {
                                     .history_file = flags.path("history"),
                                     .print = print};
   const Pipeline pipeline = pipeline_from(flags);
-  Engine engine(pipeline, runtime_options_from(flags));
+  Engine engine = open_engine(pipeline, runtime_options_from(flags));
   report_shrunk_context(pipeline, engine);
   hold_chat(engine, with_model_defaults(defaults, flags, engine), options);
   return 0;

@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "hub/locator.hpp"
 #include "terminal.hpp"
 #include "text/require_utf8.hpp"
 
@@ -114,6 +115,10 @@ Arguments pipeline_arguments(const Flags& flags) {
     }
   }
   return arguments;
+}
+
+Engine open_engine(const Pipeline& pipeline, const RuntimeOptions& options) {
+  return Engine(pipeline, options, hub_locator(options.progress));
 }
 
 RuntimeOptions runtime_options_from(const Flags& flags) {

@@ -1,8 +1,8 @@
 // The flags that several commands share.
 #pragma once
 
+#include "engine/engine.hpp"
 #include "engine/generator.hpp"
-#include "engine/runtime.hpp"
 #include "flags.hpp"
 
 namespace spillway::cli {
@@ -16,6 +16,8 @@ Arguments pipeline_arguments(const Flags& flags);
 // With a progress bar, and with passes that Ctrl-C interrupts once `catch_interrupts` is called.
 // Refuses a --trace that would replace a file of another kind.
 RuntimeOptions runtime_options_from(const Flags& flags);
+// Downloads a model that is named on the hub.
+Engine open_engine(const Pipeline& pipeline, const RuntimeOptions& options);
 
 // -n, -t, --top-k and the like.
 void add_sampling_flags(Flags& flags);

@@ -2,6 +2,7 @@
 #include "common_flags.hpp"
 #include "nvme/doctor.hpp"
 #include "nvme/reading.hpp"
+#include "plugin/plugin_loader.hpp"
 #include "terminal.hpp"
 
 namespace spillway::cli {
@@ -11,7 +12,7 @@ namespace {
 nvme::Finding examine_drive_speed(const PluginLoader& plugins, const Pipeline& pipeline,
                                   const std::string& path) {
   constexpr double seconds = 2;
-  Storage storage(plugins.create(pipeline.streaming_storage));
+  DriveQueue storage(plugins.create(pipeline.streaming_storage));
   const double speed = nvme::measure_reading(storage, nvme::open_model(storage, path), seconds);
   const auto drive = nvme::drive_with(nvme::block_device_of(path));
   auto finding =

@@ -9,16 +9,17 @@ std::string three_figures(double value) {
   return fmt::format("{:.{}f}", value, value >= 100 ? 0 : value >= 10 ? 1 : 2);
 }
 
-Road bottleneck(Runner& runner, const RunnerTotals& passes, uint64_t tokens) {
+Road bottleneck(Engine& engine, uint64_t tokens) {
+  const PassTotals& passes = engine.totals();
   // A drive's speed depends on the page cache, so waiting for it says more than its survey did.
   if (passes.traffic[Road::drive] > 0 && passes.read_stall_seconds > passes.seconds / 3) {
     return Road::drive;
   }
-  return runner.memory().store().plan().spills() ? runner.prediction(tokens).bottleneck
-                                                 : Road::device;
+  const Forecast forecast = engine.forecast(tokens);
+  return forecast.spills ? forecast.bottleneck : Road::device;
 }
 
-std::string road_rates(const RunnerTotals& passes) {
+std::string road_rates(const PassTotals& passes) {
   std::string text;
   for (const Road road : all_roads) {
     if (passes.traffic[road] == 0) continue;
@@ -28,14 +29,14 @@ std::string road_rates(const RunnerTotals& passes) {
   return text;
 }
 
-std::string road_widths(const Roads& roads) {
+std::string bandwidth_figures(const Bandwidths& roads) {
   const auto in_gigabytes = [](double width) { return three_figures(width / 1e9); };
   std::string text = fmt::format("device {} GB/s, link {} GB/s", in_gigabytes(roads.device),
                                  in_gigabytes(roads.link));
-  if (roads.host > 0) {
+  if (roads.cpu > 0) {
     text +=
-        fmt::format(", host {} GB/s, link and host at once {} + {} GB/s", in_gigabytes(roads.host),
-                    in_gigabytes(roads.link_shared), in_gigabytes(roads.host_shared));
+        fmt::format(", host {} GB/s, link and host at once {} + {} GB/s", in_gigabytes(roads.cpu),
+                    in_gigabytes(roads.link_shared), in_gigabytes(roads.cpu_shared));
   }
   return roads.drive > 0 ? fmt::format("{}, drive {} GB/s", text, in_gigabytes(roads.drive)) : text;
 }
@@ -58,8 +59,8 @@ void add_expert_figures(Json& json, const ExpertTotals& experts) {
                      {"count", experts.touched.size()}};
 }
 
-std::string closing_line(const GeneratorTotals& totals, Runner& runner,
-                         const RunnerTotals& passes) {
+std::string closing_line(const GeneratorTotals& totals, Engine& engine) {
+  const PassTotals& passes = engine.totals();
   std::string line = fmt::format(
       "prompt: {} tokens in {} s, loading included. generated: {} tokens", totals.prompt_tokens,
       three_figures(totals.prompt_seconds), totals.generated_tokens);
@@ -74,7 +75,7 @@ std::string closing_line(const GeneratorTotals& totals, Runner& runner,
   if (passes.experts.chosen > 0) line += ". " + expert_figures(passes.experts);
   const uint64_t tokens = 1 + totals.drafted_tokens / totals.decode_passes;
   return fmt::format("{}. {}. bottleneck: {}.", line, road_rates(passes),
-                     road_name(bottleneck(runner, passes, tokens)));
+                     road_name(bottleneck(engine, tokens)));
 }
 
 }  // namespace spillway::cli

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <cstdio>
 
+#include "base/error.hpp"
 #include "base/units.hpp"
 
 namespace spillway::cli {
@@ -30,9 +31,9 @@ constexpr double memory_efficiency = 0.8;
 constexpr double link_efficiency = 0.8;
 constexpr double product_efficiency = 0.8;
 // What is left to the cores when the link draws on the same RAM at its full rate.
-constexpr double least_host_share = 0.3;
+constexpr double least_cpu_share = 0.3;
 // An AVX2 desktop multiplies about this often for each byte that it can read.
-constexpr double host_flops_per_byte = 10;
+constexpr double cpu_flops_per_byte = 10;
 
 std::vector<std::string_view> card_names() {
   std::vector<std::string_view> names;
@@ -94,17 +95,17 @@ std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, const P
   const Card& card = find_card(flags.get("gpu").text());
   const double ram = gigabytes_per_second(flags, "ram-speed", 45);
   const double link = std::min(link_bandwidth(flags.text("pcie", "4x16")), ram);
-  const double link_shared = std::min(link, ram * (1 - least_host_share));
+  const double link_shared = std::min(link, ram * (1 - least_cpu_share));
   return ImaginedMachine{
       pipeline.vram.value_or(card.vram_gib * GiB),
       pipeline.ram,
       {.device = card.gigabytes_per_second * 1e9 * memory_efficiency,
        .device_flops = card.teraflops * 1e12 * product_efficiency,
        .link = link,
-       .host = ram,
-       .host_flops = ram * host_flops_per_byte,
+       .cpu = ram,
+       .cpu_flops = ram * cpu_flops_per_byte,
        .link_shared = link_shared,
-       .host_shared = ram - link_shared,
+       .cpu_shared = ram - link_shared,
        .drive = gigabytes_per_second(flags, "drive-speed", usual_drive_bandwidth / 1e9)}};
 }
 

@@ -1,8 +1,9 @@
 // Hardware that `plan` is told about instead of measuring it.
 #pragma once
 
-#include "engine/runtime.hpp"
+#include "base/runtime_options.hpp"
 #include "flags.hpp"
+#include "plugin/pipeline.hpp"
 
 namespace spillway::cli {
 

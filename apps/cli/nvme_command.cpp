@@ -8,6 +8,7 @@
 #include "nvme/binding.hpp"
 #include "nvme/mapping.hpp"
 #include "nvme/reading.hpp"
+#include "plugin/plugin_loader.hpp"
 #include "terminal.hpp"
 
 namespace spillway::cli {
@@ -31,7 +32,7 @@ void nvme_map(const Arguments& arguments) {
   const std::string output = flags.has("output") ? flags.get("output").path() : "model.map";
 
   const PluginLoader plugins;
-  Storage storage(plugins.create(read_pipeline().storage));
+  DriveQueue storage(plugins.create(read_pipeline().storage));
   nvme::open_model(storage, model);
   const spw::ExtentMap map = nvme::write_map(storage.paths(), output);
   for (const spw::MappedFile& file : map.files) {
@@ -148,7 +149,7 @@ class NamedFiles {
 
   Pipeline pipeline_;
   PluginLoader plugins_;
-  Storage storage_;
+  DriveQueue storage_;
   std::vector<Extent> files_;
 };
 

@@ -26,7 +26,7 @@ int perplexity_command(const Arguments& arguments) {
   if (most_chunks == 0) refuse("--chunks must be 1 or more.");
   const std::string text = text_from(flags);
   catch_interrupts();
-  Engine engine(pipeline, runtime_options_from(flags));
+  Engine engine = open_engine(pipeline, runtime_options_from(flags));
   const auto chunks = cut_into_chunks(engine.tokenizer(), text, *pipeline.context, most_chunks);
 
   const uint64_t total = chunks.size() * (*pipeline.context - 1 - *pipeline.context / 2);

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "base/units.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
 #include "engine/engine.hpp"
 #include "figures.hpp"
+#include "hub/locator.hpp"
 #include "imagined_machine.hpp"
 #include "terminal.hpp"
 #include "text/json.hpp"
@@ -15,66 +15,39 @@ namespace spillway::cli {
 
 namespace {
 
-// What a machine makes of passes of some size.
-struct Outlook {
-  Plan plan;
-  Demand demand;
-  Prediction prediction;
-  double tokens_per_second = 0;
-};
-
-Outlook look_ahead(Engine& engine, const Allowance& machine, uint64_t tokens, uint64_t context) {
-  const Footprint& footprint = engine.runner().footprint();
-  Outlook outlook;
-  outlook.demand = footprint.chain_demand(tokens, context);
-  outlook.demand.bytes += engine.guest_bytes();
-  outlook.plan = engine.runner().memory().plan_for(machine, outlook.demand);
-  outlook.prediction =
-      predict(footprint.tiling().weights(), outlook.plan, machine.roads, tokens,
-              engine.runtime().host_share(), tokens == 1 ? outlook.demand.kv_bytes : 0);
-  outlook.tokens_per_second = rate(tokens, outlook.prediction.seconds);
-  return outlook;
-}
-
 struct Upgrade {
   std::string what;
   double tokens_per_second = 0;
 };
 
 // The best first. Those that gain under 3% are left out.
-std::vector<Upgrade> upgrades(Engine& engine, const Allowance& machine, uint64_t context) {
-  const double now = look_ahead(engine, machine, 1, context).tokens_per_second;
+std::vector<Upgrade> upgrades(Engine& engine, uint64_t context) {
+  const double now = 1 / engine.forecast(1, context).seconds;
   std::vector<Upgrade> found;
-  const auto consider = [&](std::string what, const std::function<void(Allowance&)>& change) {
-    Allowance better = machine;
-    change(better);
-    const double speed = look_ahead(engine, better, 1, context).tokens_per_second;
+  const auto consider = [&](std::string what, const Supposition& better) {
+    const double speed = 1 / engine.forecast(1, context, better).seconds;
     if (speed > 1.03 * now) found.push_back({std::move(what), speed});
   };
-  const auto twice = [](auto... roads) {
-    return [=](Allowance& better) { ((better.roads.*roads *= 2), ...); };
-  };
-  if (!machine.budgets.device_is_host) {
-    consider("8 GiB more VRAM", [](Allowance& better) { better.budgets.device_bytes += 8 * GiB; });
-    consider("a link twice as wide", twice(&Roads::link, &Roads::link_shared));
-    consider("RAM twice as fast", twice(&Roads::host, &Roads::host_shared, &Roads::host_flops));
+  using Rates = Bandwidths;
+  if (!engine.report().device_is_cpu) {
+    consider("8 GiB more VRAM", {.more_vram = 8 * GiB});
+    consider("a link twice as wide", {.doubled = {&Rates::link, &Rates::link_shared}});
+    consider("RAM twice as fast",
+             {.doubled = {&Rates::cpu, &Rates::cpu_shared, &Rates::cpu_flops}});
   }
-  consider("32 GiB more RAM", [](Allowance& better) {
-    better.budgets.host_bytes += 32 * GiB;
-    if (better.budgets.device_is_host) better.budgets.device_bytes += 32 * GiB;
-  });
-  consider("a drive twice as fast", twice(&Roads::drive));
-  consider("a device twice as fast", twice(&Roads::device, &Roads::device_flops));
+  consider("32 GiB more RAM", {.more_ram = 32 * GiB});
+  consider("a drive twice as fast", {.doubled = {&Rates::drive}});
+  consider("a device twice as fast", {.doubled = {&Rates::device, &Rates::device_flops}});
   std::ranges::sort(found, std::greater(), &Upgrade::tokens_per_second);
   return found;
 }
 
-Json outlook_json(const Outlook& outlook, uint64_t tokens) {
+Json forecast_json(const Forecast& forecast, uint64_t tokens) {
   Json traffic;
-  for (const Road road : all_roads) traffic[road_name(road)] = outlook.prediction.traffic[road];
+  for (const Road road : all_roads) traffic[road_name(road)] = forecast.traffic[road];
   return {{"tokens", tokens},
-          {"tokens_per_second", outlook.tokens_per_second},
-          {"bottleneck", road_name(outlook.prediction.bottleneck)},
+          {"tokens_per_second", rate(tokens, forecast.seconds)},
+          {"bottleneck", road_name(forecast.bottleneck)},
           {"traffic", traffic}};
 }
 
@@ -94,22 +67,20 @@ int plan_command(const Arguments& arguments) {
   RuntimeOptions options = runtime_options_from(flags);
   options.imagined = imagined_machine_from(flags, pipeline);
   options.survey = Survey::always;
-  options.headers_only = pipeline.skip.empty();  // a skip policy looks at the weights
-  Engine engine(pipeline, options);
-  const Allowance& machine = engine.runner().memory().allowance();
-  const Footprint& footprint = engine.runner().footprint();
-  const uint64_t longest = machine.limits.context;
+  // A skip policy looks at the weights.
+  Engine engine(pipeline, options, hub_locator(options.progress, pipeline.skip.empty()));
+  const Report report = engine.report();
+  const uint64_t longest = report.longest_context;
   const uint64_t filled = flags.integer("filled", SPW_PAGE_SLOTS);
   if (filled == 0 || filled > longest) refuse("--filled must be from 1 to {} here.", longest);
 
-  const Outlook decode = look_ahead(engine, machine, 1, filled);
-  const Plan& plan = decode.plan;
+  const Forecast plan = engine.forecast(1, filled);
   Json json{{"bytes",
              {{"device", plan.weights[Tier::device]},
-              {"host", plan.weights[Tier::host]},
+              {"host", plan.weights[Tier::ram]},
               {"storage", plan.weights[Tier::storage]}}},
             {"longest_context", longest},
-            {"decode", outlook_json(decode, 1)},
+            {"decode", forecast_json(plan, 1)},
             {"prompts", Json::array()},
             {"upgrades", Json::array()}};
   std::string text = fmt::format(
@@ -119,36 +90,36 @@ int plan_command(const Arguments& arguments) {
       "storage  {:>10} of weights\n"
       "context  up to {} tokens fit, at {} each\n"
       "roads    {}\n",
-      engine.name(), engine.stored().model.architecture, engine.stored().model.layers,
-      decimal_size(footprint.tiling().bytes), footprint.tiling().tiles.size(),
-      options.imagined ? "the machine described" : engine.runtime().device().describe().name,
+      engine.name(), engine.model().architecture, engine.model().layers,
+      decimal_size(report.weight_bytes), report.tiles,
+      options.imagined ? "the machine described" : report.device,
       binary_size(plan.weights[Tier::device]), binary_size(plan.device_ring),
-      binary_size(decode.demand.bytes), binary_size(plan.weights[Tier::host]),
-      binary_size(plan.host_ring), binary_size(plan.weights[Tier::storage]), longest,
-      binary_size(footprint.kv().token_bytes()), road_widths(machine.roads));
+      binary_size(plan.buffer_bytes), binary_size(plan.weights[Tier::ram]),
+      binary_size(plan.ram_ring), binary_size(plan.weights[Tier::storage]), longest,
+      binary_size(report.kv_token_bytes), bandwidth_figures(report.bandwidths));
 
-  if (const uint64_t count = engine.runner().memory().experts().size(); count > 0) {
-    const uint64_t slots = std::reduce(plan.device_slots.begin(), plan.device_slots.end());
-    const double hit_rate = decode.prediction.expert_hit_rate;
+  if (const uint64_t count = report.experts; count > 0) {
+    const uint64_t slots = plan.device_experts;
+    const double hit_rate = plan.expert_hit_rate;
     text += fmt::format(
         "experts  {} of {} fit on the device: a hit rate of {:.0f}% if the routing is even\n",
         slots, count, 100 * hit_rate);
     json["experts"] = {{"count", count}, {"on_device", slots}, {"hit_rate", hit_rate}};
   }
   text += "\n";
-  const auto describe = [&](const std::string& work, const Outlook& outlook) {
-    text += fmt::format("{:<18} {:>6} tok/s predicted; bottleneck: {}\n", work,
-                        three_figures(outlook.tokens_per_second),
-                        road_name(outlook.prediction.bottleneck));
+  const auto describe = [&](const std::string& work, const Forecast& forecast, uint64_t tokens) {
+    text +=
+        fmt::format("{:<18} {:>6} tok/s predicted; bottleneck: {}\n", work,
+                    three_figures(rate(tokens, forecast.seconds)), road_name(forecast.bottleneck));
   };
-  describe("decode", decode);
+  describe("decode", plan, 1);
   for (const uint64_t tokens : {512, 4096}) {
-    if (tokens > std::min(machine.limits.pass_tokens, engine.context())) continue;
-    const Outlook prompt = look_ahead(engine, machine, tokens, tokens);
-    describe(fmt::format("{}-token prompt", tokens), prompt);
-    json["prompts"].push_back(outlook_json(prompt, tokens));
+    if (tokens > std::min(report.pass_tokens, engine.context())) continue;
+    const Forecast prompt = engine.forecast(tokens, tokens);
+    describe(fmt::format("{}-token prompt", tokens), prompt, tokens);
+    json["prompts"].push_back(forecast_json(prompt, tokens));
   }
-  const std::vector<Upgrade> helpful = upgrades(engine, machine, filled);
+  const std::vector<Upgrade> helpful = upgrades(engine, filled);
   if (!helpful.empty()) text += "\nWhat would help decoding most:\n";
   for (const Upgrade& upgrade : helpful) {
     text += fmt::format("  {:<24} {:>6} tok/s\n", upgrade.what,
@@ -156,7 +127,7 @@ int plan_command(const Arguments& arguments) {
     json["upgrades"].push_back(
         {{"what", upgrade.what}, {"tokens_per_second", upgrade.tokens_per_second}});
   }
-  if (plan.spills() && pipeline.draft_model.empty()) {
+  if (plan.spills && pipeline.draft_model.empty()) {
     text += "\nWith --draft-model, a pass keeps several tokens and the answers stay the same.\n";
   }
   print(flags.has("json") ? json_text(json) + "\n" : text);

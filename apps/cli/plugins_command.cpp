@@ -8,8 +8,10 @@
 #include "conformance/kernels.hpp"
 #include "conformance/policies.hpp"
 #include "conformance/storage_suite.hpp"
+#include "plugin/plugin_loader.hpp"
 #include "spillway/draft.h"
 #include "spillway/experts.h"
+#include "spillway/memory.h"
 #include "spillway/prefetch.h"
 #include "spillway/skip.h"
 #include "spillway/storage.h"
@@ -118,7 +120,7 @@ void check_storage(const conformance::PluginFactory& create, KernelSet& device,
   const SuiteFolder folder(parent);
   conformance::write_storage_files(folder.path());
   const conformance::StorageSubject subject{create, folder.path(), true,
-                                            device.is_host() ? nullptr : &device};
+                                            device.is_cpu() ? nullptr : &device};
   for (const auto& next : conformance::storage_cases()) {
     check_interrupt();
     if (next.applies_to(subject))
@@ -142,8 +144,14 @@ PluginChoice choice_to_check(const PluginLoader& plugins, const std::string& wor
 }
 
 int check_plugin(const std::string& word, const Flags& flags) {
-  Runtime runtime(pipeline_from(flags), {});
-  const PluginLoader& plugins = runtime.plugins();
+  const Pipeline pipeline = pipeline_from(flags);
+  PluginLoader plugins(pipeline.plugin_paths);
+  std::optional<KernelSet> device;
+  const auto start_device = [&]() -> KernelSet& {
+    if (!device) plugins.set_device(&device.emplace(plugins.create(pipeline.device_kernels)));
+    return *device;
+  };
+  plugins.on_missing_device(start_device);
   const PluginChoice choice = choice_to_check(plugins, word, flags);
   const auto named = plugins.files().find(choice.plugins[0]);
   const PluginLibrary library(named != plugins.files().end() ? named->second.string()
@@ -161,7 +169,7 @@ int check_plugin(const std::string& word, const Flags& flags) {
   const auto offers = [&](const char* id) { return library.entry().find_interface(id) != nullptr; };
   if (offers(SPW_KERNELS_INTERFACE)) check_kernels(create(), card);
   if (offers(SPW_STORAGE_INTERFACE)) {
-    check_storage(create, runtime.device(),
+    check_storage(create, start_device(),
                   flags.path("folder", std::filesystem::temp_directory_path()), card);
   }
   for (const auto& [id, cases] :

@@ -76,7 +76,7 @@ std::string as_json(const Output& whole, const std::string& reasoning,
              {"tokens_per_second", rate(totals.decode_tokens, totals.decode_seconds)},
              {"bytes",
               {{"device", bytes[Tier::device]},
-               {"host", bytes[Tier::host]},
+               {"host", bytes[Tier::ram]},
                {"storage", bytes[Tier::storage]}}}};
   add_expert_figures(stats, experts);
   Json result{{"text", whole.text},
@@ -125,7 +125,7 @@ int run_command(const Arguments& arguments) {
       flags.has("prompt") && !flags.has("file") ? find_piped_input() : PipedInput::none;
   const std::string text = prompt_text(flags, piped);
   catch_interrupts();
-  Engine engine(pipeline, runtime_options_from(flags));
+  Engine engine = open_engine(pipeline, runtime_options_from(flags));
   report_shrunk_context(pipeline, engine);
   Request request = with_model_defaults(defaults, flags, engine).request;
   const bool json = request.hash_logits = flags.has("json");
@@ -139,11 +139,10 @@ int run_command(const Arguments& arguments) {
   bool in_reasoning = false;
   uint64_t passes = 0;
   TierBytes bytes;
-  Runner& runner = engine.runner();
   // The roads' figures are those of decoding, so the totals start again after the prompt.
   const auto count_passes = [&] {
-    passes += runner.totals().passes;
-    bytes += runner.totals().bytes;
+    passes += engine.totals().passes;
+    bytes += engine.totals().bytes;
   };
   while (!whole.ending) {
     check_interrupt();
@@ -159,7 +158,7 @@ int run_command(const Arguments& arguments) {
     }
     if (generator.totals().decode_passes == 0) {
       count_passes();
-      runner.reset_totals();
+      engine.totals() = {};
     }
   }
   count_passes();
@@ -173,9 +172,9 @@ int run_command(const Arguments& arguments) {
          engine.context());
   }
   if (json)
-    print(as_json(whole, reasoning, generator.totals(), passes, bytes, runner.totals().experts) +
+    print(as_json(whole, reasoning, generator.totals(), passes, bytes, engine.totals().experts) +
           "\n");
-  inform("{}", closing_line(generator.totals(), runner, runner.totals()));
+  inform("{}", closing_line(generator.totals(), engine));
   return 0;
 }
 

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "engine/runtime.hpp"
+#include "base/runtime_options.hpp"
 
 namespace spillway::cli {
 

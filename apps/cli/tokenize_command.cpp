@@ -2,10 +2,7 @@
 
 #include "commands.hpp"
 #include "common_flags.hpp"
-#include "engine/model_location.hpp"
-#include "engine/vocabulary_reader.hpp"
-#include "model/gguf.hpp"
-#include "plugin/storage.hpp"
+#include "hub/locator.hpp"
 #include "terminal.hpp"
 #include "text/tokenizer.hpp"
 
@@ -20,13 +17,10 @@ int tokenize_command(const Arguments& arguments) {
   add_pipeline_flags(flags);
   flags.parse(arguments);
 
-  RuntimeOptions options = runtime_options_from(flags);
-  options.headers_only = true;
-  Runtime runtime(pipeline_from(flags), options);
+  const Pipeline pipeline = pipeline_from(flags);
   const std::string text = text_from(flags);
-  Storage storage(runtime.plugins().create(runtime.pipeline().storage));
-  const LocatedFiles model = open_model_files(runtime.pipeline().model, options, storage);
-  const Tokenizer tokenizer(read_vocabulary(model.files.metadata));
+  const Tokenizer tokenizer =
+      load_tokenizer(pipeline, hub_locator(runtime_options_from(flags).progress, true));
   const auto tokens = tokenizer.encode(
       text, {.add_bos = !flags.has("no-bos"), .parse_special = flags.has("special")});
   print(fmt::format("[{}]\n", fmt::join(tokens, ", ")));

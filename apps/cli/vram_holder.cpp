@@ -28,7 +28,7 @@ void hold_vram(const Pipeline& pipeline, uint64_t free_bytes, int socket) {
     const PluginLoader plugins(pipeline.plugin_paths);
     KernelSet device(plugins.create(pipeline.device_kernels));
     const uint64_t now_free = device.describe().free_bytes;
-    if (device.is_host())
+    if (device.is_cpu())
       refuse("--leave-vram needs a GPU. Without one, --vram caps the device tier.");
     if (now_free < free_bytes) {
       refuse("--leave-vram asks for {}, and only {} are free.", binary_size(free_bytes),

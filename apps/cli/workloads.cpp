@@ -1,6 +1,8 @@
 #include "workloads.hpp"
 
+#include "base/error.hpp"
 #include "base/units.hpp"
+#include "engine/forced_sequence.hpp"
 #include "figures.hpp"
 
 namespace spillway::cli {
@@ -29,11 +31,14 @@ Request Workloads::random_request(uint64_t prompt_tokens, uint64_t most_tokens) 
     refuse("this work needs a context of {}, and there are {}. Raise -c.", prompt_tokens,
            engine_.context());
   }
-  Request request{.most_tokens = most_tokens, .ignore_turn_end = true};
-  for (uint64_t i = 0; i < prompt_tokens; ++i) {
-    request.prompt.push_back(static_cast<Token>(random_() % engine_.tokenizer().size()));
-  }
-  return request;
+  return {
+      .prompt = random_tokens(prompt_tokens), .most_tokens = most_tokens, .ignore_turn_end = true};
+}
+
+std::vector<Token> Workloads::random_tokens(uint64_t count) {
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = static_cast<Token>(random_() % engine_.tokenizer().size());
+  return tokens;
 }
 
 void Workloads::first_token() {
@@ -43,8 +48,8 @@ void Workloads::first_token() {
 }
 
 Measurement Workloads::decode(uint64_t tokens, uint64_t filled, uint64_t sequences) {
-  const bool drafts = engine_.uses_draft_policy() || engine_.draft_runner() != nullptr;
-  if (engine_.runner().memory().experts().size() > 0 && sequences == 1 && !drafts) {
+  const Report report = engine_.report();
+  if (report.experts > 0 && sequences == 1 && !report.drafts) {
     return decode_random(tokens, filled);
   }
   Generator generator(engine_);
@@ -52,7 +57,7 @@ Measurement Workloads::decode(uint64_t tokens, uint64_t filled, uint64_t sequenc
   while (!generator.idle() && generator.totals().decode_passes < settling_passes) {
     step_or_fail(generator);
   }
-  engine_.runner().reset_totals();
+  engine_.totals() = {};
   const GeneratorTotals before = generator.totals();
   const auto decoded = [&] { return generator.totals().decode_tokens - before.decode_tokens; };
   const uint64_t start_ns = now_ns();
@@ -71,18 +76,17 @@ Measurement Workloads::decode(uint64_t tokens, uint64_t filled, uint64_t sequenc
 
 // What random weights write soon repeats itself, which would flatter a cache of experts.
 Measurement Workloads::decode_random(uint64_t tokens, uint64_t filled) {
-  Runner& runner = engine_.runner();
   const std::vector<Token> text = random_request(filled + settling_passes + tokens, 1).prompt;
-  Sequence sequence(runner.cache());
+  ForcedSequence sequence(engine_);
+  uint64_t fed = 0;
   const auto feed_up_to = [&](uint64_t end, uint64_t at_once) {
-    while (sequence.slots() < end) {
-      const uint64_t count = std::min(at_once, end - sequence.slots());
-      runner.run({{{&sequence, std::span(text).subspan(sequence.slots(), count), 1}}});
+    for (; fed < end; fed = std::min(fed + at_once, end)) {
+      sequence.feed(std::span(text).subspan(fed, std::min(at_once, end - fed)));
     }
   };
-  feed_up_to(filled, runner.limits().pass_tokens);
+  feed_up_to(filled, engine_.report().pass_tokens);
   feed_up_to(filled + settling_passes, 1);
-  runner.reset_totals();
+  engine_.totals() = {};
   const uint64_t start_ns = now_ns();
   feed_up_to(text.size(), 1);
   return conclude(fmt::format("decode after {}", filled), tokens, seconds_since(start_ns), 1);
@@ -97,48 +101,39 @@ Measurement Workloads::prompt(uint64_t tokens) {
 }
 
 Measurement Workloads::tree(uint64_t nodes) {
-  constexpr int32_t roots = 16;
-  Runner& runner = engine_.runner();
-  if (nodes > most_branches) refuse("a tree has at most {} nodes.", most_branches);
-  const std::vector<Token> tokens = random_request(1, 1).prompt;
-  std::vector<Branch> branches;
-  branches.reserve(nodes);
-  for (int32_t i = 0; i < static_cast<int32_t>(nodes); ++i) {
-    branches.push_back({random_request(1, 1).prompt[0], std::max(i - roots, -1)});
-  }
+  const std::vector<Token> tokens = random_tokens(1 + std::min<uint64_t>(nodes, 1 << 20));
   return repeat(fmt::format("tree of {}", nodes), nodes, [&] {
-    Sequence sequence(runner.cache());
-    runner.run({{{&sequence, tokens, 1, branches}}});
+    ForcedSequence(engine_).feed(std::span(tokens).first(1), std::span(tokens).subspan(1));
   });
 }
 
 Measurement Workloads::repeat(std::string work, uint64_t tokens,
                               const std::function<void()>& body) {
-  Runner& runner = engine_.runner();
+  const uint64_t pass_tokens = engine_.report().pass_tokens;
   // A long prompt moves weights every time, as its cache grows.
-  const uint64_t most_rehearsals = tokens > runner.limits().pass_tokens ? 0 : settling_passes;
+  const uint64_t most_rehearsals = tokens > pass_tokens ? 0 : settling_passes;
   for (uint64_t i = 0; i < most_rehearsals; ++i) {
-    runner.reset_totals();
+    engine_.totals() = {};
     body();
-    if (runner.totals().steady_passes == runner.totals().passes) break;
+    if (engine_.totals().steady_passes == engine_.totals().passes) break;
   }
-  runner.reset_totals();
+  engine_.totals() = {};
   const uint64_t start_ns = now_ns();
   for (uint64_t i = 0; i < repeats_; ++i) body();
   return conclude(std::move(work), tokens * repeats_, seconds_since(start_ns),
-                  std::min(tokens, runner.limits().pass_tokens));
+                  std::min(tokens, pass_tokens));
 }
 
 Measurement Workloads::conclude(std::string work, uint64_t tokens, double seconds,
                                 uint64_t pass_tokens) {
-  Runner& runner = engine_.runner();
+  const Forecast forecast = engine_.forecast(pass_tokens);
   return {std::move(work),
           tokens,
           seconds,
-          runner.totals(),
-          bottleneck(runner, runner.totals(), pass_tokens),
-          runner.prediction(pass_tokens).seconds,
-          runner.memory().store().plan().device_ring};
+          engine_.totals(),
+          bottleneck(engine_, pass_tokens),
+          forecast.seconds,
+          forecast.device_ring};
 }
 
 }  // namespace spillway::cli

@@ -12,7 +12,7 @@ struct Measurement {
   std::string work;
   uint64_t tokens = 0;  // that count towards the speed
   double seconds = 0;
-  RunnerTotals passes;
+  PassTotals passes;
   Road bottleneck = Road::device;
   double predicted_seconds = 0;  // for one pass
   uint64_t ring_bytes = 0;
@@ -30,6 +30,7 @@ class Workloads {
   Measurement tree(uint64_t nodes);
 
  private:
+  std::vector<Token> random_tokens(uint64_t count);
   Request random_request(uint64_t prompt_tokens, uint64_t most_tokens);
   Measurement decode_random(uint64_t tokens, uint64_t filled);
   // Times `repeats_` calls of `body`, after those that move weights.

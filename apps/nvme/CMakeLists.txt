@@ -1,1 +1,1 @@
-spillway_library(nvme spillway_plugin spillway_model PkgConfig::XXHASH)
+spillway_library(nvme spillway_memory spillway_model PkgConfig::XXHASH)

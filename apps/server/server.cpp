@@ -7,10 +7,12 @@
 #include <cstdlib>
 #include <future>
 #include <list>
+#include <thread>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "engine/engine.hpp"
+#include "hub/locator.hpp"
 #include "server/listener.hpp"
 #include "server/routes.hpp"
 #include "server/watchdog.hpp"
@@ -108,7 +110,7 @@ void accept_clients(std::unique_ptr<Listener> listener, ConnectionPool& pool, Ro
 // The engine, loaded, with what serves requests from it.
 struct Backend {
   Backend(const Pipeline& pipeline, RuntimeOptions runtime, const QueryDefaults& defaults)
-      : engine(pipeline, with_checkpoint(std::move(runtime))),
+      : engine(pipeline, with_checkpoint(runtime), hub_locator(runtime.progress)),
         generator(engine),
         reader(engine, generator, defaults),
         watchdog(engine, generator) {

@@ -4,8 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/runtime.hpp"
+#include "base/runtime_options.hpp"
 #include "openai/query.hpp"
+#include "plugin/pipeline.hpp"
 
 namespace spillway {
 

@@ -25,7 +25,7 @@ bool has_failed(const Output& output) {
 }  // namespace
 
 Watchdog::Watchdog(Engine& engine, Generator& generator) : engine_(engine), generator_(generator) {
-  for (const std::string& path : engine.stored().storage->paths()) {
+  for (const std::string& path : engine.paths()) {
     write_times_[path] = write_time(path);
   }
 }
@@ -59,7 +59,7 @@ std::optional<std::string> Watchdog::find_cause() const {
   }
   // Once queued work has failed, as when a GPU falls off the bus, every wait fails.
   try {
-    engine_.runtime().device().finish(SPW_QUEUE_COMPUTE);
+    engine_.check_device();
   } catch (const Failure& failure) {
     if (failure.status() != SPW_NO_MEMORY) {
       return fmt::format("its device cannot recover: {}", failure.what());

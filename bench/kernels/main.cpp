@@ -132,7 +132,7 @@ void run_cases(const std::string& plugin, std::span<char*> cases) {
   const spw_device device = kernels->describe();
   fmt::print("{}: started in {:.0f} ms, with {} of {} free\n", device.name, start,
              binary_size(device.free_bytes), binary_size(device.total_bytes));
-  if (!kernels->is_host()) time_link(*kernels);
+  if (!kernels->is_cpu()) time_link(*kernels);
   fmt::print("{:<40}{:>10}{:>10}{:>14}{:>12}{:>10}{:>12}\n", "case", "pass ms", "tok/s",
              "attention ms", "experts ms", "route ms", "scratch");
   {

@@ -8,5 +8,5 @@ set_target_properties(spillway_api PROPERTIES
 target_compile_definitions(spillway_api PRIVATE SPILLWAY_VERSION="${PROJECT_VERSION}")
 target_include_directories(spillway_api PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(spillway_api PRIVATE spillway_engine)
+target_link_libraries(spillway_api PRIVATE spillway_engine spillway_hub)
 target_link_options(spillway_api PRIVATE "LINKER:--version-script=${exports}")

@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/units.hpp"
 #include "engine/engine.hpp"
+#include "hub/locator.hpp"
 #include "output_list.hpp"
 #include "text/require_utf8.hpp"
 
@@ -15,7 +16,8 @@ using namespace spillway::api;
 struct spw_engine {
   explicit spw_engine(const spw_engine_options& options)
       : opening(&options),
-        engine(pipeline_from(options), {.progress = std::bind_front(&spw_engine::report, this)}),
+        engine(pipeline_from(options), {.progress = std::bind_front(&spw_engine::report, this)},
+               hub_locator(std::bind_front(&spw_engine::report, this))),
         generator(engine) {
     const std::string replacement = options.chat_template != nullptr ? options.chat_template : "";
     require_utf8(replacement, "chat_template");

@@ -1,6 +1,7 @@
 #include "base/machine.hpp"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <fstream>
@@ -103,7 +104,10 @@ uint32_t usable_cores(const fs::path& root) {
 uint64_t available_ram(const fs::path& root) {
   const auto available = labelled_number(root / "proc/meminfo", "MemAvailable:");
   if (!available) fail("cannot read MemAvailable from /proc/meminfo. Is /proc mounted?");
-  uint64_t bytes = *available * KiB;
+  rlimit addresses{};
+  getrlimit(RLIMIT_AS, &addresses);
+  const uint64_t mapped = labelled_number(root / "proc/self/status", "VmSize:").value_or(0) * KiB;
+  uint64_t bytes = std::min(*available * KiB, less(addresses.rlim_cur, mapped));
   for (const fs::path& folder : cgroup_folders(root, "memory")) {
     bytes = std::min(bytes, cgroup_headroom(folder).value_or(bytes));
   }

@@ -11,7 +11,8 @@ namespace spillway {
 // Physical cores within the affinity mask and the cgroup's quota.
 uint32_t usable_cores(const std::filesystem::path& root = "/");
 
-// MemAvailable, or less where a cgroup's limit is nearer. Page cache counts as available.
+// MemAvailable, or less where a cgroup's limit or `ulimit -v` is nearer. Page cache counts as
+// available.
 uint64_t available_ram(const std::filesystem::path& root = "/");
 
 // The process's own memory now: what is resident, less mapped files.

@@ -17,7 +17,7 @@ void describes_its_device(KernelSet& kernels) {
   const spw_device device = kernels.describe();
   const uint64_t sizes =
       device.total_bytes | device.free_bytes | device.runtime_bytes | device.margin_bytes;
-  const bool sane = kernels.is_host()
+  const bool sane = kernels.is_cpu()
                         ? sizes == 0
                         : device.free_bytes > 0 && device.free_bytes <= device.total_bytes;
   if (device.name[0] == '\0' || !sane) {

@@ -15,7 +15,7 @@ constexpr uint64_t buffer_margin_bytes = 256;
 }  // namespace
 
 Rig::Rig(KernelSet& kernels)
-    : kernels_(kernels), is_host_(kernels.is_host()), arena_(kernels, 2 * GiB) {}
+    : kernels_(kernels), is_host_(kernels.is_cpu()), arena_(kernels, 2 * GiB) {}
 
 // A trial that throws may leave work in the queue, which must end before its memory does.
 Rig::~Rig() {

@@ -1,2 +1,3 @@
-spillway_library(engine spillway_tiers spillway_model spillway_text spillway_hub)
-target_link_libraries(spillway_engine PRIVATE PkgConfig::XXHASH)
+spillway_library(engine spillway_plugin spillway_model spillway_text)
+# So that apps see only the engine's front.
+target_link_libraries(spillway_engine PRIVATE spillway_speculate PkgConfig::XXHASH)

@@ -6,9 +6,10 @@
 #include "base/units.hpp"
 #include "engine/sampling_defaults.hpp"
 #include "engine/skipping.hpp"
-#include "engine/stored_identity.hpp"
+#include "engine/stored_model.hpp"
 #include "engine/vocabulary_reader.hpp"
-#include "tiers/road_survey.hpp"
+#include "pass/executor.hpp"
+#include "pass/steps.hpp"
 
 namespace spillway {
 
@@ -39,148 +40,165 @@ void check_same_vocabulary(const Vocabulary& main, const Vocabulary& draft,
   }
 }
 
-Budgets budgets_for(Runtime& runtime, const StoredModel& stored) {
-  Budgets budgets = runtime.budgets();
-  budgets.host_footprint = [&](const Tile& tile) {
-    return runtime.pages().footprint(stored.storage->aligned(tile.extent).bytes);
+Budgets refine(Budgets budgets, const PageSource& pages, const DriveQueue& drive,
+               const Tiling& tiling) {
+  budgets.ram_footprint = [&](const Tile& tile) {
+    return pages.footprint(drive.aligned(tile.extent).bytes);
   };
-  if (!budgets.device_is_host) {
-    // The GPU keeps 8 bytes of page table in VRAM for each 4 KiB of pinned RAM.
-    uint64_t bytes = 0;
-    for (const Tensor& tensor : stored.model.tensors) bytes += tensor.bytes();
-    bool cached = false;
-    stored.model.for_each_step(
-        [&](const Step& step) { cached = cached || std::holds_alternative<Experts>(step); });
-    const uint64_t pinned =
-        cached && bytes > budgets.device_bytes ? bytes : less(bytes, budgets.device_bytes);
-    budgets.device_bytes = less(budgets.device_bytes, std::min(pinned, budgets.host_bytes) / 512);
-  }
+  if (budgets.device_is_cpu) return budgets;
+  // The GPU keeps 8 bytes of page table in VRAM for each 4 KiB of pinned RAM.
+  const uint64_t spilled = less(tiling.bytes, budgets.device_bytes);
+  const uint64_t pinned = spilled > 0 && !tiling.experts.empty() ? tiling.bytes : spilled;
+  budgets.device_bytes = less(budgets.device_bytes, std::min(pinned, budgets.ram_bytes) / 512);
   return budgets;
-}
-
-bool reads_every_pass(std::span<const Tile> tiles, const Plan& plan) {
-  for (size_t id = 0; id < tiles.size(); ++id) {
-    if (plan.placements[id].tier == Tier::storage && tiles[id].role != TileRole::lookup)
-      return true;
-  }
-  return plan.expert_weights[Tier::storage] > 0;
 }
 
 }  // namespace
 
-Engine::Engine(const Pipeline& pipeline, RuntimeOptions options)
-    : runtime_(pipeline, std::move(options)),
-      stored_(runtime_, pipeline.model, pipeline.storage),
-      tokenizer_(read_vocabulary(stored_.files.metadata)),
-      sampling_defaults_(read_sampling_defaults(stored_.files.metadata, model().vocabulary())) {
-  if (tokenizer_.size() > stored_.model.vocabulary()) {
-    refuse("{} has {} tokens in its vocabulary, and embeddings for only {}.", stored_.path,
-           tokenizer_.size(), stored_.model.vocabulary());
+Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLocator& locate)
+    : runtime_(std::make_unique<Runtime>(pipeline, std::move(options))),
+      stored_(std::make_unique<StoredModel>(*runtime_, pipeline.storage, pipeline.model, locate)),
+      tokenizer_(read_vocabulary(stored_->files.metadata)),
+      sampling_defaults_(read_sampling_defaults(stored_->files.metadata, model().vocabulary())) {
+  if (tokenizer_.size() > model().vocabulary()) {
+    refuse("{} has {} tokens in its vocabulary, and embeddings for only {}.", stored_->path,
+           tokenizer_.size(), model().vocabulary());
   }
   if (!pipeline.draft_model.empty()) {
     // A drive that is bound to a driver holds the main model alone.
-    stored_draft_.emplace(runtime_, pipeline.draft_model, read_pipeline().storage);
+    stored_draft_ = std::make_unique<StoredModel>(*runtime_, read_pipeline().storage,
+                                                  pipeline.draft_model, locate);
     check_same_vocabulary(tokenizer_.vocabulary(), read_vocabulary(stored_draft_->files.metadata),
                           stored_draft_->path);
   }
-  if (!pipeline.skip.empty()) skip_blocks(runtime_, stored_, tokenizer_);
-  context_ = pipeline.context.value_or(stored_.model.trained_context);
-  footprint_.emplace(stored_.model, runtime_.device(), pipeline);
+  if (!pipeline.skip.empty()) skip_blocks(*this);
+  context_ = pipeline.context.value_or(model().trained_context);
+  const auto measure = [&](const Model& model) {
+    return std::make_unique<Footprint>(footprint_of(model, runtime_->device().kernels, pipeline));
+  };
+  footprint_ = measure(model());
+  if (stored_draft_) draft_footprint_ = measure(stored_draft_->model);
 
-  Allowance allowance{budgets_for(runtime_, stored_)};
-  if (stored_draft_) draft_footprint_.emplace(stored_draft_->model, runtime_.device(), pipeline);
-  Allowance draft_allowance;
-  const Guest guest = stored_draft_ ? allow_draft(allowance.budgets, draft_allowance) : Guest{};
-  allowance.limits = footprint_->limits(allowance.budgets, pipeline.pass_tokens, context_, guest);
-  guest_bytes_ = guest.fixed_bytes;
-  fit_context(allowance.limits);
-  choose_roads(allowance, guest);
-
-  runner_.emplace(runtime_, *footprint_, *stored_.storage, allowance);
-  if (stored_draft_) {
-    uint64_t& cache_bytes = draft_allowance.limits.cache_bytes;
-    cache_bytes = std::min(cache_bytes, allowance.limits.guest_cache_bytes);
-    draft_runner_.emplace(runtime_, *draft_footprint_, *stored_draft_->storage, draft_allowance);
-    draft_runner_->memory().become_guest_of(runner_->memory());
+  std::array<Allowance, 2> allowances;
+  auto& [main, draft] = allowances;
+  try {
+    allowances = divide(runtime_->budgets());
+  } catch (const Failure& failure) {
+    throw Failure(failure.status(), failure.what() + caps_that_work());
   }
+  fit_context(main.limits.context);
+  const auto plan_for = [&, &budgets = main.budgets](const Demand& demand) {
+    return make_plan(footprint_->tiling().weights(), budgets, demand.bytes + draft_bytes_);
+  };
+  const Plan first = plan_for(footprint_->chain_demand(1, 1));
+  uses_draft_policy_ =
+      !pipeline.draft.empty() && (!pipeline.draft.built_in || first.spills() || stored_draft_);
+  // Bandwidths are measured only if some choice may depend on them.
+  const PageCounts fullest = footprint_->kv().sequence_pages(context_, main.limits.pass_tokens);
+  if (plan_for(footprint_->demand(main.limits.workspace_bytes, fullest)).spills() ||
+      uses_draft_policy_ || stored_draft_ || runtime_->options().survey != Survey::if_needed) {
+    main.bandwidths = runtime_->bandwidths();
+  }
+  if (first.reads && !stored_->downloaded && main.bandwidths.drive == 0) {
+    main.bandwidths.drive = usual_drive_bandwidth;
+    warn("{} is not downloaded, so the drive's speed is assumed, not measured.", stored_->path);
+  }
+
+  executor_ = std::make_unique<Executor>(*runtime_, *footprint_, stored_->drive, main);
+  executor_->memory().prepare_drive(first);
+  if (!stored_draft_) return;
+  draft_executor_ =
+      std::make_unique<Executor>(*runtime_, *draft_footprint_, stored_draft_->drive, draft);
 }
 
 Engine::~Engine() = default;
 
-uint64_t Engine::identity() const { return stored_identity(stored_); }
+const Pipeline& Engine::pipeline() const { return runtime_->pipeline(); }
+const Model& Engine::model() const { return stored_->model; }
+const std::vector<std::string>& Engine::paths() const { return stored_->drive.paths(); }
+uint64_t Engine::identity() const { return stored_->identity(); }
+PassTotals& Engine::totals() { return executor_->totals(); }
+void Engine::check_device() { runtime_->device().kernels.finish(SPW_QUEUE_COMPUTE); }
 
-// The draft is always resident, and may take up to half of the device.
-Guest Engine::allow_draft(Budgets& main, Allowance& draft) {
-  const Footprint& footprint = *draft_footprint_;
-  const Weights parts = footprint.tiling().weights();
-  draft.budgets = {
-      .device_bytes = main.device_bytes / 2, .host_bytes = main.host_bytes / 2, .host_weights = 0};
-  const Plan whole =
-      make_plan(parts, {.device_bytes = UINT64_MAX / 2, .host_bytes = main.host_bytes}, 0);
-  const uint64_t weights = whole.device_bytes() + least_device_bytes(parts, draft.budgets);
-  if (weights >= draft.budgets.device_bytes) {
-    refuse("the draft model needs {}, which is more than half of the {} of device memory.",
-           binary_size(weights), binary_size(main.device_bytes));
+// Between the main model and a draft, which is always resident and may take half of the device.
+std::array<Allowance, 2> Engine::divide(Budgets budgets) {
+  Allowance main{
+      refine(std::move(budgets), runtime_->pages(), stored_->drive, footprint_->tiling())};
+  Allowance draft{.role = Allowance::Role::draft};
+  DraftShare share;
+  if (draft_footprint_) {
+    const Weights parts = draft_footprint_->tiling().weights();
+    uint64_t& ram = main.budgets.ram_bytes;
+    draft.budgets = {
+        .device_bytes = main.budgets.device_bytes / 2, .ram_bytes = ram / 2, .ram_weights = 0};
+    const Plan whole = make_plan(parts, {.device_bytes = UINT64_MAX / 2, .ram_bytes = ram}, 0);
+    const uint64_t weights = whole.device_bytes() + least_device_bytes(parts, draft.budgets);
+    if (weights >= draft.budgets.device_bytes) {
+      refuse("the draft model needs {}, which is more than half of the {} of device memory.",
+             binary_size(weights), binary_size(main.budgets.device_bytes));
+    }
+    draft.limits = draft_footprint_->limits(draft.budgets, draft_pass_tokens, context_, {weights});
+    draft.budgets.ram_experts = 0;
+    draft.budgets.ram_ring = whole.ram_ring;
+    ram = less(ram, whole.ram_ring + ExpertPools(parts.experts).least_bytes(Tier::ram));
+    draft_bytes_ = weights + draft_footprint_->demand(draft.limits.workspace_bytes, {}).bytes;
+    share = {draft_bytes_, &draft_footprint_->kv()};
   }
-  draft.limits = footprint.limits(draft.budgets, draft_pass_tokens, context_, {weights});
-  draft.budgets.host_experts = 0;
-  main.host_bytes =
-      less(main.host_bytes, whole.host_ring + ExpertPools(parts.experts).least_bytes(Tier::host));
-  draft.budgets.host_ring = whole.host_ring;
-  return {weights + footprint.demand(draft.limits.workspace_bytes, {}).bytes, &footprint.kv()};
+  main.limits = footprint_->limits(main.budgets, pipeline().pass_tokens, context_, share);
+  draft.limits.cache_bytes = std::min(draft.limits.cache_bytes, main.limits.draft_cache_bytes);
+  return {main, draft};
 }
 
-void Engine::fit_context(const Limits& limits) {
-  const uint64_t trained = stored_.model.trained_context;
-  const uint64_t fits = limits.context;
+// Found by trying, since the process itself, the context and any draft all come out of a cap.
+std::string Engine::caps_that_work() {
+  for (const auto& [more_vram, more_ram] : {std::pair(false, true), {true, false}, {true, true}}) {
+    auto [vram, ram] = std::pair(pipeline().vram, pipeline().ram);
+    if ((more_vram && !vram) || (more_ram && !ram)) continue;
+    for (uint64_t more = MiB; more < 256 * GiB; more += spw::round_up(more / 2, MiB)) {
+      if (more_vram) vram = spw::round_up(*pipeline().vram + more, MiB);
+      if (more_ram) ram = spw::round_up(*pipeline().ram + more, MiB);
+      try {
+        if (divide(runtime_->budgets(vram, ram))[0].limits.context <
+            std::min<uint64_t>(context_, 1024))
+          continue;
+      } catch (const Failure&) {
+        continue;
+      }
+      // What the process takes varies a little from run to run.
+      return fmt::format(" It runs with{}{}.",
+                         more_vram ? fmt::format(" --vram {}MiB", *vram / MiB) : "",
+                         more_ram ? fmt::format(" --ram {}MiB", *ram / MiB + 4) : "");
+    }
+  }
+  return "";
+}
+
+void Engine::fit_context(uint64_t fits) {
+  const uint64_t trained = model().trained_context;
   if (context_ > trained) {
     warn("a context of {} is longer than the {} that the model was trained with.", context_,
          trained);
   }
-  if (context_ > fits && runtime_.pipeline().context) {
+  if (context_ > fits && pipeline().context) {
     warn("the context ends at {} tokens, the most that fit in memory.{}", fits,
-         runtime_.pipeline().cache_type == SPW_TYPE_KV_F16 ? " With kv_cache: q8, twice as many do."
-                                                           : "");
+         pipeline().cache_type == SPW_TYPE_KV_F16 ? " With kv_cache: q8, twice as many do." : "");
   }
   context_ = std::min(context_, fits);
 }
 
-// Picks the storage plugin, and measures the roads if any choice may depend on them.
-void Engine::choose_roads(Allowance& allowance, const Guest& guest) {
-  const Pipeline& pipeline = runtime_.pipeline();
-  const Weights weights = footprint_->tiling().weights();
-  const auto tiles = weights.tiles;
-  const auto plan_for = [&](const Demand& demand) {
-    return make_plan(weights, allowance.budgets, demand.bytes + guest.fixed_bytes);
-  };
-  const Plan first = plan_for(footprint_->chain_demand(1, 1));
-  if (reads_every_pass(tiles, first) && !pipeline.streaming_storage.empty() && !stored_.on_hub) {
-    stored_.reopen(runtime_, pipeline.streaming_storage);
-  }
-  uses_draft_policy_ =
-      !pipeline.draft.empty() && (!pipeline.draft.built_in || first.spills() || stored_draft_);
-  const Limits& limits = allowance.limits;
-  const PageCounts fullest = footprint_->kv().sequence_pages(context_, limits.pass_tokens);
-  if (plan_for(footprint_->demand(limits.workspace_bytes, fullest)).spills() ||
-      uses_draft_policy_ || stored_draft_ || runtime_.options().survey != Survey::if_needed) {
-    allowance.roads = runtime_.roads();
-  }
-  if (!reads_every_pass(tiles, first) || runtime_.options().imagined) return;
-  if (stored_.on_hub) {
-    allowance.roads.drive = usual_drive_bandwidth;
-    warn("{} is not downloaded, so the drive's speed is assumed, not measured.", stored_.path);
-  } else {
-    allowance.roads.drive = survey_drive(*stored_.storage, weights, first);
+void Engine::load() {
+  const Token token = 0;
+  for (Executor* executor : {draft_executor_.get(), executor_.get()}) {
+    if (executor == nullptr) continue;
+    Sequence sequence(executor->cache());
+    executor->run({{{&sequence, {&token, 1}, 1}}});
   }
 }
 
-void Engine::load() {
-  const Token token = 0;
-  for (Runner* runner : {draft_runner(), &*runner_}) {
-    if (runner == nullptr) continue;
-    Sequence sequence(runner->cache());
-    runner->run({{{&sequence, {&token, 1}, 1}}});
-  }
+Tokenizer load_tokenizer(const Pipeline& pipeline, const ModelLocator& locate) {
+  Runtime runtime(pipeline, {});
+  return Tokenizer(read_vocabulary(
+      OpenedFiles(runtime, pipeline.storage, pipeline.model, locate).files.metadata));
 }
 
 }  // namespace spillway

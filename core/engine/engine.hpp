@@ -1,29 +1,40 @@
 // A pipeline, made ready to run: its plugins, its model with any draft, and the tokenizer.
 #pragma once
 
-#include <optional>
-#include <string>
+#include <memory>
 
-#include "engine/runner.hpp"
-#include "engine/runtime.hpp"
-#include "engine/stored_model.hpp"
+#include "base/error.hpp"
+#include "base/runtime_options.hpp"
+#include "engine/report.hpp"
+#include "model/location.hpp"
+#include "plugin/pipeline.hpp"
 #include "text/sampler.hpp"
 #include "text/tokenizer.hpp"
 
 namespace spillway {
 
+class Executor;
+class Footprint;
+class Runtime;
+struct Allowance;
+struct Budgets;
+struct StoredModel;
+
 // Refuses all that is wrong or unsupported. No weight moves until the first pass, or `load`.
 class Engine {
  public:
-  explicit Engine(const Pipeline& pipeline, RuntimeOptions options = {});
+  explicit Engine(const Pipeline& pipeline, RuntimeOptions options = {},
+                  const ModelLocator& locate = {});
   ~Engine();
 
   // Any thread may call these.
+  const Pipeline& pipeline() const;
+  const Model& model() const;
+  const std::vector<std::string>& paths() const;
   const Tokenizer& tokenizer() const { return tokenizer_; }
-  const std::string& name() const { return stored_.model.name; }
+  const std::string& name() const { return model().name; }
   // The most tokens in one sequence, prompt included.
   uint64_t context() const { return context_; }
-  const Model& model() const { return stored_.model; }
   // The model's own. Every request gets its suppressed tokens, and the rest is up to the caller.
   const SamplingSettings& sampling_defaults() const { return sampling_defaults_; }
   // See model/identity.hpp. Each call reads from storage.
@@ -31,33 +42,44 @@ class Engine {
 
   // Brings every weight to its place now.
   void load();
+  // Throws if queued work has failed, as when a GPU falls off the bus.
+  void check_device();
 
-  Runtime& runtime() { return runtime_; }
-  const StoredModel& stored() const { return stored_; }
-  Runner& runner() { return *runner_; }
-  Runner* draft_runner() { return draft_runner_ ? &*draft_runner_ : nullptr; }
+  // Of the main model's passes.
+  PassTotals& totals();
+  Report report();
+  // Of a pass of so many tokens under the present plan, or of one that ends `context` tokens.
+  Forecast forecast(uint64_t tokens);
+  Forecast forecast(uint64_t tokens, uint64_t context, const Supposition& supposed = {});
+
+  // For the rest of this folder. Apps cannot include these types.
+  Runtime& runtime() { return *runtime_; }
+  StoredModel& stored() const { return *stored_; }
+  Executor& executor() { return *executor_; }
+  Executor* draft_executor() { return draft_executor_.get(); }
   // Unless the user has asked for it, the policy drafts only where a pass is slow.
   bool uses_draft_policy() const { return uses_draft_policy_; }
-  // The device memory that is set aside for the draft model.
-  uint64_t guest_bytes() const { return guest_bytes_; }
 
  private:
-  Guest allow_draft(Budgets& main, Allowance& draft);
-  void fit_context(const Limits& limits);
-  void choose_roads(Allowance& allowance, const Guest& guest);
+  std::array<Allowance, 2> divide(Budgets budgets);
+  std::string caps_that_work();
+  void fit_context(uint64_t fits);
 
-  Runtime runtime_;
-  StoredModel stored_;
+  std::unique_ptr<Runtime> runtime_;
+  std::unique_ptr<StoredModel> stored_;
   Tokenizer tokenizer_;
   SamplingSettings sampling_defaults_;
-  std::optional<StoredModel> stored_draft_;
-  std::optional<Footprint> footprint_;
-  std::optional<Footprint> draft_footprint_;
-  std::optional<Runner> runner_;
-  std::optional<Runner> draft_runner_;
+  std::unique_ptr<StoredModel> stored_draft_;
+  std::unique_ptr<Footprint> footprint_;
+  std::unique_ptr<Footprint> draft_footprint_;
+  std::unique_ptr<Executor> executor_;
+  std::unique_ptr<Executor> draft_executor_;
   uint64_t context_ = 0;
-  uint64_t guest_bytes_ = 0;
+  uint64_t draft_bytes_ = 0;  // of the device, at its fullest
   bool uses_draft_policy_ = false;
 };
+
+// Reads only a model's header.
+Tokenizer load_tokenizer(const Pipeline& pipeline, const ModelLocator& locate);
 
 }  // namespace spillway

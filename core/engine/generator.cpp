@@ -4,7 +4,7 @@
 
 #include "base/units.hpp"
 #include "engine/scheduler.hpp"
-#include "engine/speculator.hpp"
+#include "speculate/speculator.hpp"
 
 namespace spillway {
 
@@ -16,7 +16,11 @@ struct PassAbandoned {};
 
 class Generator::State {
  public:
-  explicit State(Engine& owner) : engine(owner), scheduler(owner), speculator_(owner) {}
+  explicit State(Engine& owner)
+      : engine(owner),
+        scheduler(owner),
+        speculator_(owner.runtime(), owner.executor(), owner.draft_executor(), owner.tokenizer(),
+                    owner.uses_draft_policy()) {}
 
   void run_pass(const Wanted& wanted);
   void checkpoint();
@@ -50,7 +54,7 @@ std::vector<Draft> Generator::State::make_drafts(uint64_t free_pages) {
                       request.context->draft ? &*request.context->draft : nullptr});
   }
   if (speculator_.enabled()) {
-    const Limits& limits = engine.runner().limits();
+    const Limits& limits = engine.executor().limits();
     // Each tree may begin a page of its own.
     const uint64_t slots = less(free_pages, drafts.size()) * SPW_PAGE_SLOTS;
     speculator_.propose(
@@ -85,7 +89,7 @@ void Generator::State::checkpoint() {
 
 void Generator::State::run_scheduled_pass() {
   const uint64_t start_ns = now_ns();
-  Runner& runner = engine.runner();
+  Executor& executor = engine.executor();
   const std::vector<Draft> drafts = make_drafts(scheduler.free_pages());
 
   Pass pass;
@@ -101,8 +105,8 @@ void Generator::State::run_scheduled_pass() {
     }
     if (request.in_prefill()) prompt_tokens += request.scheduled_tokens;
   }
-  const RunnerTotals before = runner.totals();
-  runner.run(pass);
+  const PassTotals before = executor.totals();
+  executor.run(pass);
 
   uint64_t output = 0;
   uint64_t accepted = 0;
@@ -118,9 +122,9 @@ void Generator::State::run_scheduled_pass() {
     totals.drafted_tokens += draft++->branches.size();
     output += outputs;
   }
-  const bool typical = prompt_tokens == 0 && runner.totals().steady_passes > before.steady_passes;
+  const bool typical = prompt_tokens == 0 && executor.totals().steady_passes > before.steady_passes;
   speculator_.end_round(
-      accepted, typical ? std::optional(runner.totals().seconds - before.seconds) : std::nullopt);
+      accepted, typical ? std::optional(executor.totals().seconds - before.seconds) : std::nullopt);
 
   totals.prompt_tokens += prompt_tokens;
   totals.generated_tokens += generated;
@@ -140,7 +144,7 @@ uint64_t Generator::State::follow(ActiveRequest& request, const Draft& draft,
   std::vector<Token> truth;
   try {
     for (int32_t at = -1;; path.push_back(at)) {
-      truth.push_back(request.reply.advance(engine.runner().logits(first_output + 1 + at)));
+      truth.push_back(request.reply.advance(engine.executor().logits(first_output + 1 + at)));
       const auto child = std::ranges::find_if(draft.branches, [&](const Branch& branch) {
         return branch.parent == at && branch.token == truth.back();
       });
@@ -169,7 +173,7 @@ void Generator::check(const Request& request) const {
     refuse("the prompt has {} tokens, and the context holds {}. Shorten it, or raise the context.",
            request.prompt.size(), engine.context());
   }
-  const uint64_t vocabulary = engine.stored().model.vocabulary();
+  const uint64_t vocabulary = engine.model().vocabulary();
   const auto check_token = [&](Token token) {
     if (static_cast<uint64_t>(token) >= vocabulary) {
       refuse("the model has no token {}: it has {}.", token, vocabulary);

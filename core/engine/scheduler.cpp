@@ -83,14 +83,14 @@ void RequestScheduler::fail_running(const std::string& error) {
 void RequestScheduler::schedule_pass() {
   admit();
   trim_prefixes();
-  for (divide_tokens(); bytes_wanted() > runner_.limits().cache_bytes; divide_tokens()) {
+  for (divide_tokens(); bytes_wanted() > executor_.limits().cache_bytes; divide_tokens()) {
     free_some_cache();
   }
 }
 
 uint64_t RequestScheduler::free_pages() const {
-  return (runner_.limits().cache_bytes - bytes_wanted()) /
-         std::max<uint64_t>(runner_.footprint().kv().pass_page_bytes(), 1);
+  return (executor_.limits().cache_bytes - bytes_wanted()) /
+         std::max<uint64_t>(executor_.footprint().kv().pass_page_bytes(), 1);
 }
 
 std::vector<Context> RequestScheduler::snapshot() const {
@@ -99,7 +99,7 @@ std::vector<Context> RequestScheduler::snapshot() const {
   for (const ActiveRequest& request : running_) {
     contexts.push_back(request.context->fork(request.context->main.chain().size()));
   }
-  if (bytes_wanted() > runner_.limits().cache_bytes) return {};
+  if (bytes_wanted() > executor_.limits().cache_bytes) return {};
   return contexts;
 }
 
@@ -140,8 +140,8 @@ std::vector<RequestScheduler::List::iterator> RequestScheduler::fair_order() {
 // A request is admitted if it fits beside those before it in the fair order. Those after it make
 // way if they must.
 void RequestScheduler::admit() {
-  const Limits& limits = runner_.limits();
-  const KvShape& kv = runner_.footprint().kv();
+  const Limits& limits = executor_.limits();
+  const KvShape& kv = executor_.footprint().kv();
   const uint64_t places = std::min(most_pass_sequences, limits.pass_outputs);
   uint64_t taken = 0;
   uint64_t bytes = 0;
@@ -184,8 +184,8 @@ bool RequestScheduler::find_context(ActiveRequest& request) {
   } else if (held > 0) {
     request.context = prefixes_.take(*scope, tokens);
   } else {
-    request.context = Context{Sequence(runner_.cache())};
-    if (Runner* draft = engine_.draft_runner()) request.context->draft.emplace(draft->cache());
+    request.context = Context{Sequence(executor_.cache())};
+    if (Executor* draft = engine_.draft_executor()) request.context->draft.emplace(draft->cache());
   }
   if (request.reply.generated() == 0) {
     request.reply.note_cached(held);
@@ -218,7 +218,7 @@ void RequestScheduler::divide_tokens() {
     clients[request.owner.client] += request.pending().size() - 1;
     groups[request.owner.client][request.owner.group] += request.pending().size() - 1;
   }
-  cut_to_fair_shares(clients, runner_.limits().pass_tokens - running_.size());
+  cut_to_fair_shares(clients, executor_.limits().pass_tokens - running_.size());
   for (const auto& [client, share] : clients) cut_to_fair_shares(groups[client], share);
   for (ActiveRequest& request : running_) {
     uint64_t& room = groups[request.owner.client][request.owner.group];
@@ -240,25 +240,25 @@ void RequestScheduler::free_some_cache() {
 }
 
 uint64_t RequestScheduler::bytes_wanted() const {
-  PageCounts pages = runner_.cache().used();
+  PageCounts pages = executor_.cache().used();
   for (const ActiveRequest& request : running_) {
     pages += request.context->main.pages_to_append(request.scheduled_tokens, request.checkpoint());
   }
-  return runner_.footprint().kv().bytes(pages);
+  return executor_.footprint().kv().bytes(pages);
 }
 
 // Idle contexts may fill memory that no weight wants, and beyond that only a little.
 void RequestScheduler::trim_prefixes() {
-  const Footprint& footprint = runner_.footprint();
-  const uint64_t budget = runner_.memory().allowance().budgets.device_bytes;
-  const uint64_t taken = footprint.tiling().bytes + runner_.limits().workspace_bytes;
+  const Footprint& footprint = executor_.footprint();
+  const uint64_t budget = executor_.memory().allowance().budgets.device_bytes;
+  const uint64_t taken = footprint.tiling().bytes + executor_.limits().workspace_bytes;
   const uint64_t allowed = std::max(less(budget, taken) / 2, budget / 16);
   uint64_t active = 0;
   for (const auto& entry : requests_) {
     if (const auto& context = entry.second->context) active += context->main.bytes();
   }
   const auto idle_bytes = [&] {
-    return less(footprint.kv().bytes(runner_.cache().used()), active);
+    return less(footprint.kv().bytes(executor_.cache().used()), active);
   };
   while (prefixes_.size() > 0 && idle_bytes() > allowed) prefixes_.drop_oldest();
 }

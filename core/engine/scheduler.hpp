@@ -7,8 +7,9 @@
 
 #include "engine/engine.hpp"
 #include "engine/generator.hpp"
-#include "engine/prefix_cache.hpp"
 #include "engine/reply.hpp"
+#include "pass/executor.hpp"
+#include "state/prefix_cache.hpp"
 
 namespace spillway {
 
@@ -39,7 +40,7 @@ class RequestScheduler {
  public:
   using List = std::list<ActiveRequest>;
 
-  explicit RequestScheduler(Engine& engine) : engine_(engine), runner_(engine.runner()) {}
+  explicit RequestScheduler(Engine& engine) : engine_(engine), executor_(engine.executor()) {}
 
   void add(ActiveRequest request);
   // Each ignores an unknown request.
@@ -78,7 +79,7 @@ class RequestScheduler {
   void trim_prefixes();
 
   Engine& engine_;
-  Runner& runner_;
+  Executor& executor_;
   List running_;  // in the fair order
   List waiting_;
   List paused_;

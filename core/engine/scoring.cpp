@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "base/units.hpp"
+#include "pass/executor.hpp"
 
 namespace spillway {
 
@@ -27,9 +27,9 @@ std::vector<std::vector<Token>> cut_into_chunks(const Tokenizer& tokenizer, std:
 // Chunks share passes, since a streamed pass costs the same however few tokens it carries.
 void score_chunks(Engine& engine, std::span<const std::vector<Token>> chunks,
                   const ScoreVisit& visit, const std::vector<bool>& skipped) {
-  Runner& runner = engine.runner();
-  const Limits& limits = runner.limits();
-  const KvShape& kv = runner.footprint().kv();
+  Executor& executor = engine.executor();
+  const Limits& limits = executor.limits();
+  const KvShape& kv = executor.footprint().kv();
   // The first is that of the first chunk that is not done.
   std::deque<Sequence> sequences;
   while (!chunks.empty()) {
@@ -44,7 +44,7 @@ void score_chunks(Engine& engine, std::span<const std::vector<Token>> chunks,
       }
       bytes += kv.bytes(kv.sequence_pages(chunk.size(), limits.pass_tokens));
       if (bytes > limits.cache_bytes || pass.feeds.size() == most_pass_sequences) break;
-      if (pass.feeds.size() == sequences.size()) sequences.emplace_back(runner.cache());
+      if (pass.feeds.size() == sequences.size()) sequences.emplace_back(executor.cache());
       Sequence& sequence = sequences[pass.feeds.size()];
       const uint64_t start = sequence.slots();
       const uint64_t first_scored = std::max(start, chunk.size() / 2);
@@ -57,9 +57,9 @@ void score_chunks(Engine& engine, std::span<const std::vector<Token>> chunks,
       room -= end - start;
       if (end < chunk.size() - 1) break;
     }
-    runner.run(pass);
+    executor.run(pass);
     for (size_t output = 0; output < next.size(); ++output)
-      visit(runner.logits(output), next[output]);
+      visit(executor.logits(output), next[output]);
     while (!sequences.empty() && sequences.front().slots() == chunks.front().size() - 1) {
       sequences.pop_front();
       chunks = chunks.subspan(1);

@@ -8,7 +8,9 @@
 
 #include "base/log.hpp"
 #include "base/units.hpp"
-#include "engine/runner.hpp"
+#include "engine/stored_model.hpp"
+#include "pass/executor.hpp"
+#include "pass/steps.hpp"
 #include "spillway/skip.h"
 
 namespace spillway {
@@ -50,54 +52,24 @@ void report(const Model& model, std::span<const spw_block> blocks, const spw_ski
        decimal_size(bytes), cost);
 }
 
-}  // namespace
-
-std::string fingerprint(const StoredModel& stored) {
-  uint64_t hash = 0;
-  const auto add = [&](const void* data, size_t bytes) {
-    hash = XXH3_64bits_withSeed(data, bytes, hash);
-  };
-  for (const auto& vector : stored.model.vectors) add(vector.data(), vector.size() * sizeof(float));
-  for (const Tensor& tensor : stored.model.tensors) {
-    const std::array<uint64_t, 3> shape{static_cast<uint64_t>(tensor.type), tensor.rows,
-                                        tensor.columns};
-    std::vector<std::byte> sample(std::min<uint64_t>(tensor.bytes(), 256));
-    stored.storage->read(tensor.shard, tensor.offset, sample);
-    add(shape.data(), sizeof shape);
-    add(sample.data(), sample.size());
-  }
-  return fmt::format("{:016x}", hash);
-}
-
-uint64_t block_bytes(const Model& model, const Block& block) {
-  uint64_t bytes = 0;
-  for (const Step& step : block.steps) {
-    if (const auto* experts = std::get_if<Experts>(&step)) {
-      bytes += experts->chosen * locate_experts(model, *experts, block.layer, 0).bytes();
-    }
-    const Linear* linear = linear_of(step);
-    if (linear == nullptr) continue;
-    for (const Projection& next : linear->projections) bytes += model.tensors[next.weights].bytes();
-  }
-  return bytes;
-}
-
-std::vector<double> measure_similarity(Runtime& runtime, const StoredModel& stored,
+// For each layer, the mean cosine similarity of its output to its input, on a fixed text.
+std::vector<double> measure_similarity(Runtime& runtime, StoredModel& stored,
                                        const Tokenizer& tokenizer) {
   const Model& model = stored.model;
   const std::vector<Token> tokens = tokenizer.encode(probe_text);
   // Each weight is needed once, so none is kept.
   Budgets budgets = runtime.budgets();
-  budgets.device_weights = budgets.host_weights = 0;
-  budgets.device_experts = budgets.host_experts = 0;
-  const Footprint footprint(model, runtime.device(), runtime.pipeline());
+  budgets.device_weights = budgets.ram_weights = 0;
+  budgets.device_experts = budgets.ram_experts = 0;
+  const Footprint footprint = footprint_of(model, runtime.device().kernels, runtime.pipeline());
   const Limits limits = footprint.limits(budgets, tokens.size(), tokens.size(), {});
   // A shorter text could rank the layers differently, and the budget would then change the answers.
   if (limits.context < tokens.size()) {
     refuse("the memory budget leaves room for {} tokens, and choosing layers to skip takes {}.",
            limits.context, tokens.size());
   }
-  Runner runner(runtime, footprint, *stored.storage, {budgets, limits});
+  Executor executor(runtime, footprint, stored.drive,
+                    {budgets, limits, {}, Allowance::Role::probe});
 
   std::vector<double> similarity(model.layers);
   std::vector<float> input;
@@ -116,26 +88,55 @@ std::vector<double> measure_similarity(Runtime& runtime, const StoredModel& stor
     }
     input.assign(residual.begin(), residual.end());
   };
-  Sequence sequence(runner.cache());
+  Sequence sequence(executor.cache());
   for (; done < tokens.size(); done = sequence.slots()) {
     const size_t count = std::min(tokens.size() - done, limits.pass_tokens);
-    runner.run(
+    executor.run(
         {.feeds = {{&sequence, std::span(tokens).subspan(done, count)}}, .observe = observe});
   }
   for (double& mean : similarity) mean = std::min(mean, 1.0);
   return similarity;
 }
 
-void skip_blocks(Runtime& runtime, StoredModel& stored, const Tokenizer& tokenizer) {
-  Model& model = stored.model;
+}  // namespace
+
+std::string fingerprint(Engine& engine) {
+  StoredModel& stored = engine.stored();
+  uint64_t hash = 0;
+  const auto add = [&](const void* data, size_t bytes) {
+    hash = XXH3_64bits_withSeed(data, bytes, hash);
+  };
+  for (const auto& vector : stored.model.vectors) add(vector.data(), vector.size() * sizeof(float));
+  for (const Tensor& tensor : stored.model.tensors) {
+    const std::array<uint64_t, 3> shape{static_cast<uint64_t>(tensor.type), tensor.rows,
+                                        tensor.columns};
+    std::vector<std::byte> sample(std::min<uint64_t>(tensor.bytes(), 256));
+    stored.drive.read(tensor.shard, tensor.offset, sample);
+    add(shape.data(), sizeof shape);
+    add(sample.data(), sample.size());
+  }
+  return fmt::format("{:016x}", hash);
+}
+
+std::vector<uint64_t> bytes_of_blocks(const Model& model) {
+  std::vector<uint64_t> bytes;
+  for (const Block& block : model.blocks) bytes.push_back(block_bytes(model, block));
+  return bytes;
+}
+
+void skip_blocks(Engine& engine) {
+  Runtime& runtime = engine.runtime();
+  Model& model = engine.stored().model;
   std::vector<spw_block> blocks;
   for (const Block& block : model.blocks) {
     const bool attention = block.kind == Block::Kind::attention;
     blocks.push_back({block_bytes(model, block), block.layer,
                       attention ? SPW_BLOCK_ATTENTION : SPW_BLOCK_FEED_FORWARD});
   }
-  std::function measure = [&] { return measure_similarity(runtime, stored, tokenizer); };
-  const std::string print = fingerprint(stored);
+  std::function measure = [&] {
+    return measure_similarity(runtime, engine.stored(), engine.tokenizer());
+  };
+  const std::string print = fingerprint(engine);
   const spw_skip_view view{sizeof view,
                            model.name.c_str(),
                            print.c_str(),
@@ -158,12 +159,7 @@ void skip_blocks(Runtime& runtime, StoredModel& stored, const Tokenizer& tokeniz
   std::ranges::copy(left_out, skipped.begin());
   advice.skipped = skipped.data();
   report(model, blocks, advice);
-
-  std::vector<Block> kept;
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    if (skipped[i] == 0) kept.push_back(std::move(model.blocks[i]));
-  }
-  model.blocks = std::move(kept);
+  model.remove_blocks(left_out);
 }
 
 }  // namespace spillway

@@ -3,35 +3,34 @@
 #include <algorithm>
 
 #include "model/describe.hpp"
+#include "model/identity.hpp"
 
 namespace spillway {
 
-namespace {
-
-std::unique_ptr<Storage> make_storage(Runtime& runtime, const PluginChoice& choice) {
-  return std::make_unique<Storage>(runtime.plugins().create(choice));
+OpenedFiles::OpenedFiles(Runtime& runtime, const PluginChoice& storage, const std::string& name,
+                         const ModelLocator& locate)
+    : drive(runtime.plugins().create(storage), runtime.pipeline().read_timeout,
+            runtime.timeline()) {
+  ModelLocation location = locate ? locate(name) : ModelLocation{name};
+  path = location.path;
+  downloaded = !location.headers;
+  files = downloaded ? read_model_files(drive, path) : std::move(*location.headers);
+  if (!downloaded) {
+    drive.imagine_shards(std::ranges::max(files.shards, {}, &ModelFiles::Shard::id).id + 1);
+  }
 }
 
-size_t shard_count(const ModelFiles& files) {
-  return std::ranges::max(files.shards, {}, &ModelFiles::Shard::id).id + 1;
+uint64_t StoredModel::identity() {
+  return model_identity(files, model.blocks, [&](std::span<const ByteRange> ranges) {
+    std::vector<ReadJob::Read> reads;
+    for (const auto& [shard, offset, out] : ranges)
+      reads.push_back({{shard, offset, out.size()}, out.data()});
+    drive.gather(reads);
+  });
 }
 
-}  // namespace
-
-StoredModel::StoredModel(Runtime& runtime, const std::string& name, const PluginChoice& choice)
-    : StoredModel(runtime, name, make_storage(runtime, choice)) {}
-
-StoredModel::StoredModel(Runtime& runtime, const std::string& name, std::unique_ptr<Storage> source)
-    : LocatedFiles(open_model_files(name, runtime.options(), *source)),
-      storage(std::move(source)),
-      model(on_hub ? outline_model(files) : describe_model(files, *storage)) {
-  if (on_hub) storage->imagine_shards(shard_count(files));
-}
-
-void StoredModel::reopen(Runtime& runtime, const PluginChoice& choice) {
-  auto other = make_storage(runtime, choice);
-  for (const std::string& file : storage->paths()) other->open(file);
-  storage = std::move(other);
+Model StoredModel::describe() {
+  return downloaded ? describe_model(files, drive) : outline_model(files);
 }
 
 }  // namespace spillway

@@ -1,24 +1,30 @@
 #pragma once
 
-#include <memory>
-#include <string>
-
-#include "engine/model_location.hpp"
+#include "model/location.hpp"
+#include "pass/runtime.hpp"
 
 namespace spillway {
 
-// A model's description, and the storage that its weights come from.
-struct StoredModel : LocatedFiles {
-  StoredModel(Runtime& runtime, const std::string& name, const PluginChoice& choice);
+// A model's headers, and the queue that reads its weights.
+struct OpenedFiles {
+  OpenedFiles(Runtime& runtime, const PluginChoice& storage, const std::string& name,
+              const ModelLocator& locate);
 
-  // Opens the same files through another plugin. Nothing may be using the old one.
-  void reopen(Runtime& runtime, const PluginChoice& choice);
+  DriveQueue drive;
+  std::string path;
+  ModelFiles files;
+  bool downloaded = true;  // or only the headers are here, and the queue has opened nothing
+};
 
-  std::unique_ptr<Storage> storage;
-  Model model;
+struct StoredModel : OpenedFiles {
+  using OpenedFiles::OpenedFiles;
+
+  uint64_t identity();  // of one that is downloaded
+
+  Model model = describe();
 
  private:
-  StoredModel(Runtime& runtime, const std::string& name, std::unique_ptr<Storage> source);
+  Model describe();
 };
 
 }  // namespace spillway

@@ -28,7 +28,7 @@ struct Tensor {
 using TensorId = uint32_t;  // into Model::tensors
 using VectorId = uint32_t;  // into Model::vectors
 
-// The activations of a pass, each F32 [tokens, Model::width(activation)]. Only the first two
+// The activations of a pass, each F32 with a row for each token. Only the first two
 // outlive the block that writes them.
 enum class Activation {
   residual,
@@ -47,7 +47,6 @@ enum class Activation {
   logits
 };
 inline constexpr size_t activation_count = static_cast<size_t>(Activation::logits) + 1;
-using ActivationWidths = std::array<uint64_t, activation_count>;
 
 struct Projection {
   TensorId weights = 0;
@@ -133,9 +132,6 @@ struct DeltaNet {
   uint64_t channels() const {
     return uint64_t{2} * key_heads * key_size + uint64_t{heads} * value_size;
   }
-  uint64_t state_floats() const {
-    return spw_delta_state_floats(channels(), tap_count, heads, key_size, value_size);
-  }
 };
 
 // One matrix of every expert. Each has an equal run of the tensor's rows, and this is part of it.
@@ -163,10 +159,8 @@ struct Experts {
   Activation out = Activation::residual;  // added to if the residual, and otherwise replaced
 };
 
+// Each kind has a file in pass/steps.
 using Step = std::variant<Linear, Attention, Embed, Blend, DeltaNet, Experts>;
-
-// The step's own projections, if it has any: of experts, their router.
-const Linear* linear_of(const Step& step);
 
 // Steps that read the residual and end by adding to it. A layer has one of each kind.
 struct Block {
@@ -194,10 +188,6 @@ struct Model {
 
   uint64_t vocabulary() const { return tensors[embedding].rows; }
   uint64_t hidden() const { return tensors[embedding].columns; }
-  // The widest that any step makes it.
-  uint64_t width(Activation activation) const;
-  // Widens each activation that the step writes.
-  void widen(const Step& step, ActivationWidths& widths) const;
 
   // Those of the prologue and the blocks, in order.
   template <class Visit>
@@ -209,6 +199,7 @@ struct Model {
   }
   // A block that reads the keys and values of a skipped one is skipped with it.
   void skip_borrowers(std::vector<bool>& skipped) const;
+  void remove_blocks(std::vector<bool> skipped);
 };
 
 }  // namespace spillway

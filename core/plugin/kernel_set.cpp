@@ -48,10 +48,10 @@ Event::Event(KernelSet& kernels) : kernels_(kernels) {
 
 Event::~Event() { kernels_.table().destroy_event(kernels_.plugin().self(), event_); }
 
-bool Event::query(int32_t block) {
-  int32_t reached = 0;
-  kernels_.plugin().call(kernels_.table().query_event, event_, block, &reached);
-  return reached != 0;
+bool Event::reached(bool block) {
+  int32_t over = 0;
+  kernels_.plugin().call(kernels_.table().query_event, event_, block ? 1 : 0, &over);
+  return over != 0;
 }
 
 }  // namespace spillway

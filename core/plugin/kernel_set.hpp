@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
-#include <mutex>
 #include <span>
 
 #include "plugin/plugin.hpp"
@@ -36,20 +34,13 @@ class KernelSet {
   const spw_kernels& table() const { return table_; }
 
   spw_device describe() const;
-  bool is_host() const { return (describe().flags & SPW_DEVICE_IS_HOST) != 0; }
+  bool is_cpu() const { return (describe().flags & SPW_DEVICE_IS_HOST) != 0; }
 
   // Returns the address at which the device sees the memory.
   void* register_memory(void* address, uint64_t bytes, int32_t memory = SPW_MEMORY_HOST);
   void unregister_memory(void* address) { table_.unregister_memory(plugin_.self(), address); }
 
-  // Tiles and experts share the copy queue, so any thread may drive that one.
-  template <class Function, class Argument>
-  void drive(Function function, int32_t queue, Argument argument) {
-    std::unique_lock lock(copy_queue_, std::defer_lock);
-    if (queue == SPW_QUEUE_COPY) lock.lock();
-    plugin_.call(function, queue, argument);
-  }
-  void copy(int32_t queue, const spw_copy& copy) { drive(table_.copy, queue, &copy); }
+  void copy(int32_t queue, const spw_copy& copy) { plugin_.call(table_.copy, queue, &copy); }
   // Waits for all that is in the queue.
   void finish(int32_t queue);
 
@@ -66,7 +57,6 @@ class KernelSet {
  private:
   Plugin plugin_;
   const spw_kernels& table_;
-  std::mutex copy_queue_;
 };
 
 // Device memory that can grow and shrink without moving. It starts empty.
@@ -94,15 +84,17 @@ class Event {
   Event& operator=(const Event&) = delete;
   ~Event();
 
-  void record(int32_t queue) { kernels_.drive(kernels_.table().record_event, queue, event_); }
+  void record(int32_t queue) {
+    kernels_.plugin().call(kernels_.table().record_event, queue, event_);
+  }
   // Later work in `queue` waits for it.
-  void await_in(int32_t queue) { kernels_.drive(kernels_.table().await_event, queue, event_); }
-  bool reached() { return query(0); }
-  void wait() { query(1); }
+  void await_in(int32_t queue) {
+    kernels_.plugin().call(kernels_.table().await_event, queue, event_);
+  }
+  bool reached(bool block = false);
+  void wait() { reached(true); }
 
  private:
-  bool query(int32_t block);
-
   KernelSet& kernels_;
   void* event_ = nullptr;
 };

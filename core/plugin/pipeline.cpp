@@ -23,10 +23,10 @@ constexpr uint64_t most_pass_tokens = 1U << 15;
 
 using Assign = std::function<void(Pipeline&, const Setting&)>;
 
-const std::map<std::string, PluginChoice Pipeline::*> slot_keys = {
+const std::map<std::string, PluginChoice Pipeline::*> role_keys = {
     {"kernels.device", &Pipeline::device_kernels},
-    {"kernels.host", &Pipeline::host_kernels},
-    {"tiers.host", &Pipeline::host_memory},
+    {"kernels.host", &Pipeline::cpu_kernels},
+    {"tiers.host", &Pipeline::ram_memory},
     {"tiers.storage", &Pipeline::storage},
     {"tiers.storage.streaming", &Pipeline::streaming_storage},
     {"policies.prefetch", &Pipeline::prefetch},
@@ -74,8 +74,8 @@ const std::map<std::string, Assign> value_keys = {
      }},
     {"kernels.host.share",
      [](Pipeline& to, const Setting& from) {
-       to.host_share = from.unless_auto(&Setting::real);
-       if (to.host_share && (*to.host_share < 0 || *to.host_share > 1)) {
+       to.cpu_share = from.unless_auto(&Setting::real);
+       if (to.cpu_share && (*to.cpu_share < 0 || *to.cpu_share > 1)) {
          refuse("{} must be auto or from 0 to 1, not {}.", from.place, from.text());
        }
      }},
@@ -85,9 +85,16 @@ const std::map<std::string, Assign> value_keys = {
     {"tiers.device.weights", auto_size(&Pipeline::device_weights)},
     {"tiers.device.ring", auto_size(&Pipeline::device_ring)},
     {"tiers.device.experts", auto_size(&Pipeline::device_experts)},
-    {"tiers.host.experts", auto_size(&Pipeline::host_experts)},
-    {"tiers.host.weights", auto_size(&Pipeline::host_weights)},
-    {"tiers.host.ring", auto_size(&Pipeline::host_ring)},
+    {"tiers.host.experts", auto_size(&Pipeline::ram_experts)},
+    {"tiers.host.weights", auto_size(&Pipeline::ram_weights)},
+    {"tiers.host.ring", auto_size(&Pipeline::ram_ring)},
+    {"tiers.storage.timeout",
+     [](Pipeline& to, const Setting& from) {
+       to.read_timeout = from.real();
+       if (to.read_timeout <= 0 || to.read_timeout > 86400) {
+         refuse("{} must be above 0 and at most 86400, not {}.", from.place, from.text());
+       }
+     }},
     {"policies.draft.model", model_name(&Pipeline::draft_model)},
     {"policies.draft.nodes", auto_count(&Pipeline::draft_nodes, 1024)},
     {"policies.draft.children", auto_count(&Pipeline::draft_children, SPW_MOST_TOP_K)},
@@ -100,7 +107,7 @@ std::vector<std::string> known_keys() {
     while (keys.insert(key).second) key = key.substr(0, key.rfind('.'));
   };
   for (const auto& entry : value_keys) add(entry.first);
-  for (const auto& entry : slot_keys) {
+  for (const auto& entry : role_keys) {
     add(entry.first + ".plugin");
     add(entry.first + ".options");
   }
@@ -154,7 +161,7 @@ class Layer {
 
   static bool is_option(const std::string& key) {
     const size_t at = key.find(".options.");
-    return at != std::string::npos && slot_keys.contains(key.substr(0, at));
+    return at != std::string::npos && role_keys.contains(key.substr(0, at));
   }
 
   void apply(const std::string& key, const YAML::Node& node, const YAML::Mark& mark) {
@@ -190,7 +197,7 @@ class Layer {
     if (is_option(key)) {
       options_.emplace_back(key, setting);
     } else if (key.ends_with(".plugin")) {
-      choose_plugin(slot_keys.at(key.substr(0, key.rfind('.'))), setting);
+      choose_plugin(role_keys.at(key.substr(0, key.rfind('.'))), setting);
     } else {
       value_keys.at(key)(pipeline_, setting);
     }
@@ -217,18 +224,18 @@ class Layer {
   void note_choice(PluginChoice Pipeline::*field) {
     if (defaults_ == nullptr) return;
     (pipeline_.*field).built_in = false;
-    // Whoever sets up the storage slot gets that plugin for streaming too.
+    // Whoever sets up storage gets that plugin for streaming too.
     if (field == &Pipeline::storage && pipeline_.streaming_storage.built_in) {
       pipeline_.streaming_storage = {};
     }
   }
 
-  // Options come last, because a slot may list them before its plugin.
+  // Options come last, because they may be listed before their plugin.
   void finish() {
     constexpr std::string_view infix = ".options.";
     for (const auto& [key, setting] : options_) {
       const size_t at = key.find(infix);
-      const auto field = slot_keys.at(key.substr(0, at));
+      const auto field = role_keys.at(key.substr(0, at));
       (pipeline_.*field).options[key.substr(at + infix.size())] = setting;
       note_choice(field);
     }
@@ -261,9 +268,9 @@ std::string read_pipeline_text(const std::filesystem::path& file) {
 
 PluginChoice choose_plugin(const std::string& plugin,
                            const std::map<std::string, std::string>& options) {
-  PluginChoice slot{{plugin}, {}, plugin};
-  for (const auto& [name, value] : options) slot.options[name] = {{value}, name, {}};
-  return slot;
+  PluginChoice choice{{plugin}, {}, plugin};
+  for (const auto& [name, value] : options) choice.options[name] = {{value}, name, {}};
+  return choice;
 }
 
 Pipeline read_pipeline(const std::filesystem::path& file, const std::vector<Override>& overrides) {

@@ -1,4 +1,4 @@
-// The pipeline: which plugins fill which slots, and the budgets. An empty optional means auto.
+// The pipeline: which plugin plays each role, and the budgets. An empty optional means auto.
 #pragma once
 
 #include <map>
@@ -20,7 +20,7 @@ struct PluginChoice {
   bool empty() const { return plugins.empty(); }
 };
 
-// The slot that `{plugin: NAME, options: {...}}` would give.
+// What `{plugin: NAME, options: {...}}` would give.
 PluginChoice choose_plugin(const std::string& plugin,
                            const std::map<std::string, std::string>& options = {});
 
@@ -30,8 +30,8 @@ struct Pipeline {
   std::vector<std::filesystem::path> plugin_paths;
 
   PluginChoice device_kernels;
-  PluginChoice host_kernels;
-  std::optional<double> host_share;  // of the RAM tier's bytes, in a pass of few tokens
+  PluginChoice cpu_kernels;
+  std::optional<double> cpu_share;  // of the RAM tier's bytes, in a pass of few tokens
 
   uint64_t pass_tokens = 0;  // the most in one pass
   int32_t cache_type = 0;    // SPW_TYPE_KV_*
@@ -42,12 +42,13 @@ struct Pipeline {
   std::optional<uint64_t> device_weights;
   std::optional<uint64_t> device_ring;
   std::optional<uint64_t> device_experts;
-  std::optional<uint64_t> host_weights;
-  std::optional<uint64_t> host_ring;
-  std::optional<uint64_t> host_experts;
-  PluginChoice host_memory;
+  std::optional<uint64_t> ram_weights;
+  std::optional<uint64_t> ram_ring;
+  std::optional<uint64_t> ram_experts;
+  PluginChoice ram_memory;
   PluginChoice storage;
   PluginChoice streaming_storage;  // replaces `storage` when weights must be read in every pass
+  double read_timeout = 0;         // in seconds
 
   PluginChoice prefetch;
   PluginChoice skip;

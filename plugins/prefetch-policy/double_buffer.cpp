@@ -15,11 +15,12 @@ namespace {
 void lay_out_whole_layers(const spw_prefetch_view& view, spw_layout_advice& advice) {
   const std::span tiles(view.tiles, view.tile_count);
   const uint32_t output_layer = tiles.back().layer;
+  // Each tile takes a slot for the largest, whose read is widened to whole pages.
+  const uint64_t slot =
+      spw::round_up(std::ranges::max(tiles, {}, &spw_tile::bytes).bytes, 4096) + 4096;
   std::map<uint32_t, uint64_t> layer_bytes;
   for (const spw_tile& tile : tiles) {
-    // A read is widened to whole pages.
-    if (tile.layer != output_layer)
-      layer_bytes[tile.layer] += spw::round_up(tile.bytes, 4096) + 4096;
+    if (tile.layer != output_layer) layer_bytes[tile.layer] += slot;
   }
   uint64_t largest = 0;
   for (const auto& entry : layer_bytes) largest = std::max(largest, entry.second);

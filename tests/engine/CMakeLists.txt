@@ -1,2 +1,2 @@
-spillway_test(engine LINK spillway_engine NEEDS program)
+spillway_test(engine LINK spillway_stories NEEDS program)
 add_dependencies(test-engine faulty-plugins)

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "engine/scoring.hpp"
-#include "stories.hpp"
+#include "stories/stories.hpp"
 
 namespace spillway::test {
 namespace {
@@ -64,8 +64,8 @@ TEST_P(StoriesOnEach, KeepBothWithTheWorkSplitBetweenTwoKernelSets) {
   }
   Engine engine(pipeline("stories260K", split));
   generate(engine, greedy(engine, 4));
-  EXPECT_GT(engine.runner().totals().traffic[Road::host], 0);
-  EXPECT_GT(engine.runner().totals().traffic[Road::link], 0);
+  EXPECT_GT(engine.totals().traffic[Road::cpu], 0);
+  EXPECT_GT(engine.totals().traffic[Road::link], 0);
 }
 
 TEST_P(StoriesOnEach, KeepBothWithAnEightBitCache) {
@@ -73,6 +73,8 @@ TEST_P(StoriesOnEach, KeepBothWithAnEightBitCache) {
   expect_text(small_cache, expectations[1]);
   expect_perplexity(small_cache, expectations[1]);
 }
+
+STORIES_ON_EACH_KERNEL_SET();
 
 }  // namespace
 }  // namespace spillway::test

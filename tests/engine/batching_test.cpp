@@ -1,7 +1,7 @@
 #include <set>
 
-#include "dice.hpp"
-#include "stories.hpp"
+#include "stories/dice.hpp"
+#include "stories/stories.hpp"
 #include "support/refusals.hpp"
 
 namespace spillway::test {
@@ -40,12 +40,12 @@ TEST_F(Stories, RequestsSharePassesAndGetWhatTheyWouldAlone) {
   Generator generator(engine);
   const auto requests = varied_requests(engine, 20, 30);
   expect_same_as_alone(requests, generate(generator, requests));
-  EXPECT_EQ(engine.runner().totals().passes, 49);
+  EXPECT_EQ(engine.totals().passes, 49);
 }
 
 TEST_F(Stories, WhenTheCacheIsFullRequestsWaitOrAreComputedAgain) {
   Engine engine(story_pipeline("stories260K", {{"tiers.vram", "600KiB"}}));
-  ASSERT_LT(engine.runner().limits().context, 12 * SPW_PAGE_SLOTS);
+  ASSERT_LT(engine.executor().limits().context, 12 * SPW_PAGE_SLOTS);
   Generator generator(engine);
   const auto requests = varied_requests(engine, 8, 200);
   uint64_t prompts = 0;
@@ -64,7 +64,7 @@ TEST_F(Stories, ACommonPrefixIsComputedAndStoredOnce) {
   Generator generator(engine);
   expect_same_as_alone(requests, generate(generator, requests));
   EXPECT_LT(generator.totals().prompt_tokens, prefix + 20);
-  EXPECT_LE(engine.runner().cache().used()[StateKind::full], pages_for(prefix) + 4 * 2);
+  EXPECT_LE(engine.executor().cache().used()[StateKind::full], pages_for(prefix) + 4 * 2);
 }
 
 TEST_F(Stories, ALaterTurnComputesOnlyItsNewTokens) {
@@ -91,7 +91,7 @@ TEST_F(Stories, APrefixIsReusedOnlyWithinItsScope) {
         .ending->cached_tokens;
   };
   EXPECT_EQ(cached(std::nullopt), 0);
-  EXPECT_EQ(engine.runner().cache().used()[StateKind::full], 0);
+  EXPECT_EQ(engine.executor().cache().used()[StateKind::full], 0);
   for (const char* scope : {"a", "b", ""}) EXPECT_EQ(cached(scope), 0) << scope;
   for (const char* scope : {"a", "b", ""}) EXPECT_EQ(cached(scope), 99) << scope;
   EXPECT_EQ(cached(std::nullopt), 0);
@@ -195,12 +195,12 @@ TEST_F(Stories, APrefillThatNobodyWantsEndsEarlyAndEveryPrefixSurvives) {
     generate(generator, {bystander, random_prompt(100, 1)});
 
     const Request next_turn = random_prompt(400, 3);
-    const uint64_t passes = engine.runner().totals().passes;
+    const uint64_t passes = engine.totals().passes;
     const RequestId abandoned = generator.submit(next_turn);
     int asked = 0;
     EXPECT_TRUE(generator.step([&](RequestId) { return ++asked < 12; }).empty());
     EXPECT_EQ(asked, 12);
-    EXPECT_EQ(engine.runner().totals().passes, passes);
+    EXPECT_EQ(engine.totals().passes, passes);
     generator.cancel(abandoned);
 
     const std::vector<Request> later{next_turn, random_prompt(110, 3, 7)};
@@ -234,7 +234,7 @@ TEST_F(Stories, ACancelledRequestGivesNothingMore) {
   while (!generator.idle()) {
     for (const Output& output : generator.step()) EXPECT_EQ(output.request, kept);
   }
-  EXPECT_EQ(engine.runner().totals().passes, 5);
+  EXPECT_EQ(engine.totals().passes, 5);
 }
 
 TEST_F(Stories, TheContextEndsARequestAndRefusesALongerPrompt) {
@@ -249,15 +249,15 @@ TEST_F(Stories, TheContextEndsARequestAndRefusesALongerPrompt) {
 
 TEST_F(Stories, PagesThatMoveKeepTheirContents) {
   Engine engine(story_pipeline("stories260K"));
-  Runner& runner = engine.runner();
+  Executor& executor = engine.executor();
   const std::vector<Token> filler(500, 7);
   const std::vector<Token> tokens = engine.tokenizer().encode(story_start);
   const auto feed = [&](Sequence& sequence, std::span<const Token> chain) {
-    runner.run({{{&sequence, chain, 1}}});
-    return std::vector(runner.logits(0).begin(), runner.logits(0).end());
+    executor.run({{{&sequence, chain, 1}}});
+    return std::vector(executor.logits(0).begin(), executor.logits(0).end());
   };
-  Sequence large(runner.cache());
-  Sequence late(runner.cache());
+  Sequence large(executor.cache());
+  Sequence late(executor.cache());
   feed(large, filler);
   feed(late, std::span(tokens).first(4));
   const int32_t place = late.pages(StateKind::full)[0].place();

@@ -1,8 +1,8 @@
 // Seeded mixtures of features and budgets, against the plain resident run.
 #include <gmock/gmock.h>
 
-#include "dice.hpp"
-#include "stories.hpp"
+#include "stories/dice.hpp"
+#include "stories/stories.hpp"
 #include "support/converted_model.hpp"
 
 namespace spillway::test {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <map>
 #include <tuple>
 
 #include "spillway/kernels.h"
@@ -18,6 +19,7 @@ struct Fault {
   uint64_t first = 0;
   uint64_t count = 0;
   std::atomic<uint64_t> calls = 0;
+  uint64_t memory = 0;
 
   bool strikes(std::string_view called) {
     if (called != function) return false;
@@ -56,7 +58,28 @@ void make_faulty(Table& table, const char* name, spw_status status) {
   };
 }
 
+// As on a card of which other programs hold the rest.
+void limit_memory(spw_kernels& table) {
+  static const spw_kernels real = table;
+  static std::map<void*, uint64_t> regions;
+  table.resize_region = [](void* self, void* region, uint64_t bytes, spw_error* error) {
+    uint64_t total = bytes;
+    for (const auto& [other, size] : regions) total += other != region ? size : 0;
+    if (fault.memory > 0 && bytes > regions[region] && total > fault.memory) {
+      std::snprintf(error->message, sizeof error->message, "the card is full");
+      return spw_status{SPW_NO_MEMORY};
+    }
+    regions[region] = bytes;
+    return real.resize_region(self, region, bytes, error);
+  };
+  table.release_region = [](void* self, void* region) {
+    regions.erase(region);
+    real.release_region(self, region);
+  };
+}
+
 void make_faulty(spw_kernels& table) {
+  limit_memory(table);
   make_faulty<&spw_kernels::reserve_region>(table, "reserve_region", SPW_NO_MEMORY);
   make_faulty<&spw_kernels::resize_region>(table, "resize_region", SPW_NO_MEMORY);
   make_faulty<&spw_kernels::register_memory>(table, "register_memory", SPW_NO_MEMORY);
@@ -67,6 +90,10 @@ void make_faulty(spw_kernels& table) {
 }
 
 void make_faulty(spw_storage& table) {
+  static const auto submit = table.submit;
+  table.submit = [](void* self, const spw_read* const* reads, size_t count, spw_error* error) {
+    return fault.strikes("lose") ? spw_status{SPW_OK} : submit(self, reads, count, error);
+  };
   make_faulty<&spw_storage::register_buffer>(table, "register_buffer", SPW_NO_MEMORY);
   make_faulty<&spw_storage::submit>(table, "submit", SPW_FAILED);
   make_faulty<&spw_storage::poll>(table, "poll", SPW_FAILED);
@@ -100,6 +127,7 @@ spw_status create_faulty(const spw_host* host, const spw_option_value* values, s
   fault.function = options.text("fail");
   fault.first = options.integer("from_call");
   fault.count = options.integer("times");
+  fault.memory = options.integer("memory");
   fault.calls = 0;
   return inner().create(host, values, inner().option_count, self, error);
 }
@@ -109,7 +137,9 @@ spw_status create_faulty(const spw_host* host, const spw_option_value* values, s
 const spw_plugin* spw_plugin_entry() {
   static const auto options = [] {
     std::vector<spw_option> all(inner().options, inner().options + inner().option_count);
-    all.push_back({"fail", SPW_OPTION_TEXT, "", "The function that fails"});
+    all.push_back({"fail", SPW_OPTION_TEXT, "",
+                   "The function that fails; or `lose`, for reads that never return"});
+    all.push_back({"memory", SPW_OPTION_SIZE, "0", "What the device can hold; 0 for no limit"});
     all.push_back({"from_call", SPW_OPTION_INTEGER, "1", "Its first call that fails"});
     all.push_back({"times", SPW_OPTION_INTEGER, "0", "How often it fails; 0 for ever"});
     return all;

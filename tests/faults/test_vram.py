@@ -33,7 +33,20 @@ def model(tmp_path_factory):
     return path
 
 
-def test_the_server_outlives_a_request_that_finds_its_vram_taken(model):
+def test_the_server_plans_again_when_its_vram_is_taken(tmp_path, model):
+    larger = tmp_path / "larger.gguf"
+    assert run([SPILLWAY, "synth", "--shape", "llama-3.2-1b", "-o", larger]).returncode == 0
+    flags = ["--set", "kernels.host.plugin=none", "--set", "pass_tokens=512"]
+    fresh = {"max_tokens": 8, "extra_body": {"cache_prompt": False}}
+    with Server(larger, *flags, kernels=GPU_KERNELS) as server:
+        before = server.complete(SHORT, **fresh).choices[0].text
+        with vram_taken_but("16MiB"):
+            squeezed = server.complete(LONG, **fresh).choices[0].text
+            assert server.complete(SHORT, **fresh).choices[0].text == before
+        assert server.complete(LONG, **fresh).choices[0].text == squeezed
+
+
+def test_the_server_outlives_a_request_for_which_too_little_is_left(model):
     with Server(model, kernels=GPU_KERNELS) as server:
         before = server.complete(SHORT).choices[0].text
         refused = pytest.raises(openai.InternalServerError, match="leave it room with --vram")

@@ -13,6 +13,10 @@ const Attention& attention_of(const Model& model, uint32_t layer = 0) {
 const Linear& linear_of(const Model& model, size_t block, size_t step) {
   return std::get<Linear>(model.blocks.at(block).steps.at(step));
 }
+
+uint64_t rows_of(const Model& model, size_t block, size_t step, size_t projection) {
+  return model.tensors[linear_of(model, block, step).projections.at(projection).weights].rows;
+}
 const std::vector<float>& frequencies_of(const Model& model) {
   return model.vectors.at(attention_of(model).frequencies);
 }
@@ -33,10 +37,10 @@ TEST(Describe, ARealFileWithoutARotaryBaseGetsLlamas) {
   EXPECT_EQ(model.blocks.size(), 10);
   EXPECT_EQ(model.trained_context, 128);
   EXPECT_EQ(model.vocabulary(), 512);
-  EXPECT_EQ(model.width(Activation::residual), 64);
-  EXPECT_EQ(model.width(Activation::key), 32);
-  EXPECT_EQ(model.width(Activation::gate), 172);
-  EXPECT_EQ(model.width(Activation::logits), 512);
+  EXPECT_EQ(model.hidden(), 64);
+  EXPECT_EQ(rows_of(model, 0, 0, 1), 32);
+  EXPECT_EQ(rows_of(model, 1, 0, 0), 172);
+  EXPECT_EQ(model.tensors[model.output.projections.at(0).weights].rows, 512);
   EXPECT_EQ(frequencies_of(model), (std::vector{1.0F, 0.1F, 0.01F, 0.001F}));
 }
 
@@ -66,8 +70,8 @@ TEST(Describe, QwenPairsHalvesAndLlamaPairsNeighbours) {
 
 TEST(Describe, AStatedHeadSizeBeatsHiddenOverHeads) {
   const Model model = SyntheticModel("tiny-qwen3").describe();
-  EXPECT_EQ(model.width(Activation::residual), 256);
-  EXPECT_EQ(model.width(Activation::attended), 4 * 128);
+  EXPECT_EQ(model.hidden(), 256);
+  EXPECT_EQ(model.tensors[linear_of(model, 0, 2).projections.at(0).weights].columns, 4 * 128);
   EXPECT_FLOAT_EQ(attention_of(model).scale, 1 / std::sqrt(128.0F));
   EXPECT_EQ(frequencies_of(model).size(), 64);
 }

@@ -66,8 +66,8 @@ TEST_P(Converted, ExpertsThatTheHostSharesMatch) {
       EXPECT_LE(worst_error(engine, expected.root(), at_once), allowed_error(expected.root()))
           << name << " with " << at_once << " tokens in the first pass";
     }
-    const RunnerTotals& totals = engine.runner().totals();
-    EXPECT_GT(totals.traffic[Road::host], 0) << name;
+    const PassTotals& totals = engine.totals();
+    EXPECT_GT(totals.traffic[Road::cpu], 0) << name;
     EXPECT_GT(totals.traffic[Road::link], 0) << name;
   }
 }

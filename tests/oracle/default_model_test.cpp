@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "engine/generator.hpp"
-#include "engine/model_location.hpp"
+#include "hub/locator.hpp"
 #include "loaded_model.hpp"
 #include "text/chat_template.hpp"
 
@@ -31,7 +31,7 @@ TEST_P(DefaultModel, GreedyAnswersAndLogitsMatchOnFivePrompts) {
   const char* folder = std::getenv("SPILLWAY_TEST_DEFAULT_MODEL");
   std::string path;
   try {
-    path = locate_model(folder != nullptr ? folder : "", RuntimeOptions().progress);
+    path = hub_locator(RuntimeOptions().progress)(folder != nullptr ? folder : "").path;
   } catch (const Failure& failure) {
     GTEST_SKIP() << "needs the default model: " << failure.what();
   }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "pass/executor.hpp"
 #include "support/saved_model.hpp"
 
 namespace spillway::test {
@@ -37,13 +38,13 @@ std::vector<Token> tokens_in(const JsonValue& list) {
 
 std::vector<std::vector<float>> logits_of(Engine& engine, std::span<const Token> tokens,
                                           size_t at_once) {
-  Runner& runner = engine.runner();
-  Sequence sequence(runner.cache());
+  Executor& executor = engine.executor();
+  Sequence sequence(executor.cache());
   std::vector<std::vector<float>> rows;
   for (size_t count = at_once; rows.size() < tokens.size(); count = 1) {
-    runner.run({.feeds = {{&sequence, tokens.subspan(rows.size(), count), count}}});
+    executor.run({.feeds = {{&sequence, tokens.subspan(rows.size(), count), count}}});
     for (size_t output = 0; output < count; ++output) {
-      const std::span<const float> row = runner.logits(output);
+      const std::span<const float> row = executor.logits(output);
       rows.emplace_back(row.begin(), row.end());
     }
   }

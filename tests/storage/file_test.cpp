@@ -35,7 +35,7 @@ using testing::StartsWith;
 class FilePlugin : public StorageTest, public testing::WithParamInterface<const char*> {};
 
 TEST_P(FilePlugin, ReadsUnalignedTensors) {
-  Storage storage(create(GetParam()));
+  DriveQueue storage(create(GetParam()));
   const uint32_t shard = storage.open(path).shard;
   for (const uint64_t offset : {1, 4095, 1'000'003}) {
     EXPECT_TRUE(read_range(storage, shard, offset, 2'000'001) == content.substr(offset, 2'000'001));
@@ -44,12 +44,12 @@ TEST_P(FilePlugin, ReadsUnalignedTensors) {
 
 TEST_P(FilePlugin, OpensAnEmptyFile) {
   write_file(path, "");
-  EXPECT_EQ(Storage(create(GetParam())).open(path).bytes, 0U);
+  EXPECT_EQ(DriveQueue(create(GetParam())).open(path).bytes, 0U);
 }
 
 TEST_P(FilePlugin, RefusesAFolderAndAPipe) {
   ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
-  Storage storage(create(GetParam()));
+  DriveQueue storage(create(GetParam()));
   for (const std::string name : {folder.path(), folder / "pipe"}) {
     EXPECT_EQ(outcome_of([&] { storage.open(name); }),
               "bad input: " + name + " is not a regular file");
@@ -58,7 +58,7 @@ TEST_P(FilePlugin, RefusesAFolderAndAPipe) {
 
 TEST_P(FilePlugin, FailsWhenTheFileIsRewrittenAtTheSameSize) {
   std::filesystem::last_write_time(path, {});
-  Storage storage(create(GetParam()));
+  DriveQueue storage(create(GetParam()));
   const uint32_t shard = storage.open(path).shard;
   write_file(path, random_bytes(content.size(), 2));
   EXPECT_THAT(outcome_of([&] { read_range(storage, shard, 0, 100); }),
@@ -70,7 +70,7 @@ void await_a_later_change_time() { std::this_thread::sleep_for(std::chrono::mill
 
 TEST_P(FilePlugin, FailsWhenARewriteKeepsTheModificationTime) {
   const auto modified = std::filesystem::last_write_time(path);
-  Storage storage(create(GetParam()));
+  DriveQueue storage(create(GetParam()));
   const uint32_t shard = storage.open(path).shard;
   await_a_later_change_time();
   write_file(path, random_bytes(content.size(), 2));
@@ -80,7 +80,7 @@ TEST_P(FilePlugin, FailsWhenARewriteKeepsTheModificationTime) {
 }
 
 TEST_P(FilePlugin, KeepsReadingAFileWhosePermissionsChange) {
-  Storage storage(create(GetParam()));
+  DriveQueue storage(create(GetParam()));
   const uint32_t shard = storage.open(path).shard;
   await_a_later_change_time();
   std::filesystem::permissions(path, std::filesystem::perms::owner_read);
@@ -88,7 +88,7 @@ TEST_P(FilePlugin, KeepsReadingAFileWhosePermissionsChange) {
 }
 
 TEST_P(FilePlugin, KeepsReadingAFileThatWasReplacedByRenaming) {
-  Storage storage(create(GetParam()));
+  DriveQueue storage(create(GetParam()));
   const uint32_t shard = storage.open(path).shard;
   write_file(folder / "new", "another model");
   std::filesystem::rename(folder / "new", path);
@@ -179,7 +179,7 @@ uint64_t mapped_kib() {
 TEST_F(StorageTest, MappedPagesDoNotPileUpInTheProcess) {
   content = random_bytes(32 << 20);
   write_file(path, content);
-  Storage storage(create("storage-mmap"));
+  DriveQueue storage(create("storage-mmap"));
   const uint32_t shard = storage.open(path).shard;
   const uint64_t before = mapped_kib();
   ASSERT_TRUE(read_range(storage, shard, 0, content.size()) == content);
@@ -187,9 +187,9 @@ TEST_F(StorageTest, MappedPagesDoNotPileUpInTheProcess) {
 }
 
 TEST_F(StorageTest, TheMappingIsOfferedOnlyWhenAskedFor) {
-  Storage plain(create("storage-mmap"));
+  DriveQueue plain(create("storage-mmap"));
   EXPECT_EQ(plain.shard(plain.open(path).shard).in_place, nullptr);
-  Storage offering(create("storage-mmap", {{"unsafe_in_place", "true"}}));
+  DriveQueue offering(create("storage-mmap", {{"unsafe_in_place", "true"}}));
   const void* mapping = offering.shard(offering.open(path).shard).in_place;
   ASSERT_NE(mapping, nullptr);
   EXPECT_EQ(std::memcmp(mapping, content.data(), content.size()), 0);

@@ -54,7 +54,7 @@ std::string random_bytes(uint64_t count, uint64_t seed) {
   return {reinterpret_cast<const char*>(words.data()), count};
 }
 
-std::string read_range(Storage& storage, uint32_t shard, uint64_t offset, uint64_t count) {
+std::string read_range(DriveQueue& storage, uint32_t shard, uint64_t offset, uint64_t count) {
   std::string bytes(count, '\0');
   storage.read(shard, offset, std::as_writable_bytes(std::span(bytes)));
   return bytes;
@@ -62,7 +62,7 @@ std::string read_range(Storage& storage, uint32_t shard, uint64_t offset, uint64
 
 std::string StorageTest::read_through(const std::string& plugin,
                                       const PluginOptions& options) const {
-  Storage storage(create(plugin, options));
+  DriveQueue storage(create(plugin, options));
   return read_range(storage, storage.open(path).shard, 0, content.size());
 }
 

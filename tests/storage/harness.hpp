@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "memory/drive_queue.hpp"
 #include "plugin/plugin_loader.hpp"
-#include "plugin/storage.hpp"
 #include "support/files.hpp"
 
 namespace spillway::test {
@@ -32,7 +32,7 @@ std::string outcome_of(const std::function<void()>& body);
 
 std::string random_bytes(uint64_t count, uint64_t seed = 1);
 
-std::string read_range(Storage& storage, uint32_t shard, uint64_t offset, uint64_t count);
+std::string read_range(DriveQueue& storage, uint32_t shard, uint64_t offset, uint64_t count);
 
 // A file of random bytes, and a host to read it with.
 class StorageTest : public testing::Test {

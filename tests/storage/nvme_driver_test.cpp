@@ -49,11 +49,10 @@ TEST_P(NvmeFault, AnErrorThatPassesIsRetried) {
 }
 
 TEST_P(NvmeFault, AnErrorThatStaysNamesTheBlockAndLeavesTheDriveUsable) {
-  Storage storage(create(simulated, with("error", 3)));
+  DriveQueue storage(create(simulated, with("error", 3)));
   const uint32_t shard = storage.open(path).shard;
   const auto read_all = [&] { return read_range(storage, shard, 0, content.size()); };
   EXPECT_THAT(outcome_of(read_all), failure_because("the drive reports status 0x281"));
-  storage.drain();
   EXPECT_TRUE(read_all() == content);
 }
 
@@ -72,11 +71,14 @@ TEST_P(NvmeFault, ADrainOutlastsTheLateDataOfASilentRead) {
   options["ready_delay_ms"] = "50";
   const Pages buffer(page_bytes);
   {
-    Storage storage(create(simulated, options));
-    const uint32_t shard = storage.open(path).shard;
-    const StorageRegistration registration(storage, buffer.data(), page_bytes);
-    storage.submit({shard, 3000 * 512, page_bytes}, buffer.data(), 0);
-    storage.drain();
+    const Plugin plugin = create(simulated, options);
+    const auto& table = plugin.table<spw_storage>(SPW_STORAGE_INTERFACE);
+    spw_shard shard{.size = sizeof shard};
+    plugin.call(table.open, path.c_str(), &shard);
+    plugin.call(table.register_buffer, buffer.data(), page_bytes, SPW_MEMORY_HOST);
+    const spw_read read{sizeof read, shard.id, 3000 * 512, page_bytes, buffer.data()};
+    plugin.call(table.submit, std::array{&read}.data(), 1);
+    table.drain(plugin.self());
     ASSERT_EQ(std::memcmp(buffer.data(), &content[3000 * 512], page_bytes), 0);
     std::memset(buffer.data(), 0, page_bytes);
   }
@@ -93,13 +95,12 @@ TEST_P(NvmeFault, ADriveThatWillNotResetIsGivenUp) {
 }
 
 TEST_P(NvmeFault, ADeviceThatVanishesFailsThisReadAndTheNext) {
-  Storage storage(create(simulated, with("vanish", 1)));
+  DriveQueue storage(create(simulated, with("vanish", 1)));
   const uint32_t shard = storage.open(path).shard;
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_THAT(outcome_of([&] { read_range(storage, shard, 0, content.size()); }),
                 AllOf(StartsWith("failed: cannot read"), HasSubstr(path),
                       HasSubstr("has vanished from the bus")));
-    storage.drain();
   }
 }
 
@@ -158,7 +159,7 @@ TEST_F(NvmeDriver, WaitsForReadyAsLongAsTheControllerPromises) {
 }
 
 TEST_F(NvmeDriver, DoesNotRetryWhatTheDriveCallsFinal) {
-  Storage storage(create(simulated));
+  DriveQueue storage(create(simulated));
   const uint32_t shard = storage.open(path).shard;
   std::filesystem::resize_file(path, 1000);
   const std::string log = log_of([&] {

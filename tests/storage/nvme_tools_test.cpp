@@ -281,7 +281,7 @@ TEST_F(StoredFile, IsRefusedBeforeItsContentIsMade) {
 
 TEST_F(StorageTest, MeasuringRefusesEmptyFiles) {
   write_file(path, "");
-  Storage storage(create("storage-mmap"));
+  DriveQueue storage(create("storage-mmap"));
   const Extent whole{storage.open(path).shard, 0, 0};
   EXPECT_THAT(outcome_of([&] { nvme::measure_reading(storage, {whole}, 1); }),
               HasSubstr("every file is empty"));
@@ -290,7 +290,7 @@ TEST_F(StorageTest, MeasuringRefusesEmptyFiles) {
 TEST_F(StorageTest, VerifyingFindsAByteThatTheSamplesMiss) {
   const auto verify_against = [&](const std::string& blocks) {
     write_file(folder / "image", blocks);
-    Storage storage(create("storage-vfio-sim", {{"image", folder / "image"}, {"lba", "0"}}));
+    DriveQueue storage(create("storage-vfio-sim", {{"image", folder / "image"}, {"lba", "0"}}));
     const Extent whole{storage.open(path).shard, 0, content.size()};
     return outcome_of([&] { nvme::verify(storage, {whole}, false); });
   };

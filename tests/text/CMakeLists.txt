@@ -1,1 +1,1 @@
-spillway_test(text LINK spillway_engine NEEDS storage-mmap)
+spillway_test(text LINK spillway_engine spillway_memory NEEDS storage-mmap)

@@ -1,16 +1,16 @@
 #include "vocabularies.hpp"
 
 #include "engine/vocabulary_reader.hpp"
+#include "memory/drive_queue.hpp"
 #include "model/gguf.hpp"
 #include "plugin/plugin_loader.hpp"
-#include "plugin/storage.hpp"
 #include "support/files.hpp"
 
 namespace spillway::test {
 
 Vocabulary shared_vocabulary(std::string_view name) {
   const PluginLoader host;
-  Storage storage(host.create({{"storage-mmap"}}));
+  DriveQueue storage(host.create({{"storage-mmap"}}));
   const auto path = data_file(fmt::format("vocab/ggml-vocab-{}.gguf", name));
   return read_vocabulary(read_model_files(storage, path).metadata);
 }

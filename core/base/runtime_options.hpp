@@ -1,0 +1,38 @@
+// What an app decides about a run, besides the pipeline.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "base/tiers.hpp"
+
+namespace spillway {
+
+// Called often during slow work, such as "loading", and at its end with `done` equal to `total`.
+// It may throw, to abandon the work.
+using Progress = std::function<void(std::string_view what, uint64_t done, uint64_t total)>;
+
+// Bytes per second of a drive that cannot be measured: an NVMe drive on PCIe 3.
+inline constexpr double usual_drive_bandwidth = 3.5e9;
+
+// A machine to plan for, in place of this one. Nothing can run on it.
+struct ImaginedMachine {
+  uint64_t vram = 0;
+  std::optional<uint64_t> ram;
+  Bandwidths bandwidths;
+};
+
+// When bandwidths are measured. They are cached for all but `afresh`.
+enum class Survey { if_needed, always, afresh };
+
+struct RuntimeOptions {
+  std::filesystem::path trace;  // for a timeline
+  Progress progress = [](std::string_view, uint64_t, uint64_t) {};
+  // Called between the tiles of a pass. It may throw, to abandon the pass.
+  std::function<void()> checkpoint = [] {};
+  Survey survey = Survey::if_needed;
+  std::optional<ImaginedMachine> imagined;
+};
+
+}  // namespace spillway

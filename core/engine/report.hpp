@@ -1,0 +1,41 @@
+// What the engine tells apps of its machine, its plan and the speed to expect.
+#pragma once
+
+#include <string>
+
+#include "base/tiers.hpp"
+
+namespace spillway {
+
+struct Report {
+  std::string device;
+  bool device_is_cpu = false;
+  Bandwidths bandwidths;
+  uint64_t weight_bytes = 0;
+  uint64_t tiles = 0;
+  uint64_t experts = 0;
+  uint64_t longest_context = 0;  // that fits
+  uint64_t kv_token_bytes = 0;
+  uint64_t pass_tokens = 0;
+  bool drafts = false;
+};
+
+// A plan, and what a pass of some size takes under it.
+struct Forecast : Prediction {
+  TierBytes weights;
+  uint64_t device_ring = 0;
+  uint64_t ram_ring = 0;
+  uint64_t buffer_bytes = 0;  // on the device: the KV cache, the workspace and any draft model
+  uint64_t device_experts = 0;
+  bool spills = false;
+};
+
+// What a forecast may suppose to be otherwise.
+struct Supposition {
+  uint64_t more_vram = 0;
+  uint64_t more_ram = 0;
+  std::vector<double Bandwidths::*> doubled;
+  std::vector<bool> skipped;  // one for each block, or empty
+};
+
+}  // namespace spillway

@@ -1,0 +1,1 @@
+spillway_library(memory spillway_plugin)

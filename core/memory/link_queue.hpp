@@ -1,0 +1,39 @@
+// One device's copies of weights, in both directions, and the fences that order them with kernels.
+#pragma once
+
+#include "memory/fences.hpp"
+
+namespace spillway {
+
+class LinkQueue {
+ public:
+  explicit LinkQueue(KernelSet& device) : device_(device), end_(device) {}
+
+  // Any thread. The copies follow all earlier ones, and the kernels up to `after_use`.
+  Fence copy(std::span<const spw_copy> copies, Fence after_use = 0) {
+    const std::lock_guard lock(mutex_);
+    uses_.await_in(SPW_QUEUE_COPY, after_use);
+    for (const spw_copy& next : copies) device_.copy(SPW_QUEUE_COPY, next);
+    return copies_.add();
+  }
+  Fences& copies() { return copies_; }
+  Fences& uses() { return uses_; }
+
+  // Waits for both queues. It allocates nothing, since memory may have run out.
+  void finish() {
+    const std::lock_guard lock(mutex_);
+    for (const int32_t queue : {SPW_QUEUE_COPY, SPW_QUEUE_COMPUTE}) {
+      end_.record(queue);
+      end_.wait();
+    }
+  }
+
+ private:
+  KernelSet& device_;
+  std::mutex mutex_;
+  Fences copies_{device_, SPW_QUEUE_COPY};
+  Fences uses_{device_, SPW_QUEUE_COMPUTE};
+  Event end_;
+};
+
+}  // namespace spillway

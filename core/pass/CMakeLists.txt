@@ -1,0 +1,1 @@
+spillway_library(pass spillway_weights spillway_state)

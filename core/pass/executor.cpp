@@ -1,0 +1,283 @@
+#include "pass/executor.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "pass/steps.hpp"
+
+namespace spillway {
+
+namespace {
+
+constexpr size_t most_prepared_shapes = 96;
+
+// In a pass that the CPU takes part in.
+uint64_t most_shared_tokens(const Footprint& footprint) {
+  return footprint.tiling().experts.empty() ? most_cpu_tokens : most_cpu_expert_tokens;
+}
+
+}  // namespace
+
+Executor::Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& drive,
+                   Allowance allowance)
+    : runtime_(runtime),
+      footprint_(footprint),
+      device_(runtime.device().kernels),
+      memory_(runtime, footprint, drive, std::move(allowance)),
+      inputs_(memory_.store()),
+      experts_(runtime, memory_),
+      reached_(device_),
+      results_(device_) {
+  KernelSet* cpu = runtime.cpu();
+  if (cpu == nullptr) return;
+  const uint64_t tokens = most_shared_tokens(footprint);
+  const PassShape shape = chain_shape(tokens, most_cpu_tokens, tokens);
+  cpu_workspace_.emplace(shared_workspace_bytes(footprint, *cpu, shape)).pin(device_);
+  for (const auto& vector : footprint.model().vectors) {
+    cpu_vectors_.push_back(const_cast<float*>(vector.data()));
+  }
+  cpu_.emplace(OperationWriter{footprint, shape, Workspace(footprint, *cpu, shape),
+                               cpu_workspace_->data(), cpu_vectors_});
+}
+
+void Executor::forget_old_plan() {
+  if (std::exchange(plan_number_, memory_.plan_number()) == memory_.plan_number()) return;
+  for (auto& entry : prepared_) entry.second.program.reset();
+  predictions_.clear();
+}
+
+const Prediction& Executor::prediction(uint64_t tokens) {
+  forget_old_plan();
+  const auto [entry, is_new] = predictions_.try_emplace(tokens);
+  if (is_new) {
+    entry->second = memory_.costs().predict(memory_.store().plan(), tokens, tokens / 2,
+                                            footprint_.kv().bytes(cache().backed()));
+  }
+  return entry->second;
+}
+
+bool Executor::has_room(const Pass& pass) {
+  const PassShape shape = shape_of(pass);
+  const auto can_append = [](const Feed& feed) { return feed.sequence->can_append(feed.branches); };
+  return shape.tokens <= limits().pass_tokens && shape.outputs <= limits().pass_outputs &&
+         footprint_.kv().bytes(pages_after(pass, cache())) <= limits().cache_bytes &&
+         std::ranges::all_of(pass.feeds, can_append);
+}
+
+Executor::Prepared& Executor::prepare(const Pass& pass) {
+  const PassShape shape = shape_of(pass);
+  if (!has_room(pass)) {
+    fail("a pass of {} tokens does not fit the budget, or has a tree that the model cannot take.",
+         shape.tokens);
+  }
+
+  if (!prepared_.contains(shape) && prepared_.size() == most_prepared_shapes) prepared_.clear();
+  Prepared& prepared = prepared_[shape];
+  const bool new_shape = prepared.workspace_bytes == 0;
+  if (new_shape) prepared.workspace_bytes = footprint_.workspace_bytes(shape);
+  memory_.fit(prepared.workspace_bytes, pages_after(pass, cache()), new_shape);
+  forget_old_plan();
+  if (!prepared.device) {
+    prepared.device.emplace(OperationWriter{footprint_, shape,
+                                            Workspace(footprint_, device_, shape),
+                                            memory_.workspace().data(), memory_.vectors()});
+  }
+  return prepared;
+}
+
+Program Executor::write(const Pass& pass, const OperationWriter& device) {
+  ProgramContext context{memory_, device};
+  if (cpu_ && device.shape.tokens <= most_shared_tokens(footprint_)) {
+    cpu_->shape = device.shape;
+    context.cpu = &*cpu_;
+  }
+  if (cpu_ && device.shape.tokens <= most_cpu_tokens) {
+    context.cpu_tiles = choose_cpu_tiles(footprint_.tiling().tiles, memory_.store().plan(),
+                                         prediction(device.shape.tokens).cpu_share);
+  }
+  return write_program(context, pass);
+}
+
+void Executor::run(const Pass& pass) {
+  const uint64_t start_ns = now_ns();
+  Prepared& prepared = prepare(pass);
+  bool loading = false;
+  try {
+    loading = experts_.prepare();
+  } catch (...) {
+    memory_.stream().stop();
+    throw;
+  }
+  current_.emplace(*prepared.device);
+  scratch_bytes_ = prepared.workspace_bytes - current_->layout.scratch;
+
+  const bool ordinary = pass.skipped.empty() && !pass.observe;
+  std::optional<Program> single_use;
+  if (!ordinary || !prepared.program) {
+    single_use = write(pass, *current_);
+    if (ordinary && single_use->loading_bytes == 0) prepared.program.swap(single_use);
+  }
+  const Program& program = single_use ? *single_use : *prepared.program;
+
+  try {
+    for (const Feed& feed : pass.feeds) {
+      feed.sequence->append(feed.chain, feed.branches, feed.checkpoint);
+    }
+    execute(program, pass);
+    memory_.stream().end_pass();
+  } catch (...) {
+    memory_.stream().stop();
+    for (const Feed& feed : pass.feeds) *feed.sequence = Sequence(cache());
+    device_.finish(SPW_QUEUE_COMPUTE);
+    throw;
+  }
+  for (const Feed& feed : pass.feeds) feed.sequence->end_pass();
+  account(program, start_ns, loading || program.loading_bytes > 0);
+}
+
+void Executor::execute(const Program& program, const Pass& pass) {
+  pass_ = &pass;
+  tile_cpu_seconds_ = 0;
+  routed_ = {};
+  inputs_.upload(pass, *current_);
+  memory_.stream().begin_pass(program.route);
+  size_t streamed = 0;
+  uint64_t loaded_bytes = 0;
+  for (const Program::Stage& stage : program.stages) {
+    runtime_.options().checkpoint();
+    if (program.loading_bytes > 0 && std::holds_alternative<Program::Streamed>(stage)) {
+      const TileId tile = program.route[streamed++];
+      if (!memory_.store().settled(tile)) {
+        loaded_bytes += footprint_.tiling().tiles[tile].extent.bytes;
+        runtime_.options().progress("loading", loaded_bytes, program.loading_bytes);
+      }
+    }
+    std::visit([this](const auto& next) { perform(next); }, stage);
+  }
+  download_results();
+}
+
+std::span<std::byte> Executor::scratch() const {
+  return memory_.workspace().subspan(current_->layout.scratch, scratch_bytes_);
+}
+
+std::span<std::byte> Executor::cpu_scratch() const {
+  if (!cpu_ || !cpu_workspace_) return {};
+  return std::span(cpu_workspace_->data(), cpu_workspace_->size()).subspan(cpu_->layout.scratch);
+}
+
+void Executor::perform(const Program::Run& run) {
+  device_.run(run.operations, scratch(), run.replay_key);
+}
+
+void Executor::perform(const Program::Streamed& streamed) {
+  std::byte* const weights = memory_.stream().acquire();
+  if (streamed.operation != nullptr) {
+    streamed.operation->operands[SPW_PROJECT_WEIGHTS].data = weights;
+    const spw_operation operation = streamed.operation->view();
+    device_.run({&operation, 1}, scratch());
+  }
+  memory_.stream().release();
+}
+
+void Executor::perform(const Program::Download& download) {
+  for (const spw_copy& copy : download.copies) device_.copy(SPW_QUEUE_COMPUTE, copy);
+  reached_.record(SPW_QUEUE_COMPUTE);
+}
+
+void Executor::perform(const Program::CpuRun& run) {
+  reached_.wait();
+  const uint64_t start_ns = now_ns();
+  runtime_.cpu()->run(run.operations, cpu_scratch());
+  runtime_.cpu()->finish(SPW_QUEUE_COMPUTE);
+  for (const spw_copy& copy : run.uploads) device_.copy(SPW_QUEUE_COMPUTE, copy);
+  tile_cpu_seconds_ += seconds_since(start_ns);
+}
+
+void Executor::perform(const Program::Routed& routed) {
+  experts_.run(routed, {scratch(), cpu_scratch()}, totals_.experts, routed_);
+}
+
+void Executor::perform(const Program::Observe& observe) {
+  const Model& model = footprint_.model();
+  const spw_operand residual =
+      current_->activation(Activation::residual, current_->shape.tokens, model.hidden());
+  std::vector<float> values(residual.rows * residual.columns);
+  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, values.data(), residual.data,
+                                            values.size() * sizeof(float)));
+  device_.finish(SPW_QUEUE_COMPUTE);
+  pass_->observe(observe.block, values);
+}
+
+// Of a tree's logits only one path is ever read, so the rest stay on the device.
+void Executor::download_results() {
+  const PassShape& shape = current_->shape;
+  const Workspace& layout = current_->layout;
+  downloaded_output_.reset();
+  top_tokens_.resize(shape.outputs * shape.top_k);
+  if (!top_tokens_.empty()) {
+    const uint64_t gap = layout.top_indices - layout.top_values;
+    const std::byte* top =
+        download(current_->workspace + layout.top_values, gap + top_tokens_.size() * sizeof(Token));
+    for (size_t i = 0; i < top_tokens_.size(); ++i) {
+      top_tokens_[i] = {reinterpret_cast<const Token*>(top + gap)[i],
+                        reinterpret_cast<const float*>(top)[i]};
+    }
+  } else if (shape.outputs > 0) {
+    logits(0);
+  } else {
+    device_.finish(SPW_QUEUE_COMPUTE);
+  }
+}
+
+const std::byte* Executor::download(const void* source, uint64_t bytes) {
+  const std::byte* const place = results_.download(source, bytes, reached_);
+  reached_.wait();
+  return place;
+}
+
+std::span<const float> Executor::logits(uint64_t output) {
+  const spw_operand all = current_->activation(Activation::logits, current_->shape.outputs,
+                                               footprint_.model().vocabulary());
+  const uint64_t bytes = all.columns * sizeof(float);
+  if (downloaded_output_ != output) {
+    downloaded_output_.reset();
+    download(static_cast<const std::byte*>(all.data) + output * all.stride, bytes);
+    downloaded_output_ = output;
+  }
+  return {reinterpret_cast<const float*>(results_.reserve(bytes)), all.columns};
+}
+
+std::span<const ScoredToken> Executor::top_tokens(uint64_t output) {
+  return std::span(top_tokens_).subspan(output * current_->shape.top_k, current_->shape.top_k);
+}
+
+void Executor::account(const Program& program, uint64_t start_ns, bool loading) {
+  const uint64_t tokens = current_->shape.tokens;
+  const WeightStore::Moved moved = memory_.store().take_moved();
+  if (Timeline* timeline = runtime_.timeline()) {
+    timeline->add("passes", fmt::format("{} tokens", tokens), start_ns, now_ns());
+  }
+  ++totals_.passes;
+  totals_.bytes += program.bytes;
+  totals_.bytes += routed_.bytes;
+  if (loading) return;
+  ++totals_.steady_passes;
+  for (const Traffic& traffic : {program.traffic, routed_.traffic, moved.experts}) {
+    totals_.traffic += traffic;
+  }
+  totals_.seconds += seconds_since(start_ns);
+  totals_.cpu_seconds += tile_cpu_seconds_ + routed_.cpu_seconds;
+  totals_.read_stall_seconds += moved.stall_seconds;
+  runtime_.check_survey(totals_);
+  const auto cpu_bytes = static_cast<double>(program.traffic[Road::cpu]);
+  if (tile_cpu_seconds_ > 0 && !runtime_.pipeline().cpu_share &&
+      memory_.costs().learn_tile_speed(tokens, cpu_bytes / tile_cpu_seconds_)) {
+    predictions_.erase(tokens);
+    for (auto& [shape, prepared] : prepared_) {
+      if (shape.tokens == tokens) prepared.program.reset();
+    }
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,87 @@
+// Runs the passes of one model.
+#pragma once
+
+#include <map>
+
+#include "pass/expert_dispatcher.hpp"
+#include "text/sampler.hpp"
+
+namespace spillway {
+
+class Executor {
+ public:
+  Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& drive, Allowance allowance);
+
+  const Footprint& footprint() const { return footprint_; }
+  const Limits& limits() const { return memory_.allowance().limits; }
+  ModelMemory& memory() { return memory_; }
+  KvCache& cache() { return memory_.cache(); }
+  PassTotals& totals() { return totals_; }
+  // For a pass of this many tokens under the present plan.
+  const Prediction& prediction(uint64_t tokens);
+
+  // Whether the pass is within `limits`, and its branches suit the model.
+  bool has_room(const Pass& pass);
+  // Appends the feeds to their sequences. There must be room.
+  // If it fails, their sequences are emptied.
+  void run(const Pass& pass);
+
+  // Of the last pass. Each is valid until the next call of either.
+  std::span<const float> logits(uint64_t output);
+  // The likeliest tokens, with the logarithms of their probabilities.
+  std::span<const ScoredToken> top_tokens(uint64_t output);
+
+ private:
+  struct Prepared {
+    uint64_t workspace_bytes = 0;
+    std::optional<OperationWriter> device;
+    std::optional<Program> program;
+  };
+
+  Prepared& prepare(const Pass& pass);
+  Program write(const Pass& pass, const OperationWriter& device);
+  void execute(const Program& program, const Pass& pass);
+  void download_results();
+  const std::byte* download(const void* source, uint64_t bytes);
+  void account(const Program& program, uint64_t start_ns, bool loading);
+  void forget_old_plan();
+
+  void perform(const Program::Run& run);
+  void perform(const Program::Streamed& streamed);
+  void perform(const Program::Download& download);
+  void perform(const Program::CpuRun& run);
+  void perform(const Program::Routed& routed);
+  void perform(const Program::Observe& observe);
+  std::span<std::byte> scratch() const;
+  std::span<std::byte> cpu_scratch() const;
+
+  Runtime& runtime_;
+  const Footprint& footprint_;
+  KernelSet& device_;
+  ModelMemory memory_;
+  PassInputs inputs_;
+  ExpertDispatcher experts_;
+  Event reached_;
+
+  // The CPU's side of a shared step, laid out for the largest pass that it takes part in.
+  std::optional<OperationWriter> cpu_;
+  std::optional<Pages> cpu_workspace_;
+  std::vector<float*> cpu_vectors_;
+
+  std::map<PassShape, Prepared> prepared_;
+  std::map<uint64_t, Prediction> predictions_;
+  uint64_t plan_number_ = 0;
+
+  // Of the pass in progress, or the last.
+  const Pass* pass_ = nullptr;
+  std::optional<OperationWriter> current_;
+  uint64_t scratch_bytes_ = 0;
+  double tile_cpu_seconds_ = 0;
+  PassTotals routed_;  // what its routed experts add
+  PinnedBuffer results_;
+  std::optional<uint64_t> downloaded_output_;
+  std::vector<ScoredToken> top_tokens_;
+  PassTotals totals_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,82 @@
+#include "pass/expert_split.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+namespace spillway {
+
+namespace {
+
+constexpr double learning_rate = 0.05;
+// A copy starts some time after it is decided, and the device computes only once it has arrived.
+constexpr double device_lag = 35e-6;
+
+}  // namespace
+
+void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way) {
+  if (layer.first > 0) gap_ += learning_rate * (std::clamp(now - layer_end_, 0.0, 2e-3) - gap_);
+  layer_ = &layer;
+  now_ = now;
+  // Unchecked, a link that is slower than surveyed would pass for a long gap, and be given more.
+  const double copy = costs_.link_seconds(layer);
+  const double latest = now + static_cast<double>(copies_under_way) * copy;
+  link_free_ = std::clamp(link_free_, std::max(now, latest - copy), latest);
+}
+
+size_t ExpertSplit::split_by_share(std::span<const WantedExpert> wanted) {
+  owed_ += costs_.cpu_share.value_or(0) *
+           static_cast<double>(std::ranges::count(wanted, false, &WantedExpert::on_device));
+  const auto for_cpu = static_cast<size_t>(owed_);
+  owed_ -= static_cast<double>(for_cpu);
+  return wanted.size() - for_cpu;
+}
+
+size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute) {
+  const auto arrival = [&](const WantedExpert& expert) {
+    return expert.on_device ? std::clamp(arrivals_[expert.id], now_, link_free_) : link_free_;
+  };
+  std::ranges::sort(wanted, {}, [&](const WantedExpert& expert) {
+    return std::tuple(!expert.on_device, arrival(expert), ~expert.tokens, expert.id);
+  });
+  cpu_forecast_ = 0;
+  device_end_ = layer_end_ = now_;
+  if (!cpu_may_compute) return wanted.size();
+  if (costs_.cpu_share || costs_.bandwidths.cpu_shared == 0) return split_by_share(wanted);
+
+  double cpu = 0;
+  for (const WantedExpert& expert : wanted) cpu += costs_.cpu_seconds(*layer_, expert.tokens);
+  size_t count = 0;
+  double queued = 0;
+  for (const WantedExpert& expert : wanted) {
+    if (!expert.on_device) queued += costs_.link_seconds(*layer_);
+    const double arrives = arrival(expert) + queued;
+    if (arrives > now_ && arrives + device_lag > now_ + queueing_ + cpu) break;
+    device_end_ = arrives;
+    cpu -= costs_.cpu_seconds(*layer_, expert.tokens);
+    ++count;
+  }
+  if (count < wanted.size()) cpu_forecast_ = cpu;
+  layer_end_ = std::max(device_end_, now_ + queueing_ + cpu_forecast_);
+  return count;
+}
+
+// An idle link always has time, or a narrow one would never change the cache.
+bool ExpertSplit::link_has_time(size_t queued, const ExpertLayer& layer) const {
+  return (queued == 0 && link_free_ == now_) ||
+         link_free_ + costs_.link_seconds(layer) * (queued + 1.0 / 3) < layer_end_ + gap_;
+}
+
+void ExpertSplit::note_copy(ExpertId id, const ExpertLayer& layer) {
+  link_free_ += costs_.link_seconds(layer);
+  arrivals_[id] = link_free_;
+}
+
+void ExpertSplit::end_layer(double now, double cpu_seconds) {
+  layer_end_ = std::max(device_end_, now);
+  if (cpu_seconds > 0) {
+    queueing_ += learning_rate * (std::clamp(now - now_ - cpu_seconds, 0.0, 500e-6) - queueing_);
+  }
+  costs_.learn_expert_seconds(cpu_forecast_, cpu_seconds);
+}
+
+}  // namespace spillway

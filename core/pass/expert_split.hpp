@@ -1,0 +1,48 @@
+// Who computes the experts that a layer has chosen, and what else the link has time for.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/cost_model.hpp"
+
+namespace spillway {
+
+struct WantedExpert {
+  ExpertId id = 0;
+  uint32_t tokens = 0;
+  bool on_device = false;  // or on its way there
+};
+
+// Keeps a forecast of the link's queue. Times are seconds on any one clock.
+class ExpertSplit {
+ public:
+  ExpertSplit(CostModel& costs, size_t experts) : costs_(costs), arrivals_(experts) {}
+
+  // Once the layer's routing is known.
+  void begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way);
+  // Puts those for the device first, in the order in which they will be there. Returns how many.
+  size_t split(std::span<WantedExpert> wanted, bool cpu_may_compute);
+  // Whether an expert behind `queued` others is worth starting before the next layer's own.
+  bool link_has_time(size_t queued, const ExpertLayer& layer) const;
+  void note_copy(ExpertId id, const ExpertLayer& layer);
+  // With the time that the CPU's share took, if it had one.
+  void end_layer(double now, double cpu_seconds);
+
+ private:
+  size_t split_by_share(std::span<const WantedExpert> wanted);
+
+  CostModel& costs_;
+  std::vector<double> arrivals_;
+  const ExpertLayer* layer_ = nullptr;
+  double now_ = 0;
+  double link_free_ = 0;
+  double device_end_ = 0;  // when the layer's last copy will have arrived
+  double layer_end_ = 0;
+  double cpu_forecast_ = 0;
+  double gap_ = 100e-6;      // from the end of a layer's experts to the next routing
+  double queueing_ = 40e-6;  // of the link's and the device's work, before the CPU can start
+  double owed_ = 0;
+};
+
+}  // namespace spillway

@@ -1,0 +1,186 @@
+#include "pass/model_memory.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace spillway {
+
+namespace {
+
+// A large workspace is kept this long after its last use, since evicted tiles are read again.
+constexpr uint64_t passes_before_shrinking = 4;
+
+std::optional<PrefetchPolicy> make_policy(Runtime& runtime) {
+  const PluginChoice& choice = runtime.pipeline().prefetch;
+  if (choice.empty()) return std::nullopt;
+  return PrefetchPolicy(runtime.plugins().create(choice));
+}
+
+}  // namespace
+
+ModelMemory::ModelMemory(Runtime& runtime, const Footprint& footprint, DriveQueue& drive,
+                         Allowance allowance)
+    : runtime_(runtime),
+      device_(&runtime.device()),
+      footprint_(footprint),
+      allowance_(std::move(allowance)),
+      costs_(footprint.tiling().weights(), allowance_.bandwidths, runtime.cpu_share()),
+      policy_(make_policy(runtime)),
+      fixed_(*device_, footprint.fixed_bytes()),
+      workspace_(*device_, 2 * allowance_.limits.workspace_bytes),
+      cache_(*device_, footprint.kv(), allowance_.limits.cache_bytes),
+      store_(footprint.tiling().weights(), {&device_, 1}, drive, runtime.pages(),
+             allowance_.budgets.device_bytes),
+      experts_(store_),
+      stream_(store_, policy()) {
+  if (allowance_.role != Allowance::Role::main) return;
+  device_->budget.make_way = [this] {
+    if (plan_number_ > 0) arrange(workspace_.size(), cache_.backed());
+  };
+}
+
+ModelMemory::~ModelMemory() {
+  if (allowance_.role == Allowance::Role::main) device_->budget.make_way = nullptr;
+}
+
+void ModelMemory::fit(uint64_t workspace_bytes, const PageCounts& needed, bool new_shape) {
+  const auto bytes = [&] {
+    return std::min(allowance_.budgets.device_bytes, device_->budget.ceiling());
+  };
+  const bool squeezed = bytes() < allowance_.budgets.device_bytes;
+  if (new_shape || (squeezed && ++passes_ % 64 == 0)) device_->budget.follow_free_memory();
+  workspace_bytes = choose_workspace(workspace_bytes);
+  const PageCounts pages = choose_pages(needed);
+  if (arranged_for_ != bytes() || workspace_bytes != workspace_.size() ||
+      pages != cache_.backed()) {
+    arrange(workspace_bytes, pages);
+  }
+}
+
+// Another program may have taken memory since the budgets were set, so the plan may have to shrink.
+void ModelMemory::arrange(uint64_t workspace_bytes, const PageCounts& pages) {
+  DeviceBudget& budget = device_->budget;
+  std::string shortage;
+  for (uint64_t wanted = 0;;) {
+    try {
+      if (!shortage.empty() && allowance_.role == Allowance::Role::draft) budget.make_way();
+      return try_to_arrange(workspace_bytes, pages, wanted);
+    } catch (const Failure& failure) {
+      if (failure.status() == SPW_NO_MEMORY && budget.ceiling() > 0) {
+        shortage = failure.what();
+        budget.lower_ceiling(allowance_.role == Allowance::Role::draft ? budget.leased() : wanted);
+        continue;
+      }
+      if (!is_refusal(failure) || budget.ceiling() == UINT64_MAX) throw;
+      budget.forget_ceiling();
+      if (shortage.empty()) continue;
+      fail(
+          "memory that was free at the start is gone ({}), and the rest is too little. Stop the "
+          "program that took it, or leave it room with --vram or --ram.",
+          shortage);
+    }
+  }
+}
+
+// Both change in steps of about a tile, since each change may cost a new plan.
+uint64_t ModelMemory::choose_workspace(uint64_t needed) {
+  const uint64_t step = spw::round_up(footprint_.tiling().tile_bytes / 4 + 1, page_bytes);
+  needed =
+      std::max(needed, std::min(spw::round_up(needed, step), allowance_.limits.workspace_bytes));
+  if (needed + 8 * step > workspace_.size()) {
+    small_passes_ = small_pass_bytes_ = 0;
+    return std::max(needed, workspace_.size());
+  }
+  small_pass_bytes_ = std::max(small_pass_bytes_, needed);
+  // Where no weight is short of room, there is nobody to give it to.
+  const bool wanted = store_.plan().spills() && ++small_passes_ >= passes_before_shrinking;
+  return wanted ? small_pass_bytes_ : workspace_.size();
+}
+
+PageCounts ModelMemory::choose_pages(const PageCounts& needed) const {
+  const KvShape& kv = footprint_.kv();
+  PageCounts pages = needed;
+  for (const StateKind kind : all_state_kinds) {
+    if (!kv.has(kind)) continue;
+    const uint64_t size = kv.pages[kind].bytes();
+    const uint64_t step = std::max<uint64_t>(2 * footprint_.tiling().tile_bytes / size, 1);
+    const uint64_t backed = cache_.pool(kind).backed();
+    // A window lets go of a page as often as it takes one, and so does a checkpoint of a state.
+    const uint64_t slack = 2 * step + needed[kind] / 16 + (kind == StateKind::full ? 0 : 1);
+    const bool stays = needed[kind] <= backed && backed < needed[kind] + slack;
+    const uint64_t most = needed[kind] + (allowance_.limits.cache_bytes - kv.bytes(pages)) / size;
+    pages[kind] = std::min(stays ? backed : spw::round_up(needed[kind], step), most);
+  }
+  return pages;
+}
+
+Plan ModelMemory::plan_for(const Weights& weights, const Budgets& budgets,
+                           const Bandwidths& bandwidths, const Demand& demand) {
+  return policy_ ? policy_->plan(weights, budgets, demand, bandwidths)
+                 : make_plan(weights, budgets, demand.bytes);
+}
+
+bool ModelMemory::prepare_drive(const Plan& plan) {
+  if (!plan.reads || costs_.bandwidths.drive > 0 || allowance_.role != Allowance::Role::main) {
+    return false;
+  }
+  stream_.stop();
+  const PluginChoice& streaming = runtime_.pipeline().streaming_storage;
+  if (!streaming.empty()) store_.drive().switch_to(runtime_.plugins().create(streaming));
+  costs_.bandwidths.drive = survey_drive(store_.drive(), store_.weights(), plan);
+  return true;
+}
+
+void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const PageCounts& pages,
+                                 uint64_t& wanted) {
+  DeviceBudget& budget = device_->budget;
+  const bool is_draft = allowance_.role == Allowance::Role::draft;
+  Budgets budgets = allowance_.budgets;
+  budgets.device_bytes = std::min(budgets.device_bytes, budget.ceiling());
+  Demand demand = footprint_.demand(workspace_bytes, pages);
+  demand.bytes += is_draft ? 0 : budget.draft_bytes();
+  Plan plan = plan_for(store_.weights(), budgets, costs_.bandwidths, demand);
+  // Whatever shrinks goes first. If anything fails, the next pass starts over.
+  bool replace = !std::exchange(arranged_for_, std::nullopt) || plan != store_.plan();
+  if (prepare_drive(plan)) {
+    plan = plan_for(store_.weights(), budgets, costs_.bandwidths, demand);
+    replace = true;
+  }
+  wanted = demand.bytes + plan.device_bytes();
+  if (is_draft) budget.claim_for_draft(wanted);
+
+  device_->kernels.finish(SPW_QUEUE_COMPUTE);
+  workspace_.shrink_to(workspace_bytes);
+  for (const StateKind kind : all_state_kinds) {
+    cache_.pool(kind).resize(std::min(pages[kind], cache_.pool(kind).backed()));
+  }
+  if (replace) {
+    stream_.stop();
+    ++plan_number_;
+    experts_.make_way_for(plan);
+    store_.replace_plan(std::move(plan));
+  }
+  if (vector_addresses_.empty()) upload_vectors();
+  workspace_.resize(workspace_bytes);
+  for (const StateKind kind : all_state_kinds) cache_.pool(kind).resize(pages[kind]);
+  arranged_for_ = budgets.device_bytes;
+}
+
+void ModelMemory::upload_vectors() {
+  std::vector<std::byte> bytes(footprint_.vector_bytes());
+  std::vector<float*> addresses;
+  uint64_t offset = 0;
+  for (const auto& vector : footprint_.model().vectors) {
+    std::memcpy(bytes.data() + offset, vector.data(), vector.size() * sizeof(float));
+    addresses.push_back(reinterpret_cast<float*>(fixed_.data() + offset));
+    offset += spw::round_up(vector.size() * sizeof(float), device_alignment);
+  }
+  fixed_.resize(footprint_.fixed_bytes());
+  device_->kernels.copy(SPW_QUEUE_COMPUTE,
+                        make_copy(SPW_COPY_TO_DEVICE, fixed_.data(), bytes.data(), bytes.size()));
+  device_->kernels.finish(SPW_QUEUE_COMPUTE);
+  vector_addresses_ = std::move(addresses);
+}
+
+}  // namespace spillway

@@ -1,0 +1,61 @@
+// Names a pass's activations and a model's vectors as operands, in one kernel set's memory.
+#pragma once
+
+#include <algorithm>
+
+#include "pass/workspace.hpp"
+#include "spillway/operations.hpp"
+
+namespace spillway {
+
+// Null stays a valid base, for operations that are only measured.
+inline void* offset_from(const void* base, uint64_t bytes) {
+  return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + bytes);
+}
+
+template <class Number>
+spw_attribute number(const char* name, Number value) {
+  return {name, static_cast<double>(value)};
+}
+
+struct OperationWriter {
+  const Footprint& footprint;
+  PassShape shape;
+  Workspace layout;
+  std::byte* workspace = nullptr;
+  std::span<float* const> vectors;  // empty when only the shapes matter
+  const Model& model = footprint.model();
+
+  void* at(uint64_t offset) const { return offset_from(workspace, offset); }
+  spw_operand activation(Activation which, uint64_t rows, uint64_t columns) const {
+    return {at(layout.activations[which]), rows, columns, layout.strides[which], SPW_TYPE_F32};
+  }
+  // With a row for each token.
+  spw_operand activation(Activation which, uint64_t columns) const {
+    return activation(which, shape.tokens, columns);
+  }
+  spw_operand vector(std::optional<VectorId> id, uint64_t rows = 1) const {
+    if (!id) return spw::absent;
+    return spw::floats(vectors.empty() ? nullptr : vectors[*id], rows,
+                       model.vectors[*id].size() / rows);
+  }
+};
+
+// Takes the operations of steps, to run them or to measure them.
+class Emitter {
+ public:
+  explicit Emitter(const OperationWriter& operands) : writer(operands) {}
+  virtual ~Emitter() = default;
+
+  // Of the device's own, without matrices.
+  virtual void run(spw::Operation operation) = 0;
+  // These two take their weights from wherever they lie.
+  virtual void project(const Linear& linear) = 0;
+  virtual void compute(const Experts& experts) = 0;
+  // This layer's part of the pages of that kind.
+  virtual spw_operand state(StateKind kind, int32_t type, uint64_t columns) const = 0;
+
+  const OperationWriter& writer;
+};
+
+}  // namespace spillway

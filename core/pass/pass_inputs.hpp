@@ -1,0 +1,40 @@
+#pragma once
+
+#include "pass/operation_writer.hpp"
+#include "pass/pass.hpp"
+#include "weights/weight_store.hpp"
+
+namespace spillway {
+
+// Pinned RAM that grows on demand. Growing forgets its contents.
+class PinnedBuffer {
+ public:
+  explicit PinnedBuffer(KernelSet& device) : device_(device) {}
+  std::byte* reserve(uint64_t bytes);
+  // Queues a copy from the device. The bytes are there once `arrived` is reached.
+  std::byte* download(const void* source, uint64_t bytes, Event& arrived);
+
+ private:
+  KernelSet& device_;
+  std::optional<Pages> pages_;
+};
+
+// Sends a pass's tables to the device, with the embedding rows that are not there already.
+class PassInputs {
+ public:
+  explicit PassInputs(const WeightStore& store) : store_(store), staging_(store.device().kernels) {}
+
+  // After the feeds are appended. The previous pass must have finished.
+  void upload(const Pass& pass, const OperationWriter& device);
+
+ private:
+  // Returns how many rows it put in `rows`.
+  uint64_t locate_rows(const OperationWriter& device, const Workspace::Lookup& lookup,
+                       std::span<const std::byte*> addresses, std::byte* rows);
+
+  const WeightStore& store_;
+  PinnedBuffer staging_;
+  std::vector<Token> tokens_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,61 @@
+// A pass of one shape under one plan, worked out in advance: what runs where, and in which order.
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "pass/model_memory.hpp"
+#include "pass/operation_writer.hpp"
+#include "pass/pass.hpp"
+
+namespace spillway {
+
+struct Program {
+  // Operations on resident weights.
+  struct Run {
+    std::vector<spw_operation> operations;
+    uint64_t replay_key = 0;
+  };
+  // A projection by the route's next tile. Without one, the tile only comes to its place.
+  struct Streamed {
+    spw::Operation* operation = nullptr;
+  };
+  // Hands a step's input to the CPU. The device's own tiles of the step are queued next.
+  struct Download {
+    std::vector<spw_copy> copies;
+  };
+  struct CpuRun {
+    std::vector<spw_operation> operations;
+    std::vector<spw_copy> uploads;
+  };
+  // A layer's experts, where they are not all on the device. See ExpertDispatcher.
+  struct Routed {
+    size_t layer = 0;  // among those with experts
+    spw::Operation* device = nullptr;
+    spw::Operation* cpu = nullptr;  // if it may take part
+    // Empty, or the next layer's router. It runs once this layer's routing is on its way.
+    std::vector<spw_operation> look_ahead;
+  };
+  struct Observe {
+    size_t block = 0;
+  };
+  using Stage = std::variant<Run, Streamed, Download, CpuRun, Routed, Observe>;
+
+  std::deque<spw::Operation> operations;  // own what the stages point to
+  std::vector<Stage> stages;
+  Route route;
+  TierBytes bytes;
+  Traffic traffic;
+  uint64_t loading_bytes = 0;  // of tiles that reach their place in this pass
+};
+
+struct ProgramContext {
+  ModelMemory& memory;
+  const OperationWriter& device;
+  const OperationWriter* cpu;   // null when the device computes everything
+  std::vector<bool> cpu_tiles;  // empty for none
+};
+
+Program write_program(const ProgramContext& context, const Pass& pass);
+
+}  // namespace spillway

@@ -1,0 +1,74 @@
+// A mixture of experts: the router, the chosen experts' networks, and their weighted sum.
+#pragma once
+
+#include "pass/operation_writer.hpp"
+
+namespace spillway {
+
+inline StepNeeds needs_of(const Experts& experts, const Model& model, int32_t /*cache_type*/) {
+  ExpertLayer layer{.count = experts.count, .chosen = experts.chosen};
+  for (size_t part = 0; part < experts.matrices.size(); ++part) {
+    const ExpertMatrix& matrix = experts.matrices[part];
+    const Tensor& tensor = model.tensors[matrix.weights];
+    layer.extents[part] = {tensor.shard, tensor.offset + matrix.first_row * tensor.row_bytes,
+                           matrix.rows * tensor.row_bytes};
+    layer.strides[part] = tensor.bytes() / experts.count;
+    layer.weights += matrix.rows * tensor.columns;
+  }
+  return {
+      {.projections = &experts.router, .experts = layer}, {{experts.out, model.hidden()}}, {}, {}};
+}
+
+struct ExpertOperations {
+  const OperationWriter& w;
+  const Experts& experts;
+  // 0 for the layer's own routing, and otherwise that of a router that is applied early.
+  size_t layers_ahead = 0;
+  spw_operand choices =
+      spw::integers(w.at(w.layout.choices[layers_ahead]), w.shape.tokens, experts.chosen);
+  spw_operand weights = spw::floats(w.at(w.layout.choice_weights[layers_ahead > 0 ? 1 : 0]),
+                                    w.shape.tokens, experts.chosen);
+  spw_operand outputs =
+      spw::floats(w.at(w.layout.expert_outputs), w.shape.tokens* experts.chosen, w.model.hidden());
+
+  spw::Operation route() const {
+    return {SPW_ROUTE,
+            {weights, choices, w.activation(Activation::scores, experts.count),
+             w.vector(experts.choice_bias), w.vector(experts.factors)},
+            {number("sigmoid", experts.sigmoid), number("normalize", experts.normalize),
+             number("scale", experts.scale)}};
+  }
+
+  spw::Operation compute(void* table) const {
+    spw::Operation operation{
+        SPW_EXPERTS,
+        {outputs,
+         w.activation(experts.input.in, w.model.hidden()),
+         w.vector(experts.input.factor),
+         choices,
+         {table, experts.count, 3, 3 * sizeof(void*), SPW_TYPE_ADDRESS}},
+        {number("epsilon", experts.input.epsilon), number("curve", experts.curve)}};
+    for (const ExpertMatrix& matrix : experts.matrices) {
+      const Tensor& tensor = w.model.tensors[matrix.weights];
+      operation.operands.push_back(
+          {nullptr, matrix.rows, tensor.columns, tensor.row_bytes, tensor.type});
+    }
+    for (const ExpertMatrix& matrix : experts.matrices) {
+      operation.operands.push_back(w.vector(matrix.bias, experts.count));
+    }
+    return operation;
+  }
+};
+
+inline void emit(const Experts& experts, Emitter& out) {
+  const ExpertOperations operations{out.writer, experts};
+  out.project(experts.router);
+  out.run(operations.route());
+  out.compute(experts);
+  out.run({SPW_MIX,
+           {out.writer.activation(experts.out, out.writer.model.hidden()), operations.outputs,
+            operations.weights},
+           {number("accumulate", experts.out == Activation::residual)}});
+}
+
+}  // namespace spillway

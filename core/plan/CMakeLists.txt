@@ -1,0 +1,2 @@
+spillway_library(plan spillway_memory spillway_model)
+target_link_libraries(spillway_plan PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,175 @@
+#include "plan/cost_model.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace spillway {
+
+namespace {
+
+// What a step costs besides its weights: its small kernels, and attention over a short context.
+constexpr double step_seconds = 7e-6;
+// Handing a step's input to the CPU and its output back, with the launches that then start cold.
+constexpr double round_trip_seconds = 150e-6;
+// Norms and gates, as a share of the matrix products in a pass of many tokens.
+constexpr double elementwise_share = 0.15;
+// Fetching a layer's routing and queueing its experts.
+constexpr double routing_seconds = 70e-6;
+// Grouped products and attention, against the product of one large matrix.
+constexpr double grouped_efficiency = 0.3;
+
+double time_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
+
+Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Bandwidths& rates,
+                         uint64_t tokens, double share, double other_seconds) {
+  Prediction result{.cpu_share = share};
+  const std::vector<bool> on_cpu = choose_cpu_tiles(tiles, plan, share);
+  double device_flops = 0;
+  double cpu_flops = 0;
+  double round_trips = 0;
+  uint32_t steps = 0;
+  std::optional<uint32_t> last_cpu_step;
+  for (size_t id = 0; id < tiles.size(); ++id) {
+    const Tile& tile = tiles[id];
+    if (tile.role == TileRole::lookup) continue;
+    add_traffic(result.traffic, plan.placements[id].tier, on_cpu[id], tile.extent.bytes);
+    (on_cpu[id] ? cpu_flops : device_flops) += 2 * static_cast<double>(tile.weights * tokens);
+    if (on_cpu[id] && std::exchange(last_cpu_step, tile.step) != tile.step) ++round_trips;
+    steps = tile.step + 1;
+  }
+  const auto bytes = [&](Road road) { return static_cast<double>(result.traffic[road]); };
+
+  const double device =
+      steps * step_seconds + other_seconds +
+      std::max(time_for(bytes(Road::device) + bytes(Road::link), rates.device),
+               time_for(device_flops, rates.device_flops) * (1 + elementwise_share));
+  const double cpu =
+      std::max(time_for(bytes(Road::cpu), bytes(Road::link) > 0 ? rates.cpu_shared : rates.cpu),
+               time_for(cpu_flops, rates.cpu_flops));
+  // The link is narrower for as long as the CPU works.
+  const double beside_cpu = std::min(cpu, time_for(bytes(Road::link), rates.link_shared));
+  const double link =
+      beside_cpu + time_for(bytes(Road::link) - beside_cpu * rates.link_shared, rates.link);
+  // The device and the CPU take turns, while the link and the drive run ahead of both.
+  const double compute = device + cpu + round_trips * round_trip_seconds;
+  const double drive = time_for(bytes(Road::drive), rates.drive);
+
+  result.seconds = std::max({compute, link, drive});
+  if (result.seconds == drive) {
+    result.bottleneck = Road::drive;
+  } else if (result.seconds == link) {
+    result.bottleneck = Road::link;
+  } else {
+    result.bottleneck = cpu > device ? Road::cpu : Road::device;
+  }
+  return result;
+}
+
+// The more tokens a pass has, the more experts it touches, and each moves once.
+void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const Plan& plan,
+                 const Bandwidths& rates, uint64_t tokens, std::optional<double> cpu_share) {
+  double all = 0;
+  double touched = 0;
+  double flops = 0;
+  for (const ExpertLayer& layer : layers) {
+    const auto bytes = static_cast<double>(layer.count * layer.bytes());
+    all += bytes;
+    touched += bytes * (1 - std::pow(1 - static_cast<double>(layer.chosen) / layer.count, tokens));
+    flops += 2 * static_cast<double>(layer.weights * layer.chosen * tokens);
+  }
+  const auto from = [&](Tier tier) {
+    return touched * static_cast<double>(plan.expert_weights[tier]) / all;
+  };
+  result.expert_hit_rate = from(Tier::device) / touched;
+  const double missed = from(Tier::ram) + from(Tier::storage);
+
+  const bool narrow = tokens <= most_cpu_expert_tokens;
+  const double cpu_rate = rates.cpu_flops > 0
+                              ? std::min(rates.cpu_shared, rates.cpu_flops * touched / flops)
+                              : rates.cpu_shared;
+  if (!narrow || cpu_rate == 0) cpu_share = 0;
+  const double share = cpu_share.value_or(cpu_rate / (cpu_rate + rates.link_shared));
+  const double cpu = time_for(share * missed, cpu_rate);
+  const double link = time_for((1 - share) * missed, share > 0 ? rates.link_shared : rates.link);
+  const double drive = time_for(from(Tier::storage), rates.drive);
+  const double device =
+      std::max(time_for(touched - share * missed, rates.device),
+               time_for(flops, rates.device_flops * grouped_efficiency)) +
+      static_cast<double>(layers.size()) * (3 * step_seconds + (missed > 0 ? routing_seconds : 0));
+  result.traffic +=
+      {{static_cast<uint64_t>(from(Tier::device)), static_cast<uint64_t>((1 - share) * missed),
+        static_cast<uint64_t>(share * missed), static_cast<uint64_t>(from(Tier::storage))}};
+
+  // Misses wait for the routing, unless so many are wanted that a layer is fetched whole and early.
+  const double rest = result.seconds + device;
+  const double moving = std::max(cpu, link);
+  const bool ahead = !narrow && !plan.streams && touched > 0.85 * all;
+  result.seconds = ahead ? std::max({rest, moving, drive}) : rest + moving + drive;
+  if (std::max(moving, drive) > rest) {
+    result.bottleneck = drive > moving ? Road::drive : cpu > 1.01 * link ? Road::cpu : Road::link;
+  }
+}
+
+}  // namespace
+
+void add_traffic(Traffic& traffic, Tier tier, bool cpu_computes, uint64_t bytes) {
+  if (tier == Tier::storage) traffic[Road::drive] += bytes;
+  traffic[tier == Tier::device ? Road::device : cpu_computes ? Road::cpu : Road::link] += bytes;
+}
+
+Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen,
+                              uint64_t kv_bytes) const {
+  Bandwidths rates = bandwidths;
+  if (tokens <= most_cpu_tokens && tile_speeds_[tokens].planned_with > 0) {
+    rates.cpu = rates.cpu_shared = tile_speeds_[tokens].planned_with;
+    rates.cpu_flops = 0;
+  }
+  double flops = 0;
+  for (const StepCost& cost : weights_.costs) {
+    flops += cost.per_token + cost.per_seen_token * std::min(seen, cost.most_seen);
+  }
+  const double other = std::max(time_for(static_cast<double>(kv_bytes), rates.device),
+                                time_for(flops * tokens, rates.device_flops * grouped_efficiency));
+  const bool may_share = tokens <= most_cpu_tokens && plan.streams && plan.weights[Tier::ram] > 0;
+  const auto with = [&](double share) {
+    return predict_share(weights_.tiles, plan, rates, tokens, share, other);
+  };
+  Prediction best = with(may_share ? cpu_share.value_or(0) : 0);
+  constexpr int shares = 100;
+  for (int i = 1; i <= shares && may_share && !cpu_share && rates.cpu > 0; ++i) {
+    const Prediction next = with(static_cast<double>(i) / shares);
+    if (next.seconds < best.seconds) best = next;
+  }
+  if (!weights_.experts.empty())
+    add_experts(best, weights_.experts, plan, rates, tokens, cpu_share);
+  return best;
+}
+
+double CostModel::link_seconds(const ExpertLayer& layer) const {
+  return time_for(static_cast<double>(layer.bytes()),
+                  bandwidths.link_shared > 0 ? bandwidths.link_shared : bandwidths.link);
+}
+
+double CostModel::cpu_seconds(const ExpertLayer& layer, uint32_t tokens) const {
+  return expert_slowness_ *
+         std::max(time_for(static_cast<double>(layer.bytes()), bandwidths.cpu_shared),
+                  time_for(2 * static_cast<double>(layer.weights) * tokens, bandwidths.cpu_flops));
+}
+
+bool CostModel::learn_tile_speed(uint64_t tokens, double cpu_bytes_per_second) {
+  auto& [recent, planned_with] = tile_speeds_[tokens];
+  recent = recent > 0 ? 0.8 * recent + 0.2 * cpu_bytes_per_second : cpu_bytes_per_second;
+  // A new split empties the ring, so it waits for a clear change.
+  if (std::abs(recent - planned_with) < 0.08 * recent) return false;
+  planned_with = recent;
+  return true;
+}
+
+// A CPU that gets no work is given another chance, slowly.
+void CostModel::learn_expert_seconds(double predicted, double measured) {
+  const double error = predicted > 0 ? measured / predicted : expert_slowness_ > 1 ? 0.9 : 1;
+  expert_slowness_ *= 1 + 0.05 * (std::clamp(error, 0.5, 2.0) - 1);
+}
+
+}  // namespace spillway

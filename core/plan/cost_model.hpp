@@ -1,0 +1,50 @@
+// How long work takes, from the measured bandwidths. The one model behind `plan`, the split between
+// the link and the CPU, and the size of draft trees.
+#pragma once
+
+#include "plan/planner.hpp"
+
+namespace spillway {
+
+// Passes of more tokens send everything over the link.
+inline constexpr uint64_t most_cpu_tokens = 8;
+// An expert gets only a few of a pass's tokens, so the CPU keeps up with them for longer.
+inline constexpr uint64_t most_cpu_expert_tokens = 32;
+
+// Counts a tile that comes from that tier.
+void add_traffic(Traffic& traffic, Tier tier, bool cpu_computes, uint64_t bytes);
+
+class CostModel {
+ public:
+  // Without a share, the CPU takes the share that makes a pass shortest.
+  CostModel(const Weights& weights, const Bandwidths& measured,
+            std::optional<double> share = std::nullopt)
+      : bandwidths(measured), cpu_share(share), weights_(weights) {}
+
+  // Of a pass whose tokens see `seen` others on average, and whose attention reads `kv_bytes`.
+  Prediction predict(const Plan& plan, uint64_t tokens, uint64_t seen = 0,
+                     uint64_t kv_bytes = 0) const;
+  // Of one expert, while the link and the CPU both work.
+  double link_seconds(const ExpertLayer& layer) const;
+  double cpu_seconds(const ExpertLayer& layer, uint32_t tokens) const;
+
+  // The survey knows neither this model's types nor what else the machine is doing. The first
+  // returns whether predictions for that many tokens have changed.
+  bool learn_tile_speed(uint64_t tokens, double cpu_bytes_per_second);
+  void learn_expert_seconds(double predicted, double measured);
+
+  Bandwidths bandwidths;
+  std::optional<double> cpu_share;
+
+ private:
+  Weights weights_;
+  // In bytes per second, for each number of tokens; 0 until the CPU has taken part in such a pass.
+  struct TileSpeed {
+    double recent = 0;
+    double planned_with = 0;
+  };
+  std::array<TileSpeed, most_cpu_tokens + 1> tile_speeds_;
+  double expert_slowness_ = 1;
+};
+
+}  // namespace spillway

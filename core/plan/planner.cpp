@@ -1,0 +1,206 @@
+#include "plan/planner.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/units.hpp"
+
+namespace spillway {
+
+namespace {
+
+// Enough to keep the link busy while the CPU computes its share of a layer, and a drive's queue
+// deep. Every byte more is a resident byte less.
+constexpr uint64_t ring_tiles = 8;
+
+uint64_t largest_tile(std::span<const Tile> tiles) {
+  uint64_t largest = 0;
+  for (const Tile& tile : tiles) largest = std::max(largest, device_footprint(tile));
+  return largest;
+}
+
+uint64_t ring_size(std::optional<uint64_t> chosen, std::optional<uint64_t> advised, uint64_t slot,
+                   uint64_t room) {
+  if (chosen) return *chosen;
+  if (advised) return std::max(slot, std::min(*advised, room / 2) / page_bytes * page_bytes);
+  return std::clamp<uint64_t>(room / 4 / slot, 1, ring_tiles) * slot;
+}
+
+void fill_device(Plan& plan, std::span<const Tile> tiles, std::span<const TileId> order,
+                 uint64_t room, uint64_t lookup_room) {
+  uint64_t used = 0;
+  for (const TileId id : order) {
+    const uint64_t limit = tiles[id].role == TileRole::lookup ? std::min(room, lookup_room) : room;
+    const bool fits = used + device_footprint(tiles[id]) <= limit;
+    plan.placements[id].tier = fits ? Tier::device : Tier::storage;
+    plan.placements[id].device_offset = fits ? used : 0;
+    if (fits) used += device_footprint(tiles[id]);
+  }
+  plan.device_region = used + device_alignment;
+}
+
+bool spills(const Plan& plan, std::span<const Tile> tiles, bool counting_lookups) {
+  for (size_t id = 0; id < tiles.size(); ++id) {
+    if (plan.placements[id].tier != Tier::device &&
+        (counting_lookups || tiles[id].role != TileRole::lookup)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+void check_ring(const char* key, std::optional<uint64_t> chosen, uint64_t slot) {
+  if (chosen && *chosen < slot) {
+    refuse("{} is {}, and one tile needs {} ({} bytes). Raise it, or lower tiers.tile.", key,
+           binary_size(*chosen), binary_size(slot), slot);
+  }
+}
+
+void check_room(const char* memory, uint64_t room, uint64_t needed) {
+  if (room >= needed) return;
+  refuse(
+      "the {} budget leaves {}, and this model needs at least {} for its buffers, with every "
+      "weight streamed.",
+      memory, binary_size(room), binary_size(needed));
+}
+
+// Reads of experts land in their cache in RAM, so it has a few slots even where it is not wanted.
+uint64_t landing_bytes(const ExpertPools& pools, uint64_t room) {
+  const uint64_t least = pools.least_bytes(Tier::ram);
+  return std::clamp(room / 16, least, 32 * least);
+}
+
+void place_experts(Plan& plan, const Weights& weights, const ExpertPools& pools,
+                   uint64_t ram_bytes) {
+  plan.ram_slots = pools.slots(Tier::ram, ram_bytes);
+  for (size_t index = 0; index < pools.pools.size(); ++index) {
+    uint64_t bytes = 0;
+    for (size_t layer = 0; layer < weights.experts.size(); ++layer) {
+      if (pools.pool_of_layer[layer] == index) bytes = weights.experts[layer].bytes();
+    }
+    const uint64_t spilled = pools.pools[index].experts - plan.device_slots[index];
+    const uint64_t in_ram = std::min(spilled, plan.ram_slots[index]);
+    plan.expert_weights +=
+        {{plan.device_slots[index] * bytes, in_ram * bytes, (spilled - in_ram) * bytes}};
+  }
+  plan.weights += plan.expert_weights;
+  plan.reads |= plan.expert_weights[Tier::storage] > 0;
+}
+
+}  // namespace
+
+// Within a role, tiles are ordered by the fraction of their rank times the golden ratio.
+std::vector<TileId> residency_order(std::span<const Tile> tiles) {
+  std::vector<std::pair<TileRole, uint32_t>> keys;
+  keys.reserve(tiles.size());
+  std::array<uint32_t, 3> ranks{};
+  for (const Tile& tile : tiles) {
+    keys.emplace_back(tile.role, ranks[static_cast<size_t>(tile.role)]++ * 0x9e3779b9U);
+  }
+  std::vector<TileId> order(tiles.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](TileId id) { return keys[id]; });
+  return order;
+}
+
+// A read is widened to whole pages on both sides.
+uint64_t ring_slot_bytes(std::span<const Tile> tiles, Tier tier) {
+  const uint64_t largest = largest_tile(tiles);
+  return tier == Tier::device ? largest : spw::round_up(largest, page_bytes) + page_bytes;
+}
+
+uint64_t least_device_bytes(const Weights& weights, const Budgets& budgets) {
+  return budgets.device_ring.value_or(largest_tile(weights.tiles)) + 2 * device_alignment +
+         ExpertPools(weights.experts).least_bytes(Tier::device);
+}
+
+uint64_t least_ram_bytes(const Weights& weights, const Budgets& budgets) {
+  return budgets.ram_ring.value_or(ring_slot_bytes(weights.tiles, Tier::ram)) +
+         ExpertPools(weights.experts).least_bytes(Tier::ram);
+}
+
+// Every token needs the tiles and few need any one expert, so in each tier tiles come first.
+Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
+               const Layout& layout) {
+  const auto tiles = weights.tiles;
+  check_ring("tiers.device.ring", budgets.device_ring, largest_tile(tiles));
+  check_ring("tiers.host.ring", budgets.ram_ring, ring_slot_bytes(tiles, Tier::ram));
+  const uint64_t device_least = demand + least_device_bytes(weights, budgets);
+  const uint64_t ram_least =
+      (budgets.device_is_cpu ? device_least : 0) + least_ram_bytes(weights, budgets);
+  check_room("RAM", budgets.ram_bytes, ram_least);
+  check_room("VRAM", budgets.device_bytes, device_least);
+
+  Plan plan;
+  plan.placements.resize(tiles.size(), {.device = budgets.device});
+  const ExpertPools pools(weights.experts);
+  const uint64_t least_experts = pools.least_bytes(Tier::device);
+  const uint64_t landing = landing_bytes(pools, budgets.ram_bytes - ram_least);
+  uint64_t ram_room = budgets.ram_bytes - landing;
+  plan.ram_ring = ring_size(budgets.ram_ring, layout.ram_ring, ring_slot_bytes(tiles, Tier::ram),
+                            ram_room - (budgets.device_is_cpu ? device_least : 0));
+  ram_room -= plan.ram_ring;
+  const uint64_t device_room =
+      std::min(budgets.device_bytes, budgets.device_is_cpu ? ram_room : UINT64_MAX) - demand -
+      least_experts - 2 * device_alignment;
+  const uint64_t more_experts =
+      less(std::min(pools.whole_bytes(Tier::device), budgets.device_experts.value_or(UINT64_MAX)),
+           least_experts);
+
+  const std::vector<TileId> order =
+      layout.keep_order.empty() ? residency_order(tiles) : layout.keep_order;
+  const auto fill_beside_ring = [&](uint64_t ring) {
+    plan.device_ring = ring;
+    fill_device(plan, tiles, order,
+                std::min(device_room - ring, budgets.device_weights.value_or(UINT64_MAX)),
+                less(device_room - ring, more_experts));
+  };
+  fill_beside_ring(0);
+  // Lookup tiles cross the ring only once, as they load, so one slot serves them.
+  if (spills(plan, tiles, true)) fill_beside_ring(largest_tile(tiles));
+  plan.streams = spills(plan, tiles, false);
+  if (plan.streams) {
+    fill_beside_ring(
+        ring_size(budgets.device_ring, layout.device_ring, largest_tile(tiles), device_room));
+  }
+  const uint64_t taken = plan.device_region + plan.device_ring;
+  plan.device_slots = pools.slots(
+      Tier::device,
+      least_experts + std::min(less(device_room + device_alignment, taken), more_experts));
+  plan.device_cache = pools.bytes(Tier::device, plan.device_slots);
+
+  if (budgets.device_is_cpu) ram_room = less(ram_room, demand + plan.device_bytes());
+  uint64_t tile_room = std::min(ram_room, budgets.ram_weights.value_or(UINT64_MAX));
+  for (const TileId id : order) {
+    Placement& placement = plan.placements[id];
+    const uint64_t footprint = budgets.ram_footprint(tiles[id]);
+    if (placement.tier != Tier::device && footprint <= tile_room) {
+      placement.tier = Tier::ram;
+      tile_room -= footprint;
+      ram_room -= footprint;
+    }
+    plan.weights[placement.tier] += tiles[id].extent.bytes;
+    plan.reads |= placement.tier == Tier::storage && tiles[id].role != TileRole::lookup;
+  }
+  // The hundredth is for the rounding to huge pages.
+  const uint64_t more_ram = plan.device_cache < pools.whole_bytes(Tier::device) ? ram_room : 0;
+  place_experts(
+      plan, weights, pools,
+      std::min(landing + more_ram - more_ram / 100, budgets.ram_experts.value_or(UINT64_MAX)));
+  return plan;
+}
+
+std::vector<bool> choose_cpu_tiles(std::span<const Tile> tiles, const Plan& plan, double share) {
+  std::vector<bool> chosen(tiles.size());
+  double owed = 0;
+  for (size_t id = 0; id < tiles.size(); ++id) {
+    if (plan.placements[id].tier != Tier::ram || tiles[id].role == TileRole::lookup) continue;
+    const auto bytes = static_cast<double>(tiles[id].extent.bytes);
+    owed += share * bytes;
+    chosen[id] = owed > bytes / 2;
+    if (chosen[id]) owed -= bytes;
+  }
+  return chosen;
+}
+
+}  // namespace spillway

@@ -1,0 +1,75 @@
+#include "plan/tiling.hpp"
+
+#include <algorithm>
+
+#include "base/units.hpp"
+
+namespace spillway {
+
+namespace {
+
+constexpr uint64_t most_tiles = 1U << 18;
+
+// Large tiles make for few launches and efficient products, and small ones for a small ring.
+uint64_t usual_tile_bytes(const Model& model) {
+  uint64_t bytes = 0;
+  for (const Tensor& tensor : model.tensors) bytes += tensor.bytes();
+  return std::clamp(bytes / 32, 64 * KiB, 32 * MiB);
+}
+
+// As even as they can be, in the multiples that kernels like.
+uint64_t rows_per_tile(const Tensor& tensor, uint64_t tile_bytes) {
+  const uint64_t most = std::max<uint64_t>(tile_bytes / tensor.row_bytes, 1);
+  const uint64_t unit = most >= 1024 ? 256 : most >= 64 ? 16 : 1;
+  const uint64_t count = spw::divide_up(tensor.rows, most / unit * unit);
+  return spw::round_up(spw::divide_up(tensor.rows, count), unit);
+}
+
+}  // namespace
+
+Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
+                      std::optional<uint64_t> tile_bytes) {
+  Tiling tiling{.cuts = std::vector<Tiling::Cut>(model.tensors.size()),
+                .tile_bytes = tile_bytes.value_or(usual_tile_bytes(model))};
+  uint32_t step = 0;
+  const auto cut = [&](TensorId id, uint32_t layer, TileRole role) {
+    const Tensor& tensor = model.tensors[id];
+    Tiling::Cut& made = tiling.cuts[id];
+    if (made.count > 0) return;
+    made = {static_cast<TileId>(tiling.tiles.size()), 0, rows_per_tile(tensor, tiling.tile_bytes)};
+    for (uint64_t row = 0; row < tensor.rows; row += made.rows, ++made.count) {
+      if (tiling.tiles.size() == most_tiles) {
+        refuse("tiles of {} would be more than {} for this model. Raise tiers.tile.",
+               binary_size(tiling.tile_bytes), most_tiles);
+      }
+      const uint64_t rows = std::min(made.rows, tensor.rows - row);
+      const Extent extent{tensor.shard, tensor.offset + row * tensor.row_bytes,
+                          rows * tensor.row_bytes};
+      tiling.tiles.push_back({extent, rows * tensor.columns, layer, step, role});
+    }
+    tiling.bytes += tensor.bytes();
+  };
+
+  ExpertId experts_so_far = 0;
+  for (const StepNeeds& next : steps) {
+    tiling.costs.push_back(next.cost);
+    if (next.reads.experts) {
+      ExpertLayer& experts = tiling.experts.emplace_back(*next.reads.experts);
+      experts.layer = next.layer;
+      experts.first = std::exchange(experts_so_far, experts_so_far + experts.count);
+      tiling.bytes += experts.count * experts.bytes();
+    }
+    if (next.reads.projections == nullptr) continue;
+    for (const Projection& projection : next.reads.projections->projections) {
+      const bool wide = projection.out == Activation::gate || projection.out == Activation::up;
+      cut(projection.weights, next.layer, wide ? TileRole::shareable : TileRole::ordinary);
+    }
+    ++step;
+  }
+  for (const StepNeeds& next : steps) {
+    if (next.reads.table) cut(*next.reads.table, model.layers, TileRole::lookup);
+  }
+  return tiling;
+}
+
+}  // namespace spillway

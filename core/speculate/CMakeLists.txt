@@ -1,0 +1,1 @@
+spillway_library(speculate spillway_pass)

@@ -1,0 +1,57 @@
+// Builds the draft trees of each round: best first, from the draft policy and the draft model.
+#pragma once
+
+#include "speculate/draft_tuner.hpp"
+#include "speculate/model_drafter.hpp"
+#include "spillway/draft.h"
+#include "text/tokenizer.hpp"
+
+namespace spillway {
+
+class Speculator {
+ public:
+  // `draft` may be null.
+  Speculator(Runtime& runtime, Executor& main, Executor* draft, const Tokenizer& tokenizer,
+             bool uses_policy);
+
+  bool enabled() const { return model_ || policy_; }
+
+  // Fills in each draft's branches: at most `most_nodes` in all, for a pass that has
+  // `plain_tokens` besides.
+  void propose(std::span<Draft> drafts, uint64_t plain_tokens, uint64_t most_nodes);
+  // With the tokens that the pass gave for this draft.
+  void learn(const Draft& draft, std::span<const Token> truth);
+  // `seconds` is empty for a pass whose time says nothing about others.
+  void end_round(uint64_t accepted, std::optional<double> seconds);
+
+ private:
+  void ask_policy(Draft& draft, uint64_t most_nodes);
+  void grow(std::span<Draft> drafts, uint64_t most_nodes);
+  bool can_expand(const NodeOfDraft& candidate) const;
+  // The best nodes, best first, with every parent before its children.
+  std::vector<NodeOfDraft> rank(std::span<Draft> drafts, uint64_t most_nodes) const;
+  DraftTuner::Choice choose(std::span<const NodeOfDraft> ranked) const;
+
+  Executor& main_;
+  Executor* draft_;
+  const Tokenizer& tokenizer_;
+  const Pipeline& pipeline_;
+  bool self_tuning_;
+  bool chains_only_;  // a recurrent state cannot branch
+  std::optional<Plugin> policy_;
+  std::optional<ModelDrafter> model_;
+  Credibilities credibilities_;
+  DraftTuner tuner_;
+  std::vector<spw_guess> guesses_;
+
+  struct Round {
+    uint64_t sequences = 0;
+    uint64_t plain_tokens = 0;
+    uint64_t nodes = 0;
+    std::optional<double> model_seconds;
+  };
+  Round round_;
+  uint64_t recent_nodes_ = 32;
+};
+
+}  // namespace spillway

@@ -1,0 +1,1 @@
+spillway_library(state spillway_plan spillway_text)

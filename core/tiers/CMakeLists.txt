@@ -1,1 +1,0 @@
-spillway_library(tiers spillway_plugin)

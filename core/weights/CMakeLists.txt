@@ -1,0 +1,1 @@
+spillway_library(weights spillway_plan)

@@ -1,0 +1,85 @@
+#include "weights/tile_stream.hpp"
+
+#include <algorithm>
+
+namespace spillway {
+
+void TileStream::begin_pass(const Route& route) {
+  if (!ahead_.empty() && ahead_ != route) stop();
+  if (route.empty()) return;
+  queue_.erase(queue_.begin(), queue_.begin() + static_cast<ptrdiff_t>(used_));
+  for (size_t* position : {&staged_, &copied_, &read_, &copy_limit_, &read_limit_, &used_}) {
+    *position -= used_;
+  }
+  if (ahead_.empty()) queue_ = route;
+  // Loading runs at full speed whatever the policy, and ends with the pass.
+  loading_ = !std::ranges::all_of(route, [&](TileId tile) { return store_.settled(tile); });
+  ahead_ = loading_ ? Route() : route;
+  queue_.insert(queue_.end(), ahead_.begin(), ahead_.end());
+  ask_policy();
+}
+
+void TileStream::ask_policy() {
+  const auto coming = std::span(queue_).subspan(used_);
+  spw_fetch_advice advice{.read = coming.size(), .copy = coming.size()};
+  if (policy_ != nullptr && !loading_) {
+    advice = policy_->fetch(coming, read_ - used_, copied_ - used_);
+  }
+  copy_limit_ = std::max(copy_limit_, used_ + advice.copy);
+  read_limit_ = std::max({read_limit_, copy_limit_, used_ + advice.read});
+  advance();
+}
+
+void TileStream::advance() {
+  for (size_t before = SIZE_MAX; std::exchange(before, staged_ + read_) != staged_ + read_;) {
+    for (; read_ < read_limit_ && !under_way_[queue_[read_]]; ++read_) {
+      const bool needs_ram = !store_.holds(id(read_), Tier::device) && !store_.skips_ram(id(read_));
+      if (needs_ram && !store_.request(id(read_), Tier::ram)) break;
+      under_way_[queue_[read_]] = true;
+    }
+    while (copied_ < std::min(read_, copy_limit_) && store_.request(id(copied_), Tier::device)) {
+      ++copied_;
+    }
+    // Once its copy is queued: the next read into the slot waits for that.
+    for (; staged_ < copied_ && store_.slot(id(staged_), Tier::device).ready(); ++staged_) {
+      store_.leave_ring(id(staged_), Tier::ram);
+    }
+  }
+}
+
+std::byte* TileStream::acquire() {
+  if (copied_ == used_) {
+    copy_limit_ = std::max(copy_limit_, used_ + 1);
+    read_limit_ = std::max(read_limit_, copy_limit_);
+    advance();
+    if (copied_ == used_)
+      fail("reads that have not returned hold the whole ring. Check the drive.");
+  }
+  const WeightId next = id(used_);
+  store_.pin({&next, 1}, Tier::device);
+  advance();
+  return store_.slot(next, Tier::device).parts[0];
+}
+
+void TileStream::release() {
+  const WeightId last = id(used_);
+  store_.release({&last, 1}, Tier::device);
+  store_.leave_ring(last, Tier::device);
+  under_way_[queue_[used_++]] = false;
+  ask_policy();
+}
+
+void TileStream::end_pass() {
+  if (std::exchange(loading_, false)) store_.drop_spare_ram();
+}
+
+void TileStream::stop() {
+  store_.abandon();
+  queue_.clear();
+  ahead_.clear();
+  loading_ = false;
+  std::fill(under_way_.begin(), under_way_.end(), false);
+  used_ = staged_ = copied_ = read_ = copy_limit_ = read_limit_ = 0;
+}
+
+}  // namespace spillway

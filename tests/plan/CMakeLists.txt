@@ -1,0 +1,1 @@
+spillway_test(plan LINK spillway_pass)

@@ -1,0 +1,1 @@
+spillway_test(speculate LINK spillway_stories NEEDS program)

@@ -1,0 +1,1 @@
+spillway_test(state LINK spillway_stories NEEDS program)

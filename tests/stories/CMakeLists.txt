@@ -1,0 +1,1 @@
+spillway_library(stories spillway_engine spillway_speculate spillway_support)

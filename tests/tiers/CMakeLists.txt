@@ -1,1 +1,0 @@
-spillway_test(tiers LINK spillway_tiers)
