@@ -44,24 +44,25 @@ class Harness:
         self.rehearsal: bool = options.rehearse
         self._limit: int = options.limit
         self._folder: Path = options.folder
-        self._models: dict[tuple[str, str], Path] = {}
+        self._models: dict[tuple[str, str, float], Path] = {}
 
-    def model(self, shape: str, mix: str = "Q4_K_M") -> Path:
+    def model(self, shape: str, mix: str = "Q4_K_M", skew: float = 0) -> Path:
         """Written at its first use, and kept until the run ends."""
-        if (shape, mix) not in self._models:
-            path = self._folder / f"{shape}-{mix}.gguf"
+        if (shape, mix, skew) not in self._models:
+            path = self._folder / f"{shape}-{mix}-{skew}.gguf"
             made = STAND_INS.get(shape, "tiny-llama") if self.rehearsal else shape
             start = time.monotonic()
-            self.run([self.program, "synth", "--shape", made, "--type", mix, "-o", path])
+            skewed = ["--skew", skew] if skew else []
+            self.run([self.program, "synth", "--shape", made, "--type", mix, *skewed, "-o", path])
             print(f"{made} {mix}: {path.stat().st_size / 1e9:.2f} GB {_since(start)}")
-            self._models[shape, mix] = path
-        return self._models[shape, mix]
+            self._models[shape, mix, skew] = path
+        return self._models[shape, mix, skew]
 
-    def only_model(self, shape: str, mix: str) -> Path:
+    def only_model(self, shape: str, mix: str, skew: float = 0) -> Path:
         """Removes the others first, since they may lie in RAM."""
-        for other in self._models.keys() - {(shape, mix)}:
+        for other in self._models.keys() - {(shape, mix, skew)}:
             self._models.pop(other).unlink()
-        return self.model(shape, mix)
+        return self.model(shape, mix, skew)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -115,6 +116,11 @@ class Harness:
                     f"{experts['fetched_ahead']:.1%} fetched ahead; "
                     f"{experts['touched']} of {experts['count']} experts touched"
                 )
+                if experts.get("bytes_read"):
+                    print(
+                        f"    {experts['host_hit_rate']:.1%} hit in RAM; "
+                        f"{experts['guesses_used']} guesses used, {experts['guesses_wasted']} wasted"
+                    )
         return report
 
     def llama_bench(self, model: Path, *flags: object, vram: str | None = None) -> Rates:

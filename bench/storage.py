@@ -117,19 +117,36 @@ def under_a_limit(options: argparse.Namespace) -> None:
         print(f"llama.cpp: {1000 / float(milliseconds):.3f} tok/s")
 
 
+def experts_under_a_limit(options: argparse.Namespace) -> None:
+    """A mixture of experts inside --cgroup, with default settings and random tokens, by turns."""
+    for _ in range(options.rounds):
+        evict(options.model)
+        result = decode(options, cgroup=options.cgroup)
+        read = bytes_read_in_a_pass(result) / 1e9
+        print(f"spillway: {result['tokens_per_second']:.3f} tok/s, {read:.2f} GB a pass")
+        evict(options.model)
+        # Its first repetition fills the page cache, as loading fills our caches.
+        work = ["-m", options.model, "-p", 0, "-n", options.tokens, "-r", 2, "-o", "json"]
+        peer = output_of([*shlex.split(options.llama_bench), *work], options.cgroup)[0]
+        print(f"llama.cpp: {max(peer['samples_ts']):.3f} tok/s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     actions = parser.add_subparsers(required=True)
-    for measure in (against_fio, fast_drive, three_tiers, under_a_limit):
+    for measure in (against_fio, fast_drive, three_tiers, under_a_limit, experts_under_a_limit):
         action = actions.add_parser(measure.__name__.replace("_", "-"), help=measure.__doc__)
         action.set_defaults(measure=measure)
         action.add_argument("model", type=Path)
         action.add_argument("--tokens", type=int, default=8)
         action.add_argument("--program", type=Path, default=ROOT / "build/bin/spillway")
-        if measure is against_fio:
+        if measure in (against_fio, experts_under_a_limit):
             action.add_argument("--rounds", type=int, default=3)
-        if measure is under_a_limit:
+        if measure in (under_a_limit, experts_under_a_limit):
             action.add_argument("--cgroup", type=Path, required=True, help="its folder")
+        if measure is experts_under_a_limit:
+            action.add_argument("--llama-bench", required=True, help="the command, with any flags")
+        if measure is under_a_limit:
             action.add_argument("--llama-completion", help="the command, with any flags of its own")
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)

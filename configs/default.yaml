@@ -1,9 +1,10 @@
 # The built-in pipeline: what applies wherever your file and your flags are silent.
 # Every key is optional. A size is `auto`, or written like 200KiB or 24GiB.
-# Where a slot lists several plugins, the first that can run on the machine is taken.
+# Where a key lists several plugins, the first that can run on the machine is taken.
 
 context: auto            # the trained length, or the longest that fits; unused context is free
 pass_tokens: 4096        # the most tokens in one pass; longer prompts take several
+span_tokens: auto        # with experts on the drive, so many go through each layer together
 kv_cache: f16            # or q8, at half the size
 plugin_paths: []         # more folders to find plugins in, relative to this file
 
@@ -16,13 +17,14 @@ tiers:
   tile: auto
   vram: auto             # caps all that the process takes, as --vram does
   ram: auto              # likewise, as --ram does
+  warm_start: true       # fills the caches with the experts that earlier runs chose most
   # `weights` caps the dense weights, and `experts` the cache of routed experts.
   device: {weights: auto, experts: auto, ring: auto}
   host: {plugin: storage-pinned, weights: auto, experts: auto, ring: auto}
   storage:
     plugin: storage-mmap
     timeout: 60          # seconds after which a read that has not returned fails its pass
-    # Takes over when weights must be read in every pass, unless you set up the slot yourself.
+    # Takes over when weights must be read in every pass, unless you set up storage yourself.
     streaming: {plugin: [storage-uring, storage-mmap]}
 
 policies:

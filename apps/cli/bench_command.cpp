@@ -64,6 +64,7 @@ BenchResult measure_pipeline(const Flags& flags, const Pipeline& pipeline, std::
                      .roads = engine.report().bandwidths,
                      .weights = engine.forecast(1).weights,
                      .start_seconds = seconds_since(start_ns)};
+  engine.finish_loading();
   auto& rows = result.measurements;
   for (const uint64_t filled : counts_from(flags, "filled", "16")) {
     if (tokens > 0) rows.push_back(workloads.decode(tokens, filled, 1));
@@ -111,6 +112,7 @@ int bench_command(const Arguments& arguments) {
   flags.add("leave-vram", "SIZE", "Hold the rest of the VRAM from a second process");
   flags.add_switch("compare", "Put the pipeline files that follow side by side");
   flags.add_switch("json", "Print one object for each pipeline");
+  add_routing_flag(flags);
   flags.section("Without -m, a model with random weights");
   add_synth_flags(flags);
   flags.add("folder", "FOLDER", "To keep it in meanwhile; the temporary folder by default");
@@ -128,6 +130,8 @@ int bench_command(const Arguments& arguments) {
     Pipeline& pipeline = pipelines.emplace_back(pipeline_from(flags, file));
     // Random weights make text that loops, which would flatter a draft policy.
     if (pipeline.draft.built_in) pipeline.draft = {};
+    // Random tokens say nothing of what the user's will choose.
+    pipeline.warm_start = false;
   }
   std::optional<VramHolder> holder;
   if (flags.has("leave-vram")) holder.emplace(pipelines[0], flags.get("leave-vram").size());

@@ -29,7 +29,8 @@ struct KeyFlag {
 };
 
 constexpr std::array key_flags{
-    KeyFlag{"model,m", "MODEL", "model", "A GGUF file, a folder, or hf:owner/repo[:quant]"},
+    KeyFlag{"model,m", "MODEL", "model",
+            "A GGUF file, a folder, or hf:owner/repo[@revision][:quant]"},
     KeyFlag{"ctx-size,c", "N", "context", "The most tokens in a sequence; unused context is free"},
     KeyFlag{"vram", "SIZE", "tiers.vram", "Cap all the VRAM that the process takes"},
     KeyFlag{"ram", "SIZE", "tiers.ram", "Cap all the RAM that the process takes"},
@@ -58,17 +59,17 @@ std::string read_stream(std::istream& stream, const std::string& name) {
 }
 
 // A pipe or a terminal has nothing to lose.
-void check_trace_destination(const std::filesystem::path& path) {
-  constexpr std::string_view timeline_start =
-      R"([{"ph":"M","pid":1,"name":"process_name","args":{"name":"spillway"}})";
+void check_destination(const Flags& flags, const std::string& flag, std::string_view what,
+                       std::string_view own_start) {
+  const std::filesystem::path path = flags.path(flag);
   std::error_code absent;
   const bool holds_data =
       is_block_file(path, absent) || (is_regular_file(path, absent) && !is_empty(path));
   if (!holds_data) return;
-  std::string start(timeline_start.size(), '\0');
+  std::string start(own_start.size(), '\0');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  if (start == timeline_start) return;
-  refuse("{} exists and is no timeline, so it stays. Choose another --trace.", path.string());
+  if (start == own_start) return;
+  refuse("{} exists and is no {}, so it stays. Choose another --{}.", path.string(), what, flag);
 }
 
 }  // namespace
@@ -81,6 +82,11 @@ void add_pipeline_flags(Flags& flags) {
             "Any key of the pipeline, such as tiers.host.weights=0; repeatable");
   flags.add("trace", "FILE", "Write a timeline of reads, copies and kernels, for Perfetto");
   flags.add_switch("verbose,v", "Say what is chosen, and why");
+}
+
+void add_routing_flag(Flags& flags) {
+  flags.add("record-routing", "FILE",
+            "Write the experts that each token chooses, for `replay`. Turns drafts off");
 }
 
 Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& file,
@@ -101,12 +107,15 @@ Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& fil
     const std::string name = long_name(flag);
     if (flags.has(name)) overrides.push_back({flag.key, flags.text(name), "--" + name});
   }
+  if (flags.has("record-routing")) {
+    overrides.push_back({"policies.draft", "{plugin: none, model: ''}"});
+  }
   const std::string path = file.value_or(flags.text("config"));
   return read_pipeline(Setting{{path}, "--config", {}}.path(), overrides);
 }
 
 Arguments pipeline_arguments(const Flags& flags) {
-  Arguments names{"config", "set", "trace"};
+  Arguments names{"config", "set", "trace", "record-routing"};
   for (const KeyFlag& flag : key_flags) names.push_back(long_name(flag));
   Arguments arguments;
   for (const std::string& name : names) {
@@ -122,8 +131,13 @@ Engine open_engine(const Pipeline& pipeline, const RuntimeOptions& options) {
 }
 
 RuntimeOptions runtime_options_from(const Flags& flags) {
-  check_trace_destination(flags.path("trace"));
-  return {.trace = flags.path("trace"), .progress = progress_bar(), .checkpoint = check_interrupt};
+  check_destination(flags, "trace", "timeline",
+                    R"([{"ph":"M","pid":1,"name":"process_name","args":{"name":"spillway"}})");
+  check_destination(flags, "record-routing", "record of routing", R"({"tok": )");
+  return {.trace = flags.path("trace"),
+          .routing = flags.path("record-routing"),
+          .progress = progress_bar(),
+          .checkpoint = check_interrupt};
 }
 
 void add_sampling_flags(Flags& flags) {

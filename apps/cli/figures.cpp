@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/units.hpp"
+
 namespace spillway::cli {
 
 std::string three_figures(double value) {
@@ -44,8 +46,15 @@ std::string bandwidth_figures(const Bandwidths& roads) {
 std::string expert_figures(const ExpertTotals& experts) {
   if (experts.chosen == 0) return "";
   const auto chosen = static_cast<double>(experts.chosen);
-  return fmt::format("experts: {:.0f}% hit, {:.0f}% fetched ahead, {} of {} touched",
-                     100 * rate(experts.hits, chosen), 100 * rate(experts.fetched_ahead, chosen),
+  const auto percent = [&](uint64_t count) { return 100 * rate(count, chosen); };
+  std::string text = fmt::format("experts: {:.0f}% hit, {:.0f}% fetched ahead",
+                                 percent(experts.hits), percent(experts.fetched_ahead));
+  if (experts.bytes_read > 0) {
+    text += fmt::format(", {:.0f}% hit in RAM, {} read, {} guesses used and {} wasted",
+                        percent(experts.ram_hits), decimal_size(experts.bytes_read),
+                        experts.guesses_used, experts.guesses_wasted);
+  }
+  return fmt::format("{}, {} of {} touched", text,
                      std::count(experts.touched.begin(), experts.touched.end(), true),
                      experts.touched.size());
 }
@@ -55,6 +64,10 @@ void add_expert_figures(Json& json, const ExpertTotals& experts) {
   const auto chosen = static_cast<double>(experts.chosen);
   json["experts"] = {{"hit_rate", rate(experts.hits, chosen)},
                      {"fetched_ahead", rate(experts.fetched_ahead, chosen)},
+                     {"host_hit_rate", rate(experts.ram_hits, chosen)},
+                     {"bytes_read", experts.bytes_read},
+                     {"guesses_used", experts.guesses_used},
+                     {"guesses_wasted", experts.guesses_wasted},
                      {"touched", std::count(experts.touched.begin(), experts.touched.end(), true)},
                      {"count", experts.touched.size()}};
 }

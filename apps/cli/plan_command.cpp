@@ -113,8 +113,8 @@ int plan_command(const Arguments& arguments) {
                     three_figures(rate(tokens, forecast.seconds)), road_name(forecast.bottleneck));
   };
   describe("decode", plan, 1);
-  for (const uint64_t tokens : {512, 4096}) {
-    if (tokens > std::min(report.pass_tokens, engine.context())) continue;
+  for (const uint64_t tokens : {512, 4096, 16384}) {
+    if (tokens > std::min(report.span_tokens, engine.context())) continue;
     const Forecast prompt = engine.forecast(tokens, tokens);
     describe(fmt::format("{}-token prompt", tokens), prompt, tokens);
     json["prompts"].push_back(forecast_json(prompt, tokens));

@@ -115,6 +115,7 @@ int run_command(const Arguments& arguments) {
   flags.add_switch("json", "Print one object with the text, the tokens and the figures");
   flags.add_switch("chat", "The same as `spillway chat`");
   flags.add_switch("benchmark", "The same as `spillway bench`");
+  add_routing_flag(flags);
   add_query_flags(flags);
   flags.parse(arguments);
   if (const auto status = divert(flags, arguments)) return *status;

@@ -121,7 +121,7 @@ Measurement Workloads::repeat(std::string work, uint64_t tokens,
   const uint64_t start_ns = now_ns();
   for (uint64_t i = 0; i < repeats_; ++i) body();
   return conclude(std::move(work), tokens * repeats_, seconds_since(start_ns),
-                  std::min(tokens, pass_tokens));
+                  std::min(tokens, engine_.report().span_tokens));
 }
 
 Measurement Workloads::conclude(std::string work, uint64_t tokens, double seconds,

@@ -27,7 +27,8 @@ struct ImaginedMachine {
 enum class Survey { if_needed, always, afresh };
 
 struct RuntimeOptions {
-  std::filesystem::path trace;  // for a timeline
+  std::filesystem::path trace;    // for a timeline
+  std::filesystem::path routing;  // for a record of the experts that each token chose
   Progress progress = [](std::string_view, uint64_t, uint64_t) {};
   // Called between the tiles of a pass. It may throw, to abandon the pass.
   std::function<void()> checkpoint = [] {};

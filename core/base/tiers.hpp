@@ -63,7 +63,11 @@ struct ExpertTotals {
   uint64_t chosen = 0;
   uint64_t hits = 0;           // were on the device already
   uint64_t fetched_ahead = 0;  // were there, or on their way, only through the look-ahead
-  std::vector<bool> touched;   // for each expert, or empty
+  uint64_t ram_hits = 0;       // of the others, those that needed no read
+  uint64_t guesses_used = 0;   // reads that began before their expert was chosen
+  uint64_t guesses_wasted = 0;
+  uint64_t bytes_read = 0;
+  std::vector<bool> touched;  // for each expert, or empty
 };
 
 struct PassTotals {

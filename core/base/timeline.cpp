@@ -26,9 +26,19 @@ Timeline::~Timeline() {
   if (!(file_ << "]\n").flush()) warn("the timeline in {} is incomplete.", path_.string());
 }
 
+void Timeline::name_next_copy(std::string name) {
+  const std::lock_guard lock(mutex_);
+  copy_names_.push_back(std::move(name));
+}
+
 void Timeline::add(std::string_view track, std::string_view name, uint64_t start_ns,
                    uint64_t end_ns) {
   const std::lock_guard lock(mutex_);
+  std::string named;
+  if (track == "link" && !copy_names_.empty()) {
+    name = named = std::move(copy_names_.front());
+    copy_names_.pop_front();
+  }
   auto found = tracks_.find(track);
   if (found == tracks_.end()) {
     found = tracks_.emplace(track, tracks_.size() + 1).first;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -18,11 +19,15 @@ class Timeline {
 
   void add(std::string_view track, std::string_view name, uint64_t start_ns, uint64_t end_ns);
 
+  // The next span that a kernel set adds to the track "link" gets this name.
+  void name_next_copy(std::string name);
+
  private:
   std::mutex mutex_;
   std::filesystem::path path_;
   std::ofstream file_;
   uint64_t origin_ns_;
+  std::deque<std::string> copy_names_;
   std::map<std::string, size_t, std::less<>> tracks_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "engine/popularity.hpp"
 #include "engine/sampling_defaults.hpp"
 #include "engine/skipping.hpp"
 #include "engine/stored_model.hpp"
@@ -105,13 +106,28 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
   }
 
   executor_ = std::make_unique<Executor>(*runtime_, *footprint_, stored_->drive, main);
+  if (pipeline.warm_start && first.caches_experts() && stored_->downloaded) {
+    popularity_key_ = identity();
+    executor_->memory().experts().advisor().set_popularity(
+        load_popularity(*popularity_key_, executor_->memory().store().experts()));
+    remembered_ns_ = now_ns();
+  }
   executor_->memory().prepare_drive(first);
   if (!stored_draft_) return;
   draft_executor_ =
       std::make_unique<Executor>(*runtime_, *draft_footprint_, stored_draft_->drive, draft);
 }
 
-Engine::~Engine() = default;
+Engine::~Engine() { remember_experts(0); }
+
+void Engine::remember_experts(double every_seconds) {
+  if (!popularity_key_ || seconds_since(remembered_ns_) < every_seconds) return;
+  const std::vector<float> shares = executor_->memory().experts().advisor().popularity();
+  if (!shares.empty()) save_popularity(*popularity_key_, shares);
+  remembered_ns_ = now_ns();
+}
+
+void Engine::finish_loading() { executor_->finish_loading(); }
 
 const Pipeline& Engine::pipeline() const { return runtime_->pipeline(); }
 const Model& Engine::model() const { return stored_->model; }

@@ -40,8 +40,10 @@ class Engine {
   // See model/identity.hpp. Each call reads from storage.
   uint64_t identity() const;
 
-  // Brings every weight to its place now.
+  // Brings the weights to their places now. A cache of experts that is backed by the drive goes on
+  // filling in the background, until `finish_loading`.
   void load();
+  void finish_loading();
   // Throws if queued work has failed, as when a GPU falls off the bus.
   void check_device();
 
@@ -57,6 +59,8 @@ class Engine {
   StoredModel& stored() const { return *stored_; }
   Executor& executor() { return *executor_; }
   Executor* draft_executor() { return draft_executor_.get(); }
+  // Saves which experts are popular, if it has not done so for a while.
+  void remember_experts(double every_seconds);
   // Unless the user has asked for it, the policy drafts only where a pass is slow.
   bool uses_draft_policy() const { return uses_draft_policy_; }
 
@@ -77,6 +81,8 @@ class Engine {
   uint64_t context_ = 0;
   uint64_t draft_bytes_ = 0;  // of the device, at its fullest
   bool uses_draft_policy_ = false;
+  std::optional<uint64_t> popularity_key_;
+  uint64_t remembered_ns_ = 0;
 };
 
 // Reads only a model's header.

@@ -59,7 +59,7 @@ std::vector<Draft> Generator::State::make_drafts(uint64_t free_pages) {
     const uint64_t slots = less(free_pages, drafts.size()) * SPW_PAGE_SLOTS;
     speculator_.propose(
         drafts, tokens,
-        std::min({limits.pass_tokens - tokens, limits.pass_outputs - drafts.size(), slots}));
+        std::min({less(limits.pass_tokens, tokens), limits.pass_outputs - drafts.size(), slots}));
   }
   return drafts;
 }
@@ -75,6 +75,10 @@ void Generator::State::run_pass(const Wanted& wanted) {
     scheduler.roll_back(std::move(snapshot_));
   } catch (const std::bad_alloc&) {
     scheduler.fail_running("out of memory.");
+  } catch (const Failure& failure) {
+    ++totals.failed_passes;
+    // It may have needed a weight that cannot be read, and that only one of them has chosen.
+    scheduler.fail_running(failure.what(), failure.status() == SPW_FAILED);
   } catch (const std::exception& failure) {
     scheduler.fail_running(failure.what());
   }
@@ -221,6 +225,7 @@ std::vector<Output> Generator::step(const Wanted& wanted) {
   if (idle()) return outputs;
   state_->run_pass(wanted);
   collect(scheduler.running());
+  state_->engine.remember_experts(60);
   return outputs;
 }
 

@@ -23,6 +23,7 @@ struct GeneratorTotals {
   double decode_seconds = 0;
   uint64_t decode_tokens = 0;
   uint64_t decode_passes = 0;
+  uint64_t failed_passes = 0;
 };
 
 // Whose a request is. Places and prefill are divided equally between clients, and a client's part
@@ -52,8 +53,8 @@ class Generator {
   size_t paused() const;
   bool idle() const { return running() + waiting() == 0; }
 
-  // Runs one pass, which may give no output. If the pass fails, the requests in it end with
-  // Reason::error and the generator stays usable.
+  // Runs one pass, which may give no output. If the pass fails, its requests are tried one at a
+  // time, and those that fail alone end with Reason::error. The generator stays usable.
   std::vector<Output> step();
   // The same, but a prefill ends at the first `checkpoint` where none of its requests is wanted.
   // They are then as they were before the pass.

@@ -27,6 +27,7 @@ Report Engine::report() {
           executor_->limits().context,
           footprint_->kv().token_bytes(),
           executor_->limits().pass_tokens,
+          executor_->most_tokens(),
           uses_draft_policy_ || draft_executor_ != nullptr};
 }
 
@@ -47,8 +48,9 @@ Forecast Engine::forecast(uint64_t tokens, uint64_t context, const Supposition& 
       shorter ? footprint_of(*shorter, runtime_->device().kernels, pipeline()) : *footprint_;
 
   const Weights weights = footprint.tiling().weights();
-  Demand demand = footprint.chain_demand(tokens, context);
-  demand.bytes += draft_bytes_;
+  Demand demand =
+      footprint.chain_demand(std::min(tokens, executor_->limits().pass_tokens), context);
+  demand.bytes += draft_bytes_ + executor_->span_bytes(tokens);
   const Plan plan = memory.plan_for(weights, budgets, bandwidths, demand);
   const CostModel costs(weights, bandwidths, runtime_->cpu_share());
   return forecast_of(

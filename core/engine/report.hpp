@@ -17,6 +17,7 @@ struct Report {
   uint64_t longest_context = 0;  // that fits
   uint64_t kv_token_bytes = 0;
   uint64_t pass_tokens = 0;
+  uint64_t span_tokens = 0;  // that one trip through the weights can carry
   bool drafts = false;
 };
 

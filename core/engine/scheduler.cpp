@@ -74,17 +74,31 @@ void RequestScheduler::set_paused(RequestId id, bool paused) {
   move(found->second, paused ? State::paused : State::waiting);
 }
 
-void RequestScheduler::fail_running(const std::string& error) {
+void RequestScheduler::fail_running(const std::string& error, bool retry_alone) {
   prefixes_ = {};
   for (const auto& entry : requests_) entry.second->context.reset();
+  for (const bool shared = retry_alone && running_.size() > 1; shared && !running_.empty();) {
+    running_.front().failed_at = running_.front().reply.generated();
+    move(running_.begin(), State::waiting);
+  }
   for (ActiveRequest& request : running_) request.reply.end(Ending::Reason::error, error);
 }
 
 void RequestScheduler::schedule_pass() {
   admit();
   trim_prefixes();
-  for (divide_tokens(); bytes_wanted() > executor_.limits().cache_bytes; divide_tokens()) {
-    free_some_cache();
+  const Limits& limits = executor_.limits();
+  for (uint64_t tokens = executor_.most_tokens();;) {
+    divide_tokens(tokens);
+    const uint64_t bytes = bytes_wanted();
+    const bool fits = bytes <= limits.cache_bytes;
+    if (fits && tokens <= executor_.most_tokens(bytes)) return;
+    // A span is cut short before anyone is preempted for it.
+    if (tokens > limits.pass_tokens && (fits || prefixes_.size() == 0)) {
+      tokens -= limits.pass_tokens;
+    } else {
+      free_some_cache();
+    }
   }
 }
 
@@ -142,18 +156,27 @@ std::vector<RequestScheduler::List::iterator> RequestScheduler::fair_order() {
 void RequestScheduler::admit() {
   const Limits& limits = executor_.limits();
   const KvShape& kv = executor_.footprint().kv();
-  const uint64_t places = std::min(most_pass_sequences, limits.pass_outputs);
+  const uint64_t most_tokens = executor_.most_tokens();
+  uint64_t places = std::min(most_pass_sequences, limits.pass_outputs);
+  std::vector<List::iterator> order = fair_order();
+  const auto alone =
+      std::ranges::find_if(order, [](auto request) { return request->runs_alone(); });
+  if (alone != order.end()) {
+    order = {*alone};
+    places = 1;
+    while (!running_.empty()) move(running_.begin(), State::waiting);
+  }
   uint64_t taken = 0;
   uint64_t bytes = 0;
   std::map<GroupId, uint64_t> pending;
   bool full = false;
-  for (const auto request : fair_order()) {
+  for (const auto request : order) {
     // With a page to grow into, so that nobody is admitted only to be preempted at once.
     const uint64_t own_bytes =
         kv.bytes(kv.sequence_pages(request->reply.history().size() + SPW_PAGE_SLOTS, 1));
     if (request->state == State::waiting) {
       full = full || taken >= places || (taken > 0 && bytes + own_bytes > limits.cache_bytes);
-      if (full || pending[group_of(*request)] >= limits.pass_tokens) continue;
+      if (full || pending[group_of(*request)] >= most_tokens) continue;
       if (!request->context && !find_context(*request)) continue;
     }
     move(request, State::running);
@@ -211,14 +234,14 @@ bool RequestScheduler::should_wait_for_prefix(const ActiveRequest& request,
 
 // Everyone moves by a token. Prefill gets the rest: equally by client, then equally by group, and
 // within a group by age.
-void RequestScheduler::divide_tokens() {
+void RequestScheduler::divide_tokens(uint64_t tokens) {
   std::map<uint64_t, uint64_t> clients;
   std::map<uint64_t, std::map<uint64_t, uint64_t>> groups;
   for (const ActiveRequest& request : running_) {
     clients[request.owner.client] += request.pending().size() - 1;
     groups[request.owner.client][request.owner.group] += request.pending().size() - 1;
   }
-  cut_to_fair_shares(clients, executor_.limits().pass_tokens - running_.size());
+  cut_to_fair_shares(clients, tokens - running_.size());
   for (const auto& [client, share] : clients) cut_to_fair_shares(groups[client], share);
   for (ActiveRequest& request : running_) {
     uint64_t& room = groups[request.owner.client][request.owner.group];
@@ -242,7 +265,8 @@ void RequestScheduler::free_some_cache() {
 uint64_t RequestScheduler::bytes_wanted() const {
   PageCounts pages = executor_.cache().used();
   for (const ActiveRequest& request : running_) {
-    pages += request.context->main.pages_to_append(request.scheduled_tokens, request.checkpoint());
+    pages += request.context->main.pages_to_append(request.scheduled_tokens, request.checkpoint(),
+                                                   executor_.limits().pass_tokens);
   }
   return executor_.footprint().kv().bytes(pages);
 }

@@ -22,12 +22,14 @@ struct ActiveRequest {
   State state = State::waiting;
   // Always while it runs, and afterwards for as long as the KV cache has room.
   std::optional<Context> context;
-  uint64_t scheduled_tokens = 0;  // in the next pass
-  size_t shared_prefix = 0;       // how much of its prompt others are likely to begin with
+  uint64_t scheduled_tokens = 0;      // in the next pass
+  size_t shared_prefix = 0;           // how much of its prompt others are likely to begin with
+  std::optional<uint64_t> failed_at;  // the tokens that it had generated when a shared pass failed
 
   std::span<const Token> pending() const {
     return reply.history().subspan(context->main.chain().size());
   }
+  bool runs_alone() const { return failed_at == reply.generated(); }
   bool in_prefill() const { return reply.generated() == 0 || pending().size() > 1; }
   bool shares_cache_with(const ActiveRequest& other) const {
     return cache_scope && cache_scope == other.cache_scope;
@@ -47,7 +49,8 @@ class RequestScheduler {
   void remove(RequestId id);
   void set_paused(RequestId id, bool paused);
   // After a failure. A page may have been half moved, so nothing that was computed is reused.
-  void fail_running(const std::string& error);
+  // With `retry_alone`, several requests are each tried by themselves before they fail.
+  void fail_running(const std::string& error, bool retry_alone = false);
 
   List& running() { return running_; }
   List& waiting() { return waiting_; }
@@ -73,7 +76,7 @@ class RequestScheduler {
   bool find_context(ActiveRequest& request);
   bool should_wait_for_prefix(const ActiveRequest& request, std::span<const Token> tokens,
                               size_t held);
-  void divide_tokens();
+  void divide_tokens(uint64_t tokens);
   void free_some_cache();
   uint64_t bytes_wanted() const;
   void trim_prefixes();

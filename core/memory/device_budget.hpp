@@ -38,10 +38,11 @@ class DeviceBudget {
 
 // A kernel set, with the transport's parts that each device has.
 struct Device {
-  explicit Device(const Plugin& plugin) : kernels(plugin) {}
+  explicit Device(const Plugin& plugin, Timeline* timeline = nullptr)
+      : kernels(plugin), link(kernels, timeline) {}
 
   KernelSet kernels;
-  LinkQueue link{kernels};
+  LinkQueue link;
   DeviceBudget budget{kernels};
 };
 

@@ -139,6 +139,7 @@ DriveQueue::Ticket DriveQueue::submit(ReadJob reads) {
 void DriveQueue::prioritize(const Ticket& ticket, Priority priority) {
   const Lock lock(mutex_);
   if (ticket->done || ticket->next_read == ticket->reads.size()) return;
+  if (ticket->place && ticket->priority == Priority::needed) return;
   leave_line(*ticket);
   ticket->priority = priority;
   auto& line = lines_[static_cast<size_t>(priority)];
@@ -282,6 +283,7 @@ void DriveQueue::land(uint64_t tag, Lock& lock) {
   if (piece.empty()) return;
   Job& job = *piece.mapped().job;
   bytes_read_ += piece.mapped().read.bytes;
+  if (job.counter) *job.counter += piece.mapped().read.bytes;
   if (timeline_ != nullptr && !job.label.empty()) {
     // Reads overlap, and spans on one track may not: each begins where the last one ended.
     const uint64_t start_ns = std::max(piece.mapped().start_ns, landed_ns_);

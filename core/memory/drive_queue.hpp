@@ -38,7 +38,8 @@ struct ReadJob {
   int32_t memory = SPW_MEMORY_HOST;
   std::shared_ptr<ReadBuffer> buffer;  // kept for as long as the plugin may write to it
   std::function<bool()> may_start;     // asked from the queue's thread until it says yes
-  std::string label;                   // in the timeline
+  std::shared_ptr<std::atomic<uint64_t>> counter;  // if any, of the bytes that land
+  std::string label;                               // in the timeline
 };
 
 // Once the files are open, any thread may call any function.
@@ -59,6 +60,7 @@ class DriveQueue : public ByteSource {
   // Reads the same files through another plugin, unless their paths now name others. Only while no
   // read is outstanding. Alignments may change.
   void switch_to(const Plugin& plugin);
+  Timeline* timeline() const { return timeline_; }
   const Plugin& plugin() const { return plugin_; }
   const spw_shard& shard(uint32_t index) const { return shards_.at(index); }
   const std::vector<std::string>& paths() const { return paths_; }
@@ -68,7 +70,7 @@ class DriveQueue : public ByteSource {
   void unregister_buffer(void* address);
 
   Ticket submit(ReadJob reads);
-  // What is left of the job goes to the end of that priority's line.
+  // What is left of the job goes to the end of that priority's line. A needed one keeps its place.
   void prioritize(const Ticket& ticket, Priority priority);
   // Runs once the bytes are in place, here or on the queue's thread, and before the job is done.
   void then(const Ticket& ticket, std::function<void()> next);
@@ -155,8 +157,10 @@ class ReadBuffer : public Pages {
 
   // Many times faster once the pages have been written to. Any thread.
   void pin_once(KernelSet& device) {
-    std::call_once(pinned_, [&] { pin_or_warn(*this, device); });
+    if (!filling) std::call_once(pinned_, [&] { pin_or_warn(*this, device); });
   }
+  // Puts pinning off. Copies work meanwhile, more slowly.
+  std::atomic<bool> filling = false;
 
  private:
   DriveQueue& drive_;

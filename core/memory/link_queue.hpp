@@ -1,19 +1,25 @@
 // One device's copies of weights, in both directions, and the fences that order them with kernels.
 #pragma once
 
+#include "base/timeline.hpp"
 #include "memory/fences.hpp"
 
 namespace spillway {
 
 class LinkQueue {
  public:
-  explicit LinkQueue(KernelSet& device) : device_(device), end_(device) {}
+  LinkQueue(KernelSet& device, Timeline* timeline)
+      : device_(device), timeline_(timeline), end_(device) {}
 
   // Any thread. The copies follow all earlier ones, and the kernels up to `after_use`.
-  Fence copy(std::span<const spw_copy> copies, Fence after_use = 0) {
+  Fence copy(std::span<const spw_copy> copies, Fence after_use = 0,
+             const std::string& label = "copy") {
     const std::lock_guard lock(mutex_);
     uses_.await_in(SPW_QUEUE_COPY, after_use);
-    for (const spw_copy& next : copies) device_.copy(SPW_QUEUE_COPY, next);
+    for (const spw_copy& next : copies) {
+      if (timeline_ != nullptr) timeline_->name_next_copy(label);
+      device_.copy(SPW_QUEUE_COPY, next);
+    }
     return copies_.add();
   }
   Fences& copies() { return copies_; }
@@ -30,6 +36,7 @@ class LinkQueue {
 
  private:
   KernelSet& device_;
+  Timeline* timeline_;
   std::mutex mutex_;
   Fences copies_{device_, SPW_QUEUE_COPY};
   Fences uses_{device_, SPW_QUEUE_COMPUTE};

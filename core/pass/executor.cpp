@@ -10,6 +10,9 @@ namespace spillway {
 namespace {
 
 constexpr size_t most_prepared_shapes = 96;
+constexpr uint64_t paced_tokens = 1024;
+constexpr uint64_t runs_queued_ahead = 4;
+constexpr uint64_t usual_span_tokens = 65536;
 
 // In a pass that the CPU takes part in.
 uint64_t most_shared_tokens(const Footprint& footprint) {
@@ -27,6 +30,7 @@ Executor::Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& dri
       inputs_(memory_.store()),
       experts_(runtime, memory_),
       reached_(device_),
+      chunk_bytes_(Workspace(footprint, device_, limits().largest).own_end),
       results_(device_) {
   KernelSet* cpu = runtime.cpu();
   if (cpu == nullptr) return;
@@ -56,90 +60,153 @@ const Prediction& Executor::prediction(uint64_t tokens) {
   return entry->second;
 }
 
+uint64_t Executor::span_bytes(uint64_t tokens) const {
+  return (spw::divide_up(tokens, limits().pass_tokens) - 1) * chunk_bytes_;
+}
+
+uint64_t Executor::most_tokens(uint64_t kv_bytes) {
+  // A chunk may reuse pages that a later layer still has to borrow keys from.
+  const auto borrows = [](const StepNeeds& step) {
+    return std::ranges::any_of(step.states,
+                               [](const auto& state) { return state.borrows_from.has_value(); });
+  };
+  if (memory_.store().experts() == 0 || memory_.costs().bandwidths.drive == 0 ||
+      std::ranges::any_of(footprint_.steps(), borrows)) {
+    return limits().pass_tokens;
+  }
+  const uint64_t room =
+      std::min(less(limits().cache_bytes, kv_bytes), memory_.allowance().budgets.device_bytes / 8);
+  const uint64_t asked = runtime_.pipeline().span_tokens.value_or(usual_span_tokens);
+  return std::clamp(asked / limits().pass_tokens, uint64_t{1}, 1 + room / chunk_bytes_) *
+         limits().pass_tokens;
+}
+
 bool Executor::has_room(const Pass& pass) {
   const PassShape shape = shape_of(pass);
+  const uint64_t kv_bytes = footprint_.kv().bytes(pages_after(pass, cache(), limits().pass_tokens));
   const auto can_append = [](const Feed& feed) { return feed.sequence->can_append(feed.branches); };
-  return shape.tokens <= limits().pass_tokens && shape.outputs <= limits().pass_outputs &&
-         footprint_.kv().bytes(pages_after(pass, cache())) <= limits().cache_bytes &&
+  return (shape.tokens <= limits().pass_tokens ||
+          (shape.tokens <= most_tokens(kv_bytes) && !pass.observe)) &&
+         shape.outputs <= limits().pass_outputs && kv_bytes <= limits().cache_bytes &&
          std::ranges::all_of(pass.feeds, can_append);
 }
 
-Executor::Prepared& Executor::prepare(const Pass& pass) {
+const Program& Executor::prepare(const Pass& pass, std::optional<Program>& single_use) {
   const PassShape shape = shape_of(pass);
-  if (!has_room(pass)) {
-    fail("a pass of {} tokens does not fit the budget, or has a tree that the model cannot take.",
-         shape.tokens);
-  }
-
   if (!prepared_.contains(shape) && prepared_.size() == most_prepared_shapes) prepared_.clear();
   Prepared& prepared = prepared_[shape];
   const bool new_shape = prepared.workspace_bytes == 0;
   if (new_shape) prepared.workspace_bytes = footprint_.workspace_bytes(shape);
-  memory_.fit(prepared.workspace_bytes, pages_after(pass, cache()), new_shape);
+  memory_.fit(prepared.workspace_bytes, pages_after(pass, cache(), limits().pass_tokens),
+              new_shape);
   forget_old_plan();
   if (!prepared.device) {
     prepared.device.emplace(OperationWriter{footprint_, shape,
                                             Workspace(footprint_, device_, shape),
                                             memory_.workspace().data(), memory_.vectors()});
   }
-  return prepared;
+  chunks_ = {&pass, 1};
+  writers_.push_back(*prepared.device);
+  scratch_ =
+      memory_.workspace().first(prepared.workspace_bytes).subspan(writers_[0].layout.scratch);
+
+  const bool ordinary = pass.skipped.empty() && !pass.observe;
+  if (ordinary && prepared.program) return *prepared.program;
+  single_use = write(pass);
+  if (!ordinary || single_use->loading_bytes > 0) return *single_use;
+  prepared.program.swap(single_use);
+  return *prepared.program;
 }
 
-Program Executor::write(const Pass& pass, const OperationWriter& device) {
-  ProgramContext context{memory_, device};
-  if (cpu_ && device.shape.tokens <= most_shared_tokens(footprint_)) {
-    cpu_->shape = device.shape;
-    context.cpu = &*cpu_;
+const Program& Executor::prepare_span(const Pass& pass, std::optional<Program>& single_use) {
+  chunks_ = span_ = cut_into_chunks(pass, limits().pass_tokens);
+  uint64_t shared_start = 0;
+  uint64_t scratch_bytes = 0;
+  std::vector<uint64_t> own_starts;
+  for (const Pass& chunk : chunks_) {
+    const Workspace alone(footprint_, device_, shape_of(chunk));
+    own_starts.push_back(std::exchange(shared_start, shared_start + alone.own_end));
+    scratch_bytes =
+        std::max(scratch_bytes, footprint_.workspace_bytes(shape_of(chunk)) - alone.scratch);
   }
-  if (cpu_ && device.shape.tokens <= most_cpu_tokens) {
-    context.cpu_tiles = choose_cpu_tiles(footprint_.tiling().tiles, memory_.store().plan(),
-                                         prediction(device.shape.tokens).cpu_share);
+  uint64_t scratch_start = 0;
+  for (size_t i = 0; i < chunks_.size(); ++i) {
+    const PassShape shape = shape_of(chunks_[i]);
+    writers_.push_back({footprint_, shape,
+                        Workspace(footprint_, device_, shape, own_starts[i], shared_start),
+                        memory_.workspace().data()});
+    scratch_start = std::max(scratch_start, writers_.back().layout.scratch);
+  }
+  memory_.fit(scratch_start + scratch_bytes, pages_after(pass, cache(), limits().pass_tokens),
+              true);
+  forget_old_plan();
+  for (OperationWriter& writer : writers_) writer.vectors = memory_.vectors();
+  scratch_ = memory_.workspace().subspan(scratch_start, scratch_bytes);
+  return single_use.emplace(write(pass));
+}
+
+Program Executor::write(const Pass& pass) {
+  ProgramContext context{memory_, writers_, experts_.sees_routing()};
+  const PassShape& shape = writers_[0].shape;
+  if (cpu_ && writers_.size() == 1 && shape.tokens <= most_shared_tokens(footprint_)) {
+    cpu_->shape = shape;
+    context.cpu = &*cpu_;
+    if (shape.tokens <= most_cpu_tokens) {
+      context.cpu_tiles = choose_cpu_tiles(footprint_.tiling().tiles, memory_.store().plan(),
+                                           prediction(shape.tokens).cpu_share);
+    }
   }
   return write_program(context, pass);
 }
 
 void Executor::run(const Pass& pass) {
   const uint64_t start_ns = now_ns();
-  Prepared& prepared = prepare(pass);
+  const uint64_t tokens = shape_of(pass).tokens;
+  if (!has_room(pass)) {
+    fail("a pass of {} tokens does not fit the budget, or has a tree that the model cannot take.",
+         tokens);
+  }
+  writers_.clear();
+  std::optional<Program> single_use;
+  const Program& program =
+      tokens > limits().pass_tokens ? prepare_span(pass, single_use) : prepare(pass, single_use);
+  current_ = &writers_.back();
   bool loading = false;
   try {
-    loading = experts_.prepare();
-  } catch (...) {
-    memory_.stream().stop();
-    throw;
-  }
-  current_.emplace(*prepared.device);
-  scratch_bytes_ = prepared.workspace_bytes - current_->layout.scratch;
-
-  const bool ordinary = pass.skipped.empty() && !pass.observe;
-  std::optional<Program> single_use;
-  if (!ordinary || !prepared.program) {
-    single_use = write(pass, *current_);
-    if (ordinary && single_use->loading_bytes == 0) prepared.program.swap(single_use);
-  }
-  const Program& program = single_use ? *single_use : *prepared.program;
-
-  try {
-    for (const Feed& feed : pass.feeds) {
-      feed.sequence->append(feed.chain, feed.branches, feed.checkpoint);
-    }
-    execute(program, pass);
+    loading = experts_.begin_pass();
+    // Now, since a later chunk's copy could land in a page that an earlier one has yet to use.
+    for (const Feed& feed : pass.feeds) feed.sequence->own_last_pages();
+    execute(program);
     memory_.stream().end_pass();
+    experts_.end_pass();
   } catch (...) {
     memory_.stream().stop();
     for (const Feed& feed : pass.feeds) *feed.sequence = Sequence(cache());
     device_.finish(SPW_QUEUE_COMPUTE);
     throw;
   }
-  for (const Feed& feed : pass.feeds) feed.sequence->end_pass();
+  for (const Feed& feed : chunks_.back().feeds) feed.sequence->end_pass();
   account(program, start_ns, loading || program.loading_bytes > 0);
 }
 
-void Executor::execute(const Program& program, const Pass& pass) {
-  pass_ = &pass;
+void Executor::append(size_t chunk) {
+  for (const Feed& feed : chunks_[chunk].feeds) {
+    feed.sequence->append(feed.chain, feed.branches, feed.checkpoint);
+  }
+  inputs_.upload(chunks_[chunk], writers_[chunk]);
+}
+
+// Each layer sees the chunks in order, so one may take the pages that the last has let go of.
+void Executor::perform(const Program::Inputs& inputs) {
+  device_.finish(SPW_QUEUE_COMPUTE);
+  for (const Feed& feed : chunks_[inputs.chunk - 1].feeds) feed.sequence->end_pass();
+  append(inputs.chunk);
+}
+
+void Executor::execute(const Program& program) {
   tile_cpu_seconds_ = 0;
   routed_ = {};
-  inputs_.upload(pass, *current_);
+  append(0);
   memory_.stream().begin_pass(program.route);
   size_t streamed = 0;
   uint64_t loaded_bytes = 0;
@@ -157,17 +224,17 @@ void Executor::execute(const Program& program, const Pass& pass) {
   download_results();
 }
 
-std::span<std::byte> Executor::scratch() const {
-  return memory_.workspace().subspan(current_->layout.scratch, scratch_bytes_);
-}
-
 std::span<std::byte> Executor::cpu_scratch() const {
   if (!cpu_ || !cpu_workspace_) return {};
   return std::span(cpu_workspace_->data(), cpu_workspace_->size()).subspan(cpu_->layout.scratch);
 }
 
 void Executor::perform(const Program::Run& run) {
-  device_.run(run.operations, scratch(), run.replay_key);
+  device_.run(run.operations, scratch_, run.replay_key);
+  // With nothing else to wait for, a whole prompt would be queued before it could be abandoned.
+  if (current_->shape.tokens < paced_tokens || memory_.store().plan().spills()) return;
+  Fences& runs = memory_.store().device().link.uses();
+  runs.reached(less(runs.add(), runs_queued_ahead), true);
 }
 
 void Executor::perform(const Program::Streamed& streamed) {
@@ -175,7 +242,7 @@ void Executor::perform(const Program::Streamed& streamed) {
   if (streamed.operation != nullptr) {
     streamed.operation->operands[SPW_PROJECT_WEIGHTS].data = weights;
     const spw_operation operation = streamed.operation->view();
-    device_.run({&operation, 1}, scratch());
+    device_.run({&operation, 1}, scratch_);
   }
   memory_.stream().release();
 }
@@ -195,7 +262,7 @@ void Executor::perform(const Program::CpuRun& run) {
 }
 
 void Executor::perform(const Program::Routed& routed) {
-  experts_.run(routed, {scratch(), cpu_scratch()}, totals_.experts, routed_);
+  experts_.run(routed, {scratch_, cpu_scratch()}, totals_.experts, routed_);
 }
 
 void Executor::perform(const Program::Observe& observe) {
@@ -206,7 +273,7 @@ void Executor::perform(const Program::Observe& observe) {
   device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, values.data(), residual.data,
                                             values.size() * sizeof(float)));
   device_.finish(SPW_QUEUE_COMPUTE);
-  pass_->observe(observe.block, values);
+  chunks_[0].observe(observe.block, values);
 }
 
 // Of a tree's logits only one path is ever read, so the rest stay on the device.
@@ -253,7 +320,8 @@ std::span<const ScoredToken> Executor::top_tokens(uint64_t output) {
 }
 
 void Executor::account(const Program& program, uint64_t start_ns, bool loading) {
-  const uint64_t tokens = current_->shape.tokens;
+  uint64_t tokens = 0;
+  for (const OperationWriter& writer : writers_) tokens += writer.shape.tokens;
   const WeightStore::Moved moved = memory_.store().take_moved();
   if (Timeline* timeline = runtime_.timeline()) {
     timeline->add("passes", fmt::format("{} tokens", tokens), start_ns, now_ns());
@@ -261,6 +329,7 @@ void Executor::account(const Program& program, uint64_t start_ns, bool loading) 
   ++totals_.passes;
   totals_.bytes += program.bytes;
   totals_.bytes += routed_.bytes;
+  totals_.experts.bytes_read += loading ? 0 : moved.experts[Road::drive];
   if (loading) return;
   ++totals_.steady_passes;
   for (const Traffic& traffic : {program.traffic, routed_.traffic, moved.experts}) {

@@ -20,6 +20,15 @@ class Executor {
   // For a pass of this many tokens under the present plan.
   const Prediction& prediction(uint64_t tokens);
 
+  // The most in one pass, beside a KV cache of that size. Where experts come from the drive it is
+  // more than `limits` say: such a span goes through each layer in chunks, and reads the layer
+  // once.
+  uint64_t most_tokens(uint64_t kv_bytes = 0);
+  // What a span of so many tokens keeps besides the workspace of its last chunk.
+  uint64_t span_bytes(uint64_t tokens) const;
+  // Waits for the experts that are being loaded in the background.
+  void finish_loading() { experts_.finish_loading(); }
+
   // Whether the pass is within `limits`, and its branches suit the model.
   bool has_room(const Pass& pass);
   // Appends the feeds to their sequences. There must be room.
@@ -38,9 +47,12 @@ class Executor {
     std::optional<Program> program;
   };
 
-  Prepared& prepare(const Pass& pass);
-  Program write(const Pass& pass, const OperationWriter& device);
-  void execute(const Program& program, const Pass& pass);
+  // Each fits the memory, and returns a program that is `single_use` unless it can be kept.
+  const Program& prepare(const Pass& pass, std::optional<Program>& single_use);
+  const Program& prepare_span(const Pass& pass, std::optional<Program>& single_use);
+  Program write(const Pass& pass);
+  void append(size_t chunk);
+  void execute(const Program& program);
   void download_results();
   const std::byte* download(const void* source, uint64_t bytes);
   void account(const Program& program, uint64_t start_ns, bool loading);
@@ -51,8 +63,8 @@ class Executor {
   void perform(const Program::Download& download);
   void perform(const Program::CpuRun& run);
   void perform(const Program::Routed& routed);
+  void perform(const Program::Inputs& inputs);
   void perform(const Program::Observe& observe);
-  std::span<std::byte> scratch() const;
   std::span<std::byte> cpu_scratch() const;
 
   Runtime& runtime_;
@@ -71,11 +83,14 @@ class Executor {
   std::map<PassShape, Prepared> prepared_;
   std::map<uint64_t, Prediction> predictions_;
   uint64_t plan_number_ = 0;
+  uint64_t chunk_bytes_;  // that each chunk of a span keeps
 
   // Of the pass in progress, or the last.
-  const Pass* pass_ = nullptr;
-  std::optional<OperationWriter> current_;
-  uint64_t scratch_bytes_ = 0;
+  std::span<const Pass> chunks_;
+  std::vector<Pass> span_;
+  std::vector<OperationWriter> writers_;      // one for each chunk
+  const OperationWriter* current_ = nullptr;  // the last, which gives the logits
+  std::span<std::byte> scratch_;
   double tile_cpu_seconds_ = 0;
   PassTotals routed_;  // what its routed experts add
   PinnedBuffer results_;

@@ -1,6 +1,7 @@
 #include "pass/expert_dispatcher.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/units.hpp"
 
@@ -12,10 +13,6 @@ namespace {
 constexpr size_t staged_tables = 16;
 
 double clock_seconds() { return seconds_since(0); }
-
-void add_once(std::vector<ExpertId>& ids, ExpertId id) {
-  if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
-}
 
 }  // namespace
 
@@ -30,73 +27,122 @@ ExpertDispatcher::ExpertDispatcher(Runtime& runtime, ModelMemory& memory)
       split_(memory.costs(), store_.experts()),
       staged_tables_(device_),
       routing_(device_),
-      guessing_(device_),
       routed_(device_),
-      guessed_(device_),
-      fetched_for_(store_.experts()) {}
+      fetched_for_(store_.experts()) {
+  const std::filesystem::path& path = runtime.options().routing;
+  if (path.empty() || memory.allowance().role != Allowance::Role::main) return;
+  if (store_.experts() == 0)
+    refuse("this model has no routed experts, so there is no routing to record.");
+  record_.emplace(path);
+}
 
-bool ExpertDispatcher::prepare() {
-  if (store_.experts() == 0 || plan_number_ == memory_.plan_number()) return false;
-  const bool loaded = cache_.load([&](uint64_t done, uint64_t total) {
-    runtime_.options().checkpoint();
-    runtime_.options().progress("loading experts", done, total);
-  });
-  if (!store_.plan().caches_experts()) {
-    std::vector<Parts> table(store_.experts());
-    for (ExpertId id = 0; id < table.size(); ++id) table[id] = store_.slot(id, Tier::device).parts;
-    device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_DEVICE, memory_.expert_table(),
-                                              table.data(), table.size() * sizeof(Parts)));
-    store_.device().link.finish();
+bool ExpertDispatcher::begin_pass() {
+  if (store_.experts() == 0) return false;
+  read_ahead_.reset();
+  if (record_) record_->begin_pass();
+  bool loaded = false;
+  if (plan_number_ != memory_.plan_number()) {
+    loaded = loader_.load([&](uint64_t done, uint64_t total) {
+      runtime_.options().checkpoint();
+      runtime_.options().progress("loading experts", done, total);
+    });
+    if (!sees_routing()) upload_whole_table();
+    plan_number_ = memory_.plan_number();
   }
-  plan_number_ = memory_.plan_number();
+  loader_.go_on();
   return loaded;
+}
+
+void ExpertDispatcher::upload_whole_table() {
+  std::vector<Parts> table(store_.experts());
+  for (ExpertId id = 0; id < table.size(); ++id) table[id] = store_.slot(id, Tier::device).parts;
+  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_DEVICE, memory_.expert_table(),
+                                            table.data(), table.size() * sizeof(Parts)));
+  store_.device().link.finish();
+}
+
+void ExpertDispatcher::end_pass() {
+  if (record_) record_->end_pass();
 }
 
 void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
                            ExpertTotals& experts, PassTotals& totals) {
   layer_ = &store_.weights().experts[stage.layer];
   ask_for_routing(stage);
-  ask_for_guesses(stage, scratch.device);
+  early_.start(stage, scratch.device);
   routed_.wait();
   count_demand(experts, totals);
-  split_.begin_layer(*layer_, clock_seconds(), store_.device().link.copies().unreached());
-  const size_t for_device = split_.split(wanted_, stage.cpu != nullptr);
-  ids_.clear();
-  for (const WantedExpert& expert : wanted_) {
-    if (ids_.size() < for_device && !expert.on_device) split_.note_copy(expert.id, *layer_);
-    ids_.push_back(expert.id);
-  }
-  cache_.begin_step(ids_);
-  const auto for_cpu = std::span(ids_).subspan(for_device);
-  left_[Tier::ram].assign(for_cpu.begin(), for_cpu.end());
-  left_[Tier::device].assign(ids_.data(), for_cpu.data());
+  start_reads(stage, experts);
+  divide(stage);
   double cpu_seconds = 0;
   try {
-    cpu_seconds = compute(stage, scratch);
+    cpu_seconds = compute(stage, scratch, experts);
   } catch (...) {
-    if (!for_cpu.empty()) runtime_.cpu()->finish(SPW_QUEUE_COMPUTE);
+    if (!for_cpu_.empty()) runtime_.cpu()->finish(SPW_QUEUE_COMPUTE);
     throw;
   }
-  upload_results(stage, for_cpu);
-  split_.end_layer(clock_seconds(), cpu_seconds);
+  upload_results(stage);
+  split_.end_layer(clock_seconds(), cpu_seconds, waited_);
   totals.cpu_seconds += cpu_seconds;
-  totals.traffic[Road::cpu] += for_cpu.size() * layer_->bytes();
+  totals.traffic[Road::cpu] += for_cpu_.size() * layer_->bytes();
+  early_.learn(stage.layer, demand_);
+  if (record_) record_->add(stage.first_token, choices_, layer_->chosen);
   ++steps_;
 }
 
+// All of the layer's misses go out together, before anything else is queued.
+void ExpertDispatcher::start_reads(const Program::Routed& stage, ExpertTotals& experts) {
+  using enum ExpertCache::Stay;
+  passing_ = store_.plan().expert_weights[Tier::storage] > 0 &&
+             (stage.in_span || choices_.size() / layer_->chosen > most_cpu_expert_tokens);
+  cache_.begin_step(*layer_, chosen_, !passing_ ? kept : stage.in_span ? passing_layer : passing);
+  if (!stage.more_chunks) read_ahead_.settle(*layer_, experts);
+  if (passing_) return;
+  for (const ExpertId id : chosen_) {
+    if (arrived(id, Tier::device) || arrived(id, Tier::ram)) continue;
+    // In a cache that is smaller than the layer, the rest follow as slots come free.
+    cache_.read(id, Priority::needed, false);
+  }
+}
+
+// Those that are still on the drive come last, each by the road on which it is then soonest done.
+void ExpertDispatcher::divide(const Program::Routed& stage) {
+  const bool by_share = memory_.costs().cpu_share.has_value();
+  const auto at_hand = [&](const WantedExpert& expert) {
+    return by_share || expert.on_device || arrived(expert.id, Tier::ram);
+  };
+  const auto unread = std::stable_partition(wanted_.begin(), wanted_.end(), at_hand);
+  split_.begin_layer(*layer_, clock_seconds(), store_.device().link.copies().unreached(),
+                     cache_.exclusive(layer_->first));
+  const auto shared = wanted_.begin() + static_cast<ptrdiff_t>(split_.split(
+                                            {wanted_.begin(), unread}, stage.cpu != nullptr));
+  for_cpu_.clear();
+  left_[Tier::device].clear();
+  for (auto expert = wanted_.begin(); expert != wanted_.end(); ++expert) {
+    const bool on_cpu = expert < unread ? expert >= shared
+                                        : stage.cpu != nullptr && split_.give_late_to_cpu(*expert);
+    if (expert < shared && !expert->on_device) split_.note_copy(expert->id, *layer_);
+    (on_cpu ? for_cpu_ : left_[Tier::device]).push_back(expert->id);
+  }
+  left_[Tier::ram] = for_cpu_;
+}
+
 // One round, unless some are still being read or a cache is smaller than the layer.
-double ExpertDispatcher::compute(const Program::Routed& stage, const Scratch& scratch) {
+double ExpertDispatcher::compute(const Program::Routed& stage, const Scratch& scratch,
+                                 ExpertTotals& experts) {
   double cpu_seconds = 0;
   device_groups_ = 0;
+  waited_ = false;
   for (bool first = true; !left_[Tier::device].empty() || !left_[Tier::ram].empty();
        first = false) {
+    if (passing_) sweep(stage);
     take_arrived(Tier::ram);
     const bool on_cpu = !group_[Tier::ram].empty();
     // The CPU goes last where it would keep this thread busy.
     if (on_cpu && cpu_works_in_background_) start_on_cpu(stage, scratch.cpu);
     take_arrived(Tier::device);
     if (!group_[Tier::device].empty()) run_on_device(stage, scratch.device);
-    if (first) follow_advice(stage);
+    if (first) follow_advice(stage, experts);
     if (on_cpu) {
       if (!cpu_works_in_background_) start_on_cpu(stage, scratch.cpu);
       runtime_.cpu()->finish(SPW_QUEUE_COMPUTE);
@@ -104,18 +150,29 @@ double ExpertDispatcher::compute(const Program::Routed& stage, const Scratch& sc
       store_.release(group_[Tier::ram], Tier::ram);
     } else if (group_[Tier::device].empty()) {
       wait_for_one();
+      waited_ = true;
     }
   }
+  if (passing_) sweep(stage);
   return cpu_seconds;
+}
+
+// Later layers are read whole if this one was nearly all chosen.
+void ExpertDispatcher::sweep(const Program::Routed& stage) {
+  std::optional<ExpertId> onward;
+  if (memory_.policy() != nullptr && 10 * chosen_.size() >= 9 * size_t{layer_->count}) {
+    onward = layer_->first + (stage.more_chunks ? 0 : layer_->count);
+  }
+  read_ahead_.sweep(*layer_, left_[Tier::device], onward, stage.in_span);
 }
 
 void ExpertDispatcher::take_arrived(Tier tier) {
   cache_.bring(tier, left_[tier]);
   group_[tier].clear();
   std::erase_if(left_[tier], [&](ExpertId id) {
-    const bool arrived = store_.holds(id, tier) && store_.slot(id, tier).ready();
-    if (arrived) group_[tier].push_back(id);
-    return arrived;
+    const bool there = arrived(id, tier);
+    if (there) group_[tier].push_back(id);
+    return there;
   });
 }
 
@@ -143,16 +200,6 @@ void ExpertDispatcher::ask_for_routing(const Program::Routed& stage) {
   stage.cpu->operands[SPW_EXPERTS_IN].data = place + gap;
 }
 
-void ExpertDispatcher::ask_for_guesses(const Program::Routed& stage, std::span<std::byte> scratch) {
-  guesses_ = {};
-  if (stage.look_ahead.empty()) return;
-  device_.run(stage.look_ahead, scratch);
-  const spw_operand& guesses = stage.look_ahead.back().operands[SPW_ROUTE_CHOICES];
-  const uint64_t count = guesses.rows * guesses.columns;
-  const std::byte* place = guessing_.download(guesses.data, count * sizeof(uint32_t), guessed_);
-  guesses_ = {reinterpret_cast<const uint32_t*>(place), count};
-}
-
 void ExpertDispatcher::count_demand(ExpertTotals& experts, PassTotals& totals) {
   demand_.assign(layer_->count, 0);
   for (const uint32_t choice : choices_) {
@@ -161,19 +208,22 @@ void ExpertDispatcher::count_demand(ExpertTotals& experts, PassTotals& totals) {
     ++demand_[choice];
   }
   wanted_.clear();
+  chosen_.clear();
   experts.touched.resize(store_.experts());
   for (uint32_t index = 0; index < layer_->count; ++index) {
     if (demand_[index] == 0) continue;
     const ExpertId id = layer_->first + index;
-    const bool on_device = store_.holds(id, Tier::device);
+    const bool on_device = arrived(id, Tier::device);
     const bool hit = on_device && fetched_for_[id] != steps_;
+    const bool cached = hit || ((on_device || arrived(id, Tier::ram)) && !read_ahead_.awaits(id));
+    chosen_.push_back(id);
     wanted_.push_back({id, demand_[index], on_device});
     ++experts.chosen;
     experts.hits += hit ? 1 : 0;
     experts.fetched_ahead += on_device && !hit ? 1 : 0;
+    experts.ram_hits += cached && !hit ? 1 : 0;
     experts.touched[id] = true;
-    const bool in_ram = on_device || store_.holds(id, Tier::ram);
-    totals.bytes[hit ? Tier::device : in_ram ? Tier::ram : Tier::storage] += layer_->bytes();
+    totals.bytes[hit ? Tier::device : cached ? Tier::ram : Tier::storage] += layer_->bytes();
     totals.traffic[Road::device] += hit ? layer_->bytes() : 0;
   }
 }
@@ -208,51 +258,52 @@ void ExpertDispatcher::start_on_cpu(const Program::Routed& stage, std::span<std:
   runtime_.cpu()->run({&operation, 1}, scratch);
 }
 
-// Every token's first choice, then every token's second.
-void ExpertDispatcher::list_likely(const ExpertLayer& next) {
-  if (guesses_.empty()) return;
-  guessed_.wait();
-  for (size_t rank = 0; rank < next.chosen; ++rank) {
-    for (size_t i = rank; i < guesses_.size(); i += next.chosen) {
-      if (guesses_[i] < next.count) add_once(likely_, next.first + guesses_[i]);
-    }
-  }
-}
-
-void ExpertDispatcher::follow_advice(const Program::Routed& stage) {
-  PrefetchPolicy* policy = memory_.policy();
-  if (policy == nullptr) return;
+void ExpertDispatcher::follow_advice(const Program::Routed& stage, ExpertTotals& experts) {
   const ExpertLayer* next =
       stage.layer + 1 < store_.weights().experts.size() ? layer_ + 1 : nullptr;
-  likely_.clear();
-  if (next != nullptr) list_likely(*next);
-  spw_routing routing{sizeof routing, layer_->first,
-                      layer_->count,  next != nullptr ? next->count : 0,
-                      layer_->chosen, static_cast<uint32_t>(choices_.size() / layer_->chosen),
-                      demand_.data(), likely_.data(),
-                      likely_.size()};
-  advised_.resize(routing.count + routing.next_count);
-  spw_expert_advice advice{.size = sizeof advice, .fetch = advised_.data()};
-  cache_.show(routing, advice);
-  policy->advise_experts(routing, advice);
+  const Plan& plan = store_.plan();
+  early_.collect(stage, plan.expert_weights[Tier::storage] > 0);
+  const auto is_unread = [&](ExpertId id) {
+    return store_.holds(id, Tier::ram) && !arrived(id, Tier::ram);
+  };
+  const ExpertAdvisor::Advice advice = cache_.advisor().advise(
+      {.first = layer_->first,
+       .count = layer_->count,
+       .next_count = next != nullptr ? next->count : 0,
+       .chosen = layer_->chosen,
+       .tokens = static_cast<uint32_t>(choices_.size() / layer_->chosen),
+       .demand = demand_.data(),
+       .likely = early_.likely().data(),
+       .likely_count = early_.likely().size(),
+       .device_slots = store_.slot_indices(Tier::device),
+       .host_slots = store_.slot_indices(Tier::ram),
+       .device_slot_count = std::reduce(plan.device_slots.begin(), plan.device_slots.end()),
+       .host_slot_count = std::reduce(plan.ram_slots.begin(), plan.ram_slots.end()),
+       .guesses = early_.guesses().data(),
+       .guess_count = early_.guesses().size(),
+       .drive_depth = static_cast<uint32_t>(std::ranges::count_if(chosen_, is_unread)),
+       .link_depth = static_cast<uint32_t>(split_.copies_queued())});
+  if (passing_) return;
+  read_ahead_.guess(*layer_, advice.read, experts);
   if (next != nullptr) fetch_ahead(*next, advice);
   fetch_ahead(*layer_, advice);
 }
 
 // Those that are on the device already are named too, so that they do not make way for the others.
-void ExpertDispatcher::fetch_ahead(const ExpertLayer& layer, const spw_expert_advice& advice) {
-  const auto advised = std::span(advised_).first(std::min(advice.fetch_count, advised_.size()));
+void ExpertDispatcher::fetch_ahead(const ExpertLayer& layer, const ExpertAdvisor::Advice& advice) {
+  const std::span<const ExpertId> advised = advice.fetch;
   const auto in_layer = [&](ExpertId id) { return id - layer.first < layer.count; };
   ahead_.clear();
   for (const ExpertId id : advised) {
-    if (in_layer(id) && store_.holds(id, Tier::device)) add_once(ahead_, id);
+    if (in_layer(id) && store_.holds(id, Tier::device) && std::ranges::count(ahead_, id) == 0)
+      ahead_.push_back(id);
   }
   const size_t present = ahead_.size();
   for (size_t i = 0; i < advised.size(); ++i) {
     const ExpertId id = advised[i];
     if (!in_layer(id) || std::ranges::find(ahead_, id) != ahead_.end()) continue;
-    if (i < advice.certain_count ||
-        (store_.holds(id, Tier::ram) && split_.link_has_time(ahead_.size() - present, layer))) {
+    if (i < advice.certain ||
+        (arrived(id, Tier::ram) && split_.link_has_time(ahead_.size() - present, layer))) {
       ahead_.push_back(id);
     }
   }
@@ -266,7 +317,8 @@ void ExpertDispatcher::fetch_ahead(const ExpertLayer& layer, const spw_expert_ad
 }
 
 // Each copy waits its turn on the busy link, so evenly spaced rows go together.
-void ExpertDispatcher::upload_results(const Program::Routed& stage, std::span<const ExpertId> ids) {
+void ExpertDispatcher::upload_results(const Program::Routed& stage) {
+  const std::span<const ExpertId> ids = for_cpu_;
   if (ids.empty()) return;
   rows_.clear();
   for (size_t row = 0; row < choices_.size(); ++row) {

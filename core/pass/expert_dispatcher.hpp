@@ -2,10 +2,11 @@
 // else on the CPU.
 #pragma once
 
+#include "pass/early_routing.hpp"
 #include "pass/expert_split.hpp"
-#include "pass/model_memory.hpp"
-#include "pass/pass_inputs.hpp"
-#include "pass/program.hpp"
+#include "pass/routing_record.hpp"
+#include "weights/expert_loader.hpp"
+#include "weights/read_ahead.hpp"
 
 namespace spillway {
 
@@ -18,27 +19,36 @@ class ExpertDispatcher {
 
   ExpertDispatcher(Runtime& runtime, ModelMemory& memory);
 
-  // Before each pass, under its plan. Returns whether it had to load experts.
-  bool prepare();
-  // Adds to the totals' figures of experts, bytes, traffic and CPU time.
+  // Whether the routing leaves the device under the present plan.
+  bool sees_routing() const { return record_ || store_.plan().caches_experts(); }
+  // Under the pass's plan. Returns whether it had to load experts.
+  bool begin_pass();
+  // Adds to `experts`, and to the bytes, the traffic and the CPU's time in `totals`.
   void run(const Program::Routed& stage, const Scratch& scratch, ExpertTotals& experts,
            PassTotals& totals);
+  void end_pass();
+  void finish_loading() { loader_.finish(); }
 
  private:
+  void upload_whole_table();
   void ask_for_routing(const Program::Routed& stage);
-  void ask_for_guesses(const Program::Routed& stage, std::span<std::byte> scratch);
   void count_demand(ExpertTotals& experts, PassTotals& totals);
+  void start_reads(const Program::Routed& stage, ExpertTotals& experts);
+  void divide(const Program::Routed& stage);
   // Returns the CPU's time.
-  double compute(const Program::Routed& stage, const Scratch& scratch);
+  double compute(const Program::Routed& stage, const Scratch& scratch, ExpertTotals& experts);
   void take_arrived(Tier tier);
   void wait_for_one();
+  void sweep(const Program::Routed& stage);
   void run_on_device(const Program::Routed& stage, std::span<std::byte> scratch);
   void start_on_cpu(const Program::Routed& stage, std::span<std::byte> scratch);
-  void follow_advice(const Program::Routed& stage);
-  void list_likely(const ExpertLayer& next);
-  void fetch_ahead(const ExpertLayer& layer, const spw_expert_advice& advice);
-  void upload_results(const Program::Routed& stage, std::span<const ExpertId> ids);
+  void follow_advice(const Program::Routed& stage, ExpertTotals& experts);
+  void fetch_ahead(const ExpertLayer& layer, const ExpertAdvisor::Advice& advice);
+  void upload_results(const Program::Routed& stage);
   void fill_table(std::span<Parts> table, Tier tier) const;
+  bool arrived(ExpertId id, Tier tier) const {
+    return store_.holds(id, tier) && store_.slot(id, tier).ready();
+  }
 
   Runtime& runtime_;
   ModelMemory& memory_;
@@ -46,30 +56,32 @@ class ExpertDispatcher {
   ExpertCache& cache_;
   KernelSet& device_;
   bool cpu_works_in_background_;
+  ExpertLoader loader_{store_, cache_};
+  ReadAhead read_ahead_{store_, cache_};
+  EarlyRouting early_{store_};
   ExpertSplit split_;
+  std::optional<RoutingRecord> record_;
   PinnedBuffer staged_tables_;
   PinnedBuffer routing_;
-  PinnedBuffer guessing_;
   Event routed_;
-  Event guessed_;
   uint64_t plan_number_ = 0;
   uint64_t steps_ = 1;
   std::vector<uint64_t> fetched_for_;  // the step that the look-ahead last brought each for
 
   // Of the layer in progress.
   const ExpertLayer* layer_ = nullptr;
+  bool passing_ = false;  // a prompt's experts go past the caches
   std::span<const uint32_t> choices_;
-  std::span<const uint32_t> guesses_;
   std::vector<uint32_t> demand_;
+  std::vector<ExpertId> chosen_;
   std::vector<WantedExpert> wanted_;
-  std::vector<ExpertId> ids_;
+  std::vector<ExpertId> for_cpu_;
   // By the tier that they are computed from: those still to come, and those that are being
   // computed.
   Per<Tier, 2, std::vector<ExpertId>> left_;
   Per<Tier, 2, std::vector<ExpertId>> group_;
   size_t device_groups_ = 0;
-  std::vector<ExpertId> likely_;
-  std::vector<ExpertId> advised_;
+  bool waited_ = false;
   std::vector<ExpertId> ahead_;
   std::vector<Parts> cpu_table_;
   uint64_t cpu_start_ns_ = 0;

@@ -13,10 +13,13 @@ constexpr double device_lag = 35e-6;
 
 }  // namespace
 
-void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way) {
+void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way,
+                              bool swaps) {
   if (layer.first > 0) gap_ += learning_rate * (std::clamp(now - layer_end_, 0.0, 2e-3) - gap_);
   layer_ = &layer;
   now_ = now;
+  copies_per_expert_ = swaps ? 2 : 1;
+  copies_queued_ = copies_under_way;
   // Unchecked, a link that is slower than surveyed would pass for a long gap, and be given more.
   const double copy = costs_.link_seconds(layer);
   const double latest = now + static_cast<double>(copies_under_way) * copy;
@@ -48,7 +51,7 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute) 
   size_t count = 0;
   double queued = 0;
   for (const WantedExpert& expert : wanted) {
-    if (!expert.on_device) queued += costs_.link_seconds(*layer_);
+    if (!expert.on_device) queued += copies_per_expert_ * costs_.link_seconds(*layer_);
     const double arrives = arrival(expert) + queued;
     if (arrives > now_ && arrives + device_lag > now_ + queueing_ + cpu) break;
     device_end_ = arrives;
@@ -60,20 +63,30 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute) 
   return count;
 }
 
+bool ExpertSplit::give_late_to_cpu(const WantedExpert& expert) {
+  const double seconds = costs_.cpu_seconds(*layer_, expert.tokens);
+  if (seconds == 0 || seconds > costs_.link_seconds(*layer_) + device_lag) return false;
+  cpu_forecast_ += seconds;
+  return true;
+}
+
 // An idle link always has time, or a narrow one would never change the cache.
 bool ExpertSplit::link_has_time(size_t queued, const ExpertLayer& layer) const {
   return (queued == 0 && link_free_ == now_) ||
-         link_free_ + costs_.link_seconds(layer) * (queued + 1.0 / 3) < layer_end_ + gap_;
+         link_free_ + copies_per_expert_ * costs_.link_seconds(layer) * (queued + 1.0 / 3) <
+             layer_end_ + gap_;
 }
 
 void ExpertSplit::note_copy(ExpertId id, const ExpertLayer& layer) {
-  link_free_ += costs_.link_seconds(layer);
+  ++copies_queued_;
+  link_free_ += copies_per_expert_ * costs_.link_seconds(layer);
   arrivals_[id] = link_free_;
 }
 
-void ExpertSplit::end_layer(double now, double cpu_seconds) {
+void ExpertSplit::end_layer(double now, double cpu_seconds, bool waited) {
   layer_end_ = std::max(device_end_, now);
-  if (cpu_seconds > 0) {
+  // A layer that waited for the drive says nothing of the time that queueing takes.
+  if (cpu_seconds > 0 && !waited) {
     queueing_ += learning_rate * (std::clamp(now - now_ - cpu_seconds, 0.0, 500e-6) - queueing_);
   }
   costs_.learn_expert_seconds(cpu_forecast_, cpu_seconds);

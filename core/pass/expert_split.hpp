@@ -19,15 +19,19 @@ class ExpertSplit {
  public:
   ExpertSplit(CostModel& costs, size_t experts) : costs_(costs), arrivals_(experts) {}
 
-  // Once the layer's routing is known.
-  void begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way);
+  // Once the layer's routing is known. With `swaps`, each copy up takes one down.
+  void begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way,
+                   bool swaps = false);
+  uint64_t copies_queued() const { return copies_queued_; }
   // Puts those for the device first, in the order in which they will be there. Returns how many.
   size_t split(std::span<WantedExpert> wanted, bool cpu_may_compute);
+  // After `split`, for one that will come from the drive when the others are done.
+  bool give_late_to_cpu(const WantedExpert& expert);
   // Whether an expert behind `queued` others is worth starting before the next layer's own.
   bool link_has_time(size_t queued, const ExpertLayer& layer) const;
   void note_copy(ExpertId id, const ExpertLayer& layer);
   // With the time that the CPU's share took, if it had one.
-  void end_layer(double now, double cpu_seconds);
+  void end_layer(double now, double cpu_seconds, bool waited = false);
 
  private:
   size_t split_by_share(std::span<const WantedExpert> wanted);
@@ -35,6 +39,8 @@ class ExpertSplit {
   CostModel& costs_;
   std::vector<double> arrivals_;
   const ExpertLayer* layer_ = nullptr;
+  double copies_per_expert_ = 1;
+  uint64_t copies_queued_ = 0;
   double now_ = 0;
   double link_free_ = 0;
   double device_end_ = 0;  // when the layer's last copy will have arrived

@@ -28,11 +28,12 @@ ModelMemory::ModelMemory(Runtime& runtime, const Footprint& footprint, DriveQueu
       costs_(footprint.tiling().weights(), allowance_.bandwidths, runtime.cpu_share()),
       policy_(make_policy(runtime)),
       fixed_(*device_, footprint.fixed_bytes()),
-      workspace_(*device_, 2 * allowance_.limits.workspace_bytes),
+      workspace_(*device_,
+                 2 * allowance_.limits.workspace_bytes + allowance_.budgets.device_bytes / 8),
       cache_(*device_, footprint.kv(), allowance_.limits.cache_bytes),
       store_(footprint.tiling().weights(), {&device_, 1}, drive, runtime.pages(),
              allowance_.budgets.device_bytes),
-      experts_(store_),
+      experts_(store_, policy()),
       stream_(store_, policy()) {
   if (allowance_.role != Allowance::Role::main) return;
   device_->budget.make_way = [this] {

@@ -35,7 +35,7 @@ void fill_words(const Sequence& sequence, const spw_segment& segment, StateKind 
 PassShape shape_of(const Pass& pass) {
   PassShape shape{.segments = pass.feeds.size(), .top_k = pass.top_k};
   for (const Feed& feed : pass.feeds) {
-    const uint64_t slots = feed.sequence->slots() + feed.tokens();
+    const uint64_t slots = feed.sequence->slots() + feed.earlier + feed.tokens();
     shape.tokens += feed.tokens();
     shape.outputs += feed.outputs();
     shape.slot_bound = std::max(shape.slot_bound, slots);
@@ -46,12 +46,38 @@ PassShape shape_of(const Pass& pass) {
   return shape.rounded();
 }
 
-PageCounts pages_after(const Pass& pass, const KvCache& cache) {
+PageCounts pages_after(const Pass& pass, const KvCache& cache, uint64_t chunk_tokens) {
   PageCounts pages = cache.used();
   for (const Feed& feed : pass.feeds) {
-    pages += feed.sequence->pages_to_append(feed.tokens(), feed.checkpoint);
+    pages += feed.sequence->pages_to_append(feed.tokens(), feed.checkpoint, chunk_tokens);
   }
   return pages;
+}
+
+std::vector<Pass> cut_into_chunks(const Pass& span, uint64_t chunk_tokens) {
+  std::vector<Pass> chunks;
+  Pass rest = span;
+  for (uint64_t left = shape_of(span).tokens; left > chunk_tokens;) {
+    Pass& chunk = chunks.emplace_back();
+    uint64_t room = chunk_tokens;
+    for (Feed& feed : rest.feeds) {
+      const uint64_t count = std::min(room, feed.chain.size() - feed.chain_outputs);
+      if (count == 0) continue;
+      const uint64_t end = feed.sequence->slots() + feed.earlier + count;
+      Feed& part = chunk.feeds.emplace_back(Feed{
+          .sequence = feed.sequence, .chain = feed.chain.first(count), .earlier = feed.earlier});
+      if (feed.checkpoint <= end) part.checkpoint = std::exchange(feed.checkpoint, 0);
+      // The next chunk would have to copy a page that the checkpoint shares, before it is written.
+      if (part.checkpoint > end / SPW_PAGE_SLOTS * SPW_PAGE_SLOTS) part.checkpoint = 0;
+      feed.chain = feed.chain.subspan(count);
+      feed.earlier += count;
+      room -= count;
+    }
+    left -= chunk_tokens - room;
+  }
+  std::erase_if(rest.feeds, [](const Feed& feed) { return feed.tokens() == 0; });
+  chunks.push_back(std::move(rest));
+  return chunks;
 }
 
 void fill_tables(const Pass& pass, const KvShape& kv, const PassTables& tables) {

@@ -16,6 +16,7 @@ struct Feed {
   uint64_t chain_outputs = 0;        // how many of the chain's last tokens give logits
   std::span<const Branch> branches;  // each gives logits
   size_t checkpoint = 0;             // see Sequence
+  uint64_t earlier = 0;              // what the span's chunks before this one append
 
   uint64_t tokens() const { return chain.size() + branches.size(); }
   uint64_t outputs() const { return chain_outputs + branches.size(); }
@@ -35,7 +36,9 @@ struct Pass {
 // Before the feeds are appended.
 PassShape shape_of(const Pass& pass);
 // In use once they are.
-PageCounts pages_after(const Pass& pass, const KvCache& cache);
+PageCounts pages_after(const Pass& pass, const KvCache& cache, uint64_t chunk_tokens);
+// The passes that a span is, as its sequences see it. The last has all of its outputs.
+std::vector<Pass> cut_into_chunks(const Pass& span, uint64_t chunk_tokens);
 
 // The integers that attention and the output step read, in the layouts of operations.h.
 struct PassTables {

@@ -10,8 +10,8 @@ namespace spillway {
 namespace {
 
 template <class Element>
-std::span<Element> table_at(std::byte* base, uint64_t offset, uint64_t count) {
-  return {reinterpret_cast<Element*>(base + offset), count};
+std::span<Element> table_at(std::byte* place, uint64_t count) {
+  return {reinterpret_cast<Element*>(place), count};
 }
 
 }  // namespace
@@ -34,30 +34,32 @@ std::byte* PinnedBuffer::download(const void* source, uint64_t bytes, Event& arr
 void PassInputs::upload(const Pass& pass, const OperationWriter& device) {
   const Workspace& layout = device.layout;
   const PassShape& shape = device.shape;
-  uint64_t bytes = layout.input_bytes;
+  const uint64_t input_bytes = layout.inputs_end - layout.positions;
+  uint64_t bytes = input_bytes;
   for (const auto& lookup : layout.lookups) bytes += shape.tokens * lookup.stride;
   std::byte* const inputs = staging_.reserve(bytes);
+  const auto at = [&](uint64_t offset) { return inputs + (offset - layout.positions); };
   tokens_.resize(shape.tokens);
   fill_tables(pass, device.footprint.kv(),
-              {tokens_, table_at<int32_t>(inputs, layout.positions, shape.tokens),
-               table_at<int32_t>(inputs, layout.outputs, shape.outputs),
-               table_at<spw_segment>(inputs, layout.segments, shape.segments),
-               table_at<int32_t>(inputs, layout.words, shape.table_words),
-               table_at<int32_t>(inputs, layout.window_words, shape.table_words),
-               table_at<spw_delta_segment>(inputs, layout.recurrences, shape.segments)});
+              {tokens_, table_at<int32_t>(at(layout.positions), shape.tokens),
+               table_at<int32_t>(at(layout.outputs), shape.outputs),
+               table_at<spw_segment>(at(layout.segments), shape.segments),
+               table_at<int32_t>(at(layout.words), shape.table_words),
+               table_at<int32_t>(at(layout.window_words), shape.table_words),
+               table_at<spw_delta_segment>(at(layout.recurrences), shape.segments)});
 
   const auto send = [&](uint64_t offset, const std::byte* source, uint64_t count) {
     store_.device().kernels.copy(
         SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_DEVICE, device.workspace + offset, source, count));
   };
-  std::byte* rows = inputs + layout.input_bytes;
+  std::byte* rows = inputs + input_bytes;
   for (const auto& lookup : layout.lookups) {
     const uint64_t count = locate_rows(
-        device, lookup, table_at<const std::byte*>(inputs, lookup.addresses, shape.tokens), rows);
+        device, lookup, table_at<const std::byte*>(at(lookup.addresses), shape.tokens), rows);
     if (count > 0) send(lookup.rows, rows, count * lookup.stride);
     rows += count * lookup.stride;
   }
-  send(0, inputs, layout.input_bytes);
+  send(layout.positions, inputs, input_bytes);
 }
 
 uint64_t PassInputs::locate_rows(const OperationWriter& device, const Workspace::Lookup& lookup,

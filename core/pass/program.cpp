@@ -23,55 +23,63 @@ spw_copy copy_matrix(int32_t direction, const spw_operand& to, const spw_operand
                    to.stride, from.stride);
 }
 
+// Writes one chunk's part of the program.
 class ProgramWriter : public Emitter {
  public:
-  explicit ProgramWriter(const ProgramContext& context)
-      : Emitter(context.device), context_(context), store_(context.memory.store()) {}
-
-  Program write(const Pass& pass) && {
-    const Model& model = writer.model;
-    const PassShape& shape = writer.shape;
-    model.for_each_step([&](const Step& step) {
+  ProgramWriter(const ProgramContext& context, size_t chunk, Program& program)
+      : Emitter(context.chunks[chunk]),
+        context_(context),
+        store_(context.memory.store()),
+        chunk_(chunk),
+        program_(program) {
+    writer.model.for_each_step([&](const Step& step) {
       if (const auto* experts = std::get_if<Experts>(&step)) expert_steps_.push_back(experts);
     });
-    std::vector<bool> skipped = pass.skipped;
-    model.skip_borrowers(skipped);
-    emit_steps(model.prologue, *this);
-    for (size_t index = 0; index < model.blocks.size(); ++index) {
-      if (pass.observe) add(Program::Observe{index});
-      layer_ = model.blocks[index].layer;
-      if (skipped.empty() || !skipped[index]) emit_steps(model.blocks[index].steps, *this);
-      // So that a long pass can be interrupted.
-      if (shape.tokens > most_replayed_tokens) end_run();
-    }
-    if (pass.observe) add(Program::Observe{model.blocks.size()});
+  }
+
+  void write_prologue() {
+    if (chunk_ > 0) add(Program::Inputs{chunk_});
+    emit_steps(writer.model.prologue, *this);
+    if (in_span()) end_run();
+  }
+  void write_block(const Block& block) {
+    layer_ = block.layer;
+    emit_steps(block.steps, *this);
+    // So that a long pass can be interrupted.
+    if (in_span() || writer.shape.tokens > most_replayed_tokens) end_run();
+  }
+  void write_output() {
     emit_output(*this);
     load_lookup_tiles();
     end_run();
-    return std::move(program_);
-  }
-
- private:
-  spw::Operation& own(spw::Operation operation) {
-    return program_.operations.emplace_back(std::move(operation));
-  }
-  void run(spw::Operation operation) override { run_.push_back(own(std::move(operation)).view()); }
-
-  void end_run() {
-    static std::atomic<uint64_t> keys = 0;
-    if (run_.empty()) return;
-    const size_t fewest = store_.plan().caches_experts() ? fewest_replayed_between_experts
-                                                         : fewest_replayed_operations;
-    const bool replayed = writer.shape.tokens <= most_replayed_tokens && run_.size() >= fewest;
-    program_.stages.emplace_back(Program::Run{std::exchange(run_, {}), replayed ? ++keys : 0});
   }
   void add(Program::Stage stage) {
     end_run();
     program_.stages.push_back(std::move(stage));
   }
 
+ private:
+  bool in_span() const { return context_.chunks.size() > 1; }
+  spw::Operation& own(spw::Operation operation) {
+    return program_.operations.emplace_back(std::move(operation));
+  }
+  void run(spw::Operation operation) override { run_.push_back(own(std::move(operation)).view()); }
+
+  Program::Run make_run(std::vector<spw_operation> operations) const {
+    static std::atomic<uint64_t> keys = 0;
+    const size_t fewest =
+        context_.sees_routing ? fewest_replayed_between_experts : fewest_replayed_operations;
+    const bool replayed =
+        !in_span() && writer.shape.tokens <= most_replayed_tokens && operations.size() >= fewest;
+    return {std::move(operations), replayed ? ++keys : 0};
+  }
+  void end_run() {
+    if (!run_.empty()) program_.stages.emplace_back(make_run(std::exchange(run_, {})));
+  }
+
   void stream(TileId tile, spw::Operation* operation) {
-    if (!store_.settled(tile)) program_.loading_bytes += store_.weights().tiles[tile].extent.bytes;
+    if (!store_.settled(tile) && (chunk_ == 0 || std::ranges::count(program_.route, tile) == 0))
+      program_.loading_bytes += store_.weights().tiles[tile].extent.bytes;
     program_.route.push_back(tile);
     add(Program::Streamed{operation});
   }
@@ -93,13 +101,15 @@ class ProgramWriter : public Emitter {
     const ExpertLayer& layer = store_.weights().experts[index];
     spw::Operation operation = ExpertOperations{writer, experts}.compute(
         context_.memory.expert_table() + layer.first * sizeof(Parts));
-    if (store_.plan().caches_experts()) {
+    if (context_.sees_routing) {
       Program::Routed stage{index, &own(std::move(operation))};
       if (context_.cpu != nullptr) {
         stage.cpu = &own(ExpertOperations{*context_.cpu, experts}.compute(nullptr));
       }
-      if (index + 1 < expert_steps_.size())
-        stage.look_ahead = route_early(*expert_steps_[index + 1]);
+      stage.look_ahead = route_early(index);
+      for (size_t i = 0; i < chunk_; ++i) stage.first_token += context_.chunks[i].shape.tokens;
+      stage.in_span = in_span();
+      stage.more_chunks = chunk_ + 1 < context_.chunks.size();
       return add(std::move(stage));
     }
     run(std::move(operation));
@@ -110,19 +120,27 @@ class ProgramWriter : public Emitter {
     program_.traffic[Road::device] += bytes;
   }
 
-  // The residual changes little from one layer to the next, so this finds most of its choices.
-  std::vector<spw_operation> route_early(const Experts& next) {
-    const LinearOperations router{writer, next.router};
-    const std::vector<TileUse> uses = router.uses();
-    if (context_.memory.policy() == nullptr || writer.shape.tokens > most_cpu_expert_tokens ||
-        !std::ranges::all_of(uses, [&](const TileUse& use) { return resident(use) != nullptr; })) {
-      return {};
-    }
+  // More than one layer ahead only where a drive needs the notice.
+  std::vector<Program::Run> route_early(size_t index) {
+    std::vector<Program::Run> runs;
+    if (context_.memory.policy() == nullptr || in_span() ||
+        writer.shape.tokens > most_cpu_expert_tokens)
+      return runs;
+    const size_t depth = store_.plan().expert_weights[Tier::storage] > 0 ? most_layers_ahead : 1;
     end_run();
-    run(router.input());
-    for (const TileUse& use : uses) run(router.project(use, resident(use)));
-    run(ExpertOperations{writer, next, 1}.route());
-    return std::exchange(run_, {});
+    for (size_t ahead = 1; ahead <= depth && index + ahead < expert_steps_.size(); ++ahead) {
+      const Experts& later = *expert_steps_[index + ahead];
+      const LinearOperations router{writer, later.router};
+      const std::vector<TileUse> uses = router.uses();
+      if (!std::ranges::all_of(uses, [&](const TileUse& use) { return resident(use) != nullptr; }))
+        break;
+      run(router.input());
+      for (const TileUse& use : uses) run(router.project(use, resident(use)));
+      run(ExpertOperations{writer, later, ahead}.route());
+      runs.push_back(make_run(run_));
+    }
+    run_.clear();
+    return runs;
   }
 
   void project(const Linear& linear) override {
@@ -179,16 +197,31 @@ class ProgramWriter : public Emitter {
 
   const ProgramContext& context_;
   const WeightStore& store_;
+  size_t chunk_;
+  Program& program_;
   std::vector<const Experts*> expert_steps_;
   uint32_t layer_ = 0;
-  Program program_;
   std::vector<spw_operation> run_;
 };
 
 }  // namespace
 
 Program write_program(const ProgramContext& context, const Pass& pass) {
-  return ProgramWriter(context).write(pass);
+  Program program;
+  std::deque<ProgramWriter> writers;
+  for (size_t chunk = 0; chunk < context.chunks.size(); ++chunk) {
+    writers.emplace_back(context, chunk, program).write_prologue();
+  }
+  const Model& model = context.chunks[0].model;
+  std::vector<bool> skipped = pass.skipped;
+  model.skip_borrowers(skipped);
+  for (size_t index = 0; index <= model.blocks.size(); ++index) {
+    if (pass.observe) writers[0].add(Program::Observe{index});
+    if (index == model.blocks.size() || (!skipped.empty() && skipped[index])) continue;
+    for (ProgramWriter& writer : writers) writer.write_block(model.blocks[index]);
+  }
+  writers.back().write_output();
+  return program;
 }
 
 }  // namespace spillway

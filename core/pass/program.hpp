@@ -33,13 +33,21 @@ struct Program {
     size_t layer = 0;  // among those with experts
     spw::Operation* device = nullptr;
     spw::Operation* cpu = nullptr;  // if it may take part
-    // Empty, or the next layer's router. It runs once this layer's routing is on its way.
-    std::vector<spw_operation> look_ahead;
+    // Entry i is the routers of the next i + 1 layers. One runs once the routing is on its way.
+    std::vector<Run> look_ahead;
+    // In a span: where its chunk's tokens begin, and whether others follow at this layer.
+    size_t first_token = 0;
+    bool in_span = false;
+    bool more_chunks = false;
+  };
+  // Appends a chunk of a span after the first, and sends its tables to the device.
+  struct Inputs {
+    size_t chunk = 0;
   };
   struct Observe {
     size_t block = 0;
   };
-  using Stage = std::variant<Run, Streamed, Download, CpuRun, Routed, Observe>;
+  using Stage = std::variant<Run, Streamed, Download, CpuRun, Routed, Inputs, Observe>;
 
   std::deque<spw::Operation> operations;  // own what the stages point to
   std::vector<Stage> stages;
@@ -51,7 +59,8 @@ struct Program {
 
 struct ProgramContext {
   ModelMemory& memory;
-  const OperationWriter& device;
+  std::span<const OperationWriter> chunks;  // one, unless the pass is a span
+  bool sees_routing = false;
   const OperationWriter* cpu;   // null when the device computes everything
   std::vector<bool> cpu_tiles;  // empty for none
 };

@@ -40,7 +40,8 @@ Runtime::Runtime(Pipeline pipeline, RuntimeOptions options)
 
 Device& Runtime::device() {
   if (!device_)
-    plugins_.set_device(&device_.emplace(plugins_.create(pipeline_.device_kernels)).kernels);
+    plugins_.set_device(
+        &device_.emplace(plugins_.create(pipeline_.device_kernels), timeline()).kernels);
   return *device_;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "plan/cost_model.hpp"
+
 namespace spillway {
 
 uint64_t weight_types(const Model& model, const Linear& linear) {
@@ -13,9 +15,10 @@ uint64_t weight_types(const Model& model, const Linear& linear) {
   return mask;
 }
 
-Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const PassShape& shape) {
+Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const PassShape& shape,
+                     uint64_t own_start, uint64_t shared_start) {
   const Model& model = footprint.model();
-  uint64_t next = 0;
+  uint64_t next = own_start;
   const auto take = [&](uint64_t bytes) {
     const uint64_t offset = next;
     next += spw::round_up(bytes, device_alignment);
@@ -55,8 +58,7 @@ Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const
   words = take(shape.table_words * sizeof(int32_t));
   const bool windowed = footprint.kv().has(StateKind::windowed);
   window_words = windowed ? take(shape.table_words * sizeof(int32_t)) : words;
-  input_bytes = next;
-  packed = take(packed_bytes);
+  inputs_end = next;
   choices[0] = take(chosen * sizeof(int32_t));
 
   // An activation that outlives its block, or that several phases use, has memory of its own.
@@ -70,7 +72,11 @@ Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const
     for (auto& phase : widths.values)
       widest = std::max(widest, std::exchange(phase.values[index], 0));
     place(index, shape.tokens, widest);
+    if (index != static_cast<size_t>(Activation::layer_inputs)) continue;
+    own_end = next;
+    next = std::max(next, shared_start);
   }
+  packed = take(packed_bytes);
   const uint64_t shared = next;
   const auto begin_phase = [&](Phase phase) {
     next = shared;
@@ -89,7 +95,8 @@ Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const
   begin_phase(Phase::attention);
 
   begin_phase(Phase::feed_forward);
-  choices[1] = take(chosen * sizeof(int32_t));
+  const uint64_t guessed = chosen / shape.tokens * std::min(shape.tokens, most_cpu_expert_tokens);
+  for (uint64_t& offset : std::span(choices).subspan(1)) offset = take(guessed * sizeof(int32_t));
   for (uint64_t& offset : choice_weights) offset = take(chosen * sizeof(float));
   expert_outputs = take(chosen * model.hidden() * sizeof(float));
 

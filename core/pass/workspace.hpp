@@ -6,10 +6,15 @@
 
 namespace spillway {
 
+inline constexpr size_t most_layers_ahead = 4;
+
 using PerActivation = Per<Activation, activation_count>;
 
 struct Workspace {
-  Workspace(const Footprint& footprint, const KernelSet& kernels, const PassShape& shape);
+  // What lasts from one block to the next lies from `own_start` on. The rest, which the chunks of a
+  // span take turns in, follows it, from `shared_start` at the earliest.
+  Workspace(const Footprint& footprint, const KernelSet& kernels, const PassShape& shape,
+            uint64_t own_start = 0, uint64_t shared_start = 0);
 
   // The rows of one embedding table. Those that are not resident last until the first block.
   struct Lookup {
@@ -27,13 +32,14 @@ struct Workspace {
   std::vector<Lookup> lookups;
   uint64_t words = 0;
   uint64_t window_words = 0;
-  uint64_t input_bytes = 0;
+  uint64_t inputs_end = 0;
+  uint64_t own_end = 0;
 
   PerActivation activations;
   PerActivation strides;
-  // A layer's routing, and a guess at the next one's. The first choices lie just before the
+  // A layer's routing, and guesses at later ones'. The first choices lie just before the
   // residual, so that one copy hands both to the CPU.
-  std::array<uint64_t, 2> choices{};
+  std::array<uint64_t, 1 + most_layers_ahead> choices{};
   std::array<uint64_t, 2> choice_weights{};
   uint64_t expert_outputs = 0;
   uint64_t selected = 0;  // the residual of the tokens that give logits

@@ -16,6 +16,8 @@ constexpr double round_trip_seconds = 150e-6;
 constexpr double elementwise_share = 0.15;
 // Fetching a layer's routing and queueing its experts.
 constexpr double routing_seconds = 70e-6;
+// Of a layer's other work, while the drive stands idle or reads for a wrong guess.
+constexpr double unhidden_share = 0.4;
 // Grouped products and attention, against the product of one large matrix.
 constexpr double grouped_efficiency = 0.3;
 
@@ -105,7 +107,9 @@ void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const 
   const double rest = result.seconds + device;
   const double moving = std::max(cpu, link);
   const bool ahead = !narrow && !plan.streams && touched > 0.85 * all;
-  result.seconds = ahead ? std::max({rest, moving, drive}) : rest + moving + drive;
+  result.seconds =
+      ahead ? std::max({rest, moving, drive})
+            : std::max(rest + moving, drive) + unhidden_share * std::min(rest + moving, drive);
   if (std::max(moving, drive) > rest) {
     result.bottleneck = drive > moving ? Road::drive : cpu > 1.01 * link ? Road::cpu : Road::link;
   }

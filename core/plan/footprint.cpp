@@ -63,7 +63,7 @@ Limits Footprint::limits(const Budgets& budgets, uint64_t pass_tokens, uint64_t 
   for (uint64_t tokens = pass_tokens; tokens > 0; tokens /= 2) {
     PassShape shape = largest_shape(tokens, context);
     shape.top_k = std::min(shape.top_k, model_.vocabulary());
-    limits = {tokens, shape.outputs, workspace_bytes(shape)};
+    limits = {tokens, shape.outputs, shape, workspace_bytes(shape)};
     // All of a pass's tokens are in the window's pages while it runs.
     const uint64_t passing = tokens / SPW_PAGE_SLOTS * kv_.pages[StateKind::windowed].bytes();
     if (limits.workspace_bytes + passing <= room / 4 &&

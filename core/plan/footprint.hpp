@@ -23,7 +23,8 @@ struct DraftShare {
 struct Limits {
   uint64_t pass_tokens = 0;
   uint64_t pass_outputs = 0;
-  uint64_t workspace_bytes = 0;  // of the largest pass
+  PassShape largest;
+  uint64_t workspace_bytes = 0;  // of that shape
   // With every weight streamed: the KV cache, and the longest sequence that it holds.
   uint64_t cache_bytes = 0;
   uint64_t context = 0;

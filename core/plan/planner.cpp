@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/units.hpp"
 
@@ -170,11 +171,23 @@ Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
   plan.device_cache = pools.bytes(Tier::device, plan.device_slots);
 
   if (budgets.device_is_cpu) ram_room = less(ram_room, demand + plan.device_bytes());
+  // Where experts go to the drive, each byte of RAM saves reads in every pass. A ring that only
+  // loads can then be shallow, and a lookup table, of which a token reads one row, stays out.
+  uint64_t spilled_experts =
+      pools.whole_bytes(Tier::ram) - pools.bytes(Tier::ram, plan.device_slots);
+  spilled_experts =
+      less(std::min(spilled_experts, budgets.ram_experts.value_or(UINT64_MAX)), landing);
+  if (spilled_experts > ram_room && !plan.streams && !budgets.ram_ring) {
+    const uint64_t shallow = std::min(plan.ram_ring, 2 * ring_slot_bytes(tiles, Tier::ram));
+    ram_room += std::exchange(plan.ram_ring, shallow) - shallow;
+  }
   uint64_t tile_room = std::min(ram_room, budgets.ram_weights.value_or(UINT64_MAX));
   for (const TileId id : order) {
     Placement& placement = plan.placements[id];
     const uint64_t footprint = budgets.ram_footprint(tiles[id]);
-    if (placement.tier != Tier::device && footprint <= tile_room) {
+    const bool yields =
+        tiles[id].role == TileRole::lookup && footprint + spilled_experts > ram_room;
+    if (placement.tier != Tier::device && footprint <= tile_room && !yields) {
       placement.tier = Tier::ram;
       tile_room -= footprint;
       ram_room -= footprint;

@@ -269,14 +269,15 @@ double survey_drive(DriveQueue& drive, const Weights& weights, const Plan& plan)
     if (plan.placements[id].tier == Tier::storage) extents.push_back(weights.tiles[id].extent);
   }
   for (const ExpertLayer& layer : weights.experts) {
-    Extent gates = layer.extents[0];
-    gates.bytes += (layer.count - 1) * layer.strides[0];
-    if (plan.expert_weights[Tier::storage] > 0) extents.push_back(gates);
+    for (uint32_t i = 0; i < layer.count && plan.expert_weights[Tier::storage] > 0; ++i) {
+      extents.push_back(layer.extent(layer.first + i, 0));
+    }
   }
   SequentialReader reader(drive, plan.ram_ring);
   const uint64_t start_ns = now_ns();
   const auto in_time = [&] { return seconds_since(start_ns) < 6 * trial_seconds; };
-  for (const Extent& extent : extents) reader.read(extent, in_time);
+  for (size_t i = 0; i < extents.size() && (i == 0 || in_time()); ++i)
+    reader.read(extents[i], in_time);
   return static_cast<double>(reader.finish()) / seconds_since(start_ns);
 }
 

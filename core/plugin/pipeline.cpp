@@ -65,6 +65,8 @@ const std::map<std::string, Assign> value_keys = {
      [](Pipeline& to, const Setting& from) {
        to.pass_tokens = count_up_to(from, most_pass_tokens);
      }},
+    {"span_tokens", auto_count(&Pipeline::span_tokens, most_context)},
+    {"tiers.warm_start", [](Pipeline& to, const Setting& from) { to.warm_start = from.flag(); }},
     {"kv_cache",
      [](Pipeline& to, const Setting& from) {
        if (from.text() != "f16" && from.text() != "q8") {

@@ -33,8 +33,10 @@ struct Pipeline {
   PluginChoice cpu_kernels;
   std::optional<double> cpu_share;  // of the RAM tier's bytes, in a pass of few tokens
 
-  uint64_t pass_tokens = 0;  // the most in one pass
-  int32_t cache_type = 0;    // SPW_TYPE_KV_*
+  uint64_t pass_tokens = 0;             // the most in one pass
+  std::optional<uint64_t> span_tokens;  // the most in a pass that goes layer by layer
+  bool warm_start = false;
+  int32_t cache_type = 0;  // SPW_TYPE_KV_*
 
   std::optional<uint64_t> tile_bytes;
   std::optional<uint64_t> vram;

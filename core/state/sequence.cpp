@@ -88,12 +88,17 @@ bool Sequence::must_copy_last_page(StateKind kind) const {
   return slots() % SPW_PAGE_SLOTS != 0 && pages(kind).back().shared();
 }
 
-PageCounts Sequence::pages_to_append(uint64_t tokens, size_t checkpoint) const {
+PageCounts Sequence::pages_to_append(uint64_t tokens, size_t checkpoint, uint64_t at_once) const {
   PageCounts counts;
   for (const StateKind kind : paged_kinds) {
     if (!cache_->shape().has(kind)) continue;
     counts[kind] =
         pages_for(slots() + tokens) - pages(kind).size() + (must_copy_last_page(kind) ? 1 : 0);
+  }
+  if (tokens > at_once) {
+    // Those of one chunk, of the window before it, and of a checkpoint's.
+    const uint64_t held = pages_for(at_once) + 2 + 2 * (pages_for(cache_->shape().window) + 1);
+    counts[StateKind::windowed] = std::min(counts[StateKind::windowed], held);
   }
   if (cache_->shape().has(StateKind::recurrent)) {
     const bool owns_state = recent_.state && !recent_.state.shared();
@@ -111,17 +116,23 @@ bool Sequence::can_append(std::span<const Branch> branches) const {
          last < SPW_MOST_LOGGED;
 }
 
+void Sequence::own_last_pages() {
+  for (const StateKind kind : paged_kinds) {
+    if (!cache_->shape().has(kind) || !must_copy_last_page(kind)) continue;
+    Page& last = pages_of(kind).back();
+    const Page old = std::exchange(last, cache_->pool(kind).allocate());
+    last.copy_slots(0, old, 0, slots() % SPW_PAGE_SLOTS);
+  }
+}
+
 void Sequence::append(std::span<const Token> chain, std::span<const Branch> branches,
                       size_t checkpoint) {
   const KvShape& shape = cache_->shape();
   const uint64_t tokens = chain.size() + branches.size();
+  own_last_pages();
   for (const StateKind kind : paged_kinds) {
     if (!shape.has(kind)) continue;
     std::vector<Page>& list = pages_of(kind);
-    if (must_copy_last_page(kind)) {
-      const Page old = std::exchange(list.back(), cache_->pool(kind).allocate());
-      list.back().copy_slots(0, old, 0, slots() % SPW_PAGE_SLOTS);
-    }
     while (list.size() < pages_for(slots() + tokens)) list.push_back(cache_->pool(kind).allocate());
   }
   chain_.insert(chain_.end(), chain.begin(), chain.end());

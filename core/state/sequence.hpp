@@ -44,7 +44,11 @@ class Sequence {
 
   // For the executor. The chain grows only while there are no branches. `checkpoint` is a length
   // that the new part of the chain reaches, or 0.
-  PageCounts pages_to_append(uint64_t tokens, size_t checkpoint = 0) const;
+  // The tokens come `at_once` at a time.
+  PageCounts pages_to_append(uint64_t tokens, size_t checkpoint = 0,
+                             uint64_t at_once = UINT32_MAX) const;
+  // Copies a last page that is shared and partly filled, as `append` otherwise does.
+  void own_last_pages();
   bool can_append(std::span<const Branch> branches) const;
   void append(std::span<const Token> chain, std::span<const Branch> branches, size_t checkpoint);
   // How the recurrent state changes in the pass of the last `append`.

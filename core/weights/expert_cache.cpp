@@ -6,153 +6,218 @@ namespace spillway {
 
 namespace {
 
-constexpr uint64_t highest_score = uint64_t{1} << 60;
+constexpr std::array both_tiers{Tier::device, Tier::ram};
+// Enough for a grouped product to fill a GPU.
+constexpr size_t passing_at_once = 16;
 
 }  // namespace
 
+ExpertCache::ExpertCache(WeightStore& store, PrefetchPolicy* policy)
+    : store_(store), advisor_(store.experts(), policy) {
+  for (Books& books : books_.values)
+    books.passing = books.listed = std::vector<bool>(store.experts());
+}
+
+bool ExpertCache::exclusive(ExpertId id) const {
+  return store_.pool(id, Tier::ram).size() < store_.pool_experts(id);
+}
+
 void ExpertCache::make_way_for(const Plan& plan) {
+  begin_step({}, {}, Stay::kept);
   for (size_t index = 0; index < plan.device_slots.size(); ++index) {
-    for (const Tier tier : {Tier::device, Tier::ram}) {
+    for (const Tier tier : both_tiers) {
       SlotPool& pool = store_.expert_pool(index, tier);
       const auto& slots = tier == Tier::device ? plan.device_slots : plan.ram_slots;
-      make_room(pool, tier, pool.size() - pool.kept_at(slots[index]), false);
+      const size_t going = pool.size() - pool.kept_at(slots[index]);
+      while (pool.free_count() < going && evict_spare(pool, tier)) continue;
+      find_victims(pool, tier, less(going, pool.free_count()), false);
+      // The best first, while RAM still has worse ones to give up.
+      for (const auto& victim : std::exchange(books_[tier].victims, {})) evict(victim.second, tier);
     }
   }
 }
 
-// Evenly from all layers, since nothing is known of what will be wanted.
-std::vector<ExpertId> ExpertCache::loading_order(size_t pool) {
-  std::vector<ExpertId> order;
-  const SlotPool& device = store_.expert_pool(pool, Tier::device);
-  if (loaded_ && store_.plan().caches_experts()) return order;
-  for (ExpertId id = 0; id < store_.experts(); ++id) {
-    if (&store_.pool(id, Tier::device) == &device && !store_.holds(id, Tier::device)) {
-      order.push_back(id);
+void ExpertCache::begin_step(const ExpertLayer& layer, std::span<const ExpertId> chosen,
+                             Stay stay) {
+  layer_ = stay == Stay::passing_layer ? &layer : nullptr;
+  stay_ = stay;
+  advisor_.begin_step(chosen);
+  for (const ExpertId id : chosen) {
+    for (const Tier tier : both_tiers) {
+      // A read ahead that has failed gets another try, now that it matters.
+      if (store_.holds(id, tier) && store_.slot(id, tier).failed()) store_.evict(id, tier);
+      if (stay == Stay::kept) books_[tier].passing[id] = false;
     }
+    if (exclusive(id)) list_as_spare(id, Tier::ram);
   }
-  std::ranges::stable_sort(order, {}, [&](ExpertId id) { return id - store_.layer_of(id).first; });
-  order.resize(std::min(order.size(), device.size() + store_.expert_pool(pool, Tier::ram).size()));
-  return order;
 }
 
-bool ExpertCache::load(const std::function<void(uint64_t done, uint64_t total)>& progress) {
-  std::vector<std::vector<ExpertId>> orders;
-  uint64_t total = 0;
-  for (size_t pool = 0; pool < store_.expert_pools().pools.size(); ++pool) {
-    for (const ExpertId id : orders.emplace_back(loading_order(pool))) {
-      total += store_.layer_of(id).bytes();
-    }
+bool ExpertCache::in_step(ExpertId id) const {
+  return advisor_.chosen_now(id) || (layer_ != nullptr && id - layer_->first < layer_->count);
+}
+
+ExpertCache::Spare ExpertCache::spare(ExpertId id, Tier tier) const {
+  if (!store_.holds(id, tier)) return Spare::no;
+  const bool on_device = store_.holds(id, Tier::device);
+  const bool second_copy = tier == Tier::ram && on_device && !books_[Tier::device].passing[id];
+  if (!books_[tier].passing[id] && !second_copy) return Spare::no;
+  const bool wanted =
+      tier == Tier::ram ? !on_device && in_step(id) : layer_ != nullptr && in_step(id);
+  const Slot& slot = store_.slot(id, tier);
+  return wanted || slot.pinned || !slot.ready() ? Spare::not_yet : Spare::yes;
+}
+
+void ExpertCache::list_as_spare(ExpertId id, Tier tier) {
+  Books& books = books_[tier];
+  if (books.listed[id] || spare(id, tier) == Spare::no) return;
+  books.listed[id] = true;
+  books.spares.push_back(id);
+}
+
+bool ExpertCache::evict_spare(const SlotPool& pool, Tier tier) {
+  Books& books = books_[tier];
+  for (size_t i = books.spares.size(); i-- > 0;) {
+    const ExpertId id = books.spares[i];
+    const Spare state = spare(id, tier);
+    if (state == Spare::not_yet || (state == Spare::yes && &store_.pool(id, tier) != &pool))
+      continue;
+    books.listed[id] = false;
+    books.spares.erase(books.spares.begin() + static_cast<ptrdiff_t>(i));
+    if (state == Spare::no) continue;
+    store_.evict(id, tier);
+    return true;
   }
-  uint64_t done = 0;
-  for (std::span<const ExpertId> order : orders) {
-    while (!order.empty()) {
-      SlotPool& ram = store_.pool(order[0], Tier::ram);
-      // A block at a time, since one that has been filled is quick to pin.
-      const auto batch = order.first(std::min({order.size(), ram.block_slots(), ram.size()}));
-      bring(Tier::ram, batch);
-      for (const ExpertId id : batch) {
-        if (store_.holds(id, Tier::ram)) store_.pin({&id, 1}, Tier::ram);
-      }
-      for (const ExpertId id : batch) {
-        done += store_.layer_of(id).bytes();
-        if (!store_.holds(id, Tier::ram)) fail("reads that have not returned hold the cache.");
-        ram.block(store_.slot_indices(Tier::ram)[id])->pin_once(store_.device().kernels);
-        store_.request(id, Tier::device);
-      }
-      store_.release(batch, Tier::ram);
-      order = order.subspan(batch.size());
-      progress(done, total);
-    }
-  }
-  if (total > 0) store_.drop_spare_ram();
-  loaded_ = true;
-  return total > 0;
+  return false;
 }
 
-void ExpertCache::begin_step(std::span<const ExpertId> chosen) {
-  ++clock_;
-  for (const ExpertId id : chosen) scores_[id] = chosen_at_[id] = clock_;
-}
-
-void ExpertCache::show(spw_routing& routing, spw_expert_advice& advice) {
-  routing.device_slots = store_.slot_indices(Tier::device);
-  routing.host_slots = store_.slot_indices(Tier::ram);
-  routing.expert_count = store_.experts();
-  for (const uint64_t slots : store_.plan().device_slots) routing.device_slot_count += slots;
-  advice.worth = scores_.data();
-}
-
-// Where RAM cannot hold every expert, a second copy goes first: a read costs far more than a trip
-// over the link.
-void ExpertCache::make_room(SlotPool& pool, Tier tier, size_t count, bool ahead) {
-  count = less(count, pool.free_count());
-  if (count == 0) return;
+void ExpertCache::find_victims(SlotPool& pool, Tier tier, size_t count, bool ahead) {
+  auto& victims = books_[tier].victims;
+  victims.clear();
   const Tier other = tier == Tier::ram ? Tier::device : Tier::ram;
-  const bool copies_first = tier == Tier::ram && pool.size() < store_.experts();
-  victims_.clear();
-  uint64_t bar = UINT64_MAX;
+  uint64_t bar = count > 0 ? UINT64_MAX : 0;
   for (const ExpertId id : pool.owners()) {
-    if (id == SlotPool::none || std::min(scores_[id], highest_score) >= bar) continue;
+    if (id == SlotPool::none || advisor_.score(id, tier) >= bar) continue;
     const Slot& slot = store_.slot(id, tier);
-    const bool twice = store_.holds(id, other);
-    if (slot.pinned || (ahead && (chosen_now(id) || !slot.ready()))) continue;
-    if (!slot.ready() && twice && store_.slot(id, other).pinned) continue;
-    const uint64_t cost = std::min(scores_[id], highest_score) +
-                          (chosen_now(id) || !slot.ready() ? 4 * highest_score : 0) +
-                          (copies_first && !twice ? 2 * highest_score : 0);
+    const bool feeds = !slot.ready() && store_.holds(id, other) && store_.slot(id, other).pinned;
+    if (slot.pinned || feeds || (ahead && in_step(id))) continue;
+    const uint64_t cost =
+        advisor_.score(id, tier) + (in_step(id) ? 2 * ExpertAdvisor::highest_score : 0);
     if (cost >= bar) continue;
-    if (victims_.size() == count) {
-      std::pop_heap(victims_.begin(), victims_.end());
-      victims_.pop_back();
+    if (victims.size() == count) {
+      std::pop_heap(victims.begin(), victims.end());
+      victims.pop_back();
     }
-    victims_.emplace_back(cost, id);
-    std::push_heap(victims_.begin(), victims_.end());
-    if (victims_.size() == count) bar = victims_.front().first;
+    victims.emplace_back(cost, id);
+    std::push_heap(victims.begin(), victims.end());
+    if (victims.size() == count) bar = victims.front().first;
   }
-  for (const auto& victim : victims_) store_.evict(victim.second, tier);
+  std::ranges::sort(victims, std::greater());
 }
 
-void ExpertCache::request(Tier tier, std::span<const ExpertId> ids, bool ahead) {
-  if (ids.empty()) return;
-  size_t missing = 0;
-  size_t unread = 0;
-  for (const ExpertId id : ids) {
-    if (store_.holds(id, tier)) store_.slot(id, tier).pinned = true;
-    missing += store_.holds(id, tier) ? 0 : 1;
-    unread += store_.holds(id, tier) || store_.holds(id, Tier::ram) ? 0 : 1;
+bool ExpertCache::free_slot(SlotPool& pool, Tier tier, size_t count, bool ahead) {
+  auto& victims = books_[tier].victims;
+  while (pool.free_count() == 0) {
+    if (evict_spare(pool, tier)) continue;
+    if (victims.empty() || tier == Tier::ram) find_victims(pool, tier, count, ahead);
+    if (victims.empty()) return false;
+    const ExpertId id = victims.back().second;
+    victims.pop_back();
+    evict(id, tier);
   }
-  make_room(store_.pool(ids[0], tier), tier, missing, ahead);
-  if (tier == Tier::device) {
-    unread = std::min(unread, store_.pool(ids[0], tier).free_count());
-    make_room(store_.pool(ids[0], Tier::ram), Tier::ram, unread, ahead);
-  }
-  for (const ExpertId id : ids) {
-    if (ahead && !store_.holds(id, tier) && !chosen_now(id)) scores_[id] = clock_;
-    if (store_.request(id, tier)) store_.slot(id, tier).pinned = true;
-  }
+  return true;
 }
 
-void ExpertCache::bring(Tier tier, std::span<const ExpertId> ids) { request(tier, ids, false); }
+void ExpertCache::evict(ExpertId id, Tier tier) {
+  SlotPool& ram = store_.pool(id, Tier::ram);
+  const size_t on_device = store_.pool(id, Tier::device).size();
+  // A few slots for reads to land in are not worth a copy.
+  const bool pays =
+      16 * ram.size() >= on_device || ram.size() + on_device >= store_.pool_experts(id);
+  if (tier == Tier::device && pays && store_.holds(id, tier) && !books_[tier].passing[id]) {
+    if (!store_.holds(id, Tier::ram) && ram.free_count() == 0 && !evict_spare(ram, Tier::ram)) {
+      find_victims(ram, Tier::ram, 1, true);
+      for (const auto& [score, worse] : books_[Tier::ram].victims) {
+        if (score < advisor_.score(id, Tier::ram)) store_.evict(worse, Tier::ram);
+      }
+    }
+    store_.request(id, Tier::ram);
+    books_[Tier::ram].passing[id] = false;
+  }
+  store_.evict(id, tier);
+}
 
-void ExpertCache::wait_for_slots(ExpertId id) {
-  for (const Tier tier : {Tier::device, Tier::ram}) {
-    make_room(store_.pool(id, tier), tier, 1, false);
-    store_.drive().wait_for_cancelled();
-    if (store_.pool(id, tier).free_count() > 0) continue;
-    fail("reads that have not returned hold the whole cache of experts. Check the drive.");
+bool ExpertCache::read(ExpertId id, Priority priority, bool passing, bool ahead) {
+  if (store_.holds(id, Tier::ram)) {
+    const Slot& slot = store_.slot(id, Tier::ram);
+    if (!slot.ready()) store_.drive().prioritize(slot.read, priority);
+    return true;
+  }
+  if (!free_slot(store_.pool(id, Tier::ram), Tier::ram, 1, ahead)) return false;
+  store_.request(id, Tier::ram, priority);
+  books_[Tier::ram].passing[id] = passing;
+  list_as_spare(id, Tier::ram);
+  return true;
+}
+
+bool ExpertCache::read_into_spare_slot(ExpertId id, Priority priority) {
+  SlotPool& pool = store_.pool(id, Tier::ram);
+  return (pool.free_count() > 0 || evict_spare(pool, Tier::ram)) && read(id, priority, false);
+}
+
+bool ExpertCache::request(ExpertId id, Tier tier, size_t count, bool ahead) {
+  const bool passing = stay_ != Stay::kept;
+  if (tier == Tier::device && !free_slot(store_.pool(id, tier), tier, count, ahead)) return false;
+  if (!read(id, Priority::needed, passing, ahead)) return false;
+  if (tier == Tier::ram) return true;
+  store_.request(id, tier);
+  books_[tier].passing[id] = passing || books_[Tier::ram].passing[id];
+  list_as_spare(id, Tier::device);
+  if (exclusive(id)) list_as_spare(id, Tier::ram);
+  return true;
+}
+
+void ExpertCache::bring(Tier tier, std::span<const ExpertId> ids) {
+  missing_.clear();
+  size_t room = stay_ == Stay::passing ? passing_at_once : ids.size();
+  for (const ExpertId id : ids) {
+    if (!store_.holds(id, tier)) {
+      missing_.push_back(id);
+      continue;
+    }
+    store_.slot(id, tier).pinned = true;
+    room = less(room, books_[tier].passing[id] ? 1 : 0);
+  }
+  books_[tier].victims.clear();
+  for (size_t i = 0, count = std::min(room, missing_.size()); i < count; ++i) {
+    if (!request(missing_[i], tier, count - i, false)) return;
+    store_.slot(missing_[i], tier).pinned = true;
   }
 }
 
 void ExpertCache::bring_ahead(std::span<const ExpertId> ids) {
-  std::vector<ExpertId> unpinned;
-  for (const ExpertId id : ids) {
-    if (!store_.holds(id, Tier::device) || !store_.slot(id, Tier::device).pinned) {
-      unpinned.push_back(id);
-    }
+  std::vector<ExpertId> spared;
+  const auto keep = [&](ExpertId id) {
+    if (!std::exchange(store_.slot(id, Tier::device).pinned, true)) spared.push_back(id);
+  };
+  missing_.clear();
+  for (const ExpertId id : ids) store_.holds(id, Tier::device) ? keep(id) : missing_.push_back(id);
+  books_[Tier::device].victims.clear();
+  for (size_t i = 0; i < missing_.size(); ++i) {
+    if (!request(missing_[i], Tier::device, missing_.size() - i, true)) break;
+    if (!advisor_.chosen_now(missing_[i])) advisor_.note_fetch(missing_[i], Tier::device);
+    keep(missing_[i]);
   }
-  request(Tier::device, unpinned, true);
-  for (const ExpertId id : unpinned) {
-    if (store_.holds(id, Tier::device)) store_.slot(id, Tier::device).pinned = false;
+  for (const ExpertId id : spared) store_.slot(id, Tier::device).pinned = false;
+}
+
+void ExpertCache::wait_for_slots(ExpertId id) {
+  store_.drive().wait_for_cancelled();
+  for (const Tier tier : both_tiers) {
+    books_[tier].victims.clear();
+    if (free_slot(store_.pool(id, tier), tier, 1, false)) continue;
+    store_.drive().wait_for_cancelled();
+    if (store_.pool(id, tier).free_count() > 0) continue;
+    fail("reads that have not returned hold the whole cache of experts. Check the drive.");
   }
 }
 

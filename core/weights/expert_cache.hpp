@@ -1,7 +1,9 @@
-// Decides which experts the caches on the device and in RAM are filled with, and which make way.
+// Decides which experts make way in the caches on the device and in RAM. Unless RAM has room for
+// every expert they are exclusive: a second copy is the first to go, and an expert that leaves the
+// device is copied down.
 #pragma once
 
-#include "spillway/experts.h"
+#include "weights/expert_advisor.hpp"
 #include "weights/weight_store.hpp"
 
 namespace spillway {
@@ -9,39 +11,57 @@ namespace spillway {
 // The lists of experts that it takes are of one layer, and name none twice.
 class ExpertCache {
  public:
-  explicit ExpertCache(WeightStore& store)
-      : store_(store), scores_(store.experts()), chosen_at_(store.experts()) {}
+  ExpertCache(WeightStore& store, PrefetchPolicy* policy);
 
+  ExpertAdvisor& advisor() { return advisor_; }
+  bool exclusive(ExpertId id) const;
   // Before the store takes a plan: evicts the least valuable of a cache that shrinks.
   void make_way_for(const Plan& plan);
-  // Fills both caches at first, and later only brings the experts that a plan with all of them on
-  // the device lacks. Returns whether there were any.
-  bool load(const std::function<void(uint64_t done, uint64_t total)>& progress);
 
-  // From now until the next call, these are the last to be evicted.
-  void begin_step(std::span<const ExpertId> chosen);
-  // For a policy.
-  void show(spw_routing& routing, spw_expert_advice& advice);
+  // What a step brings is kept, or it only passes through and leaves the caches as they were: a few
+  // at a time, or the whole layer for as long as the steps are of that layer.
+  enum class Stay { kept, passing, passing_layer };
+  void begin_step(const ExpertLayer& layer, std::span<const ExpertId> chosen, Stay stay);
 
   // Requests as many as there is room for, and pins them.
   void bring(Tier tier, std::span<const ExpertId> ids);
-  // When `bring` found no room, though nothing is pinned. Fails if none will come.
-  void wait_for_slots(ExpertId id);
   // To the device, without pinning. None of these, or of the step's own, makes way.
   void bring_ahead(std::span<const ExpertId> ids);
+  // Into RAM, without pinning. One that passes is the first to go, until a step keeps it. With
+  // `ahead`, none of the step's own makes way.
+  bool read(ExpertId id, Priority priority, bool passing, bool ahead = true);
+  // The same for one that is kept, into a slot whose loss costs nothing.
+  bool read_into_spare_slot(ExpertId id, Priority priority);
+  // When `bring` found no room, though nothing is pinned. Fails if none will come.
+  void wait_for_slots(ExpertId id);
 
  private:
-  bool chosen_now(ExpertId id) const { return chosen_at_[id] == clock_; }
-  std::vector<ExpertId> loading_order(size_t pool);
-  void make_room(SlotPool& pool, Tier tier, size_t count, bool ahead);
-  void request(Tier tier, std::span<const ExpertId> ids, bool ahead);
+  enum class Spare { no, not_yet, yes };
+
+  bool in_step(ExpertId id) const;
+  Spare spare(ExpertId id, Tier tier) const;
+  void list_as_spare(ExpertId id, Tier tier);
+  bool evict_spare(const SlotPool& pool, Tier tier);
+  // Up to `count` to evict, the first to go last in the list.
+  void find_victims(SlotPool& pool, Tier tier, size_t count, bool ahead);
+  // `count` says how many slots will be wanted, so that one search finds them all.
+  bool free_slot(SlotPool& pool, Tier tier, size_t count, bool ahead);
+  void evict(ExpertId id, Tier tier);
+  bool request(ExpertId id, Tier tier, size_t count, bool ahead);
 
   WeightStore& store_;
-  std::vector<uint64_t> scores_;  // the lowest is evicted first
-  std::vector<uint64_t> chosen_at_;
-  uint64_t clock_ = uint64_t{1} << 32;
-  bool loaded_ = false;
-  std::vector<std::pair<uint64_t, ExpertId>> victims_;
+  ExpertAdvisor advisor_;
+  const ExpertLayer* layer_ = nullptr;
+  Stay stay_ = Stay::kept;
+  struct Books {
+    std::vector<bool> passing;
+    // Those that may be spare, the newest last: a second copy of a hot expert is the least use.
+    std::vector<ExpertId> spares;
+    std::vector<bool> listed;
+    std::vector<std::pair<uint64_t, ExpertId>> victims;
+  };
+  Per<Tier, 2, Books> books_;
+  std::vector<ExpertId> missing_;
 };
 
 }  // namespace spillway

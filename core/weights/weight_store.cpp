@@ -10,6 +10,7 @@ namespace {
 
 // Experts in RAM are allocated and pinned many at a time, to waste little of a huge page.
 constexpr uint64_t block_bytes = 256 * MiB;
+constexpr uint64_t spin_ns = 5'000'000;
 constexpr std::array both_tiers{Tier::device, Tier::ram};
 
 Tier other(Tier tier) { return tier == Tier::device ? Tier::ram : Tier::device; }
@@ -176,6 +177,12 @@ std::vector<Extent> WeightStore::extents(WeightId id) const {
   return {layer.extent(id, 0), layer.extent(id, 1), layer.extent(id, 2)};
 }
 
+std::string WeightStore::label(WeightId id) const {
+  if (drive_.timeline() == nullptr) return {};
+  if (id >= experts()) return fmt::format("tile {}", id - experts());
+  return fmt::format("expert {}.{}", layer_of(id).layer, id - layer_of(id).first);
+}
+
 // A tile that has no place of its own in RAM, where the plugin offers its whole file.
 const std::byte* WeightStore::mapped(WeightId id) const {
   if (&pool(id, Tier::ram) != &*rings_[Tier::ram]) return nullptr;
@@ -214,11 +221,12 @@ bool WeightStore::request(WeightId id, Tier tier, Priority priority) {
 void WeightStore::read(WeightId id, Tier tier, uint32_t index, Priority priority) {
   SlotPool& to = pool(id, tier);
   Slot& slot = to[index];
-  ReadJob job{.priority = priority,
-              .memory = tier == Tier::ram ? SPW_MEMORY_HOST : SPW_MEMORY_DEVICE,
-              .buffer = tier == Tier::ram ? to.block(index) : nullptr,
-              .label = id < experts() ? fmt::format("expert {}", id)
-                                      : fmt::format("tile {}", id - experts())};
+  ReadJob job{
+      .priority = priority,
+      .memory = tier == Tier::ram ? SPW_MEMORY_HOST : SPW_MEMORY_DEVICE,
+      .buffer = tier == Tier::ram ? to.block(index) : nullptr,
+      .counter = id < experts() && priority != Priority::background ? expert_bytes_read_ : nullptr,
+      .label = label(id)};
   uint64_t offset = 0;
   for (const Extent& extent : extents(id)) {
     const Extent around = drive_.aligned(extent);
@@ -227,7 +235,6 @@ void WeightStore::read(WeightId id, Tier tier, uint32_t index, Priority priority
     slot.parts[job.reads.size()] = to.address(index) + offset + (extent.offset - around.offset);
     job.reads.push_back({around, to.address(index) + offset});
     offset += around.bytes;
-    moved_.experts[Road::drive] += id < experts() ? extent.bytes : 0;
   }
   job.may_start = [&link = to.device().link, copied = slot.copied, used = slot.used] {
     return link.copies().reached(copied) && link.uses().reached(used);
@@ -256,16 +263,29 @@ void WeightStore::copy(WeightId id, Tier tier, uint32_t index, Slot* from) {
     offset += spw::round_up(extent.bytes, device_alignment);
     moved_.experts[Road::link] += id < experts() && tier == Tier::device ? extent.bytes : 0;
   }
-  ReadBuffer* const ram =
-      from != nullptr ? pool(id, Tier::ram).block(slot_indices(Tier::ram)[id]).get() : nullptr;
-  auto start = [&owner = to.device(), &slot, from, ram, copies = std::move(copies)] {
+  ReadBuffer* const ram = from != nullptr ? &block_of(id) : nullptr;
+  auto start = [&owner = to.device(), &slot, from, ram, copies = std::move(copies),
+                name = tier == Tier::ram && drive_.timeline() != nullptr ? label(id) + " down"
+                                                                         : label(id)] {
     if (ram != nullptr) ram->pin_once(owner.kernels);
-    slot.filled = slot.copied = owner.link.copy(copies, slot.used);
+    slot.filled = slot.copied = owner.link.copy(copies, slot.used, name);
     if (from != nullptr) from->copied = slot.copied;
   };
   if (from == nullptr || !from->read) return start();
   slot.read = from->read;
   drive_.then(slot.read, std::move(start));
+}
+
+void WeightStore::wait_for(WeightId id, const DriveQueue::Ticket& ticket) {
+  if (DriveQueue::done(ticket)) return drive_.wait(ticket);
+  const uint64_t start_ns = now_ns();
+  // A GPU stands idle while this thread wakes, and its cores have nothing else to do.
+  if (spins_) {
+    while (!DriveQueue::done(ticket) && now_ns() - start_ns < spin_ns) std::this_thread::yield();
+  }
+  drive_.wait(ticket);
+  moved_.stall_seconds += seconds_since(start_ns);
+  if (Timeline* timeline = drive_.timeline()) timeline->add("waits", label(id), start_ns, now_ns());
 }
 
 void WeightStore::pin(std::span<const WeightId> ids, Tier tier) {
@@ -274,9 +294,7 @@ void WeightStore::pin(std::span<const WeightId> ids, Tier tier) {
     Slot& held = slot(id, tier);
     held.pinned = true;
     if (const DriveQueue::Ticket ticket = held.read) {
-      const uint64_t start_ns = now_ns();
-      drive_.wait(ticket);
-      moved_.stall_seconds += seconds_since(start_ns);
+      wait_for(id, ticket);
       for (const Tier each : both_tiers) {
         if (holds(id, each)) slot(id, each).read.reset();
       }

@@ -24,6 +24,10 @@ class WeightStore {
   const ExpertPools& expert_pools() const { return expert_pools_; }
   size_t experts() const { return layer_indices_.size(); }
   const ExpertLayer& layer_of(ExpertId id) const { return weights_.experts[layer_indices_[id]]; }
+  // How many share its pool.
+  size_t pool_experts(ExpertId id) const {
+    return expert_pools_.pools[expert_pools_.pool_of_layer[layer_indices_[id]]].experts;
+  }
   WeightId id_of(TileId tile) const { return experts() + tile; }
   DriveQueue& drive() const { return drive_; }
   Device& device() const { return *devices_.front(); }
@@ -44,6 +48,9 @@ class WeightStore {
   const uint32_t* slot_indices(Tier tier) const { return places_[tier].slots.data(); }
   bool holds(WeightId id, Tier tier) const { return slot_indices(tier)[id] != SlotPool::none; }
   Slot& slot(WeightId id, Tier tier) const { return pool(id, tier)[slot_indices(tier)[id]]; }
+  ReadBuffer& block_of(WeightId id) const {
+    return *pool(id, Tier::ram).block(slot_indices(Tier::ram)[id]);
+  }
   // Whether it can go to the device without a slot in RAM.
   bool skips_ram(WeightId id) const;
 
@@ -65,8 +72,11 @@ class WeightStore {
     Traffic experts;
     double stall_seconds = 0;  // that `pin` waited for reads
   };
-  // Since the last call.
-  Moved take_moved() { return std::exchange(moved_, {}); }
+  // Since the last call. Reads in the background are loading, and do not count.
+  Moved take_moved() {
+    moved_.experts[Road::drive] = expert_bytes_read_->exchange(0);
+    return std::exchange(moved_, {});
+  }
 
  private:
   template <class Value>
@@ -77,6 +87,9 @@ class WeightStore {
   };
 
   std::vector<Extent> extents(WeightId id) const;
+  // Empty without a timeline.
+  std::string label(WeightId id) const;
+  void wait_for(WeightId id, const DriveQueue::Ticket& ticket);
   const std::byte* mapped(WeightId id) const;
   void read(WeightId id, Tier tier, uint32_t index, Priority priority);
   void copy(WeightId id, Tier tier, uint32_t index, Slot* from);
@@ -95,11 +108,14 @@ class WeightStore {
   std::deque<Lease> expert_leases_;
   Lease ring_lease_;
   bool reads_to_device_ = false;
+  bool spins_ = !device().kernels.is_cpu();
   PerTier<std::optional<SlotPool>> rings_;
   PerTier<std::deque<SlotPool>> expert_slots_;
   PerTier<std::vector<std::unique_ptr<SlotPool>>> homes_;  // of tiles, with one slot each
   PerTier<Places> places_;
   Moved moved_;
+  std::shared_ptr<std::atomic<uint64_t>> expert_bytes_read_ =
+      std::make_shared<std::atomic<uint64_t>>();
 };
 
 }  // namespace spillway

@@ -90,10 +90,11 @@ TEST_P(Faults, EndTheirRequestsAndLeaveLaterOnesRight) {
       Engine engine(converted_pipeline(model, keys));
       Generator generator(engine);
       fail_once(engine, fault, 1 + dice.below(1 + dice.below(fault.calls)));
-      const bool first = run_round(generator, fault, expected) > 0;
-      const bool second = run_round(generator, fault, expected) > 0;
-      EXPECT_FALSE(first && second);
-      struck_in_a_pass += first || second ? 1 : 0;
+      const int failed =
+          run_round(generator, fault, expected) + run_round(generator, fault, expected);
+      EXPECT_LE(generator.totals().failed_passes, 1);
+      EXPECT_LE(failed, 2 * generator.totals().failed_passes);
+      struck_in_a_pass += static_cast<int>(generator.totals().failed_passes);
     }
   }
   // A failed allocation is answered with a smaller plan.

@@ -20,6 +20,7 @@ struct Fault {
   uint64_t count = 0;
   std::atomic<uint64_t> calls = 0;
   uint64_t memory = 0;
+  uint64_t bad_byte = 0;
 
   bool strikes(std::string_view called) {
     if (called != function) return false;
@@ -92,7 +93,16 @@ void make_faulty(spw_kernels& table) {
 void make_faulty(spw_storage& table) {
   static const auto submit = table.submit;
   table.submit = [](void* self, const spw_read* const* reads, size_t count, spw_error* error) {
-    return fault.strikes("lose") ? spw_status{SPW_OK} : submit(self, reads, count, error);
+    std::vector<const spw_read*> kept;
+    for (const spw_read* read : std::span(reads, count)) {
+      const bool bad = fault.bad_byte > 0 && fault.bad_byte - read->offset < read->bytes;
+      if (bad && fault.function != "lose") {
+        std::snprintf(error->message, sizeof error->message, "the drive has a bad block");
+        return spw_status{SPW_FAILED};
+      }
+      if (fault.bad_byte > 0 ? !bad : !fault.strikes("lose")) kept.push_back(read);
+    }
+    return submit(self, kept.data(), kept.size(), error);
   };
   make_faulty<&spw_storage::register_buffer>(table, "register_buffer", SPW_NO_MEMORY);
   make_faulty<&spw_storage::submit>(table, "submit", SPW_FAILED);
@@ -128,6 +138,7 @@ spw_status create_faulty(const spw_host* host, const spw_option_value* values, s
   fault.first = options.integer("from_call");
   fault.count = options.integer("times");
   fault.memory = options.integer("memory");
+  fault.bad_byte = options.integer("bad_byte");
   fault.calls = 0;
   return inner().create(host, values, inner().option_count, self, error);
 }
@@ -140,6 +151,7 @@ const spw_plugin* spw_plugin_entry() {
     all.push_back({"fail", SPW_OPTION_TEXT, "",
                    "The function that fails; or `lose`, for reads that never return"});
     all.push_back({"memory", SPW_OPTION_SIZE, "0", "What the device can hold; 0 for no limit"});
+    all.push_back({"bad_byte", SPW_OPTION_INTEGER, "0", "Reads of this byte fail, or are lost"});
     all.push_back({"from_call", SPW_OPTION_INTEGER, "1", "Its first call that fails"});
     all.push_back({"times", SPW_OPTION_INTEGER, "0", "How often it fails; 0 for ever"});
     return all;

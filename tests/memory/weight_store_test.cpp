@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "transport.hpp"
-#include "weights/expert_cache.hpp"
+#include "weights/expert_loader.hpp"
 
 namespace spillway::test {
 namespace {
@@ -101,11 +101,11 @@ TEST_F(Store, HoldsTheRightBytesThroughFailedReads) {
 
 TEST_F(Store, WhenACacheShrinksTheLeastValuableLeaveWhateverTheirSlots) {
   open(plugins.create(choose_plugin("storage-mmap")));
-  ExpertCache cache(*store);
+  ExpertCache cache(*store, nullptr);
   store->replace_plan(plan(20, experts));
-  cache.load([](uint64_t, uint64_t) {});
+  ExpertLoader(*store, cache).load([](uint64_t, uint64_t) {});
   const std::vector<ExpertId> chosen{19, 17, 11, 2};
-  for (const ExpertId id : chosen) cache.begin_step({&id, 1});
+  for (const ExpertId id : chosen) cache.begin_step({}, {&id, 1}, ExpertCache::Stay::kept);
   cache.make_way_for(plan(4, experts));
   store->replace_plan(plan(4, experts));
   for (const ExpertId id : chosen) {

@@ -74,7 +74,8 @@ TEST_F(ExpertPlans, AWiderPassTouchesMoreExperts) {
 TEST_F(ExpertPlans, ExpertsThatFitNeitherCacheComeFromTheDrive) {
   const Prediction prediction = forecast(plan(7 * GiB, 8 * GiB), 1);
   EXPECT_EQ(prediction.bottleneck, Road::drive);
-  EXPECT_NEAR(static_cast<double>(prediction.traffic[Road::drive]) / GiB, 11.0 / 16, 0.02);
+  EXPECT_NEAR(static_cast<double>(prediction.traffic[Road::drive]) / GiB, (24.0 - 6 - 8) / 16,
+              0.02);
 }
 
 TEST_F(ExpertPlans, MissesAreSplitByTheMeasuredBandwidths) {

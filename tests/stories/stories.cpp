@@ -15,7 +15,8 @@ Pipeline story_pipeline(const std::string& model, const Keys& keys, const std::s
                                   {"context", "512"},
                                   {"kernels.device.plugin", "kernels-" + kernels},
                                   {"kernels.host.plugin", "none"},
-                                  {"policies.draft.plugin", "none"}};
+                                  {"policies.draft.plugin", "none"},
+                                  {"tiers.warm_start", "false"}};
   if (kernels == "cpu") overrides.push_back({"kernels.device.options.threads", "1"});
   for (const auto& [key, value] : keys) overrides.push_back({key, value});
   return read_pipeline({}, overrides);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pass/operation_writer.hpp"
+#include "spillway/weight_types.hpp"
 
 namespace spillway {
 
@@ -25,7 +26,7 @@ struct LinearOperations {
   bool is_output = &linear == &w.model.output;
   spw_operand packed{w.at(w.layout.packed), is_output ? w.shape.outputs : w.shape.tokens,
                      w.model.tensors[linear.projections[0].weights].columns, 0, SPW_TYPE_PACKED};
-  spw_attribute types = number("weight_types", weight_types(w.model, linear));
+  uint64_t types = weight_types(w.model, linear);
 
   std::vector<TileUse> uses() const {
     std::vector<TileUse> all;
@@ -57,7 +58,7 @@ struct LinearOperations {
   }
 
   spw::Operation input() const {
-    spw::Operation operation{SPW_PACK, sources(), {types}};
+    spw::Operation operation{SPW_PACK, sources()};
     operation.operands.insert(operation.operands.begin(), packed);
     if (const auto* norm = std::get_if<RmsNorm>(&linear.input)) {
       operation.name = SPW_RMS_NORM;
@@ -67,7 +68,7 @@ struct LinearOperations {
       operation.name = SPW_GLU;
       operation.attributes.push_back(number("curve", gated->curve));
     }
-    return operation;
+    return spw::with_weight_types(std::move(operation), types);
   }
 
   // The columns that one tile writes.
@@ -83,12 +84,14 @@ struct LinearOperations {
     if (use.projection->bias) {
       bias = spw::floats(offset_from(bias.data, use.first_row * sizeof(float)), 1, use.rows);
     }
-    return {SPW_PROJECT,
-            {target(use),
-             packed,
-             {weights, use.rows, tensor.columns, tensor.row_bytes, tensor.type},
-             bias},
-            {types, number("accumulate", use.projection->accumulate)}};
+    return spw::with_weight_types(
+        {SPW_PROJECT,
+         {target(use),
+          packed,
+          {weights, use.rows, tensor.columns, tensor.row_bytes, tensor.type},
+          bias},
+         {number("accumulate", use.projection->accumulate)}},
+        types);
   }
 };
 

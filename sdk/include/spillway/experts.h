@@ -1,6 +1,6 @@
 /* A prefetch policy may also offer this interface, to advise the caches of routed experts: what to
- * evict, and what to fetch ahead. Without it they evict the least recently used and fetch on
- * demand. Advice that is out of range is ignored. Calls on one instance never overlap. */
+ * evict, and what to fetch and read ahead. Without it they evict the least recently used and fetch
+ * on demand. Advice that is out of range is ignored. Calls on one instance never overlap. */
 #ifndef SPILLWAY_EXPERTS_H
 #define SPILLWAY_EXPERTS_H
 
@@ -13,6 +13,14 @@ extern "C" {
 #define SPW_EXPERTS_INTERFACE "spw.experts/1"
 
 #define SPW_NO_SLOT UINT32_MAX
+
+/* An expert that a later layer's router chooses when it is applied now. This struct never grows. */
+typedef struct spw_expert_guess {
+  uint32_t expert;
+  uint32_t layers_ahead; /* 1 for the next layer with experts */
+  /* The measured share of such guesses that came true, among experts that neither cache held. */
+  float confidence;
+} spw_expert_guess;
 
 /* What one layer's router has chosen. Experts are numbered through the layers. */
 typedef struct spw_routing {
@@ -32,6 +40,17 @@ typedef struct spw_routing {
   const uint32_t* host_slots;
   size_t expert_count;
   size_t device_slot_count;
+
+  /* A host may lack the rest: check `size`. */
+  size_t host_slot_count;
+  /* Each expert once, the surest first. Empty in a pass of many tokens, and where RAM holds every
+   * expert. */
+  const spw_expert_guess* guesses;
+  size_t guess_count;
+  /* NULL, or [expert_count]: the share of tokens that chose each in earlier runs of this model. */
+  const float* popularity;
+  uint32_t drive_depth; /* this layer's experts that are still being read */
+  uint32_t link_depth;  /* copies that are queued */
 } spw_routing;
 
 typedef struct spw_expert_advice {
@@ -47,6 +66,16 @@ typedef struct spw_expert_advice {
   uint32_t* fetch;
   size_t fetch_count;
   size_t certain_count;
+
+  /* A host may lack the rest: check `size`. */
+  /* As `worth`, for the cache in RAM; `worth` is then only the device's. Where RAM cannot hold
+   * every expert, one that leaves the device is copied down, unless all in RAM are worth more. */
+  uint64_t* host_worth;
+  /* Room for `guess_count` experts of later layers, to read into RAM in this order while the drive
+   * would be idle. A read that is not advised again at the next layer is given up. The count
+   * arrives as 0. */
+  uint32_t* read;
+  size_t read_count;
 } spw_expert_advice;
 
 typedef struct spw_experts {
