@@ -1,6 +1,7 @@
 #include <array>
 #include <cstring>
 
+#include "look_ahead.hpp"
 #include "spillway/plugin.hpp"
 #include "strategies.hpp"
 
@@ -20,6 +21,7 @@ struct PrefetchPolicy {
   }
 
   const prefetch::Strategy* strategy = nullptr;
+  prefetch::ExpertScores expert_scores;
 };
 
 const prefetch::Strategy& strategy_of(void* self) {
@@ -36,7 +38,8 @@ constexpr spw_prefetch prefetch_table{
 
 constexpr spw_experts experts_table{
     sizeof(spw_experts), [](void* self, const spw_routing* routing, spw_expert_advice* advice) {
-      if (&strategy_of(self) != &prefetch::none) prefetch::look_ahead(*routing, *advice);
+      if (&strategy_of(self) == &prefetch::none) return;
+      prefetch::look_ahead(static_cast<PrefetchPolicy*>(self)->expert_scores, routing, advice);
     }};
 
 constexpr std::array prefetch_options{

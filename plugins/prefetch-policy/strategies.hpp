@@ -1,6 +1,5 @@
 #pragma once
 
-#include "spillway/experts.h"
 #include "spillway/prefetch.h"
 
 namespace prefetch {
@@ -10,9 +9,6 @@ struct Strategy {
   void (*lay_out)(const spw_prefetch_view& view, spw_layout_advice& advice);
   void (*fetch)(const spw_prefetch_view& view, const spw_queues& queues, spw_fetch_advice& advice);
 };
-
-// The expert advice of every strategy but `none`.
-void look_ahead(const spw_routing& routing, spw_expert_advice& advice);
 
 extern const Strategy deadline;
 extern const Strategy double_buffer;

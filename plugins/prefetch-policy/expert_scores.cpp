@@ -1,0 +1,89 @@
+// Recency would evict, from a cache that is small beside a pass, each expert just before the next
+// pass wants it. Plain counts would never let a new favourite in. Decayed counts do neither.
+#include "expert_scores.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+namespace prefetch {
+
+namespace {
+
+// Tuned on Kimi-Linear's routing. Halving or doubling one moves the hits by under a point.
+constexpr float recent_rate = 0.4F;
+constexpr float lasting_rate = 0.015F;
+constexpr float recent_weight = 0.45F;
+constexpr float popularity_weight = 0.4F;
+
+// In tokens: what an even start is worth, the most that is remembered, and the most that one pass
+// counts for, so that a prompt does not drown the rest.
+constexpr float least_evidence = 16;
+constexpr float most_evidence = 1000;
+constexpr float most_pass_evidence = 32;
+// Keeps a decaying share from becoming subnormal, which is slow.
+constexpr float never = 1e-12F;
+
+// Positive floats sort as their bits do. These stay below the host's clock, so an expert that has
+// just been fetched is safe until its layer has run.
+uint64_t score_of(float likelihood) { return std::bit_cast<uint32_t>(likelihood); }
+
+}  // namespace
+
+void ExpertScores::update(const spw_routing& routing, const spw_expert_advice& advice) {
+  if (recent_.size() != routing.expert_count) start(routing, advice);
+  learn(routing);
+  write(routing.first, routing.count, advice);
+  // What a later layer is about to choose should last until then.
+  for (const spw_expert_guess& guess : std::span(routing.guesses, routing.guess_count)) {
+    for (uint64_t* scores : {advice.worth, advice.host_worth}) {
+      if (scores == nullptr) continue;
+      scores[guess.expert] = std::max(scores[guess.expert], score_of(guess.confidence));
+    }
+  }
+}
+
+void ExpertScores::start(const spw_routing& routing, const spw_expert_advice& advice) {
+  const size_t experts = routing.expert_count;
+  const bool known = routing.popularity != nullptr;
+  popularity_.assign(experts,
+                     static_cast<float>(routing.chosen) / static_cast<float>(routing.count));
+  if (known) std::copy_n(routing.popularity, experts, popularity_.begin());
+  evidence_.assign(experts, known ? most_evidence / 4 : least_evidence);
+  lasting_.assign(experts, 0);
+  recent_.assign(experts, 0);
+  write(0, experts, advice);
+}
+
+void ExpertScores::learn(const spw_routing& routing) {
+  const auto tokens = static_cast<float>(routing.tokens);
+  const float weight = std::min(tokens, most_pass_evidence);
+  float& evidence = evidence_[routing.first];
+  evidence = std::min(evidence + weight, most_evidence);
+  const float rate = weight / evidence;
+  const float per_token = 1 / tokens;
+  const std::span demand(routing.demand, routing.count);
+  float* const popularity = &popularity_[routing.first];
+  for (size_t i = 0; i < demand.size(); ++i) {
+    popularity[i] += rate * (static_cast<float>(demand[i]) * per_token + never - popularity[i]);
+  }
+  if (is_prompt(routing)) return;
+  float* const recent = &recent_[routing.first];
+  float* const lasting = &lasting_[routing.first];
+  for (size_t i = 0; i < demand.size(); ++i) {
+    const float chosen = static_cast<float>(demand[i] > 0) + never;
+    recent[i] += recent_rate * (chosen - recent[i]);
+    lasting[i] += lasting_rate * (chosen - lasting[i]);
+  }
+}
+
+void ExpertScores::write(size_t first, size_t count, const spw_expert_advice& advice) const {
+  for (size_t id = first; id < first + count; ++id) {
+    advice.worth[id] =
+        score_of(recent_weight * recent_[id] + lasting_[id] + popularity_weight * popularity_[id]);
+  }
+  if (advice.host_worth != nullptr)
+    std::copy_n(advice.worth + first, count, advice.host_worth + first);
+}
+
+}  // namespace prefetch
