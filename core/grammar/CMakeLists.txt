@@ -1,0 +1,1 @@
+spillway_library(grammar spillway_text)

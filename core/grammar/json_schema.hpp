@@ -1,0 +1,43 @@
+// JSON Schema as a grammar, in the notations that models write values and arguments in.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "grammar/grammar.hpp"
+#include "text/json.hpp"
+
+namespace spillway {
+
+struct Notation {
+  enum class Spacing {
+    flexible,  // nothing, a space, or a line break and a bounded indent
+    spaced,    // {"a": 1, "b": 2}, which lets the grammar force the most
+    compact,   // {"a":1,"b":2}
+  };
+  Spacing spacing = Spacing::flexible;
+  // Gemma 4: keys are bare, and strings stand between two of these, with no escapes.
+  std::optional<Grammar> quote = std::nullopt;
+  std::string quote_text = {};  // what such a string cannot contain, if the quote is not a token
+};
+
+// One value, with no white space around it. The schema `true` or {} gives any value. A keyword that
+// cannot be enforced is refused by name.
+Grammar schema_grammar(const Json& schema, const Notation& notation = {});
+// For a schema whose $ref point into `root`.
+Grammar schema_grammar(const Json& schema, const Json& root, const Notation& notation);
+
+// A function's arguments: only the objects among the schema's values.
+Grammar arguments_grammar(const Json& schema, const Notation& notation = {});
+
+// Arguments one at a time, each as: before_name NAME before_value VALUE after_value.
+// A value that is a string is raw, and any other is JSON.
+struct ArgumentTags {
+  Grammar before_name;         // Qwen3-Coder: "<parameter="     GLM: <arg_key>
+  Grammar before_value;        //              ">\n"                  </arg_key><arg_value>
+  Grammar after_value;         //              "\n</parameter>\n"     </arg_value>
+  std::string delimiter = {};  // what a raw string cannot contain, if anything: "</parameter>"
+};
+Grammar tagged_arguments_grammar(const Json& schema, const ArgumentTags& tags);
+
+}  // namespace spillway
