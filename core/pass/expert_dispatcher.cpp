@@ -14,6 +14,10 @@ constexpr size_t staged_tables = 16;
 
 double clock_seconds() { return seconds_since(0); }
 
+bool works_in_background(const KernelSet* kernels) {
+  return kernels != nullptr && (kernels->describe().flags & SPW_DEVICE_EXPERTS_IN_BACKGROUND) != 0;
+}
+
 }  // namespace
 
 ExpertDispatcher::ExpertDispatcher(Runtime& runtime, ModelMemory& memory)
@@ -22,8 +26,10 @@ ExpertDispatcher::ExpertDispatcher(Runtime& runtime, ModelMemory& memory)
       store_(memory.store()),
       cache_(memory.experts()),
       device_(runtime.device().kernels),
-      cpu_works_in_background_(runtime.cpu() != nullptr && (runtime.cpu()->describe().flags &
-                                                            SPW_DEVICE_EXPERTS_IN_BACKGROUND) != 0),
+      cpu_works_in_background_(works_in_background(runtime.cpu())),
+      spinning_(cpu_works_in_background_        ? runtime.cpu()
+                : works_in_background(&device_) ? &device_
+                                                : nullptr),
       split_(memory.costs(), store_.experts()),
       staged_tables_(device_),
       routing_(device_),
@@ -71,7 +77,9 @@ void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
   ask_for_routing(stage);
   early_.start(stage, scratch.device);
   routed_.wait();
-  count_demand(experts, totals);
+  count_demand();
+  // A span's later chunks find what its first has brought.
+  if (stage.first_token == 0) count_hits(experts, totals);
   start_reads(stage, experts);
   divide(stage);
   double cpu_seconds = 0;
@@ -114,8 +122,9 @@ void ExpertDispatcher::divide(const Program::Routed& stage) {
   const auto unread = std::stable_partition(wanted_.begin(), wanted_.end(), at_hand);
   split_.begin_layer(*layer_, clock_seconds(), store_.device().link.copies().unreached(),
                      cache_.exclusive(layer_->first));
-  const auto shared = wanted_.begin() + static_cast<ptrdiff_t>(split_.split(
-                                            {wanted_.begin(), unread}, stage.cpu != nullptr));
+  const auto shared = wanted_.begin() +
+                      static_cast<ptrdiff_t>(split_.split(
+                          {wanted_.begin(), unread}, stage.cpu != nullptr, wanted_.end() - unread));
   for_cpu_.clear();
   left_[Tier::device].clear();
   for (auto expert = wanted_.begin(); expert != wanted_.end(); ++expert) {
@@ -177,6 +186,8 @@ void ExpertDispatcher::take_arrived(Tier tier) {
 }
 
 void ExpertDispatcher::wait_for_one() {
+  // Threads that spin for more work would hold up those that read.
+  if (spinning_ != nullptr) spinning_->run({}, {});
   for (const Tier tier : {Tier::ram, Tier::device}) {
     for (const ExpertId id : left_[tier]) {
       if (store_.holds(id, tier)) return store_.pin({&id, 1}, tier);
@@ -200,7 +211,7 @@ void ExpertDispatcher::ask_for_routing(const Program::Routed& stage) {
   stage.cpu->operands[SPW_EXPERTS_IN].data = place + gap;
 }
 
-void ExpertDispatcher::count_demand(ExpertTotals& experts, PassTotals& totals) {
+void ExpertDispatcher::count_demand() {
   demand_.assign(layer_->count, 0);
   for (const uint32_t choice : choices_) {
     if (choice >= layer_->count)
@@ -209,15 +220,18 @@ void ExpertDispatcher::count_demand(ExpertTotals& experts, PassTotals& totals) {
   }
   wanted_.clear();
   chosen_.clear();
-  experts.touched.resize(store_.experts());
   for (uint32_t index = 0; index < layer_->count; ++index) {
     if (demand_[index] == 0) continue;
-    const ExpertId id = layer_->first + index;
-    const bool on_device = arrived(id, Tier::device);
+    const ExpertId id = chosen_.emplace_back(layer_->first + index);
+    wanted_.push_back({id, demand_[index], arrived(id, Tier::device)});
+  }
+}
+
+void ExpertDispatcher::count_hits(ExpertTotals& experts, PassTotals& totals) const {
+  experts.touched.resize(store_.experts());
+  for (const auto& [id, tokens, on_device] : wanted_) {
     const bool hit = on_device && fetched_for_[id] != steps_;
     const bool cached = hit || ((on_device || arrived(id, Tier::ram)) && !read_ahead_.awaits(id));
-    chosen_.push_back(id);
-    wanted_.push_back({id, demand_[index], on_device});
     ++experts.chosen;
     experts.hits += hit ? 1 : 0;
     experts.fetched_ahead += on_device && !hit ? 1 : 0;

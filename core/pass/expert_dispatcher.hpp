@@ -32,7 +32,8 @@ class ExpertDispatcher {
  private:
   void upload_whole_table();
   void ask_for_routing(const Program::Routed& stage);
-  void count_demand(ExpertTotals& experts, PassTotals& totals);
+  void count_demand();
+  void count_hits(ExpertTotals& experts, PassTotals& totals) const;
   void start_reads(const Program::Routed& stage, ExpertTotals& experts);
   void divide(const Program::Routed& stage);
   // Returns the CPU's time.
@@ -56,6 +57,7 @@ class ExpertDispatcher {
   ExpertCache& cache_;
   KernelSet& device_;
   bool cpu_works_in_background_;
+  KernelSet* spinning_;  // whose threads wait for work by spinning, if any
   ExpertLoader loader_{store_, cache_};
   ReadAhead read_ahead_{store_, cache_};
   EarlyRouting early_{store_};

@@ -10,6 +10,8 @@ namespace {
 constexpr double learning_rate = 0.05;
 // A copy starts some time after it is decided, and the device computes only once it has arrived.
 constexpr double device_lag = 35e-6;
+// The CPU's threads sleep while a layer waits for the drive.
+constexpr double wake_seconds = 250e-6;
 
 }  // namespace
 
@@ -34,7 +36,7 @@ size_t ExpertSplit::split_by_share(std::span<const WantedExpert> wanted) {
   return wanted.size() - for_cpu;
 }
 
-size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute) {
+size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute, size_t unread) {
   const auto arrival = [&](const WantedExpert& expert) {
     return expert.on_device ? std::clamp(arrivals_[expert.id], now_, link_free_) : link_free_;
   };
@@ -46,6 +48,9 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute) 
   if (!cpu_may_compute) return wanted.size();
   if (costs_.cpu_share || costs_.bandwidths.cpu_shared == 0) return split_by_share(wanted);
 
+  // One of them may have been read ahead in part.
+  const double reads_end =
+      now_ + std::max(static_cast<double>(unread) - 0.5, 0.0) * costs_.drive_seconds(*layer_);
   double cpu = 0;
   for (const WantedExpert& expert : wanted) cpu += costs_.cpu_seconds(*layer_, expert.tokens);
   size_t count = 0;
@@ -53,19 +58,20 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute) 
   for (const WantedExpert& expert : wanted) {
     if (!expert.on_device) queued += copies_per_expert_ * costs_.link_seconds(*layer_);
     const double arrives = arrival(expert) + queued;
-    if (arrives > now_ && arrives + device_lag > now_ + queueing_ + cpu) break;
+    if (arrives > reads_end && arrives + device_lag > now_ + queueing_ + cpu) break;
     device_end_ = arrives;
     cpu -= costs_.cpu_seconds(*layer_, expert.tokens);
     ++count;
   }
   if (count < wanted.size()) cpu_forecast_ = cpu;
-  layer_end_ = std::max(device_end_, now_ + queueing_ + cpu_forecast_);
+  layer_end_ = std::max({device_end_, reads_end, now_ + queueing_ + cpu_forecast_});
   return count;
 }
 
 bool ExpertSplit::give_late_to_cpu(const WantedExpert& expert) {
   const double seconds = costs_.cpu_seconds(*layer_, expert.tokens);
-  if (seconds == 0 || seconds > costs_.link_seconds(*layer_) + device_lag) return false;
+  if (seconds == 0 || seconds + wake_seconds > costs_.link_seconds(*layer_) + device_lag)
+    return false;
   cpu_forecast_ += seconds;
   return true;
 }

@@ -24,7 +24,8 @@ class ExpertSplit {
                    bool swaps = false);
   uint64_t copies_queued() const { return copies_queued_; }
   // Puts those for the device first, in the order in which they will be there. Returns how many.
-  size_t split(std::span<WantedExpert> wanted, bool cpu_may_compute);
+  // The layer cannot end before `unread` others have come from the drive.
+  size_t split(std::span<WantedExpert> wanted, bool cpu_may_compute, size_t unread = 0);
   // After `split`, for one that will come from the drive when the others are done.
   bool give_late_to_cpu(const WantedExpert& expert);
   // Whether an expert behind `queued` others is worth starting before the next layer's own.

@@ -155,6 +155,10 @@ double CostModel::link_seconds(const ExpertLayer& layer) const {
                   bandwidths.link_shared > 0 ? bandwidths.link_shared : bandwidths.link);
 }
 
+double CostModel::drive_seconds(const ExpertLayer& layer) const {
+  return time_for(static_cast<double>(layer.bytes()), bandwidths.drive);
+}
+
 double CostModel::cpu_seconds(const ExpertLayer& layer, uint32_t tokens) const {
   return expert_slowness_ *
          std::max(time_for(static_cast<double>(layer.bytes()), bandwidths.cpu_shared),

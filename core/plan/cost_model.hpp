@@ -26,6 +26,7 @@ class CostModel {
                      uint64_t kv_bytes = 0) const;
   // Of one expert, while the link and the CPU both work.
   double link_seconds(const ExpertLayer& layer) const;
+  double drive_seconds(const ExpertLayer& layer) const;
   double cpu_seconds(const ExpertLayer& layer, uint32_t tokens) const;
 
   // The survey knows neither this model's types nor what else the machine is doing. The first

@@ -62,6 +62,7 @@ void Pool::start_job(const Job& job, uint64_t unit_products) {
     return job.call(job.body, {0, job.units});
   }
   job_ = job;
+  if (resting_) resting_ = false;
   least_units_.store(
       threads_ == 1 ? job.units : spw::divide_up(least_claim_products, unit_products),
       std::memory_order_relaxed);
@@ -103,7 +104,7 @@ void Pool::serve() {
     take_units();
     const auto deadline = std::chrono::steady_clock::now() + patience;
     while (!spin_until(wanted)) {
-      if (std::chrono::steady_clock::now() < deadline) continue;
+      if (!resting_ && std::chrono::steady_clock::now() < deadline) continue;
       const uint32_t alarm = alarm_;
       ++sleepers_;
       if (!wanted()) syscall(SYS_futex, &alarm_, FUTEX_WAIT_PRIVATE, alarm, nullptr);

@@ -38,6 +38,8 @@ class Pool {
         unit_products);
   }
   void finish();
+  // Idle threads sleep now, where they would otherwise spin for a while first.
+  void rest() { resting_ = true; }
 
   // As `share`, with `body(unit)` for each unit.
   template <class Body>
@@ -67,6 +69,7 @@ class Pool {
   Job job_{};
   std::atomic<uint64_t> least_units_ = 1;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> resting_ = false;
   alignas(64) std::atomic<int64_t> unclaimed_ = 0;  // late claims take it below 0
   alignas(64) std::atomic<uint64_t> unfinished_ = 0;
   alignas(64) std::atomic<uint32_t> alarm_ = 0;  // a futex, which changes to wake the sleepers

@@ -35,6 +35,7 @@ uint64_t Runner::scratch_bytes(const spw_operation& operation) {
 }
 
 bool Runner::run(std::span<const spw_operation> operations, void* scratch) {
+  if (operations.empty()) pool_.rest();
   projections_.clear();
   for (const spw_operation& operation : operations) {
     const std::string_view name = operation.name;

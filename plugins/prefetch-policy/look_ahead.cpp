@@ -36,12 +36,13 @@ void advise_reads(const spw_routing& routing, spw_expert_advice& advice) {
 
 }  // namespace
 
-void look_ahead(ExpertScores& scores, const spw_routing* routing, spw_expert_advice* advice) {
+void look_ahead(ExpertScores& scores, bool reads_ahead, const spw_routing* routing,
+                spw_expert_advice* advice) {
   const spw_routing seen = spw::read_sized(routing);
   spw_expert_advice given = spw::read_sized(advice);
   scores.update(seen, given);
   advise_fetches(seen, given);
-  if (given.read != nullptr) advise_reads(seen, given);
+  if (reads_ahead && given.read != nullptr) advise_reads(seen, given);
   spw::copy_sized(advice, &given);
 }
 

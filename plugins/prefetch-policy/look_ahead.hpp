@@ -7,6 +7,7 @@
 namespace prefetch {
 
 // Either struct may be of an older or a newer host.
-void look_ahead(ExpertScores& scores, const spw_routing* routing, spw_expert_advice* advice);
+void look_ahead(ExpertScores& scores, bool reads_ahead, const spw_routing* routing,
+                spw_expert_advice* advice);
 
 }  // namespace prefetch

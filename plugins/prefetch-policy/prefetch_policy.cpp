@@ -8,7 +8,8 @@
 namespace {
 
 struct PrefetchPolicy {
-  PrefetchPolicy(spw::Host /*host*/, const spw::Options& options) {
+  PrefetchPolicy(spw::Host /*host*/, const spw::Options& options)
+      : reads_ahead(options.flag("read_ahead")) {
     const std::string name = options.text("strategy");
     for (const auto* known : {&prefetch::deadline, &prefetch::double_buffer, &prefetch::none}) {
       if (name == known->name) strategy = known;
@@ -20,6 +21,7 @@ struct PrefetchPolicy {
             "\".");
   }
 
+  bool reads_ahead;
   const prefetch::Strategy* strategy = nullptr;
   prefetch::ExpertScores expert_scores;
 };
@@ -39,11 +41,14 @@ constexpr spw_prefetch prefetch_table{
 constexpr spw_experts experts_table{
     sizeof(spw_experts), [](void* self, const spw_routing* routing, spw_expert_advice* advice) {
       if (&strategy_of(self) == &prefetch::none) return;
-      prefetch::look_ahead(static_cast<PrefetchPolicy*>(self)->expert_scores, routing, advice);
+      auto& policy = *static_cast<PrefetchPolicy*>(self);
+      prefetch::look_ahead(policy.expert_scores, policy.reads_ahead, routing, advice);
     }};
 
 constexpr std::array prefetch_options{
-    spw_option{"strategy", SPW_OPTION_TEXT, "deadline", "deadline, double-buffer or none"}};
+    spw_option{"strategy", SPW_OPTION_TEXT, "deadline", "deadline, double-buffer or none"},
+    spw_option{"read_ahead", SPW_OPTION_FLAG, "true",
+               "Read the experts that later layers will likely choose"}};
 
 }  // namespace
 
