@@ -213,7 +213,7 @@ size_t count_values(const Json& value) {
 
 const Json& member(const Json& object, std::string_view key) {
   static const Json absent;
-  const auto found = object.find(key);
+  const auto found = object.find(std::string(key));
   return found != object.end() ? *found : absent;
 }
 
