@@ -10,4 +10,4 @@ tiers:
     plugin: storage-vfio-sim
     options: {issuer: gpu}   # or cpu
 policies:
-  draft: {plugin: none}   # with no host kernels and no draft, a GPU's bits repeat
+  draft: {plugin: none}   # with no CPU kernels and no draft, a GPU's bits repeat

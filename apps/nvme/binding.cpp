@@ -45,7 +45,8 @@ void require_unused(const fs::path& root, const Drive& asked_for, const PciDevic
   }
   if (uses.empty() && device.is_nvme()) return;
   refuse(
-      "The drive {} shares IOMMU group {} with {}, which is in use: {}. Move the drive to a slot "
+      "The drive {} shares IOMMU group {} with {}, which is in use: {}. Move the drive to a PCIe "
+      "slot "
       "of the CPU's own, or use storage-uring.",
       asked_for.title(), device.iommu_group(), drive.title(),
       uses.empty() ? "its driver is " + device.driver() : uses);

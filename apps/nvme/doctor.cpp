@@ -18,7 +18,7 @@ Finding examine_link(const char* topic, const std::string& title, const PciDevic
   finding.fact += ", though it can do " + links->own.text();
   finding.fix =
       links->actual.lanes < links->own.lanes
-          ? "Move it to a slot with all its lanes wired to the CPU. A card or an M.2 drive "
+          ? "Move it to a PCIe slot with all its lanes wired to the CPU. A card or an M.2 drive "
             "beside it may be taking half of them."
           : "Set the slot's PCIe generation to Auto in the firmware, or use a faster slot. The "
             "CPU or the board may go no higher.";
@@ -73,7 +73,8 @@ Finding examine_group(const Drive& drive) {
                                 mate.driver().empty() ? "no driver" : mate.driver());
     if (!held_by_kernel(mate)) continue;
     finding.fix =
-        "storage-vfio takes a whole group. Enable ACS in the firmware, or move the drive to a slot "
+        "storage-vfio takes a whole group. Enable ACS in the firmware, or move the drive to a PCIe "
+        "slot "
         "of the CPU's own.";
   }
   return finding;

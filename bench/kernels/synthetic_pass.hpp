@@ -30,7 +30,7 @@ struct PassShape {
   uint64_t tokens = 1;   // of each sequence
   uint64_t context = 0;  // slots that each sequence has before the pass
   uint64_t sequences = 1;
-  uint64_t calls = 1;  // of `experts` in each layer, each with its share of them at hand
+  uint64_t calls = 1;  // of `experts` in each layer, each with its share of them present
   int32_t cache_type = SPW_TYPE_KV_F16;
 };
 

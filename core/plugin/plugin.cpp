@@ -38,7 +38,7 @@ PluginLibrary::PluginLibrary(const std::filesystem::path& path) : path_(path) {
 const void* PluginLibrary::table(const char* interface_id, size_t bytes) const {
   const void* table = entry_->find_interface(interface_id);
   if (table == nullptr) {
-    refuse("{} cannot fill this slot: it does not offer {}.", path_.string(), interface_id);
+    refuse("{} cannot fill this role: it does not offer {}.", path_.string(), interface_id);
   }
   if (const uint32_t size = *static_cast<const uint32_t*>(table); size < bytes) {
     refuse("{}: the table of {} gives its size as {}, not {}.", path_.string(), interface_id, size,

@@ -184,7 +184,8 @@ void PluginLoader::validate(const PluginChoice& choice) const {
 }
 
 Plugin PluginLoader::create(const PluginChoice& choice) const {
-  if (choice.empty()) refuse("{} cannot be none: a model needs this slot.", choice.place);
+  if (choice.empty())
+    refuse("{} cannot be none: a model needs a plugin in this role.", choice.place);
   validate(choice);
   std::string reasons;
   for (const std::string& name : choice.plugins) {

@@ -34,7 +34,7 @@ Experts::Call::Call(const spw_operation& operation, void* scratch)
     return reinterpret_cast<void*>(address);
   };
   const uint64_t choices = at(SPW_EXPERTS_OUT).rows;
-  const uint64_t rows = std::min(choices, wave_choices);
+  const uint64_t rows = std::min(choices, job_choices);
   const uint64_t inner = at(SPW_EXPERTS_GATE).rows;
   out_rows = static_cast<uint32_t*>(take(choices * sizeof(uint32_t)));
   tokens = static_cast<uint32_t*>(take(choices * sizeof(uint32_t)));
@@ -53,14 +53,14 @@ void Experts::start(const spw_operation& operation, void* scratch) {
   sort_choices(call);
   pack_tokens(call);
   uint64_t batches = 0;
-  uint64_t taken = 0;  // by this wave
+  uint64_t taken = 0;  // by this job
   uint64_t sorted = 0;
   for (uint64_t expert = 0; expert < call.at(SPW_EXPERTS_TABLE).rows; ++expert) {
     while (sorted < ends_[expert]) {
       const uint64_t left = ends_[expert] - sorted;
       const uint64_t count = spw::divide_up(left, spw::divide_up(left, batch_tokens));
-      if (taken + count > wave_choices) {
-        start_wave(call, batches);
+      if (taken + count > job_choices) {
+        start_job(call, batches);
         pool_.finish();
         call.out_rows += taken;
         call.tokens += taken;
@@ -72,17 +72,17 @@ void Experts::start(const spw_operation& operation, void* scratch) {
       sorted += count;
     }
   }
-  if (batches > 0) start_wave(call, batches);
+  if (batches > 0) start_job(call, batches);
 }
 
-// A counting sort, of the choices whose experts are at hand.
+// A counting sort, of the choices whose experts are present.
 void Experts::sort_choices(const Call& call) {
   const uint64_t experts = call.at(SPW_EXPERTS_TABLE).rows;
   const auto for_each_choice = [&](auto use) {
     uint32_t row = 0;
     for (uint32_t token = 0; token < call.norm.in.rows; ++token) {
       for (const int32_t expert : call.choices_of(token)) {
-        if (call.at_hand(expert)) use(expert, token, row);
+        if (call.present(expert)) use(expert, token, row);
         ++row;
       }
     }
@@ -98,12 +98,12 @@ void Experts::sort_choices(const Call& call) {
 
 void Experts::pack_tokens(const Call& call) {
   pool_.for_each(call.norm.in.rows, call.norm.in.columns * element_products, [&](uint64_t token) {
-    const auto at_hand = [&](int32_t expert) { return call.at_hand(expert); };
-    if (std::ranges::any_of(call.choices_of(token), at_hand)) math_.pack(call.norm, token);
+    const auto present = [&](int32_t expert) { return call.present(expert); };
+    if (std::ranges::any_of(call.choices_of(token), present)) math_.pack(call.norm, token);
   });
 }
 
-void Experts::start_wave(const Call& call, uint64_t batches) {
+void Experts::start_job(const Call& call, uint64_t batches) {
   const uint64_t hidden = call.at(SPW_EXPERTS_DOWN).rows;
   const uint64_t inner = call.at(SPW_EXPERTS_DOWN).columns;
   uint64_t most_tokens = 0;
@@ -113,16 +113,16 @@ void Experts::start_wave(const Call& call, uint64_t batches) {
   // All units have about as many weights.
   const uint64_t rows = unit_rows(most_tokens);
   const uint64_t down_rows = rows * spw::divide_up(hidden, inner);
-  const Wave& wave = wave_.emplace(Wave{*this, call, batches, rows, spw::divide_up(inner, rows),
-                                        down_rows, spw::divide_up(hidden, down_rows)});
+  const ExpertJob& job =
+      job_.emplace(ExpertJob{*this, call, batches, rows, spw::divide_up(inner, rows), down_rows,
+                             spw::divide_up(hidden, down_rows)});
   for (Batch& batch : std::span(batches_).first(batches)) {
-    batch.pending.store(2 * wave.inner_units + 1, std::memory_order_relaxed);
+    batch.pending.store(2 * job.inner_units + 1, std::memory_order_relaxed);
   }
-  pool_.start(batches * (2 * wave.inner_units + wave.down_units), rows * hidden * most_tokens,
-              wave);
+  pool_.start(batches * (2 * job.inner_units + job.down_units), rows * hidden * most_tokens, job);
 }
 
-void Experts::Wave::operator()(Range units) const {
+void Experts::ExpertJob::operator()(Range units) const {
   const uint64_t first_down = batches * 2 * inner_units;
   while (units.begin < units.end) {
     units.begin +=
@@ -133,31 +133,31 @@ void Experts::Wave::operator()(Range units) const {
 }
 
 // Whoever ends a batch's gate and up packs their product, while the others go on.
-uint64_t Experts::project_inner(const Wave& wave, Range units) {
-  const uint64_t matrix = units.begin / wave.inner_units;
-  const uint64_t first = units.begin % wave.inner_units;
-  const uint64_t count = std::min(units.size(), wave.inner_units - first);
+uint64_t Experts::project_inner(const ExpertJob& job, Range units) {
+  const uint64_t matrix = units.begin / job.inner_units;
+  const uint64_t first = units.begin % job.inner_units;
+  const uint64_t count = std::min(units.size(), job.inner_units - first);
   Batch& batch = batches_[matrix / 2];
-  const Projection job = projection(wave.call, batch, matrix % 2);
-  math_.project(job, batch.choices,
-                pieces({first, first + count}, wave.inner_rows, job.weights.rows));
+  const Projection product = projection(job.call, batch, matrix % 2);
+  math_.project(product, batch.choices,
+                pieces({first, first + count}, job.inner_rows, product.weights.rows));
   if (batch.pending.fetch_sub(count, std::memory_order_acq_rel) == count + 1) {
     for (uint64_t choice = batch.choices.begin; choice < batch.choices.end; ++choice) {
-      math_.pack(wave.call.glu, choice);
+      math_.pack(job.call.glu, choice);
     }
     batch.pending.store(0, std::memory_order_release);
   }
   return count;
 }
 
-uint64_t Experts::project_down(const Wave& wave, Range units) {
-  const uint64_t first = units.begin % wave.down_units;
-  const uint64_t count = std::min(units.size(), wave.down_units - first);
-  const Batch& batch = batches_[units.begin / wave.down_units];
-  const Projection job = projection(wave.call, batch, SPW_EXPERTS_DOWN - SPW_EXPERTS_GATE);
-  const Range rows = pieces({first, first + count}, wave.down_rows, job.weights.rows);
+uint64_t Experts::project_down(const ExpertJob& job, Range units) {
+  const uint64_t first = units.begin % job.down_units;
+  const uint64_t count = std::min(units.size(), job.down_units - first);
+  const Batch& batch = batches_[units.begin / job.down_units];
+  const Projection product = projection(job.call, batch, SPW_EXPERTS_DOWN - SPW_EXPERTS_GATE);
+  const Range rows = pieces({first, first + count}, job.down_rows, product.weights.rows);
   Pool::await_zero(batch.pending);
-  math_.project(job, batch.choices, rows);
+  math_.project(product, batch.choices, rows);
   return count;
 }
 

@@ -23,7 +23,7 @@ class Experts {
 
  private:
   // One job takes at most this many choices, which bounds the scratch.
-  static constexpr uint64_t wave_choices = 512;
+  static constexpr uint64_t job_choices = 512;
 
   // An operation, and its places in the scratch. It keeps no pointer into the operation.
   struct Call {
@@ -33,7 +33,7 @@ class Experts {
     void* const* addresses(uint64_t expert) const {
       return row_of<void* const>(at(SPW_EXPERTS_TABLE), expert);
     }
-    bool at_hand(uint64_t expert) const { return addresses(expert)[0] != nullptr; }
+    bool present(uint64_t expert) const { return addresses(expert)[0] != nullptr; }
     std::span<const int32_t> choices_of(uint64_t token) const {
       const spw_operand& choices = at(SPW_EXPERTS_CHOICES);
       return {row_of<const int32_t>(choices, token), choices.columns};
@@ -41,8 +41,8 @@ class Experts {
 
     std::array<spw_operand, SPW_EXPERTS_DOWN_BIAS + 1> operands;
     Packing norm;
-    Packing glu;  // with a row for each choice of the wave
-    // For each sorted choice, from the wave's first one on.
+    Packing glu;  // with a row for each choice of the job
+    // For each sorted choice, from the job's first one on.
     uint32_t* out_rows;
     uint32_t* tokens;
     uint64_t scratch_bytes = 0;
@@ -57,7 +57,7 @@ class Experts {
   };
 
   // The units are each batch's gate and up, and then each batch's down.
-  struct Wave {
+  struct ExpertJob {
     void operator()(Range units) const;
 
     Experts& experts;
@@ -69,18 +69,18 @@ class Experts {
 
   void sort_choices(const Call& call);
   void pack_tokens(const Call& call);
-  void start_wave(const Call& call, uint64_t batches);
+  void start_job(const Call& call, uint64_t batches);
   // These take the units that lie in the first one's matrix, and return how many that is.
-  uint64_t project_inner(const Wave& wave, Range units);
-  uint64_t project_down(const Wave& wave, Range units);
+  uint64_t project_inner(const ExpertJob& job, Range units);
+  uint64_t project_down(const ExpertJob& job, Range units);
   Projection projection(const Call& call, const Batch& batch, size_t matrix) const;
 
   const Math& math_;
   Pool& pool_;
   std::optional<Call> call_;
-  std::optional<Wave> wave_;
+  std::optional<ExpertJob> job_;
   std::array<uint32_t, SPW_MOST_EXPERTS + 1> ends_{};  // of each expert's sorted choices
-  std::array<Batch, wave_choices> batches_;
+  std::array<Batch, job_choices> batches_;
 };
 
 }  // namespace cpu

@@ -107,7 +107,7 @@ struct Math {
   const char* name;
   void (*pack)(const Packing&, uint64_t token);
   void (*project)(const Projection&, Range tokens, Range rows);
-  // Normalises and turns a token's queries in place, and stores its keys and values.
+  // Normalises and rotates a token's queries in place, and stores its keys and values.
   void (*store)(const Attention&, uint64_t token);
   void (*attend)(const Attention&, Range tokens, Range heads);
   void (*top_k)(const TopK&, uint64_t row);

@@ -16,8 +16,8 @@ namespace {
 // Less than this is done sooner than another core can fetch its operands.
 constexpr uint64_t least_claim_products = 1 << 15;
 constexpr uint64_t least_shared_products = 1 << 18;
-// Longer than the GPU's turn between two of the host's runs, even when that is many layers.
-constexpr std::chrono::milliseconds patience{5};
+// Longer than the GPU's turn between two of the CPU's runs, even when that is many layers.
+constexpr std::chrono::milliseconds idle_spin_time{5};
 
 void relax() {
 #ifdef __x86_64__
@@ -102,7 +102,7 @@ void Pool::serve() {
   const auto wanted = [&] { return unclaimed_ > 0 || stopping_; };
   while (!stopping_) {
     take_units();
-    const auto deadline = std::chrono::steady_clock::now() + patience;
+    const auto deadline = std::chrono::steady_clock::now() + idle_spin_time;
     while (!spin_until(wanted)) {
       if (!resting_ && std::chrono::steady_clock::now() < deadline) continue;
       const uint32_t alarm = alarm_;

@@ -35,7 +35,7 @@ ExpertStage stage_of(const Fields& fields, int first, int second) {
 }
 
 // Sorting pays beyond two pairs for each expert. F32 weights stay F32, as in a projection.
-bool takes_crowds(const Fields& fields) {
+bool groups_by_expert(const Fields& fields) {
   for (const int index : {SPW_EXPERTS_GATE, SPW_EXPERTS_UP, SPW_EXPERTS_DOWN}) {
     if (fields[index].type == SPW_TYPE_F32 || fields[index].columns % 8 != 0) return false;
   }
@@ -44,14 +44,14 @@ bool takes_crowds(const Fields& fields) {
 }
 
 // The scratch of the tensor-core kernel, laid out from `start`.
-struct CrowdScratch {
-  CrowdScratch(const Fields& fields, uint64_t start) : end(start) {
+struct GroupedScratch {
+  GroupedScratch(const Fields& fields, uint64_t start) : end(start) {
     const uint64_t pairs = fields[SPW_EXPERTS_OUT].rows;
     take(tokens, fields[SPW_EXPERTS_IN].rows * fields[SPW_EXPERTS_IN].columns);
     take(inner, pairs * fields[SPW_EXPERTS_GATE].rows);
     take(sorted.pairs, pairs);
-    take(sorted.crowds, pairs / Crowd::most_pairs + fields[SPW_EXPERTS_TABLE].rows);
-    take(sorted.crowd_count, 1);
+    take(sorted.groups, pairs / PairGroup::most_pairs + fields[SPW_EXPERTS_TABLE].rows);
+    take(sorted.group_count, 1);
   }
 
   template <class Element>
@@ -66,9 +66,9 @@ struct CrowdScratch {
   uint64_t end;
 };
 
-void launch_crowds(Launcher& launcher, const Fields& fields, const ExpertStage& gated,
-                   const ExpertStage& down, void* scratch) {
-  const CrowdScratch parts(fields, reinterpret_cast<uint64_t>(scratch));
+void launch_grouped(Launcher& launcher, const Fields& fields, const ExpertStage& gated,
+                    const ExpertStage& down, void* scratch) {
+  const GroupedScratch parts(fields, reinterpret_cast<uint64_t>(scratch));
   const Choices choices = choices_of(fields);
   const spw_operand inner{parts.inner, 0, 0, gated.rows * sizeof(uint16_t), SPW_TYPE_BF16};
   launch(launcher, SortJob{parts.sorted, choices});
@@ -79,8 +79,9 @@ void launch_crowds(Launcher& launcher, const Fields& fields, const ExpertStage& 
                            .in = fields[SPW_EXPERTS_IN],
                            .factor = fields[SPW_EXPERTS_FACTOR],
                            .epsilon = fields.real("epsilon")});
-  launch(launcher, CrowdJob{gated, choices, parts.sorted, inner, parts.tokens});
-  launch(launcher, CrowdJob{down, choices, parts.sorted, fields[SPW_EXPERTS_OUT], parts.inner});
+  launch(launcher, GroupedMatmulJob{gated, choices, parts.sorted, inner, parts.tokens});
+  launch(launcher,
+         GroupedMatmulJob{down, choices, parts.sorted, fields[SPW_EXPERTS_OUT], parts.inner});
 }
 
 void launch_pairs(Launcher& launcher, const Fields& fields, const ExpertStage& gated,
@@ -118,11 +119,11 @@ void launch_mix(Launcher& launcher, const Fields& fields) {
 uint64_t experts_scratch_bytes(const Fields& fields) {
   const uint64_t single_pairs = std::min(fields.rows(SPW_EXPERTS_OUT), most_single_pairs);
   return std::max(single_pairs * fields[SPW_EXPERTS_GATE].rows * sizeof(float),
-                  CrowdScratch(fields, 0).end);
+                  GroupedScratch(fields, 0).end);
 }
 
 void launch_experts(Launcher& launcher, const Fields& fields, void* scratch) {
-  (takes_crowds(fields) ? launch_crowds : launch_pairs)(
+  (groups_by_expert(fields) ? launch_grouped : launch_pairs)(
       launcher, fields, stage_of(fields, SPW_EXPERTS_GATE, SPW_EXPERTS_UP),
       stage_of(fields, SPW_EXPERTS_DOWN, SPW_EXPERTS_DOWN), scratch);
 }

@@ -9,7 +9,7 @@ namespace spw::cuda {
 namespace {
 
 // The first two read the weights as stored. The others hand plain numbers to cuBLAS.
-enum class Way { matvec, matmul, bf16, f32 };
+enum class Method { matvec, matmul, bf16, f32 };
 
 // Where the tensor-core kernel cannot take over.
 constexpr uint64_t most_matvec_tokens = 2 * few_tokens;
@@ -19,12 +19,12 @@ constexpr uint64_t some_tokens = 128;
 constexpr uint64_t most_expanded_bytes = 128 * mebibyte;
 constexpr uint64_t most_workspace_bytes = 8 * mebibyte;
 
-Way way_for(const Gpu& gpu, uint64_t tokens, int32_t type) {
+Method method_for(const Gpu& gpu, uint64_t tokens, int32_t type) {
   const bool has_bf16 = gpu.capability >= 80;
   const bool quantised = format_info(type).block_weights > 1;
-  if (quantised && has_bf16 && tokens > few_tokens && tokens <= some_tokens) return Way::matmul;
-  if (tokens <= most_matvec_tokens) return Way::matvec;
-  return has_bf16 && type != SPW_TYPE_F32 ? Way::bf16 : Way::f32;
+  if (quantised && has_bf16 && tokens > few_tokens && tokens <= some_tokens) return Method::matmul;
+  if (tokens <= most_matvec_tokens) return Method::matvec;
+  return has_bf16 && type != SPW_TYPE_F32 ? Method::bf16 : Method::f32;
 }
 
 // Lays the forms out from `start`, which is not 0, and moves it to their end.
@@ -39,14 +39,14 @@ Packed lay_out_forms(const Gpu& gpu, uint64_t tokens, uint64_t columns, uint64_t
   };
   Formats::for_each([&]<class Block>(const Block&) {
     if ((weight_types >> Block::type & 1) == 0) return;
-    const Way way = way_for(gpu, tokens, Block::type);
-    if (way == Way::matvec && Block::quantised) {
+    const Method method = method_for(gpu, tokens, Block::type);
+    if (method == Method::matvec && Block::quantised) {
       take(packed.quants, tokens * groups);
       take(packed.scales, tokens * groups);
-    } else if (way == Way::matmul) {
+    } else if (method == Method::matmul) {
       take(packed.fragments[static_cast<int>(piece_shape<Block>)],
            round_up(tokens, fragment_tokens) * groups * 2);
-    } else if (way == Way::bf16) {
+    } else if (method == Method::bf16) {
       take(packed.bf16, tokens * columns);
     } else {
       take(packed.floats, tokens * columns);
@@ -60,9 +60,9 @@ struct Expansion {
   Expansion(const Gpu& gpu, const spw_operation& project) {
     const spw_operand& weights = operand(project, SPW_PROJECT_WEIGHTS);
     const uint64_t tokens = operand(project, SPW_PROJECT_IN).rows;
-    const Way way = way_for(gpu, tokens, weights.type);
-    if (way == Way::matvec || way == Way::matmul) return;
-    type = way == Way::f32 ? SPW_TYPE_F32 : SPW_TYPE_BF16;
+    const Method method = method_for(gpu, tokens, weights.type);
+    if (method == Method::matvec || method == Method::matmul) return;
+    type = method == Method::f32 ? SPW_TYPE_F32 : SPW_TYPE_BF16;
     workspace_bytes = std::min(round_up(32 * tokens * weights.rows, 256), most_workspace_bytes);
     rows = weights.rows;
     if (type == weights.type) return;
@@ -141,13 +141,13 @@ uint64_t projection_scratch_bytes(const Gpu& gpu, const spw_operation& project) 
 
 size_t launch_projections(Launcher& launcher, Blas& blas, std::span<const spw_operation> operations,
                           char* scratch) {
-  const auto way_of = [&](const spw_operation& project) {
-    return way_for(launcher.gpu(), operand(project, SPW_PROJECT_IN).rows,
-                   operand(project, SPW_PROJECT_WEIGHTS).type);
+  const auto method_of = [&](const spw_operation& project) {
+    return method_for(launcher.gpu(), operand(project, SPW_PROJECT_IN).rows,
+                      operand(project, SPW_PROJECT_WEIGHTS).type);
   };
   const spw_operation& first = operations.front();
-  const Way way = way_of(first);
-  if (way == Way::bf16 || way == Way::f32) {
+  const Method method = method_of(first);
+  if (method == Method::bf16 || method == Method::f32) {
     project_by_blas(launcher, blas, first, scratch);
     return 1;
   }
@@ -155,12 +155,12 @@ size_t launch_projections(Launcher& launcher, Blas& blas, std::span<const spw_op
   for (const spw_operation& next : operations) {
     if (job.tile_count == ProjectJob::most_tiles || std::string_view(next.name) != SPW_PROJECT ||
         operand(next, SPW_PROJECT_IN).data != operand(first, SPW_PROJECT_IN).data ||
-        way_of(next) != way) {
+        method_of(next) != method) {
       break;
     }
     job.tiles[job.tile_count++] = tile_of(next);
   }
-  (way == Way::matvec ? launch_matvec : launch_matmul)(launcher, job);
+  (method == Method::matvec ? launch_matvec : launch_matmul)(launcher, job);
   return job.tile_count;
 }
 

@@ -47,7 +47,7 @@ class Queue {
 };
 
 // Waiting for the compute queue is brief and urgent, so it spins. Waiting for copies sleeps, and
-// leaves the core to the host's kernels.
+// leaves the core to the CPU's kernels.
 class Event {
  public:
   void record(const Queue& queue, bool sleep);

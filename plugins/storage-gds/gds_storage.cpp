@@ -23,7 +23,7 @@ void enter_context_of(const void* device_memory) {
   cudaPointerAttributes attributes{};
   if (cudaPointerGetAttributes(&attributes, device_memory) != cudaSuccess ||
       attributes.type != cudaMemoryTypeDevice || cudaSetDevice(attributes.device) != cudaSuccess) {
-    throw Failure(SPW_UNSUPPORTED, "storage-gds needs kernels-cuda in the device slot.");
+    throw Failure(SPW_UNSUPPORTED, "storage-gds needs kernels-cuda as kernels.device.");
   }
 }
 

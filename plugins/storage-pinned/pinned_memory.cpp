@@ -1,4 +1,4 @@
-// The host tier's memory: huge pages, which a device registers far faster than it allocates its
+// The RAM tier's memory: huge pages, which a device registers far faster than it allocates its
 // own.
 #include <sys/resource.h>
 
@@ -36,7 +36,7 @@ class PinnedMemory {
     if (reported_.exchange(true)) return;
     rlimit limit{};
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    host_.log(SPW_LOG_INFO, "Not all of the host tier can be locked in RAM: the limit is " +
+    host_.log(SPW_LOG_INFO, "Not all of the RAM tier can be locked: the limit is " +
                                 std::to_string(limit.rlim_cur >> 20) +
                                 " MiB. What the GPU does not pin may be swapped out. Raise the "
                                 "limit with `ulimit -l`.");
@@ -63,7 +63,7 @@ constexpr std::array pinned_options{
 
 const spw_plugin* spw_plugin_entry() {
   static constexpr spw_plugin plugin = spw::make_plugin<PinnedMemory>(
-      "storage-pinned", "Holds the host tier in locked huge pages", pinned_options,
+      "storage-pinned", "Holds the RAM tier in locked huge pages", pinned_options,
       [](const char* id) -> const void* {
         return std::string_view(id) == SPW_MEMORY_INTERFACE ? &memory_table : nullptr;
       });

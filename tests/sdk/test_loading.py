@@ -50,7 +50,7 @@ def test_a_file_that_is_no_library_is_named(tmp_path, content, cause):
 
 def test_a_plugin_in_the_wrong_slot_is_named(tmp_path):
     message = refusal(tmp_path, "skip: {plugin: draft-lookup}")
-    assert "draft-lookup.so cannot fill this slot: it does not offer spw.skip/1" in message
+    assert "draft-lookup.so cannot fill this role: it does not offer spw.skip/1" in message
 
 
 def test_a_table_with_a_gap_is_refused_before_a_run():

@@ -32,10 +32,10 @@ class StreamedRun : public testing::Test {
     return out.substr(start, out.find(',', start) - start);
   }
 
-  static std::string on_the_cpu(const std::string& storage_slot) {
+  static std::string on_the_cpu(const std::string& storage) {
     return "--set kernels.device.plugin=kernels-cpu --vram 16MiB --set tiers.device.weights=0 "
            "--set tiers.host.weights=0 --set policies.draft.plugin=none --set 'tiers.storage={" +
-           storage_slot + "}'";
+           storage + "}'";
   }
 
   TemporaryFolder folder;
@@ -46,12 +46,12 @@ class StreamedRun : public testing::Test {
 
 TEST_F(StreamedRun, GivesTheSameLogitsThroughEveryPlugin) {
   const std::string expected = hash_of(on_the_cpu("plugin: storage-mmap"));
-  for (const char* slot :
+  for (const char* storage :
        {"plugin: storage-uring", "plugin: storage-uring, options: {simulate_bandwidth: 1GB}",
         "plugin: storage-vfio-sim, options: {block_size: 4096}",
         "plugin: storage-vfio-sim, options: {fault: crash, fault_block: 5000, "
         "fault_skips: 3}"}) {
-    EXPECT_EQ(hash_of(on_the_cpu(slot)), expected) << slot;
+    EXPECT_EQ(hash_of(on_the_cpu(storage)), expected) << storage;
   }
   EXPECT_THAT(err, HasSubstr("was reset"));
 }

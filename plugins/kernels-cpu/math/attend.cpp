@@ -21,10 +21,10 @@ struct SlotBlock {
 };
 
 // Walks through the slots that a token sees.
-class Sight {
+class VisibleSlots {
  public:
-  Sight() = default;
-  Sight(const Attention& job, uint64_t token) : segment_(segment_of(job, token)) {
+  VisibleSlots() = default;
+  VisibleSlots(const Attention& job, uint64_t token) : segment_(segment_of(job, token)) {
     if (segment_ == nullptr) return;
     const uint64_t index = token - segment_->first_token;
     end_ = segment_->first_slot + index + 1;
@@ -224,10 +224,10 @@ void finish_head(const Attention& job, uint64_t token, uint64_t head, float tota
 }  // namespace
 
 void attend(const Attention& job, Range tokens, Range heads) {
-  Sight sights[most_attending_tokens];
+  VisibleSlots visible[most_attending_tokens];
   Softmax softmaxes[most_attending_tokens][most_attending_heads];
   for (uint64_t t = 0; t < tokens.size(); ++t) {
-    sights[t] = Sight(job, tokens.begin + t);
+    visible[t] = VisibleSlots(job, tokens.begin + t);
     std::fill_n(row_of(job.out, tokens.begin + t) + heads.begin * job.head_size,
                 heads.size() * job.head_size, 0.0F);
     for (uint64_t h = 0; h < heads.size() && job.sinks.type != SPW_TYPE_ABSENT; ++h) {
@@ -240,13 +240,13 @@ void attend(const Attention& job, Range tokens, Range heads) {
   for (bool more = true; more;) {
     more = false;
     for (uint64_t t = 0; t < tokens.size(); ++t) {
-      if (!sights[t].next(job, block)) continue;
+      if (!visible[t].next(job, block)) continue;
       step(job, block, tokens.begin + t, heads, softmaxes[t]);
       more = true;
     }
   }
   for (uint64_t t = 0; t < tokens.size(); ++t) {
-    for (uint64_t h = 0; h < heads.size() && !sights[t].is_padding(); ++h) {
+    for (uint64_t h = 0; h < heads.size() && !visible[t].is_padding(); ++h) {
       const float total = softmaxes[t][h].total;
       if (total != 0) finish_head(job, tokens.begin + t, heads.begin + h, total);
     }

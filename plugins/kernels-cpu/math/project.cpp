@@ -41,7 +41,7 @@ ALWAYS_INLINE void deliver(const Projection& job, uint64_t token, uint64_t row, 
 }
 
 // Evenly spaced rows, which are read side by side.
-struct Comb {
+struct StridedRows {
   uint64_t first;
   uint64_t step;
   uint64_t count;
@@ -68,7 +68,7 @@ class Chunks {
 
   // Calls `use(slice, row, index)` for the slices of the stretch that starts at chunk `first`.
   template <class Use>
-  ALWAYS_INLINE void unpack_stretch(Comb rows, uint64_t first, Use use) {
+  ALWAYS_INLINE void unpack_stretch(StridedRows rows, uint64_t first, Use use) {
     const uint64_t end = std::min(first + stretch_chunks, count());
     const std::byte* start = row_of<const std::byte>(weights_, rows.first);
     const uint64_t gap = rows.step * weights_.stride;
@@ -121,16 +121,16 @@ template <class Block, int Tokens>
     in[t] = packed_token<Slice>(job, std::min(tokens.begin + t, tokens.end - 1));
   }
   const uint64_t stream_rows = (rows.size() + streams - 1) / streams;
-  Comb comb{rows.begin, stream_rows, streams};
-  for (; comb.first < rows.begin + stream_rows; ++comb.first) {
-    while (comb.first + (comb.count - 1) * comb.step >= rows.end) --comb.count;
+  StridedRows strided{rows.begin, stream_rows, streams};
+  for (; strided.first < rows.begin + stream_rows; ++strided.first) {
+    while (strided.first + (strided.count - 1) * strided.step >= rows.end) --strided.count;
     FourFloats products[Tokens][streams / 4] = {};
     for (uint64_t first = 0; first < chunks.count(); first += stretch_chunks) {
       Floats totals[Tokens][streams];
       UNROLLED for (int t = 0; t < Tokens; ++t) {
         UNROLLED for (Floats& total : totals[t]) total = Floats{};
       }
-      chunks.unpack_stretch(comb, first, [&](const Slice& weights, uint64_t r, uint64_t i) {
+      chunks.unpack_stretch(strided, first, [&](const Slice& weights, uint64_t r, uint64_t i) {
         UNROLLED for (int t = 0; t < Tokens; ++t) {
           totals[t][r] =
               add_product<quants_of<Block>>(totals[t][r], weights, in[t][first * chunk_slices + i]);
@@ -144,8 +144,8 @@ template <class Block, int Tokens>
       }
     }
     for (uint64_t t = 0; t < std::min<uint64_t>(Tokens, tokens.size()); ++t) {
-      for (uint64_t r = 0; r < comb.count; ++r) {
-        deliver(job, tokens.begin + t, comb.first + r * comb.step, products[t][r / 4][r % 4]);
+      for (uint64_t r = 0; r < strided.count; ++r) {
+        deliver(job, tokens.begin + t, strided.first + r * strided.step, products[t][r / 4][r % 4]);
       }
     }
   }

@@ -26,8 +26,8 @@ void normalise(const Attention& job, const TokenHeads& heads, const spw_operand&
 
 // Pair i is first[i * Step] and second[i * Step].
 template <int Step>
-void turn(float* __restrict first, float* __restrict second, const float* cosines,
-          const float* sines, uint64_t count) {
+void rotate_pairs(float* __restrict first, float* __restrict second, const float* cosines,
+                  const float* sines, uint64_t count) {
   for (uint64_t i = 0; i < count; ++i) {
     const float a = first[i * Step];
     const float b = second[i * Step];
@@ -53,9 +53,9 @@ void rotate(const Attention& job, uint64_t token, std::initializer_list<TokenHea
       for (uint64_t start = 0; start < heads.columns; start += heads.step) {
         float* head = heads.row + start;
         if (job.rotary_halves) {
-          turn<1>(head + first, head + first + pairs, cosines, sines, count);
+          rotate_pairs<1>(head + first, head + first + pairs, cosines, sines, count);
         } else {
-          turn<2>(head + 2 * first, head + 2 * first + 1, cosines, sines, count);
+          rotate_pairs<2>(head + 2 * first, head + 2 * first + 1, cosines, sines, count);
         }
       }
     }

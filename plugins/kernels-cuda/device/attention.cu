@@ -40,13 +40,13 @@ struct Head {
     for_each([&](float& value, int at) { value *= norm * factors[at]; });
   }
 
-  __device__ void turn(const float2 (&turns)[Pairs]) {
+  __device__ void rotate(const float2 (&rotations)[Pairs]) {
 #pragma unroll
     for (int j = 0; j < Pairs; ++j) {
       const float a = values[2 * j];
       const float b = values[2 * j + 1];
-      values[2 * j] = a * turns[j].x - b * turns[j].y;
-      values[2 * j + 1] = a * turns[j].y + b * turns[j].x;
+      values[2 * j] = a * rotations[j].x - b * rotations[j].y;
+      values[2 * j + 1] = a * rotations[j].y + b * rotations[j].x;
     }
   }
 
@@ -75,7 +75,7 @@ struct Head {
 };
 
 // The cosine and sine, times `gain`. A float has too few digits for the angle at a late position.
-__device__ __forceinline__ float2 rotary_turn(int position, float frequency, float gain) {
+__device__ __forceinline__ float2 rotation_at(int position, float frequency, float gain) {
   const double turns = position * static_cast<double>(frequency) * 0.15915494309189535;
   float2 result;
   sincospif(2 * static_cast<float>(turns - rint(turns)), &result.y, &result.x);
@@ -87,7 +87,7 @@ __host__ __device__ inline int heads_to_prepare(const AttentionJob& job) {
   return job.heads + (job.key.data != nullptr ? 2 * job.kv_heads : 0);
 }
 
-// Normalises and turns queries and keys, and fills the slots. A warp takes one head at a time.
+// Normalises and rotates queries and keys, and fills the slots. A warp takes one head at a time.
 template <int Pairs>
 __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const AttentionJob job) {
   admit_next_kernel();
@@ -95,13 +95,13 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const At
   const int lane = threadIdx.x % warp_lanes;
   const spw_segment segment = segment_of_token(job, token);
   char* slot = slot_address(job, segment, segment.first_slot + token - segment.first_token);
-  float2 turns[Pairs];
+  float2 rotations[Pairs];
 #pragma unroll
   for (int j = 0; j < Pairs; ++j) {
     const int pair = j * warp_lanes + lane;
-    turns[j] = pair < job.rotary_pairs
-                   ? rotary_turn(*job.positions[token], job.frequencies[pair], job.rotary_gain)
-                   : float2{1, 0};
+    rotations[j] = pair < job.rotary_pairs
+                       ? rotation_at(*job.positions[token], job.frequencies[pair], job.rotary_gain)
+                       : float2{1, 0};
   }
   Head<Pairs> head(job);
   await_earlier_kernels();
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const At
     if (part < job.kv_heads) {
       const float* norm = part < 0 ? job.query_norm : job.key_norm;
       if (norm != nullptr) head.normalise(norm, job.epsilon);
-      head.turn(turns);
+      head.rotate(rotations);
     }
     if (part >= 0) {
       const float scale = head.store(slot + part_offset(job, part), job.eight_bits);

@@ -179,8 +179,8 @@ struct Stage {
 static_assert(head_fours == warp_lanes && block_columns == warp_lanes);
 
 // Fills stages. A warp takes every fourth entry.
-struct Feeder {
-  __device__ Feeder(const DeltaJob& job, const Entries& entries)
+struct StageLoader {
+  __device__ StageLoader(const DeltaJob& job, const Entries& entries)
       : own(threadIdx.x / warp_lanes), lane(threadIdx.x % warp_lanes) {
     const int head = blockIdx.y;
     const int key_head =
@@ -289,14 +289,14 @@ __global__ void __launch_bounds__(delta_threads, 3) recur(const __grid_constant_
   __shared__ Stage stages[2];
   admit_next_kernel();
   const Entries entries(job, blockIdx.x);
-  const Feeder feeder(job, entries);
+  const StageLoader loader(job, entries);
   Memory memory;
   if (entries.source >= 0) {
     memory.for_each(job, entries.source, [](float4&, float4* place) { prefetch_line(place); });
   }
   await_earlier_kernels();
 
-  feeder.fill(stages[0], entries, 0);
+  loader.fill(stages[0], entries, 0);
   if (entries.source >= 0) {
     memory.for_each(job, entries.source, [](float4& four, float4* place) { four = *place; });
   }
@@ -313,7 +313,7 @@ __global__ void __launch_bounds__(delta_threads, 3) recur(const __grid_constant_
     if (done % Stage::size == 0) {
       finish_copies();
       __syncthreads();
-      feeder.fill(stages[(turn + 1) % 2], entries, done + Stage::size);
+      loader.fill(stages[(turn + 1) % 2], entries, done + Stage::size);
     }
     // The inner loop has no branch, so that one entry's sums overlap the next one's.
     int stop = min((turn + 1) * Stage::size, entries.total());

@@ -83,18 +83,18 @@ struct PairJob {
 void launch(Launcher& launcher, const PairJob& job);
 
 // Pairs that chose the same expert: entries `first` and on of the sorted pairs.
-struct alignas(16) Crowd {
+struct alignas(16) PairGroup {
   static constexpr int most_pairs = 64;
   int expert;
   int first;
   int count;
 };
 
-// The pairs whose experts are at hand. Their order varies from run to run, and changes no result.
+// The pairs whose experts are present. Their order varies from run to run, and changes no result.
 struct SortedPairs {
   int32_t* pairs;
-  Crowd* crowds;
-  int* crowd_count;
+  PairGroup* groups;
+  int* group_count;
 };
 
 struct SortJob {
@@ -105,13 +105,13 @@ void launch(Launcher& launcher, const SortJob& job);
 
 // A stage on the tensor cores, for any weights but F32 and rows that are multiples of 8 columns.
 // The gated stage reads tokens and writes BF16 rows in the sorted order, which the other reads.
-struct CrowdJob {
+struct GroupedMatmulJob {
   ExpertStage stage;
   Choices choices;
   SortedPairs sorted;
   Rows<char> out;
   const uint16_t* in;  // dense BF16
 };
-void launch(Launcher& launcher, const CrowdJob& job);
+void launch(Launcher& launcher, const GroupedMatmulJob& job);
 
 }  // namespace spw::cuda

@@ -1,6 +1,6 @@
-// Experts of many tokens. A block takes a crowd and 128 rows of its expert, and goes along them in
+// Experts of many tokens. A block takes a group and 128 rows of its expert, and goes along them in
 // steps: it decodes the weights into shared memory as BF16, which has the range of F32, gathers the
-// crowd's activations beside them, and multiplies. Only the decoding knows the format.
+// group's activations beside them, and multiplies. Only the decoding knows the format.
 #include "curves.cuh"
 #include "expert_jobs.hpp"
 #include "pieces.cuh"
@@ -15,8 +15,8 @@ constexpr int half_rows = 64;
 constexpr int step_columns = 128;
 constexpr int step_vectors = step_columns / 8;  // of 8 BF16 values
 constexpr int strip = 16;                       // rows or pairs that `load_matrices` reads at once
-constexpr int crowd_strips = Crowd::most_pairs / strip;
-constexpr int warp_octets = Crowd::most_pairs / 2 / 8;
+constexpr int group_strips = PairGroup::most_pairs / strip;
+constexpr int warp_octets = PairGroup::most_pairs / 2 / 8;
 
 using Sums = float[2][warp_octets][4];
 
@@ -76,7 +76,7 @@ __device__ __forceinline__ void decode_floats(uint4* out, const HalfRows& rows, 
   }
 }
 
-// A warp has the same strip of rows in both halves, and every other strip of the crowd. These are
+// A warp has the same strip of rows in both halves, and every other strip of the group. These are
 // the row and the pair of its sums[half][octet][i].
 __device__ __forceinline__ int warp_row() {
   return threadIdx.x % half_threads / warp_lanes * strip;
@@ -143,25 +143,25 @@ __device__ __forceinline__ void multiply_step(Sums& sums, const uint4* weights, 
 }
 #endif
 
-__device__ __forceinline__ void multiply_rows(Sums& sums, const CrowdJob& job, const Crowd& crowd,
-                                              int block) {
+__device__ __forceinline__ void multiply_rows(Sums& sums, const GroupedMatmulJob& job,
+                                              const PairGroup& group, int block) {
   extern __shared__ uint4 weights[];
   uint4* inputs = weights + 2 * half_rows * step_vectors;
   const ExpertStage& stage = job.stage;
   const int half = threadIdx.x / half_threads;
   const ExpertMatrix& matrix = stage.halves[half];
   const int first_row = min(stage.first_row(block, half, half_rows), stage.rows - 1);
-  const uint64_t address = job.choices.table[3 * crowd.expert + matrix.table_column];
+  const uint64_t address = job.choices.table[3 * group.expert + matrix.table_column];
   const HalfRows rows{reinterpret_cast<const char*>(address) + first_row * matrix.row_bytes,
                       stage.rows - 1 - first_row, static_cast<unsigned>(matrix.row_bytes),
                       static_cast<unsigned>(stage.columns)};
   // A thread gathers the same vector of one pair in each strip.
   const int own_pair = threadIdx.x / step_vectors;
   const int own_vector = threadIdx.x % step_vectors;
-  int sources[crowd_strips];
+  int sources[group_strips];
 #pragma unroll
-  for (int i = 0; i < crowd_strips; ++i) {
-    const int entry = crowd.first + min(i * strip + own_pair, crowd.count - 1);
+  for (int i = 0; i < group_strips; ++i) {
+    const int entry = group.first + min(i * strip + own_pair, group.count - 1);
     sources[i] = stage.gated ? job.sorted.pairs[entry] / job.choices.k : entry;
   }
 #pragma unroll 1
@@ -170,8 +170,8 @@ __device__ __forceinline__ void multiply_rows(Sums& sums, const CrowdJob& job, c
     const int column = step * step_columns + own_vector * 8;
     const bool present = column < stage.columns;
 #pragma unroll
-    for (int i = 0; i < crowd_strips; ++i) {
-      if (i * strip >= crowd.count) break;
+    for (int i = 0; i < group_strips; ++i) {
+      if (i * strip >= group.count) break;
       start_copy<uint4>(inputs + place_of(i * strip + own_pair, own_vector),
                         job.in + uint64_t{rows.columns} * sources[i] + (present ? column : 0),
                         present);
@@ -190,12 +190,12 @@ __device__ __forceinline__ void multiply_rows(Sums& sums, const CrowdJob& job, c
     });
     finish_copies();
     __syncthreads();
-    if (warp_pair(0) < crowd.count) multiply_step(sums, weights, inputs, crowd.count);
+    if (warp_pair(0) < group.count) multiply_step(sums, weights, inputs, group.count);
   }
 }
 
-__device__ __forceinline__ void store_sums(const Sums& sums, const CrowdJob& job,
-                                           const Crowd& crowd, int block) {
+__device__ __forceinline__ void store_sums(const Sums& sums, const GroupedMatmulJob& job,
+                                           const PairGroup& group, int block) {
   const ExpertStage& stage = job.stage;
   int rows[2][2];
   float biases[2][2];
@@ -204,12 +204,12 @@ __device__ __forceinline__ void store_sums(const Sums& sums, const CrowdJob& job
     const Rows<const float>& bias = stage.halves[i / 2].bias;
     const int row = rows[i / 2][i % 2] =
         stage.first_row(block, i / 2, half_rows) + sum_row(i % 2 * 2);
-    biases[i / 2][i % 2] = bias.data != nullptr && row < stage.rows ? bias[crowd.expert][row] : 0;
+    biases[i / 2][i % 2] = bias.data != nullptr && row < stage.rows ? bias[group.expert][row] : 0;
   }
 #pragma unroll
   for (int n = 0; n < 2 * warp_octets; ++n) {
-    if (sum_pair(n / 2, n % 2) >= crowd.count) continue;
-    const int entry = crowd.first + sum_pair(n / 2, n % 2);
+    if (sum_pair(n / 2, n % 2) >= group.count) continue;
+    const int entry = group.first + sum_pair(n / 2, n % 2);
     char* out = job.out[stage.gated ? entry : job.sorted.pairs[entry]];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -230,27 +230,27 @@ __device__ __forceinline__ void store_sums(const Sums& sums, const CrowdJob& job
 
 // Only the device knows how much there is to do, so the blocks take turns at it.
 __global__ void __launch_bounds__(block_threads, 2)
-    expert_matmul(const __grid_constant__ CrowdJob job) {
+    expert_matmul(const __grid_constant__ GroupedMatmulJob job) {
   admit_next_kernel();
   await_earlier_kernels();
   const unsigned row_blocks = job.stage.row_blocks(half_rows);
-  const unsigned turns = *job.sorted.crowd_count * row_blocks;
+  const unsigned turns = *job.sorted.group_count * row_blocks;
 #pragma unroll 1
   for (unsigned turn = blockIdx.x; turn < turns; turn += gridDim.x) {
-    const Crowd crowd = job.sorted.crowds[turn / row_blocks];
+    const PairGroup group = job.sorted.groups[turn / row_blocks];
     Sums sums = {};
-    multiply_rows(sums, job, crowd, turn % row_blocks);
-    store_sums(sums, job, crowd, turn % row_blocks);
+    multiply_rows(sums, job, group, turn % row_blocks);
+    store_sums(sums, job, group, turn % row_blocks);
   }
 }
 
 }  // namespace
 
-void launch(Launcher& launcher, const CrowdJob& job) {
+void launch(Launcher& launcher, const GroupedMatmulJob& job) {
   // Whole waves, whether a processor holds one block or two.
   const unsigned blocks = 12 * launcher.gpu().processors;
   launcher(expert_matmul, blocks, block_threads, job,
-           (2 * half_rows + Crowd::most_pairs) * step_vectors * sizeof(uint4));
+           (2 * half_rows + PairGroup::most_pairs) * step_vectors * sizeof(uint4));
 }
 
 }  // namespace spw::cuda

@@ -248,7 +248,7 @@ struct AttentionJob {
   bool gated;
   bool eight_bits;
 
-  // Scratch, which `launch` lays out. Without `half_queries`, queries are turned in place.
+  // Scratch, which `launch` lays out. Without `half_queries`, queries are rotated in place.
   uint16_t* half_queries;  // [tokens, heads, head_size]
   float* query_scales;     // [tokens, heads]
   float* partial_outs;     // [tokens, heads, splits, head_size]

@@ -80,32 +80,33 @@ __device__ __forceinline__ void visit_pairs(const Choices& choices, Visitor visi
 
 // A counting sort in one block, which has a thread for each expert.
 __global__ void __launch_bounds__(SPW_MOST_EXPERTS) sort_pairs(const SortJob job) {
-  __shared__ bool at_hand[SPW_MOST_EXPERTS];
+  __shared__ bool present[SPW_MOST_EXPERTS];
   __shared__ int counters[SPW_MOST_EXPERTS];
   __shared__ int placed_pairs;
-  __shared__ int placed_crowds;
+  __shared__ int placed_groups;
   admit_next_kernel();
   await_earlier_kernels();
   const int own = threadIdx.x;
-  at_hand[own] = own < job.choices.expert_count && job.choices.table[3 * own] != 0;
+  present[own] = own < job.choices.expert_count && job.choices.table[3 * own] != 0;
   counters[own] = 0;
-  if (own == 0) placed_pairs = placed_crowds = 0;
+  if (own == 0) placed_pairs = placed_groups = 0;
   __syncthreads();
   visit_pairs(job.choices, [&](int, int expert) {
-    if (at_hand[expert]) atomicAdd(&counters[expert], 1);
+    if (present[expert]) atomicAdd(&counters[expert], 1);
   });
   __syncthreads();
   if (const int count = counters[own]; count > 0) {
     const int first = counters[own] = atomicAdd(&placed_pairs, count);
-    Crowd* crowd = job.out.crowds + atomicAdd(&placed_crowds, units_for(count, Crowd::most_pairs));
-    for (int done = 0; done < count; done += Crowd::most_pairs) {
-      *crowd++ = {own, first + done, min(count - done, int{Crowd::most_pairs})};
+    PairGroup* group =
+        job.out.groups + atomicAdd(&placed_groups, units_for(count, PairGroup::most_pairs));
+    for (int done = 0; done < count; done += PairGroup::most_pairs) {
+      *group++ = {own, first + done, min(count - done, int{PairGroup::most_pairs})};
     }
   }
   __syncthreads();
-  if (own == 0) *job.out.crowd_count = placed_crowds;
+  if (own == 0) *job.out.group_count = placed_groups;
   visit_pairs(job.choices, [&](int pair, int expert) {
-    if (at_hand[expert]) job.out.pairs[atomicAdd(&counters[expert], 1)] = pair;
+    if (present[expert]) job.out.pairs[atomicAdd(&counters[expert], 1)] = pair;
   });
 }
 

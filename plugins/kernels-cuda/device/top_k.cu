@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(sweep_threads) top_k(const TopKJob job) {
   top = value_of(best[0]);
 
   // When more pass than there is room for, those that got in set a higher bar.
-  for (bool crowded = true; crowded;) {
+  for (bool overflowed = true; overflowed;) {
     const Key bar = best[job.k - 1];
     const float bar_value = value_of(bar);
     if (thread == 0) passed = 0;
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(sweep_threads) top_k(const TopKJob job) {
     sum = lane_sum(sum);
     if (thread % warp_lanes == 0) warp_sums[thread / warp_lanes] = sum;
     __syncthreads();
-    crowded = passed > sweep_threads;
+    overflowed = passed > sweep_threads;
     rank_keys(keys, min(passed, sweep_threads), best);
   }
 

@@ -14,7 +14,7 @@ namespace {
 // freeing memory, and would hang the GPU if the drive went silent.
 constexpr long long slice_cycles = 20'000'000;
 
-// How far the GPU's addresses are from the host's.
+// How far the GPU's addresses are from the CPU's.
 struct Shifts {
   ptrdiff_t arena;
   ptrdiff_t doorbells;

@@ -14,12 +14,12 @@ void nap() { std::this_thread::sleep_for(std::chrono::microseconds(20)); }
 }  // namespace
 
 NvmeReader::NvmeReader(Host host, Controller& controller, std::unique_ptr<Issuer> issuer,
-                       Patience patience)
+                       RetryPolicy retry_policy)
     : host_(host),
       controller_(controller),
       mailbox_(controller.arena().mailbox),
       issuer_(std::move(issuer)),
-      patience_(patience) {
+      retry_policy_(retry_policy) {
   for (uint32_t id = 0; id < most_requests; ++id) unused_.push_back(id);
 }
 
@@ -114,7 +114,7 @@ void NvmeReader::complete(Job& job, uint32_t status) {
 }
 
 void NvmeReader::watch_for_a_stall() {
-  const uint64_t timeout_ns = patience_.timeout_ms * 1'000'000;
+  const uint64_t timeout_ns = retry_policy_.timeout_ms * 1'000'000;
   const uint64_t now = host_.now_ns();
   // A long gap between polls is no evidence against the drive.
   stalled_ns_ += std::min(now - std::exchange(last_turn_ns_, now), timeout_ns / 4);
@@ -122,7 +122,7 @@ void NvmeReader::watch_for_a_stall() {
   if ((controller_.status() & fatal) != 0) {
     recover("the controller reports a fatal error");
   } else if (stalled_ns_ >= timeout_ns) {
-    recover(fmt::format("the drive did not answer within {} ms", patience_.timeout_ms));
+    recover(fmt::format("the drive did not answer within {} ms", retry_policy_.timeout_ms));
   }
 }
 
@@ -153,9 +153,9 @@ void NvmeReader::abandon_the_drive(const std::string& cause) noexcept {
   }
 }
 
-bool NvmeReader::may_retry(Job& job, const std::string& cause, bool worth_it) {
+bool NvmeReader::may_retry(Job& job, const std::string& cause, bool retryable) {
   if (job.queue->failed()) return false;
-  if (worth_it && job.failures++ < patience_.retries) {
+  if (retryable && job.failures++ < retry_policy_.retries) {
     host_.log(SPW_LOG_WARNING, fmt::format("Reading {} again: {}.", place_of(job), cause));
     return true;
   }

@@ -7,7 +7,7 @@
 
 namespace spw::nvme {
 
-struct Patience {
+struct RetryPolicy {
   uint64_t timeout_ms = 0;  // without any completion, before the controller is reset
   uint64_t retries = 0;
 };
@@ -16,7 +16,8 @@ struct Patience {
 // DriveShards.
 class NvmeReader final : public Reader {
  public:
-  NvmeReader(Host host, Controller& controller, std::unique_ptr<Issuer> issuer, Patience patience);
+  NvmeReader(Host host, Controller& controller, std::unique_ptr<Issuer> issuer,
+             RetryPolicy retry_policy);
   ~NvmeReader() override { drain(); }
 
   void submit(const spw_read& read, const Shard& shard) override;
@@ -45,7 +46,7 @@ class NvmeReader final : public Reader {
   void recover(const std::string& cause);
   void abandon_the_drive(const std::string& cause) noexcept;
   // False, with its queue failed, when the job is not to be tried again.
-  bool may_retry(Job& job, const std::string& cause, bool worth_it);
+  bool may_retry(Job& job, const std::string& cause, bool retryable);
   void release(Job& job);
   void settle(ReadQueue& queue) noexcept;
   std::vector<Job*> jobs_in_order();
@@ -55,7 +56,7 @@ class NvmeReader final : public Reader {
   Controller& controller_;
   Mailbox& mailbox_;
   std::unique_ptr<Issuer> issuer_;
-  Patience patience_;
+  RetryPolicy retry_policy_;
   ReadQueue reads_;
   ReadQueue own_reads_;
   std::array<Job, most_requests> jobs_;

@@ -20,7 +20,7 @@ uint64_t parse_block(const std::string& text) {
   throw Failure(SPW_BAD_INPUT, "the lba " + text + " is not a block number");
 }
 
-Patience read_patience(const Options& options) {
+RetryPolicy read_retry_policy(const Options& options) {
   return {integer_between(options, "timeout_ms", 1, 600'000),
           integer_between(options, "retries", 0, 100)};
 }
@@ -40,7 +40,7 @@ std::unique_ptr<Issuer> make_issuer(const Options& options, Controller& controll
 #endif
 }
 
-bool file_at_hand(const std::string& path) {
+bool file_exists(const std::string& path) {
   std::error_code unreachable;
   return fs::is_regular_file(path, unreachable);
 }
@@ -68,9 +68,9 @@ NvmeStorage::NvmeStorage(Host host, const Options& options, Location location,
       controller_(host, std::move(device),
                   location_.map ? location_.map->namespace_id
                                 : integer_between(options, "namespace", 1, 0xffff'fffe),
-                  read_patience(options).timeout_ms),
+                  read_retry_policy(options).timeout_ms),
       bus_(controller_.bus()),
-      reader_(host, controller_, make_issuer(options, controller_), read_patience(options)) {
+      reader_(host, controller_, make_issuer(options, controller_), read_retry_policy(options)) {
   const Identity& drive = controller_.identity();
   if (location_.map && location_.map->serial != drive.serial) {
     throw Failure(SPW_BAD_INPUT,
@@ -117,7 +117,7 @@ std::unique_ptr<Shard> NvmeStorage::open_mapped(const std::string& path) {
     for (const MappedFile& file : files) names += " " + file.name;
     throw Failure(SPW_BAD_INPUT, fmt::format("{} is not in the map, which has:{}", path, names));
   }
-  if (file_at_hand(path) && fs::file_size(path) != found->bytes) {
+  if (file_exists(path) && fs::file_size(path) != found->bytes) {
     throw Failure(SPW_BAD_INPUT,
                   fmt::format("{} has {} bytes, but the map is of a file with {}. Run `spillway "
                               "nvme map` again.",
@@ -130,7 +130,7 @@ std::unique_ptr<Shard> NvmeStorage::open_mapped(const std::string& path) {
 
 std::unique_ptr<Shard> NvmeStorage::open_raw(const std::string& path, uint64_t drive_offset) {
   const Identity& drive = controller_.identity();
-  const bool known = file_at_hand(path);
+  const bool known = file_exists(path);
   const uint64_t bytes = known ? fs::file_size(path) : drive.capacity_bytes - drive_offset;
   auto shard =
       std::make_unique<DriveShard>(path, MappedFile{"", bytes, {{drive_offset, bytes}}, {}}, drive);
@@ -155,7 +155,7 @@ std::unique_ptr<Shard> NvmeStorage::open_raw(const std::string& path, uint64_t d
 void NvmeStorage::require_on_drive(const DriveShard& shard, const std::string& path) {
   const std::vector<uint64_t> offsets = sample_offsets(shard.bytes);
   reader_.read_pages(shard, offsets, samples_.data());
-  if (!file_at_hand(path)) return;
+  if (!file_exists(path)) return;
   const File file(path);
   for (size_t i = 0; i < offsets.size(); ++i) {
     const std::vector<std::byte> page = file.page_at(offsets[i]);
