@@ -1,11 +1,11 @@
 #include "hub/hub.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 
 #include "base/log.hpp"
 #include "hub/download.hpp"
-#include "hub/preview.hpp"
 #include "model/describe.hpp"
 
 namespace spillway {
@@ -39,6 +39,37 @@ std::vector<CachedCopy> cached_copies(const ModelName& name, const RepositoryCac
   return copies;
 }
 
+// A model's files on the hub, from which only its headers are read.
+class RemoteFiles final : public ByteSource {
+ public:
+  RemoteFiles(Repository& repository, const Selection& selection)
+      : repository_(repository), selection_(selection) {}
+
+  ModelFiles headers() { return read_model_files(*this, path_of(selection_.entry)); }
+
+  File open(const std::string& path) override {
+    for (uint32_t i = 0; i < selection_.files.size(); ++i) {
+      if (path_of(selection_.files[i].path) == path) return {i, selection_.files[i].bytes};
+    }
+    refuse("there is no {}.", path);
+  }
+
+  void read(uint32_t shard, uint64_t offset, std::span<std::byte> out) override {
+    repository_.read(selection_.files.at(shard), offset, out.size(), [&](std::string_view data) {
+      std::memcpy(out.data(), data.data(), data.size());
+      out = out.subspan(data.size());
+    });
+  }
+
+ private:
+  std::string path_of(const std::string& file) const {
+    return fmt::format("{}{}/{}", hub_prefix, repository_.name(), file);
+  }
+
+  Repository& repository_;
+  const Selection& selection_;
+};
+
 // Finds a model in the cache, or brings it there.
 class Fetch {
  public:
@@ -54,7 +85,7 @@ class Fetch {
     if (const uint64_t missing = missing_bytes(selection_.files); missing != 0) {
       cache_.prepare(missing);
       // Refuses what loading the model would refuse.
-      if (missing >= settings_.preview_bytes) outline_model(preview_model(repository_, selection_));
+      if (missing >= settings_.preview_bytes) outline_model(remote_.headers());
       inform("Downloading {} of {}{}{} into {}", decimal_size(missing), name_.repository,
              selection_.entry.empty() ? "" : "/", selection_.entry, settings_.cache.string());
     }
@@ -69,7 +100,7 @@ class Fetch {
       return cache_.has_in_snapshot(listing_.commit, file);
     };
     if (std::ranges::all_of(selection_.files, is_cached)) return selected_path();
-    return preview_model(repository_, selection_);
+    return remote_.headers();
   }
 
  private:
@@ -168,6 +199,7 @@ class Fetch {
   Repository repository_;
   Listing listing_;
   Selection selection_;
+  RemoteFiles remote_{repository_, selection_};
   uint64_t done_ = 0;
   uint64_t total_ = 0;
   bool abandoned_ = false;  // by an exception from `progress_`
