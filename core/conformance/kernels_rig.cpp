@@ -14,8 +14,7 @@ constexpr uint64_t buffer_margin_bytes = 256;
 
 }  // namespace
 
-Rig::Rig(KernelSet& kernels)
-    : kernels_(kernels), is_host_(kernels.is_cpu()), arena_(kernels, 2 * GiB) {}
+Rig::Rig(KernelSet& kernels) : kernels_(kernels), arena_(kernels, 2 * GiB) {}
 
 // A trial that throws may leave work in the queue, which must end before its memory does.
 Rig::~Rig() {
@@ -32,10 +31,15 @@ void* Rig::allocate(uint64_t bytes, uint64_t offset) {
   return arena_.data() + start + offset;
 }
 
+spw_operand Rig::place(spw_operand operand, Layout layout, uint64_t alignment) {
+  const uint64_t gap = layout == Layout::dense ? 0 : alignment;
+  operand.stride += 3 * gap;
+  operand.data = allocate(operand.rows * operand.stride, gap);
+  return operand;
+}
+
 spw_operand Rig::matrix(uint64_t rows, uint64_t columns, Layout layout) {
-  const uint64_t gap = layout == Layout::dense ? 0 : sizeof(float);
-  const uint64_t stride = columns * sizeof(float) + 3 * gap;
-  return {allocate(rows * stride, gap), rows, columns, stride, SPW_TYPE_F32};
+  return place(spw::floats(nullptr, rows, columns), layout);
 }
 
 spw_operand Rig::matrix(const Matrix& values, Layout layout) {
@@ -53,8 +57,8 @@ spw_operand Rig::packed(uint64_t tokens, uint64_t columns, uint64_t weight_types
 spw_operand Rig::weights(int32_t type, uint64_t rows, uint64_t columns) {
   const uint64_t stride = spw::format_info(type).row_bytes(columns);
   const uint64_t bytes = rows * stride;
-  if (!is_host_) return {allocate(bytes), rows, columns, stride, type};
-  // On the host they end where the backed memory does, as the last tensor of a mapped file may.
+  if (!kernels_.is_cpu()) return {allocate(bytes), rows, columns, stride, type};
+  // On the CPU they end where the backed memory does, as the last tensor of a mapped file may.
   Region& region = weight_regions_.emplace_back(kernels_, bytes + 2 * page_bytes);
   region.resize(spw::round_up(bytes, page_bytes));
   return {region.data() + region.size() - bytes, rows, columns, stride, type};
@@ -71,6 +75,12 @@ void Rig::write(const spw_operand& operand, const Matrix& values) {
     std::memcpy(&bytes[row * operand.stride], values[row], operand.columns * sizeof(float));
   }
   write(operand.data, bytes);
+}
+
+Matrix Rig::draw(Random& random, const spw_operand& operand, float deviation) {
+  Matrix values = random_matrix(random, operand.rows, operand.columns, deviation);
+  write(operand, values);
+  return values;
 }
 
 std::vector<uint8_t> Rig::read(const void* device, uint64_t bytes) {
@@ -116,6 +126,14 @@ void Rig::expect_margins_untouched(const std::string& what) {
                                   index, buffers_.size(), buffers_[index].bytes),
                       read(buffers_[index].end, buffer_margin_bytes), untouched);
   }
+}
+
+Matrix Rig::verify(const std::string& what, const spw_operand& out,
+                   const Table<Expected>& expected) {
+  Matrix got = read(out);
+  expect_close(what, got, expected);
+  expect_margins_untouched(what);
+  return got;
 }
 
 std::vector<int32_t> weight_types_of(KernelSet& kernels) {

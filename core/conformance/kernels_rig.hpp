@@ -14,6 +14,9 @@ namespace spillway::conformance {
 inline constexpr uint8_t poison = 0xff;  // NaN in every float format
 
 enum class Layout { dense, awkward /* aligned only to the element, with gaps between rows */ };
+inline const char* name_of(Layout layout) {
+  return layout == Layout::dense ? "dense" : "unaligned, strided";
+}
 
 class Rig {
  public:
@@ -28,6 +31,8 @@ class Rig {
 
   // `offset` bytes past a multiple of 256.
   void* allocate(uint64_t bytes, uint64_t offset = 0);
+  // Gives memory to a dense operand, whose rows must start at multiples of `alignment`.
+  spw_operand place(spw_operand operand, Layout layout = Layout::dense, uint64_t alignment = 4);
   spw_operand matrix(uint64_t rows, uint64_t columns, Layout layout = Layout::dense);
   // One that holds `values`, or an absent operand if they have no rows.
   spw_operand matrix(const Matrix& values, Layout layout = Layout::dense);
@@ -41,6 +46,8 @@ class Rig {
     copy(SPW_COPY_TO_DEVICE, device, values.data(), values.size() * sizeof(Element));
   }
   void write(const spw_operand& operand, const Matrix& values);
+  // Writes random values, and returns them.
+  Matrix draw(Random& random, const spw_operand& operand, float deviation = 1);
   std::vector<uint8_t> read(const void* device, uint64_t bytes);
   // Also fails if a gap between the rows was written.
   Matrix read(const spw_operand& operand);
@@ -52,6 +59,8 @@ class Rig {
   void run(std::vector<spw::Operation> operations) { submit(prepare(std::move(operations))); }
 
   void expect_margins_untouched(const std::string& what);
+  // Holds an output against the reference and checks the margins. Returns the output.
+  Matrix verify(const std::string& what, const spw_operand& out, const Table<Expected>& expected);
 
  private:
   struct Buffer {
@@ -60,7 +69,6 @@ class Rig {
   };
 
   KernelSet& kernels_;
-  bool is_host_;
   Region arena_;
   std::list<Region> weight_regions_;
   std::vector<Buffer> buffers_;

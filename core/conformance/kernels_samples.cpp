@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "spillway/formats.hpp"
@@ -81,6 +82,19 @@ Weights weights_from_bytes(Random& random, int32_t type, uint64_t rows, uint64_t
 Weights random_weights(Random& random, int32_t type, uint64_t rows, uint64_t columns) {
   return weights_from_bytes(random, type, rows, columns,
                             random.bytes(rows * spw::format_info(type).row_bytes(columns)));
+}
+
+double mean_square(std::span<const float> values) {
+  double sum = 0;
+  for (const float value : values) sum += square(value);
+  return sum / static_cast<double>(values.size());
+}
+
+std::vector<int32_t> ranking(const std::vector<double>& keys) {
+  std::vector<int32_t> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](int32_t a, int32_t b) { return keys[a] > keys[b]; });
+  return order;
 }
 
 void expect_close(std::string_view what, const Matrix& got, const Table<Expected>& expected) {

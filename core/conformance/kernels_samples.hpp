@@ -61,6 +61,9 @@ constexpr double square(double value) { return value * value; }
 constexpr double rounding_variance(double step) { return square(step) / 12; }
 
 inline double logistic(double value) { return 1 / (1 + std::exp(-value)); }
+double mean_square(std::span<const float> values);
+// The indices of `keys` from the largest down, and equal ones in their order.
+std::vector<int32_t> ranking(const std::vector<double>& keys);
 
 // Infinite where any finite value will do.
 struct Expected {

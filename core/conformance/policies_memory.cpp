@@ -60,14 +60,11 @@ void serves_threads_at_once(const PluginFactory& create) {
 
 void fails_beyond_the_address_space(const PluginFactory& create) {
   const PageSource source(create());
-  try {
-    const Pages pages(uint64_t{1} << 60U, source);
-  } catch (const Failure& failure) {
-    if (*failure.what() == '\0') fail("a failed allocation comes without a message.");
-    fill_and_read_back(source, 1);
-    return;
-  }
-  fail("an allocation of 2^60 bytes did not fail.");
+  spw_error error{};
+  const auto allocate = [&] { const Pages pages(uint64_t{1} << 60U, source); };
+  if (spw::guard(&error, allocate) == SPW_OK) fail("an allocation of 2^60 bytes did not fail.");
+  if (error.message[0] == '\0') fail("a failed allocation comes without a message.");
+  fill_and_read_back(source, 1);
 }
 
 }  // namespace

@@ -72,206 +72,6 @@ struct LongRead : StorageSession {
   std::byte* data = buffer(long_pages);
 };
 
-void describes_a_shard(const StorageSubject& subject) {
-  StorageSession session(subject);
-  const spw_shard shard = session.open(long_file);
-  const bool bound = (shard.flags & SPW_SHARD_SIZE_IS_BOUND) != 0;
-  if (bound ? shard.bytes < long_file.bytes : shard.bytes != long_file.bytes) {
-    fail("a file of {} bytes is said to have {}.", long_file.bytes, shard.bytes);
-  }
-  if (!std::has_single_bit(shard.alignment) || shard.alignment > page_bytes) {
-    fail("the alignment {} is no power of two up to {}.", shard.alignment, page_bytes);
-  }
-  if (shard.in_place != nullptr) {
-    long_file.require_at(static_cast<const std::byte*>(shard.in_place), 0, long_file.bytes);
-  }
-}
-
-void describes_within_the_callers_size(const StorageSubject& subject) {
-  for (const uint32_t size :
-       {uint32_t{offsetof(spw_shard, in_place)}, OtherSize<spw_shard>::longer}) {
-    OtherSize shard(spw_shard{}, size);
-    const bool filled =
-        shard.accepted_by([&](spw_shard* out) { StorageSession(subject).open(long_file, out); });
-    shard.require_honoured("spw_shard");
-    if (filled && shard->bytes < long_file.bytes) {
-      fail("an spw_shard of {} bytes was not filled in.", size);
-    }
-  }
-}
-
-void reads_within_the_callers_size(const StorageSubject& subject) {
-  uint32_t flag = 0;
-  LongRead session(subject);
-  OtherSize read(session.make_read(session.shard, 0, long_file.bytes, session.data),
-                 offsetof(spw_read, done_flag));
-  read->done_flag = &flag;
-  if (!read.accepted_by([&](const spw_read* shorter) { session.submit({shorter, 1}); })) return;
-  session.await({read.get(), 1});
-  session.require_whole();
-  if (flag != 0) fail("an spw_read of {} bytes was read beyond them.", read->size);
-}
-
-void reads_a_whole_file(const StorageSubject& subject) { LongRead(subject).read_whole(); }
-
-void reads_awkward_ranges(const StorageSubject& subject) {
-  LongRead session(subject);
-  const uint64_t unit = session.shard.alignment;
-  // Around one, two and three pages, and across the sizes at which plugins cut.
-  for (const uint64_t wanted :
-       {0 * KiB, 0 * KiB + 1, 4 * KiB + 1, 8 * KiB + 1, 513 * KiB, 2 * MiB + 1}) {
-    const uint64_t bytes = spw::round_up(wanted, unit);
-    for (const uint64_t offset : {3 * unit, spw::round_up(long_file.bytes, unit) - bytes}) {
-      std::memset(session.data, canary, bytes + 2 * page_bytes);
-      session.read(session.shard, offset, bytes, session.data + unit);
-      if (bytes != 0) long_file.require_at(session.data + unit, offset, bytes);
-      require_canary(session.data, unit, "before a destination");
-      require_canary(session.data + unit + bytes, page_bytes, "after a destination");
-    }
-  }
-}
-
-void reports_each_tag_once(const StorageSubject& subject) {
-  LongRead session(subject);
-  const auto reads = session.slices(page_bytes);
-  session.submit(reads);
-  session.await(reads, 3);
-  session.require_whole();
-  if (!session.poll(0).empty() || !session.poll(1'000'000).empty()) {
-    fail("poll reported a tag when no read was outstanding.");
-  }
-}
-
-void keeps_shards_apart(const StorageSubject& subject) {
-  LongRead session(subject);
-  auto reads = session.slices(MiB);
-  session.submit(reads);
-  std::byte* other = session.buffer(page_bytes);
-  reads.push_back(session.make_read(session.open(short_file), 0, short_file.bytes, other));
-  session.submit({&reads.back(), 1});
-  session.await(reads);
-  session.require_whole();
-  short_file.require_at(other, 0, short_file.bytes);
-}
-
-void sets_done_flags(const StorageSubject& subject) {
-  std::array<uint32_t, 6> flags{};
-  LongRead session(subject);
-  auto reads = session.slices(MiB);
-  for (size_t i = 0; i < reads.size(); ++i) reads[i].done_flag = &flags.at(i);
-  session.submit(reads);
-  session.await(reads);
-  if (std::ranges::count(flags, 1) != std::ssize(flags)) fail("a reported read's flag is not 1.");
-}
-
-void drains(const StorageSubject& subject) {
-  LongRead session(subject);
-  for (int round = 0; round < 4; ++round) session.submit(session.slices(256 * KiB));
-  session.drain();
-  session.require_left_alone("after drain returned");
-  if (!session.poll(0).empty()) fail("poll reported a read that was drained.");
-  session.read_whole();
-}
-
-void ends_reads_with_the_instance(const StorageSubject& subject) {
-  LongRead session(subject);
-  session.submit(session.slices(256 * KiB));
-  session.destroy_instance();
-  session.require_left_alone("after the instance was destroyed");
-}
-
-// New pages tend to get the address of the last ones, which a stale registration would miss.
-void lets_buffers_come_and_go(const StorageSubject& subject) {
-  LongRead session(subject);
-  auto reads = session.slices(MiB);
-  for (uint64_t round = 0; round < 4; ++round) {
-    session.submit({&reads[round], 1});
-    std::byte* fresh = session.buffer(64 * KiB);
-    const spw_read first = session.make_read(session.shard, 0, 64 * KiB, fresh);
-    session.submit({&first, 1});
-    session.await(std::array{reads[round], first});
-    for (uint64_t offset = round * MiB; offset < (round + 1) * MiB; offset += 256 * KiB) {
-      session.read(session.shard, offset, 64 * KiB, fresh);
-      long_file.require_at(fresh, offset, 64 * KiB);
-    }
-    session.release(fresh);
-  }
-  long_file.require_at(session.data, 0, 4 * MiB);
-}
-
-void outlives_the_submitting_thread(const StorageSubject& subject) {
-  LongRead session(subject);
-  const auto reads = session.slices(64 * KiB);
-  std::async(std::launch::async, [&] { session.submit(reads); }).get();
-  session.await(reads);
-  session.require_whole();
-}
-
-void refuses_a_missing_file(const StorageSubject& subject) {
-  constexpr PatternFile missing{"missing.bin", 0, 0};
-  StorageSession session(subject);
-  const Failure failure =
-      storage_failure_of("opening a missing file", [&] { session.open(missing); });
-  require_named(failure, missing);
-  if (failure.status() != SPW_BAD_INPUT) fail("a missing file is not reported as bad input.");
-}
-
-void fails_past_the_end(const StorageSubject& subject) {
-  LongRead session(subject);
-  const uint64_t end = spw::round_up(session.shard.bytes, page_bytes);
-  storage_failure_of("a read past the end",
-                     [&] { session.read(session.shard, end, page_bytes, session.data); });
-  session.drain();
-  session.read_whole();
-}
-
-void reads_past_4_gib(const StorageSubject& subject) {
-  constexpr PatternFile sparse{"sparse.bin", 4 * GiB + MiB, 3};
-  sparse.write(subject.folder, 4 * GiB - MiB);
-  LongRead session(subject);
-  session.read(session.open(sparse), 4 * GiB - MiB, 2 * MiB, session.data);
-  sparse.require_at(session.data, 4 * GiB - MiB, 2 * MiB);
-}
-
-void fails_when_a_file_shrinks(const StorageSubject& subject) {
-  constexpr PatternFile shrinking{"shrinking.bin", MiB, 4};
-  // Cut inside its last page, a mapped file reads as zeros and raises no fault.
-  for (const uint64_t left : {MiB - 100, 8 * KiB}) {
-    shrinking.write(subject.folder);
-    LongRead session(subject);
-    const spw_shard shard = session.open(shrinking);
-    std::filesystem::resize_file(subject.folder / shrinking.name, left);
-    require_named(storage_failure_of("reading a file that shrank",
-                                     [&] { session.read(shard, 0, MiB, session.data); }),
-                  shrinking);
-    session.drain();
-    session.read_whole();
-  }
-}
-
-void reads_to_the_device_or_refuses(const StorageSubject& subject) {
-  Region region(*subject.device, long_pages);
-  region.resize(long_pages);
-  LongRead session(subject);
-  spw_read read = session.make_read(session.shard, 0, long_file.bytes, region.data());
-  read.memory = SPW_MEMORY_DEVICE;
-  const auto attempt = [&] {
-    session.register_buffer(region.data(), long_pages, SPW_MEMORY_DEVICE);
-    session.submit({&read, 1});
-    session.await({&read, 1});
-    session.unregister_buffer(region.data());
-  };
-  if ((session.shard.flags & SPW_SHARD_READS_TO_DEVICE) == 0) {
-    storage_failure_of("a read to device memory, which the shard does not offer,", attempt);
-    return;
-  }
-  attempt();
-  subject.device->copy(SPW_QUEUE_COPY,
-                       make_copy(SPW_COPY_TO_HOST, session.data, region.data(), long_file.bytes));
-  subject.device->finish(SPW_QUEUE_COPY);
-  session.require_whole();
-}
-
 }  // namespace
 
 void write_storage_files(const std::filesystem::path& folder) {
@@ -279,27 +79,215 @@ void write_storage_files(const std::filesystem::path& folder) {
   short_file.write(folder);
 }
 
-std::span<const StorageCase> storage_cases() {
+std::vector<StorageCase> storage_cases() {
   using enum StorageCase::Needs;
-  static constexpr StorageCase cases[] = {
-      {"DescribesAShard", describes_a_shard},
-      {"DescribesAShardWithinTheCallersSize", describes_within_the_callers_size},
-      {"TakesNoFieldBeyondTheSizeOfARead", reads_within_the_callers_size},
-      {"ReadsAWholeFileIntoUntouchedPages", reads_a_whole_file},
-      {"ReadsAwkwardRangesAndWritesNothingElse", reads_awkward_ranges},
-      {"ReportsEachTagOfALongBacklogOnce", reports_each_tag_once},
-      {"KeepsShardsApart", keeps_shards_apart},
-      {"SetsDoneFlags", sets_done_flags},
-      {"WritesNothingAfterADrainAndReadsAgain", drains},
-      {"EndsItsReadsWhenDestroyed", ends_reads_with_the_instance},
-      {"LetsBuffersComeAndGo", lets_buffers_come_and_go},
-      {"FinishesReadsOfAThreadThatHasEnded", outlives_the_submitting_thread},
-      {"RefusesAMissingFileByName", refuses_a_missing_file},
-      {"FailsAReadPastTheEndAndRecovers", fails_past_the_end},
-      {"ReadsPastFourGiB", reads_past_4_gib, writable_folder},
-      {"NamesAFileThatShrinks", fails_when_a_file_shrinks, writable_folder},
-      {"ReadsToTheDeviceOrRefusesTo", reads_to_the_device_or_refuses, device},
-  };
+  std::vector<StorageCase> cases;
+  const auto add = [&](std::string_view name, auto run) { cases.push_back({name, run}); };
+
+  add("DescribesAShard", [](const StorageSubject& subject) {
+    StorageSession session(subject);
+    const spw_shard shard = session.open(long_file);
+    const bool bound = (shard.flags & SPW_SHARD_SIZE_IS_BOUND) != 0;
+    if (bound ? shard.bytes < long_file.bytes : shard.bytes != long_file.bytes) {
+      fail("a file of {} bytes is said to have {}.", long_file.bytes, shard.bytes);
+    }
+    if (!std::has_single_bit(shard.alignment) || shard.alignment > page_bytes) {
+      fail("the alignment {} is no power of two up to {}.", shard.alignment, page_bytes);
+    }
+    if (shard.in_place != nullptr) {
+      long_file.require_at(static_cast<const std::byte*>(shard.in_place), 0, long_file.bytes);
+    }
+  });
+
+  add("DescribesAShardWithinTheCallersSize", [](const StorageSubject& subject) {
+    for (const uint32_t size :
+         {uint32_t{offsetof(spw_shard, in_place)}, OtherSize<spw_shard>::longer}) {
+      OtherSize shard(spw_shard{}, size);
+      const bool filled =
+          shard.accepted_by([&](spw_shard* out) { StorageSession(subject).open(long_file, out); });
+      shard.require_honoured("spw_shard");
+      if (filled && shard->bytes < long_file.bytes) {
+        fail("an spw_shard of {} bytes was not filled in.", size);
+      }
+    }
+  });
+
+  add("TakesNoFieldBeyondTheSizeOfARead", [](const StorageSubject& subject) {
+    uint32_t flag = 0;
+    LongRead session(subject);
+    OtherSize read(session.make_read(session.shard, 0, long_file.bytes, session.data),
+                   offsetof(spw_read, done_flag));
+    read->done_flag = &flag;
+    if (!read.accepted_by([&](const spw_read* shorter) { session.submit({shorter, 1}); })) return;
+    session.await({read.get(), 1});
+    session.require_whole();
+    if (flag != 0) fail("an spw_read of {} bytes was read beyond them.", read->size);
+  });
+
+  add("ReadsAWholeFileIntoUntouchedPages",
+      [](const StorageSubject& subject) { LongRead(subject).read_whole(); });
+
+  add("ReadsAwkwardRangesAndWritesNothingElse", [](const StorageSubject& subject) {
+    LongRead session(subject);
+    const uint64_t unit = session.shard.alignment;
+    // Around one, two and three pages, and across the sizes at which plugins cut.
+    for (const uint64_t wanted :
+         {0 * KiB, 0 * KiB + 1, 4 * KiB + 1, 8 * KiB + 1, 513 * KiB, 2 * MiB + 1}) {
+      const uint64_t bytes = spw::round_up(wanted, unit);
+      for (const uint64_t offset : {3 * unit, spw::round_up(long_file.bytes, unit) - bytes}) {
+        std::memset(session.data, canary, bytes + 2 * page_bytes);
+        session.read(session.shard, offset, bytes, session.data + unit);
+        if (bytes != 0) long_file.require_at(session.data + unit, offset, bytes);
+        require_canary(session.data, unit, "before a destination");
+        require_canary(session.data + unit + bytes, page_bytes, "after a destination");
+      }
+    }
+  });
+
+  add("ReportsEachTagOfALongBacklogOnce", [](const StorageSubject& subject) {
+    LongRead session(subject);
+    const auto reads = session.slices(page_bytes);
+    session.submit(reads);
+    session.await(reads, 3);
+    session.require_whole();
+    if (!session.poll(0).empty() || !session.poll(1'000'000).empty()) {
+      fail("poll reported a tag when no read was outstanding.");
+    }
+  });
+
+  add("KeepsShardsApart", [](const StorageSubject& subject) {
+    LongRead session(subject);
+    auto reads = session.slices(MiB);
+    session.submit(reads);
+    std::byte* other = session.buffer(page_bytes);
+    reads.push_back(session.make_read(session.open(short_file), 0, short_file.bytes, other));
+    session.submit({&reads.back(), 1});
+    session.await(reads);
+    session.require_whole();
+    short_file.require_at(other, 0, short_file.bytes);
+  });
+
+  add("SetsDoneFlags", [](const StorageSubject& subject) {
+    std::array<uint32_t, 6> flags{};
+    LongRead session(subject);
+    auto reads = session.slices(MiB);
+    for (size_t i = 0; i < reads.size(); ++i) reads[i].done_flag = &flags.at(i);
+    session.submit(reads);
+    session.await(reads);
+    if (std::ranges::count(flags, 1) != std::ssize(flags)) fail("a reported read's flag is not 1.");
+  });
+
+  add("WritesNothingAfterADrainAndReadsAgain", [](const StorageSubject& subject) {
+    LongRead session(subject);
+    for (int round = 0; round < 4; ++round) session.submit(session.slices(256 * KiB));
+    session.drain();
+    session.require_left_alone("after drain returned");
+    if (!session.poll(0).empty()) fail("poll reported a read that was drained.");
+    session.read_whole();
+  });
+
+  add("EndsItsReadsWhenDestroyed", [](const StorageSubject& subject) {
+    LongRead session(subject);
+    session.submit(session.slices(256 * KiB));
+    session.destroy_instance();
+    session.require_left_alone("after the instance was destroyed");
+  });
+
+  // New pages tend to get the address of the last ones, which a stale registration would miss.
+  add("LetsBuffersComeAndGo", [](const StorageSubject& subject) {
+    LongRead session(subject);
+    auto reads = session.slices(MiB);
+    for (uint64_t round = 0; round < 4; ++round) {
+      session.submit({&reads[round], 1});
+      std::byte* fresh = session.buffer(64 * KiB);
+      const spw_read first = session.make_read(session.shard, 0, 64 * KiB, fresh);
+      session.submit({&first, 1});
+      session.await(std::array{reads[round], first});
+      for (uint64_t offset = round * MiB; offset < (round + 1) * MiB; offset += 256 * KiB) {
+        session.read(session.shard, offset, 64 * KiB, fresh);
+        long_file.require_at(fresh, offset, 64 * KiB);
+      }
+      session.release(fresh);
+    }
+    long_file.require_at(session.data, 0, 4 * MiB);
+  });
+
+  add("FinishesReadsOfAThreadThatHasEnded", [](const StorageSubject& subject) {
+    LongRead session(subject);
+    const auto reads = session.slices(64 * KiB);
+    std::async(std::launch::async, [&] { session.submit(reads); }).get();
+    session.await(reads);
+    session.require_whole();
+  });
+
+  add("RefusesAMissingFileByName", [](const StorageSubject& subject) {
+    constexpr PatternFile missing{"missing.bin", 0, 0};
+    StorageSession session(subject);
+    const Failure failure =
+        storage_failure_of("opening a missing file", [&] { session.open(missing); });
+    require_named(failure, missing);
+    if (failure.status() != SPW_BAD_INPUT) fail("a missing file is not reported as bad input.");
+  });
+
+  add("FailsAReadPastTheEndAndRecovers", [](const StorageSubject& subject) {
+    LongRead session(subject);
+    const uint64_t end = spw::round_up(session.shard.bytes, page_bytes);
+    storage_failure_of("a read past the end",
+                       [&] { session.read(session.shard, end, page_bytes, session.data); });
+    session.drain();
+    session.read_whole();
+  });
+
+  add("ReadsPastFourGiB", [](const StorageSubject& subject) {
+    constexpr PatternFile sparse{"sparse.bin", 4 * GiB + MiB, 3};
+    sparse.write(subject.folder, 4 * GiB - MiB);
+    LongRead session(subject);
+    session.read(session.open(sparse), 4 * GiB - MiB, 2 * MiB, session.data);
+    sparse.require_at(session.data, 4 * GiB - MiB, 2 * MiB);
+  });
+  cases.back().needs = writable_folder;
+
+  add("NamesAFileThatShrinks", [](const StorageSubject& subject) {
+    constexpr PatternFile shrinking{"shrinking.bin", MiB, 4};
+    // Cut inside its last page, a mapped file reads as zeros and raises no fault.
+    for (const uint64_t left : {MiB - 100, 8 * KiB}) {
+      shrinking.write(subject.folder);
+      LongRead session(subject);
+      const spw_shard shard = session.open(shrinking);
+      std::filesystem::resize_file(subject.folder / shrinking.name, left);
+      require_named(storage_failure_of("reading a file that shrank",
+                                       [&] { session.read(shard, 0, MiB, session.data); }),
+                    shrinking);
+      session.drain();
+      session.read_whole();
+    }
+  });
+  cases.back().needs = writable_folder;
+
+  add("ReadsToTheDeviceOrRefusesTo", [](const StorageSubject& subject) {
+    Region region(*subject.device, long_pages);
+    region.resize(long_pages);
+    LongRead session(subject);
+    spw_read read = session.make_read(session.shard, 0, long_file.bytes, region.data());
+    read.memory = SPW_MEMORY_DEVICE;
+    const auto attempt = [&] {
+      session.register_buffer(region.data(), long_pages, SPW_MEMORY_DEVICE);
+      session.submit({&read, 1});
+      session.await({&read, 1});
+      session.unregister_buffer(region.data());
+    };
+    if ((session.shard.flags & SPW_SHARD_READS_TO_DEVICE) == 0) {
+      storage_failure_of("a read to device memory, which the shard does not offer,", attempt);
+      return;
+    }
+    attempt();
+    subject.device->copy(SPW_QUEUE_COPY,
+                         make_copy(SPW_COPY_TO_HOST, session.data, region.data(), long_file.bytes));
+    subject.device->finish(SPW_QUEUE_COPY);
+    session.require_whole();
+  });
+  cases.back().needs = device;
+
   return cases;
 }
 

@@ -3,8 +3,8 @@
 
 #include <filesystem>
 #include <functional>
-#include <span>
 #include <string_view>
+#include <vector>
 
 #include "plugin/plugin.hpp"
 
@@ -21,7 +21,7 @@ struct StorageSubject {
   std::filesystem::path folder;
   // False when the plugin reads a drive on which the cases cannot create or change a file.
   bool reads_the_folder = true;
-  // A kernel set whose memory is not the host's, or null.
+  // A kernel set whose memory is not RAM, or null.
   KernelSet* device = nullptr;
 };
 
@@ -41,7 +41,7 @@ struct StorageCase {
 // The files that the cases read, about 6 MB.
 void write_storage_files(const std::filesystem::path& folder);
 
-std::span<const StorageCase> storage_cases();
+std::vector<StorageCase> storage_cases();
 
 }  // namespace conformance
 

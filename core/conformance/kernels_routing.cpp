@@ -3,9 +3,8 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
-#include "conformance/kernels_cases.hpp"
+#include "conformance/kernels_suite.hpp"
 
 namespace spillway::conformance {
 namespace {
@@ -36,7 +35,7 @@ std::vector<double> probabilities(const std::vector<double>& scores, bool sigmoi
   for (const double score : scores) total += std::exp(score - peak);
   std::vector<double> result(scores.size());
   std::ranges::transform(scores, result.begin(), [&](double score) {
-    return sigmoid ? 1 / (1 + std::exp(-score)) : std::exp(score - peak) / total;
+    return sigmoid ? logistic(score) : std::exp(score - peak) / total;
   });
   return result;
 }
@@ -44,9 +43,7 @@ std::vector<double> probabilities(const std::vector<double>& scores, bool sigmoi
 // Keys that differ by no more than `slack` may come in either order, but equal ones may not.
 void expect_largest(const std::string& what, std::span<const int32_t> got,
                     const std::vector<double>& keys, double slack) {
-  std::vector<int32_t> left(keys.size());
-  std::iota(left.begin(), left.end(), 0);
-  std::ranges::stable_sort(left, [&](int32_t a, int32_t b) { return keys[a] > keys[b]; });
+  std::vector<int32_t> left = ranking(keys);
   for (size_t j = 0; j < got.size(); ++j) {
     const auto found = std::ranges::find(left, got[j]);
     const bool right =
@@ -86,15 +83,9 @@ struct Routed {
 
 Routed run_route(KernelSet& kernels, const Matrix& scores, const Routing& routing, Layout layout) {
   Rig rig(kernels);
-  const auto given = [&](const Matrix& values) {
-    if (values.rows == 0) return spw::absent;
-    const spw_operand operand = rig.matrix(values.rows, values.columns, layout);
-    rig.write(operand, values);
-    return operand;
-  };
+  const auto given = [&](const Matrix& values) { return rig.matrix(values, layout); };
   const spw_operand weights = rig.matrix(scores.rows, routing.k);
-  const spw_operand choices =
-      spw::integers(rig.matrix(scores.rows, routing.k).data, scores.rows, routing.k);
+  const spw_operand choices = rig.place(spw::integers(nullptr, scores.rows, routing.k));
   rig.run({{SPW_ROUTE,
             {weights, choices, given(scores), given(routing.bias), given(routing.factors)},
             {{"sigmoid", routing.sigmoid ? 1.0 : 0.0},
@@ -124,71 +115,17 @@ void try_route(KernelSet& kernels, const Matrix& scores, const Routing& routing,
   expect_close(got.what, got.weights, expected);
 }
 
-void routes_to_the_largest(KernelSet& kernels) {
-  constexpr uint64_t shapes[][3] = {
-      // tokens, experts, k
-      {1, 1, 1}, {1, 128, 8}, {3, 8, 2}, {5, 16, 16}, {130, 33, 4}, {9, 257, 10}, {2, 1024, 16}};
-  Random random(21);
-  for (const auto& [tokens, experts, k] : shapes) {
-    for (int turn = 0; turn < 16; ++turn) {
-      try_route(kernels, random_matrix(random, tokens, experts, 2),
-                routing_of(random, experts, k, turn),
-                turn % 3 == 1 ? Layout::awkward : Layout::dense);
-    }
-  }
-}
-
-void routes_ties_and_nan(KernelSet& kernels) {
-  for (const uint64_t experts : {9, 160}) {
-    Random random(experts);
-    Matrix scores = random_matrix(random, 7, experts);
-    for (uint64_t i = 0; i < experts; ++i) {
-      scores[0][i] = std::round(scores[0][i] / 4);  // has both zeros too
-      scores[1][i] = -2;
-      if (i % 3 == 0) scores[2][i] = std::nanf("");
-      if (i < experts - 3) scores[3][i] = i % 2 == 0 ? std::nanf("") : lowest_score;
-      scores[4][i] += 300;  // beyond exp, and every sigmoid is 1
-      scores[5][i] -= 300;
-      scores[6][i] -= 16;  // the sigmoids' sum is below the floor
-    }
-    for (int turn = 0; turn < 16; ++turn) {
-      try_route(kernels, scores, routing_of(random, experts, 8, turn), Layout::dense);
-    }
-  }
-}
-
-// Such a softmax has no value, but the choices are used as indices.
-void routes_hopeless_scores(KernelSet& kernels) {
-  Random random(22);
-  Matrix scores = random_matrix(random, 3, 40);
-  std::fill_n(scores[0], scores.columns, std::nanf(""));
-  std::fill_n(scores[1], scores.columns, lowest_score);
-  scores[2][5] = scores[2][37] = -lowest_score;
-  for (int turn = 0; turn < 8; ++turn) {
-    Routed got = run_route(kernels, scores, routing_of(random, 40, 6, turn), Layout::dense);
-    for (uint64_t token = 0; token < scores.rows; ++token) {
-      const std::span row(got.choices[token], got.choices.columns);
-      std::ranges::sort(row);
-      if (row.front() < 0 || row.back() >= 40 || std::ranges::adjacent_find(row) != row.end()) {
-        fail("{}: token {} has repeated or unknown experts", got.what, token);
-      }
-    }
-  }
-}
-
 void try_mix(KernelSet& kernels, const Matrix& in, uint64_t k, bool accumulate, Layout layout) {
   Rig rig(kernels);
   Random random(in.columns);
   const uint64_t tokens = in.rows / k;
   const Matrix weights = random_matrix(random, tokens, k);
   const Matrix before = random_matrix(random, tokens, in.columns);
-  const spw::Operation mix{SPW_MIX,
-                           {rig.matrix(tokens, in.columns, layout),
-                            rig.matrix(in.rows, in.columns, layout), rig.matrix(tokens, k)},
-                           {{"accumulate", accumulate ? 1.0 : 0.0}}};
+  const spw::Operation mix{
+      SPW_MIX,
+      {rig.matrix(tokens, in.columns, layout), rig.matrix(in, layout), rig.matrix(weights)},
+      {{"accumulate", accumulate ? 1.0 : 0.0}}};
   if (accumulate) rig.write(mix.operands[SPW_MIX_OUT], before);
-  rig.write(mix.operands[SPW_MIX_IN], in);
-  rig.write(mix.operands[SPW_MIX_WEIGHTS], weights);
   rig.run({mix});
 
   Table<Expected> expected(tokens, in.columns);
@@ -207,32 +144,78 @@ void try_mix(KernelSet& kernels, const Matrix& in, uint64_t k, bool accumulate, 
   const std::string what =
       fmt::format("mixing [{}, {}] by {}, with stride {}{}", in.rows, in.columns, k,
                   mix.operands[SPW_MIX_IN].stride, accumulate ? ", accumulating" : "");
-  expect_close(what, rig.read(mix.operands[SPW_MIX_OUT]), expected);
-  rig.expect_margins_untouched(what);
-}
-
-void mixes_rows(KernelSet& kernels) {
-  constexpr uint64_t shapes[][3] = {// tokens, columns, k
-                                    {1, 1, 1},
-                                    {1, 2880, 4},
-                                    {3, 1031, 16},
-                                    {130, 172, 9}};
-  Random random(23);
-  for (const auto& [tokens, columns, k] : shapes) {
-    const Matrix in = random_matrix(random, tokens * k, columns);
-    for (const Layout layout : {Layout::dense, Layout::awkward}) {
-      for (const bool accumulate : {false, true}) try_mix(kernels, in, k, accumulate, layout);
-    }
-  }
+  rig.verify(what, mix.operands[SPW_MIX_OUT], expected);
 }
 
 }  // namespace
 
-KernelCases routing_cases() {
-  return {{"RoutesToTheLargestScores", routes_to_the_largest},
-          {"RoutesTiesByColumnAndNanLast", routes_ties_and_nan},
-          {"RoutesHopelessScoresToDistinctExperts", routes_hopeless_scores},
-          {"MixesTheRowsOfEachToken", mixes_rows}};
+void add_routing_cases(KernelSuite& suite) {
+  suite.add("RoutesToTheLargestScores", [](KernelSet& kernels) {
+    constexpr uint64_t shapes[][3] = {
+        // tokens, experts, k
+        {1, 1, 1}, {1, 128, 8}, {3, 8, 2}, {5, 16, 16}, {130, 33, 4}, {9, 257, 10}, {2, 1024, 16}};
+    Random random(21);
+    for (const auto& [tokens, experts, k] : shapes) {
+      for (int turn = 0; turn < 16; ++turn) {
+        try_route(kernels, random_matrix(random, tokens, experts, 2),
+                  routing_of(random, experts, k, turn),
+                  turn % 3 == 1 ? Layout::awkward : Layout::dense);
+      }
+    }
+  });
+
+  suite.add("RoutesTiesByColumnAndNanLast", [](KernelSet& kernels) {
+    for (const uint64_t experts : {9, 160}) {
+      Random random(experts);
+      Matrix scores = random_matrix(random, 7, experts);
+      for (uint64_t i = 0; i < experts; ++i) {
+        scores[0][i] = std::round(scores[0][i] / 4);  // has both zeros too
+        scores[1][i] = -2;
+        if (i % 3 == 0) scores[2][i] = std::nanf("");
+        if (i < experts - 3) scores[3][i] = i % 2 == 0 ? std::nanf("") : lowest_score;
+        scores[4][i] += 300;  // beyond exp, and every sigmoid is 1
+        scores[5][i] -= 300;
+        scores[6][i] -= 16;  // the sigmoids' sum is below the floor
+      }
+      for (int turn = 0; turn < 16; ++turn) {
+        try_route(kernels, scores, routing_of(random, experts, 8, turn), Layout::dense);
+      }
+    }
+  });
+
+  // Such a softmax has no value, but the choices are used as indices.
+  suite.add("RoutesHopelessScoresToDistinctExperts", [](KernelSet& kernels) {
+    Random random(22);
+    Matrix scores = random_matrix(random, 3, 40);
+    std::fill_n(scores[0], scores.columns, std::nanf(""));
+    std::fill_n(scores[1], scores.columns, lowest_score);
+    scores[2][5] = scores[2][37] = -lowest_score;
+    for (int turn = 0; turn < 8; ++turn) {
+      Routed got = run_route(kernels, scores, routing_of(random, 40, 6, turn), Layout::dense);
+      for (uint64_t token = 0; token < scores.rows; ++token) {
+        const std::span row(got.choices[token], got.choices.columns);
+        std::ranges::sort(row);
+        if (row.front() < 0 || row.back() >= 40 || std::ranges::adjacent_find(row) != row.end()) {
+          fail("{}: token {} has repeated or unknown experts", got.what, token);
+        }
+      }
+    }
+  });
+
+  suite.add("MixesTheRowsOfEachToken", [](KernelSet& kernels) {
+    constexpr uint64_t shapes[][3] = {// tokens, columns, k
+                                      {1, 1, 1},
+                                      {1, 2880, 4},
+                                      {3, 1031, 16},
+                                      {130, 172, 9}};
+    Random random(23);
+    for (const auto& [tokens, columns, k] : shapes) {
+      const Matrix in = random_matrix(random, tokens * k, columns);
+      for (const Layout layout : {Layout::dense, Layout::awkward}) {
+        for (const bool accumulate : {false, true}) try_mix(kernels, in, k, accumulate, layout);
+      }
+    }
+  });
 }
 
 }  // namespace spillway::conformance

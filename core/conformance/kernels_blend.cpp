@@ -1,7 +1,7 @@
 // blend, with each mix of its steps.
 #include <cmath>
 
-#include "conformance/kernels_cases.hpp"
+#include "conformance/kernels_suite.hpp"
 
 namespace spillway::conformance {
 namespace {
@@ -28,9 +28,7 @@ Table<Expected> blend_reference(const BlendInputs& given) {
     double root = 1;
     for (uint64_t i = 0; i < in.columns; ++i) {
       if (group > 0 && i % group == 0) {
-        double squares = 0;
-        for (uint64_t j = i; j < i + group; ++j) squares += square(in[t][j]);
-        root = std::sqrt(squares / static_cast<double>(group) + blend_epsilon);
+        root = std::sqrt(mean_square({in[t] + i, group}) + blend_epsilon);
       }
       double term = in[t][i] / root;
       if (factor.rows > 0) term *= factor[0][i % group];
@@ -62,36 +60,35 @@ void try_blend(KernelSet& kernels, const BlendInputs& given, Layout layout, int 
       given.in.rows, given.in.columns, blend.operands[SPW_BLEND_IN].stride, shared, given.group,
       given.factor.rows > 0 ? "a factor, " : "", given.gate.rows > 0 ? "a gate, " : "",
       given.addend.rows > 0 ? "an addend, " : "", given.scale, given.cap);
-  expect_close(what, rig.read(blend.operands[SPW_BLEND_OUT]), blend_reference(given));
-  rig.expect_margins_untouched(what);
-}
-
-void blends_with_each_step(KernelSet& kernels) {
-  constexpr uint64_t shapes[][3] = {// tokens, columns, group
-                                    {1, 5376, 5376},   {3, 173, 173}, {1, 2048, 256},
-                                    {35, 96, 32},      {2, 15, 5},    {2, 3, 1},
-                                    {2, 20011, 20011}, {1, 9000, 0},  {33, 173, 0}};
-  Random random(9);
-  for (const auto& [tokens, columns, group] : shapes) {
-    for (uint64_t steps = 0; steps < 16; ++steps) {
-      const float size = steps % 3 == 0 ? 1e6F : 1;
-      BlendInputs given{random_matrix(random, tokens, columns, size)};
-      given.group = group;
-      given.scale = random.below(2) == 0 ? 1 : -17.5;
-      if (steps & 1 && group > 0) given.factor = random_matrix(random, 1, group, 0.3F, 1);
-      if (steps & 2) given.gate = random_matrix(random, tokens, 1, 2);
-      if (steps & 4) given.addend = random_matrix(random, tokens, columns, group > 0 ? 1 : size);
-      if (steps & 8) given.cap = 30;
-      const Layout layout = random.below(2) == 0 ? Layout::dense : Layout::awkward;
-      try_blend(kernels, given, layout, SPW_BLEND_OUT);
-      try_blend(kernels, given, layout, SPW_BLEND_IN);
-      if (steps & 4) try_blend(kernels, given, layout, SPW_BLEND_ADDEND);
-    }
-  }
+  rig.verify(what, blend.operands[SPW_BLEND_OUT], blend_reference(given));
 }
 
 }  // namespace
 
-KernelCases blend_cases() { return {{"BlendsWithEachMixOfSteps", blends_with_each_step}}; }
+void add_blend_cases(KernelSuite& suite) {
+  suite.add("BlendsWithEachMixOfSteps", [](KernelSet& kernels) {
+    constexpr uint64_t shapes[][3] = {// tokens, columns, group
+                                      {1, 5376, 5376},   {3, 173, 173}, {1, 2048, 256},
+                                      {35, 96, 32},      {2, 15, 5},    {2, 3, 1},
+                                      {2, 20011, 20011}, {1, 9000, 0},  {33, 173, 0}};
+    Random random(9);
+    for (const auto& [tokens, columns, group] : shapes) {
+      for (uint64_t steps = 0; steps < 16; ++steps) {
+        const float size = steps % 3 == 0 ? 1e6F : 1;
+        BlendInputs given{random_matrix(random, tokens, columns, size)};
+        given.group = group;
+        given.scale = random.below(2) == 0 ? 1 : -17.5;
+        if (steps & 1 && group > 0) given.factor = random_matrix(random, 1, group, 0.3F, 1);
+        if (steps & 2) given.gate = random_matrix(random, tokens, 1, 2);
+        if (steps & 4) given.addend = random_matrix(random, tokens, columns, group > 0 ? 1 : size);
+        if (steps & 8) given.cap = 30;
+        const Layout layout = random.below(2) == 0 ? Layout::dense : Layout::awkward;
+        try_blend(kernels, given, layout, SPW_BLEND_OUT);
+        try_blend(kernels, given, layout, SPW_BLEND_IN);
+        if (steps & 4) try_blend(kernels, given, layout, SPW_BLEND_ADDEND);
+      }
+    }
+  });
+}
 
 }  // namespace spillway::conformance
