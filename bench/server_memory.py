@@ -8,13 +8,12 @@ import contextlib
 import http.client
 import json
 import random
-import re
-import subprocess
 import sys
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+
+from loopback_server import running_server
 
 WORDS = ["Tom", "Lily", "saw", "found", "a", "the", "big", "red", "dog", "ball", "and", "ran"]
 REPORTS = 10
@@ -47,11 +46,6 @@ def describe(process: Path) -> str:
     return f"{resident_mib:12.1f} {int(status['Threads']):8} {descriptors:12}"
 
 
-def show_warnings(log: Iterable[str]) -> None:
-    """Reads the log to its end, since a full pipe would hold the server up."""
-    sys.stderr.writelines(line for line in log if line.startswith("warning"))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=2000)
@@ -59,31 +53,13 @@ def main() -> None:
     parser.add_argument("command", nargs="+")
     options = parser.parse_args()
 
-    command = [*options.command, "--host", "127.0.0.1", "--port", "0"]
-    with (
-        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,
-        ThreadPoolExecutor(1) as log_reader,
-    ):
-        try:
-            for line in server.stderr or []:
-                print(line, end="", file=sys.stderr)
-                if address := re.match(r"Serving .*:(\d+)/v1", line):
-                    break
-            else:
-                sys.exit("the server did not start")
-            log_reader.submit(show_warnings, server.stderr or [])
-            print("requests resident MiB  threads  descriptors")
-            step = max(1, options.requests // REPORTS)
-            with ThreadPoolExecutor(options.clients) as clients:
-                for done in range(step, options.requests + 1, step):
-                    list(
-                        clients.map(
-                            partial(send_request, int(address[1])), range(done - step, done)
-                        )
-                    )
-                    print(f"{done:8} {describe(Path(f'/proc/{server.pid}'))}", flush=True)
-        finally:
-            server.terminate()
+    with running_server(options.command) as (pid, port):
+        print("requests resident MiB  threads  descriptors")
+        step = max(1, options.requests // REPORTS)
+        with ThreadPoolExecutor(options.clients) as clients:
+            for done in range(step, options.requests + 1, step):
+                list(clients.map(partial(send_request, port), range(done - step, done)))
+                print(f"{done:8} {describe(Path(f'/proc/{pid}'))}", flush=True)
 
 
 if __name__ == "__main__":

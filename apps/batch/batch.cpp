@@ -1,5 +1,6 @@
 #include "batch/batch.hpp"
 
+#include <future>
 #include <list>
 #include <nlohmann/json.hpp>
 
@@ -18,6 +19,8 @@ namespace {
 
 // Each append waits for the drive, so answers that come faster than this go together.
 constexpr double seconds_between_appends = 0.1;
+// On other threads, so that no pass waits while a template is applied or a grammar compiled.
+constexpr size_t lines_read_ahead = 4;
 
 class BatchRun {
  public:
@@ -73,13 +76,33 @@ class BatchRun {
   };
   using Tasks = std::list<Task>;
 
+  struct ReadLine {
+    Query query;
+    std::vector<UnknownField> unknown;
+  };
+
+  void read_ahead() {
+    while (reading_.size() < std::min(lines_read_ahead, pending_.size())) {
+      reading_.push_back(std::async(std::launch::async, [this, line = pending_[reading_.size()]] {
+        ReadLine read;
+        read.query = read_line_query(line->parse(), reader_, [&](const UnknownField& field) {
+          read.unknown.push_back(field);
+        });
+        return read;
+      }));
+    }
+  }
+
   void admit() {
-    for (; !pending_.empty() && task_of_.size() < options_.parallel; pending_.pop_front()) {
+    for (read_ahead(); !pending_.empty() && task_of_.size() < options_.parallel; read_ahead()) {
       const InputLine& line = *pending_.front();
+      std::future<ReadLine> next = std::move(reading_.front());
+      pending_.pop_front();
+      reading_.pop_front();
       try {
-        start(line, read_line_query(line.parse(), reader_, [&](const std::string& unknown) {
-                warnings_.unknown_field(unknown);
-              }));
+        ReadLine read = next.get();
+        for (const UnknownField& field : read.unknown) warnings_.unknown_field(field);
+        start(line, std::move(read.query));
       } catch (const Failure& failure) {
         if (!is_refusal(failure)) throw;
         warnings_.bad_line(fmt::format("line {}: {}", line.number, failure.what()));
@@ -195,6 +218,7 @@ class BatchRun {
   BatchWarnings warnings_;
 
   std::deque<const InputLine*> pending_;
+  std::deque<std::future<ReadLine>> reading_;  // the first of them
   Tasks tasks_;
   std::map<RequestId, Tasks::iterator> task_of_;
   std::string unsaved_;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "batch/progress.hpp"
+#include "openai/fields.hpp"
 
 namespace spillway {
 
@@ -14,8 +15,8 @@ class BatchWarnings {
 
   void always(const std::string& message);
   void bad_line(const std::string& message);
-  // `description` is that of Fields::describe_unknown. A near miss of a parameter is always named.
-  void unknown_field(const std::string& description);
+  // A near miss of a parameter is always named.
+  void unknown_field(const UnknownField& field);
 
  private:
   ProgressDisplay& display_;

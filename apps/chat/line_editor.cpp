@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "chat/history_file.hpp"
+#include "text/require_utf8.hpp"
 
 namespace spillway {
 namespace {
@@ -45,6 +46,7 @@ std::optional<TypedMessage> read_piped_line() {
     line += static_cast<char>(next);
   }
   if (next == EOF && line.empty()) return std::nullopt;
+  require_utf8(line, "a line of standard input");
   if (line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
   if (line.ends_with('\r')) line.pop_back();
   return TypedMessage{line};

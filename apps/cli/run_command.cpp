@@ -9,6 +9,7 @@
 #include "base/terminal_text.hpp"
 #include "commands.hpp"
 #include "common_flags.hpp"
+#include "constraint/compiler.hpp"
 #include "engine/engine.hpp"
 #include "figures.hpp"
 #include "piped_input.hpp"
@@ -21,11 +22,6 @@ namespace spillway::cli {
 
 namespace {
 
-struct RunPrompt {
-  std::vector<Token> tokens;
-  std::optional<ReplyParser> parser;  // a plain continuation is shown as it is
-};
-
 // -p comes first, and then the text of -f or of a pipe.
 std::string prompt_text(const Flags& flags, PipedInput piped) {
   if (!flags.has("prompt")) return text_from(flags);
@@ -35,24 +31,45 @@ std::string prompt_text(const Flags& flags, PipedInput piped) {
   return prompt + (prompt.empty() || more.empty() ? "" : "\n\n") + more;
 }
 
-RunPrompt encode_prompt(const Flags& flags, const QueryDefaults& defaults, const std::string& text,
-                        const Engine& engine) {
+std::optional<AnswerForm> answer_form_from(const Flags& flags) {
+  using Kind = AnswerForm::Kind;
+  std::vector<AnswerForm> forms;
+  if (flags.has("json-schema")) {
+    forms.push_back({Kind::json_schema, read_text_file(flags.text("json-schema"))});
+  }
+  if (flags.has("regex")) forms.push_back({Kind::regex, utf8_from(flags, "regex")});
+  if (flags.has("grammar")) forms.push_back({Kind::gbnf, read_text_file(flags.text("grammar"))});
+  if (forms.size() > 1) refuse("give only one of --json-schema, --regex and --grammar.");
+  return forms.empty() ? std::nullopt : std::optional(forms[0]);
+}
+
+// Gives the request its prompt and its constraint. A plain continuation needs no parser.
+std::optional<ReplyParser> set_prompt(const Flags& flags, const QueryDefaults& defaults,
+                                      const std::string& text,
+                                      const std::optional<AnswerForm>& form, const Engine& engine,
+                                      Request& request) {
   const Tokenizer& tokenizer = engine.tokenizer();
+  const ConstraintCompiler compiler(tokenizer);
   screen_prompt_length(tokenizer, text, engine.context());
   if (flags.has("raw") || (!ChatTemplate::exists(tokenizer) && defaults.chat_template.empty())) {
     for (const char* name : {"system", "think", "no-think", "reasoning-effort", "chat-template"}) {
       if (flags.has(name)) refuse("--{} needs a chat template, and no --raw.", name);
     }
-    return {tokenizer.encode(text, {.parse_special = flags.has("special")})};
+    request.prompt = tokenizer.encode(text, {.parse_special = flags.has("special")});
+    if (form) request.constraint = compiler.compile(*form);
+    return std::nullopt;
   }
   if (flags.has("special")) refuse("--special needs --raw.");
   std::vector<ChatMessage> messages;
   if (flags.has("system")) messages.push_back({"system", utf8_from(flags, "system")});
   messages.push_back({"user", text});
-  ChatPrompt prompt =
-      ChatTemplate(tokenizer, defaults.chat_template)
-          .apply_to_texts(messages, {.thinking = defaults.thinking, .effort = defaults.effort});
-  return {std::move(prompt.tokens), ReplyParser(std::move(prompt.reply))};
+  const ChatTemplate chat_template(tokenizer, defaults.chat_template);
+  ChatPrompt prompt = chat_template.apply_to_texts(
+      messages, {.thinking = defaults.thinking, .effort = defaults.effort});
+  request.constraint = compiler.compile({form}, prompt);
+  request.prompt = std::move(prompt.tokens);
+  stop_in_content(request, prompt.reply);
+  return ReplyParser(std::move(prompt.reply));
 }
 
 // Reasoning goes to standard error, and ends its line before the answer starts.
@@ -112,6 +129,10 @@ int run_command(const Arguments& arguments) {
   flags.add("system", "TEXT", "A system prompt");
   flags.add_switch("raw", "Continue the text as it is, without the chat template");
   flags.add_switch("special", "With --raw, read special tokens in the text");
+  flags.add("json-schema", "FILE", "Hold the answer to this JSON Schema");
+  flags.add("regex", "PATTERN", "Hold it to a regular expression");
+  flags.add("grammar", "FILE", "Hold it to a grammar in GBNF");
+  flags.add_switch("no-forced-tokens", "Give a pass of its own to each token that those force");
   flags.add_switch("json", "Print one object with the text, the tokens and the figures");
   flags.add_switch("chat", "The same as `spillway chat`");
   flags.add_switch("benchmark", "The same as `spillway bench`");
@@ -122,6 +143,7 @@ int run_command(const Arguments& arguments) {
 
   const Pipeline pipeline = pipeline_from(flags);
   const QueryDefaults defaults = query_defaults_from(flags);
+  const std::optional<AnswerForm> form = answer_form_from(flags);
   const PipedInput piped =
       flags.has("prompt") && !flags.has("file") ? find_piped_input() : PipedInput::none;
   const std::string text = prompt_text(flags, piped);
@@ -130,8 +152,8 @@ int run_command(const Arguments& arguments) {
   report_shrunk_context(pipeline, engine);
   Request request = with_model_defaults(defaults, flags, engine).request;
   const bool json = request.hash_logits = flags.has("json");
-  auto [prompt, parser] = encode_prompt(flags, defaults, text, engine);
-  request.prompt = std::move(prompt);
+  request.guess_forced_tokens = !flags.has("no-forced-tokens");
+  std::optional<ReplyParser> parser = set_prompt(flags, defaults, text, form, engine, request);
   Generator generator(engine);
   generator.submit(std::move(request));
 

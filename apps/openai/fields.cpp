@@ -1,6 +1,7 @@
 #include "openai/fields.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -10,8 +11,21 @@
 namespace spillway {
 
 namespace {
+
 constexpr size_t excerpt_bytes = 60;
+
+bool within_edits(std::string_view one, std::string_view other, size_t edits) {
+  while (!one.empty() && !other.empty() && one[0] == other[0]) {
+    one.remove_prefix(1);
+    other.remove_prefix(1);
+  }
+  if (one.empty() || other.empty()) return one.size() + other.size() <= edits;
+  return edits > 0 && (within_edits(one.substr(1), other.substr(1), edits - 1) ||
+                       within_edits(one.substr(1), other, edits - 1) ||
+                       within_edits(one, other.substr(1), edits - 1));
 }
+
+}  // namespace
 
 std::string excerpt(const Json& value) {
   const std::string text = json_text(value);
@@ -64,19 +78,26 @@ std::optional<std::string> Fields::text(const std::string& name) {
   return value.get<std::string>();
 }
 
-std::vector<std::string> Fields::unread() const {
-  std::vector<std::string> names;
+std::vector<UnknownField> Fields::unknown() const {
+  std::vector<UnknownField> unknown;
   for (auto field = object_.begin(); field != object_.end(); ++field) {
-    if (!field->is_null() && std::ranges::count(known_, field.key()) == 0) {
-      names.push_back(field.key());
+    const std::string& name = field.key();
+    if (field->is_null() || std::ranges::count(known_, name) != 0 ||
+        std::ranges::count(passed_over_, name) != 0) {
+      continue;
     }
+    std::string word = name.substr(0, excerpt_bytes);
+    for (char& letter : word) letter = static_cast<char>(std::tolower(letter & 0xFF));
+    const std::string nearest = nearest_word(word, known_);
+    // Two letters that changed places are two edits, and max_new_tokens is four from max_tokens.
+    const size_t edits = word.size() < 4 ? 1 : std::clamp<size_t>(word.size() / 3, 2, 4);
+    unknown.push_back({name, nearest, within_edits(word, nearest, edits)});
   }
-  return names;
+  return unknown;
 }
 
-std::string Fields::describe_unknown(const std::string& name) const {
-  return fmt::format("{} is not a parameter here (the nearest is \"{}\").", excerpt(name),
-                     nearest_word(name.substr(0, excerpt_bytes), known_));
+std::string UnknownField::description() const {
+  return fmt::format("{} is not a parameter here (the nearest is \"{}\").", excerpt(name), nearest);
 }
 
 void Fields::reject(const std::string& name, std::string_view expected) const {

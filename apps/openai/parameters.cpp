@@ -1,5 +1,6 @@
 #include "openai/parameters.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -13,7 +14,7 @@ constexpr size_t most_stops = 64;
 constexpr size_t most_stop_bytes = 1024;
 constexpr size_t most_salt_bytes = 1024;
 
-// Bookkeeping and hints about speed.
+// Bookkeeping, hints about speed, and the settings of what is refused below.
 constexpr const char* without_effect[] = {"model",
                                           "user",
                                           "metadata",
@@ -24,11 +25,12 @@ constexpr const char* without_effect[] = {"model",
                                           "prompt_cache_key",
                                           "prompt_cache_options",
                                           "prompt_cache_retention",
-                                          "keep_alive"};
+                                          "keep_alive",
+                                          "mirostat_tau",
+                                          "mirostat_eta"};
 
 // Front ends send many of these unasked, with the value that switches them off.
 constexpr std::pair<const char*, const char*> neutral_values[] = {
-    {"response_format", R"({"type":"text"})"},
     {"modalities", R"(["text"])"},
     {"verbosity", R"("medium")"},
     {"audio", "null"},
@@ -37,14 +39,40 @@ constexpr std::pair<const char*, const char*> neutral_values[] = {
     {"functions", "[]"},
     {"function_call", R"("none")"},
     {"best_of", "1"},
-    {"suffix", R"("")"},
-    {"grammar", R"("")"},
-    {"json_schema", "null"},
     {"min_tokens", "0"},
     {"typical_p", "1"},
     {"tfs_z", "1"},
     {"top_a", "0"},
-    {"mirostat", "0"}};
+    {"mirostat", "0"},
+    // Those of vLLM, llama.cpp and OpenAI's other endpoints.
+    {"guided_json", "null"},
+    {"guided_regex", "null"},
+    {"guided_choice", "null"},
+    {"guided_grammar", "null"},
+    {"structured_outputs", "null"},
+    {"use_beam_search", "false"},
+    {"stop_token_ids", "[]"},
+    {"allowed_token_ids", "null"},
+    {"bad_words", "[]"},
+    {"truncate_prompt_tokens", "null"},
+    {"prompt_logprobs", "null"},
+    {"continue_final_message", "false"},
+    {"add_generation_prompt", "true"},
+    {"include_stop_str_in_output", "false"},
+    {"n_predict", "-1"},
+    {"n_probs", "0"},
+    {"max_output_tokens", "null"},
+    {"dry_multiplier", "0"},
+    {"xtc_probability", "0"},
+    {"dynatemp_range", "0"},
+    {"top_n_sigma", "-1"}};
+
+// What one endpoint reads, and the other cannot leave out without a change in the answer.
+constexpr std::string_view of_one_endpoint[] = {"messages",        "tools",
+                                                "top_logprobs",    "reasoning_effort",
+                                                "enable_thinking", "chat_template_kwargs",
+                                                "prompt",          "echo",
+                                                "suffix"};
 
 std::vector<std::string> stop_strings(Fields& fields, const Json& given) {
   std::vector<std::string> stops;
@@ -132,11 +160,19 @@ void read_cache_scope(Fields& fields, Request& request) {
 }
 
 void screen_unsupported(Fields& fields) {
-  for (const char* name : without_effect) fields.any(name);
+  for (const char* name : without_effect) fields.pass_over(name);
   for (const auto& [name, neutral] : neutral_values) {
     const Json& value = fields.any(name);
     if (value.is_null() || value == parse_json(neutral, name)) continue;
     refuse_unsupported(name, fmt::format("Leave it out, or set it to {}.", neutral));
+  }
+}
+
+void screen_unknown(const UnknownField& field, const Json& value) {
+  if (field.near_miss) throw ApiError(400, field.description(), "unknown_parameter", field.name);
+  const bool neutral = value.empty() || value == false || value == Json("");
+  if (!neutral && std::ranges::count(of_one_endpoint, field.name) != 0) {
+    refuse_unsupported(field.name, "It is a parameter of the other endpoint.");
   }
 }
 

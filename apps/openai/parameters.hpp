@@ -20,6 +20,9 @@ void read_cache_scope(Fields& fields, Request& request);
 // supported.
 void screen_unsupported(Fields& fields);
 
+// Refuses a near miss of a parameter, and a parameter of the other endpoint.
+void screen_unknown(const UnknownField& field, const Json& value);
+
 [[noreturn]] void refuse_unsupported(const std::string& parameter, std::string_view advice);
 
 }  // namespace spillway

@@ -5,8 +5,11 @@
 
 #include "engine/engine.hpp"
 #include "openai/api_error.hpp"
+#include "openai/constraints.hpp"
+#include "openai/ignored_fields.hpp"
 #include "openai/parameters.hpp"
 #include "openai/query_limits.hpp"
+#include "text/infill.hpp"
 #include "text/messages.hpp"
 #include "text/prompt_length.hpp"
 
@@ -24,20 +27,10 @@ const Json& required(Fields& fields, const std::string& name) {
   return value;
 }
 
-// Forcing a call, or a schema on its arguments, would need constrained sampling.
 const Json* offered_tools(Fields& fields) {
   const Json& tools = fields.any("tools");
-  const Json& choice = fields.any("tool_choice");
-  if (choice == "none") return nullptr;
-  if (!choice.is_null() && choice != "auto") {
-    refuse_unsupported("tool_choice", R"(Use "auto" or "none".)");
-  }
+  if (fields.any("tool_choice") == "none") return nullptr;
   if (!tools.is_null()) blaming("tools", [&] { check_tools(tools); });
-  for (const Json& tool : tools) {
-    if (member(member(tool, "function"), "strict") == true) {
-      refuse_unsupported("tools", "Set each function's strict to false.");
-    }
-  }
   return &tools;
 }
 
@@ -80,7 +73,11 @@ bool thinks_at(std::string_view effort, std::string_view what) {
 }
 
 QueryReader::QueryReader(const Engine& engine, const Generator& generator, QueryDefaults defaults)
-    : engine_(engine), generator_(generator), defaults_(std::move(defaults)) {
+    : engine_(engine),
+      generator_(generator),
+      defaults_(std::move(defaults)),
+      compiler_(std::make_shared<ConstraintCompiler>(engine.tokenizer())),
+      ignored_(std::make_shared<IgnoredFieldLog>()) {
   defaults_.request.sampling.validate();
   try {
     template_.emplace(engine.tokenizer(), defaults_.chat_template);
@@ -109,9 +106,13 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
 
   Prompts prompts = endpoint == Endpoint::chat ? read_chat(fields, query, request)
                                                : read_completion(fields, query, request);
-  for (const std::string& name : fields.unread()) {
-    if (!report) throw ApiError(400, fields.describe_unknown(name), "unknown_parameter", name);
-    report(fields.describe_unknown(name));
+  for (const UnknownField& field : fields.unknown()) {
+    if (report) {
+      report(field);
+    } else {
+      screen_unknown(field, member(body, field.name));
+      ignored_->note(field.name);
+    }
   }
   for (std::vector<Token>& prompt : prompts) {
     const uint64_t room = engine_.context() + 1 - prompt.size();
@@ -151,6 +152,7 @@ QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Reques
     refuse_unsupported("tools", "This model writes calls in a format that cannot be read.");
   }
   check_copies(query, request, {&prompt.tokens, 1});
+  request.constraint = read_constraint(fields, *compiler_, prompt);
   query.reply = std::move(prompt.reply);
   stop_in_content(request, query.reply);
   return {std::move(prompt.tokens)};
@@ -163,18 +165,28 @@ QueryReader::Prompts QueryReader::read_completion(Fields& fields, Query& query,
                          ? std::nullopt
                          : fields.integer("logprobs", 0, most_top_logprobs);
   query.echo = fields.flag("echo").value_or(false);
-  if (query.echo && request.logprobs) {
-    refuse_unsupported("echo", "A prompt's own tokens get no logprobs: use one of the two.");
-  }
+  request.score_prompt = query.echo && request.logprobs;
 
   const Tokenizer& tokenizer = engine_.tokenizer();
+  const std::string suffix = fields.text("suffix").value_or("");
+  const std::optional<Infill> infill = suffix.empty() ? std::nullopt : Infill::of(tokenizer);
+  if (!suffix.empty()) {
+    if (!infill) refuse_unsupported("suffix", "This model has no fill-in-the-middle tokens.");
+    if (query.echo) refuse_unsupported("echo", "Use either echo or suffix.");
+    blaming("suffix", [&] { screen_prompt_length(tokenizer, suffix, engine_.context()); });
+    request.end_tokens = infill->end_tokens();
+  }
   Prompts prompts;
   const auto add = [&](const Json& prompt) {
     if (prompt.is_string()) {
       screen_prompt_length(tokenizer, prompt.get_ref<const std::string&>(), engine_.context());
       query.prompts.push_back(prompt);
-      prompts.push_back(
-          tokenizer.encode(query.prompts.back(), {.parse_special = defaults_.parse_special}));
+      const std::string& text = query.prompts.back();
+      prompts.push_back(infill
+                            ? infill->prompt(text, suffix)
+                            : tokenizer.encode(text, {.parse_special = defaults_.parse_special}));
+    } else if (infill) {
+      fields.reject("prompt", "text when there is a suffix");
     } else {
       prompts.push_back(token_ids(fields, prompt, tokenizer.size()));
     }
@@ -189,6 +201,7 @@ QueryReader::Prompts QueryReader::read_completion(Fields& fields, Query& query,
     }
     std::ranges::for_each(given, add);
   });
+  request.constraint = read_constraint(fields, *compiler_);
   return prompts;
 }
 

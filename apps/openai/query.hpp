@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,7 +13,10 @@
 
 namespace spillway {
 
+class ConstraintCompiler;
 class Fields;
+class IgnoredFieldLog;
+struct UnknownField;
 
 inline constexpr uint64_t most_query_bytes = 8 * MiB;
 
@@ -38,7 +42,7 @@ struct Query {
 
   // Completions only.
   std::vector<std::string> prompts;
-  bool echo = false;
+  bool echo = false;  // with logprobs, the requests have score_prompt
 };
 
 // What the command line sets for all queries.
@@ -54,12 +58,13 @@ struct QueryDefaults {
 // Any thread may read queries.
 class QueryReader {
  public:
-  using UnknownParameter = std::function<void(const std::string& description)>;
+  using UnknownParameter = std::function<void(const UnknownField&)>;
 
   QueryReader(const Engine& engine, const Generator& generator, QueryDefaults defaults);
 
-  // Refuses all that the generator would. An unknown parameter is refused too, unless there is a
-  // function to report it to.
+  // Refuses all that the generator would, and compiles the query's constraint. An unknown field is
+  // ignored and logged once, but a near miss of a parameter is refused. With a function to report
+  // to, both go there instead.
   Query read(Endpoint endpoint, const Json& body, const UnknownParameter& report = {}) const;
 
  private:
@@ -74,6 +79,8 @@ class QueryReader {
   QueryDefaults defaults_;
   std::optional<ChatTemplate> template_;
   std::string why_no_template_;
+  std::shared_ptr<const ConstraintCompiler> compiler_;
+  std::shared_ptr<IgnoredFieldLog> ignored_;
 };
 
 }  // namespace spillway

@@ -96,14 +96,25 @@ void check_logprobs(const Query& query) {
   const std::optional<size_t> top = query.choices.front().logprobs;
   if (query.stream || !top || query.choices.size() == 1) return;
   const uint64_t most_tokens = most_logprobs / (query.choices.size() * (*top + 1));
-  if (query.longest_choice <= most_tokens) return;
-  throw ApiError(
-      400,
-      fmt::format("{} choices of up to {} tokens, with {} logprobs for each, are past "
-                  "the limit of {} logprobs in one answer. Set max_tokens to {} or "
-                  "less, ask for fewer choices, or stream the answer.",
-                  query.choices.size(), query.longest_choice, *top + 1, most_logprobs, most_tokens),
-      "invalid_value", "max_tokens");
+  uint64_t scored = 0;
+  for (const Request& choice : query.choices) {
+    if (choice.score_prompt) scored = std::max<uint64_t>(scored, choice.prompt.size());
+  }
+  if (scored > most_tokens) {
+    throw ApiError(400,
+                   fmt::format("{} prompts of up to {} tokens, with {} logprobs for each, are past "
+                               "the limit of {} logprobs in one answer. Send fewer at once.",
+                               query.choices.size(), scored, *top + 1, most_logprobs),
+                   "invalid_value", "prompt");
+  }
+  if (scored + query.longest_choice <= most_tokens) return;
+  throw ApiError(400,
+                 fmt::format("{} choices of up to {} tokens, with {} logprobs for each, are past "
+                             "the limit of {} logprobs in one answer. Set max_tokens to {} or "
+                             "less, ask for fewer choices, or stream the answer.",
+                             query.choices.size(), query.longest_choice, *top + 1, most_logprobs,
+                             most_tokens - scored),
+                 "invalid_value", "max_tokens");
 }
 
 }  // namespace spillway

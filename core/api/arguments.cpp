@@ -11,6 +11,7 @@ namespace spillway::api {
 namespace {
 
 constexpr uint64_t most_chat_bytes = 8 * MiB;
+constexpr uint64_t most_source_bytes = 8 * MiB;
 constexpr size_t most_messages = 65'536;
 constexpr size_t most_struct_bytes = 4096;  // a larger size was never set
 
@@ -48,6 +49,11 @@ spw_chat current(const spw_chat* chat) {
 
 spw_request current(const spw_request* request) {
   return read_growing(request, offsetof(spw_request, seed) + sizeof(uint64_t), "spw_request");
+}
+
+spw_constraint_options current(const spw_constraint_options* options) {
+  return read_growing(options, offsetof(spw_constraint_options, chat) + sizeof(void*),
+                      "spw_constraint_options");
 }
 
 Pipeline pipeline_from(const spw_engine_options& options) {
@@ -92,6 +98,25 @@ std::optional<bool> thinking_from(const spw_chat& chat) {
     refuse("thinking must be one of SPW_THINKING_*, not {}.", chat.thinking);
   }
   return chat.thinking == SPW_THINKING_ON;
+}
+
+AnswerForm form_from(const spw_constraint_options& options) {
+  using Kind = AnswerForm::Kind;
+  if (options.kind == SPW_CONSTRAINT_JSON_OBJECT) {
+    if (options.source != nullptr) refuse("source is set, so set kind too.");
+    return {Kind::json_object};
+  }
+  if (options.kind < SPW_CONSTRAINT_JSON_SCHEMA || options.kind > SPW_CONSTRAINT_GBNF) {
+    refuse("kind must be one of SPW_CONSTRAINT_*, not {}.", options.kind);
+  }
+  if (strnlen(&required(options.source, "source"), most_source_bytes + 1) > most_source_bytes) {
+    refuse("source is longer than the limit of {}.", binary_size(most_source_bytes));
+  }
+  require_utf8(options.source, "source");
+  return {options.kind == SPW_CONSTRAINT_JSON_SCHEMA ? Kind::json_schema
+          : options.kind == SPW_CONSTRAINT_REGEX     ? Kind::regex
+                                                     : Kind::gbnf,
+          options.source};
 }
 
 Request request_from(const spw_request& given, const SamplingSettings& defaults) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "constraint/reply_rules.hpp"
 #include "engine/generator.hpp"
 #include "plugin/pipeline.hpp"
 #include "spillway/spillway.h"
@@ -28,10 +29,12 @@ std::span<Item> array_of(Item* items, size_t count, const char* name) {
 spw_engine_options current(const spw_engine_options* options);
 spw_chat current(const spw_chat* chat);
 spw_request current(const spw_request* request);
+spw_constraint_options current(const spw_constraint_options* options);
 
 Pipeline pipeline_from(const spw_engine_options& options);
 std::vector<ChatMessage> messages_from(const spw_chat& chat);
 std::optional<bool> thinking_from(const spw_chat& chat);
+AnswerForm form_from(const spw_constraint_options& options);
 Request request_from(const spw_request& given, const SamplingSettings& defaults);
 void write_sampling(const SamplingSettings& sampling, spw_request& request);
 

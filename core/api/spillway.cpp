@@ -5,6 +5,7 @@
 #include "arguments.hpp"
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "constraint/compiler.hpp"
 #include "engine/engine.hpp"
 #include "hub/locator.hpp"
 #include "output_list.hpp"
@@ -18,7 +19,8 @@ struct spw_engine {
       : opening(&options),
         engine(pipeline_from(options), {.progress = std::bind_front(&spw_engine::report, this)},
                hub_locator(std::bind_front(&spw_engine::report, this))),
-        generator(engine) {
+        generator(engine),
+        compiler(engine.tokenizer()) {
     const std::string replacement = options.chat_template != nullptr ? options.chat_template : "";
     require_utf8(replacement, "chat_template");
     try {
@@ -39,12 +41,25 @@ struct spw_engine {
     }
   }
 
+  ChatPrompt prompt_for(const spw_chat* chat) const {
+    const spw_chat given = current(chat);
+    if (!chat_template) refuse("{}", why_no_template);
+    return chat_template->apply_to_texts(
+        messages_from(given), {.thinking = thinking_from(given), .context = engine.context()});
+  }
+
   const spw_engine_options* opening;  // null once spw_open has returned
   Engine engine;
   Generator generator;
+  ConstraintCompiler compiler;
   std::optional<ChatTemplate> chat_template;
   std::string why_no_template;
   OutputList outputs;
+};
+
+struct spw_constraint {
+  const spw_engine* engine;
+  std::shared_ptr<const Constraint> compiled;
 };
 
 namespace {
@@ -116,14 +131,28 @@ const char* spw_token_text(const spw_engine* engine, int32_t token, size_t* byte
 spw_status spw_apply_chat_template(const spw_engine* engine, const spw_chat* chat, int32_t* tokens,
                                    size_t capacity, size_t* count, spw_error* error) {
   return guarded(error, [&] {
-    const spw_engine& self = required(engine, "engine");
-    const spw_chat given = current(chat);
-    if (!self.chat_template) refuse("{}", self.why_no_template);
-    const ChatPrompt prompt = self.chat_template->apply_to_texts(
-        messages_from(given), {.thinking = thinking_from(given), .context = self.engine.context()});
-    write_tokens(prompt.tokens, tokens, capacity, count);
+    write_tokens(required(engine, "engine").prompt_for(chat).tokens, tokens, capacity, count);
   });
 }
+
+spw_status spw_compile_constraint(const spw_engine* engine, const spw_constraint_options* options,
+                                  spw_constraint** constraint, spw_error* error) {
+  return guarded(error, [&] {
+    required(constraint, "constraint") = nullptr;
+    const spw_engine& self = required(engine, "engine");
+    const spw_constraint_options given = current(options);
+    const AnswerForm form = form_from(given);
+    if (given.chat == nullptr) {
+      *constraint = new spw_constraint{engine, self.compiler.compile(form)};
+      return;
+    }
+    ChatPrompt prompt = self.prompt_for(given.chat);
+    prompt.reply.starts_with_space = false;  // no parser would take it off the text
+    *constraint = new spw_constraint{engine, self.compiler.compile({form}, prompt)};
+  });
+}
+
+void spw_free_constraint(spw_constraint* constraint) { delete constraint; }
 
 spw_status spw_default_sampling(const spw_engine* engine, spw_request* request, spw_error* error) {
   return guarded(error, [&] {
@@ -136,8 +165,13 @@ spw_status spw_submit(spw_engine* engine, const spw_request* request, uint64_t* 
                       spw_error* error) {
   return guarded(error, [&] {
     spw_engine& self = required(engine, "engine");
-    const RequestId queued =
-        self.generator.submit(request_from(current(request), self.engine.sampling_defaults()));
+    const spw_request given = current(request);
+    Request made = request_from(given, self.engine.sampling_defaults());
+    if (given.constraint != nullptr) {
+      if (given.constraint->engine != engine) refuse("the constraint is another engine's.");
+      made.constraint = given.constraint->compiled;
+    }
+    const RequestId queued = self.generator.submit(std::move(made));
     if (id != nullptr) *id = queued;
   });
 }

@@ -1,3 +1,3 @@
-spillway_library(engine spillway_plugin spillway_model spillway_text)
+spillway_library(engine spillway_plugin spillway_model spillway_text spillway_constraint)
 # So that apps see only the engine's front.
 target_link_libraries(spillway_engine PRIVATE spillway_speculate PkgConfig::XXHASH)

@@ -46,21 +46,22 @@ class Generator::State {
 std::vector<Draft> Generator::State::make_drafts(uint64_t free_pages) {
   std::vector<Draft> drafts;
   uint64_t tokens = 0;
+  uint64_t outputs = 0;
   for (ActiveRequest& request : scheduler.running()) {
     tokens += request.scheduled_tokens;
+    outputs += request.scheduled_outputs();
     if (request.scheduled_tokens < request.pending().size()) continue;
     drafts.push_back({request.reply.history(), request.reply.generated(), &request.reply.sampling(),
-                      request.reply.tokens_left() - 1,
-                      request.context->draft ? &*request.context->draft : nullptr});
+                      less(request.reply.tokens_left(), 1),
+                      request.context->draft ? &*request.context->draft : nullptr,
+                      request.reply.forced_tokens()});
   }
-  if (speculator_.enabled()) {
-    const Limits& limits = engine.executor().limits();
-    // Each tree may begin a page of its own.
-    const uint64_t slots = less(free_pages, drafts.size()) * SPW_PAGE_SLOTS;
-    speculator_.propose(
-        drafts, tokens,
-        std::min({less(limits.pass_tokens, tokens), limits.pass_outputs - drafts.size(), slots}));
-  }
+  const Limits& limits = engine.executor().limits();
+  // Each tree may begin a page of its own.
+  const uint64_t slots = less(free_pages, drafts.size()) * SPW_PAGE_SLOTS;
+  speculator_.propose(
+      drafts, tokens,
+      std::min({less(limits.pass_tokens, tokens), limits.pass_outputs - outputs, slots}));
   return drafts;
 }
 
@@ -103,10 +104,8 @@ void Generator::State::run_scheduled_pass() {
     Feed& feed = pass.feeds.emplace_back(
         Feed{&request.context->main, request.pending().first(request.scheduled_tokens)});
     feed.checkpoint = request.checkpoint();
-    if (request.scheduled_tokens == request.pending().size()) {
-      feed.chain_outputs = 1;
-      feed.branches = draft++->branches;
-    }
+    feed.chain_outputs = request.scheduled_outputs();
+    if (request.scheduled_tokens == request.pending().size()) feed.branches = draft++->branches;
     if (request.in_prefill()) prompt_tokens += request.scheduled_tokens;
   }
   const PassTotals before = executor.totals();
@@ -118,13 +117,23 @@ void Generator::State::run_scheduled_pass() {
   draft = drafts.begin();
   auto feed = pass.feeds.begin();
   for (ActiveRequest& request : scheduler.running()) {
-    const uint64_t outputs = feed++->outputs();
-    if (outputs == 0) continue;
+    const bool reached_end = request.pending().empty();
+    const uint64_t scored = feed->chain_outputs - (reached_end ? 1 : 0);
     const uint64_t had = request.reply.generated();
-    accepted += follow(request, *draft, output);
+    const Draft* const own = reached_end ? &*draft++ : nullptr;
+    try {
+      for (uint64_t i = 0; i < scored; ++i) request.reply.score(executor.logits(output + i));
+      if (own != nullptr && !request.reply.ended()) {
+        accepted += follow(request, *own, output + scored);
+      }
+    } catch (const Failure& failure) {
+      // Logits that cannot be sampled end only their own request, and leave nothing to reuse.
+      request.reply.end(Ending::Reason::error, failure.what());
+      request.context->main.truncate(0);
+    }
     generated += request.reply.generated() - had;
-    totals.drafted_tokens += draft++->branches.size();
-    output += outputs;
+    totals.drafted_tokens += feed->branches.size();
+    output += feed++->outputs();
   }
   const bool typical = prompt_tokens == 0 && executor.totals().steady_passes > before.steady_passes;
   speculator_.end_round(
@@ -146,20 +155,13 @@ uint64_t Generator::State::follow(ActiveRequest& request, const Draft& draft,
                                   uint64_t first_output) {
   std::vector<int32_t> path;
   std::vector<Token> truth;
-  try {
-    for (int32_t at = -1;; path.push_back(at)) {
-      truth.push_back(request.reply.advance(engine.executor().logits(first_output + 1 + at)));
-      const auto child = std::ranges::find_if(draft.branches, [&](const Branch& branch) {
-        return branch.parent == at && branch.token == truth.back();
-      });
-      if (request.reply.ended() || child == draft.branches.end()) break;
-      at = static_cast<int32_t>(child - draft.branches.begin());
-    }
-  } catch (const Failure& failure) {
-    // Logits that cannot be sampled end only their own request, and leave nothing to reuse.
-    request.reply.end(Ending::Reason::error, failure.what());
-    request.context->main.truncate(0);
-    return 0;
+  for (int32_t at = -1;; path.push_back(at)) {
+    truth.push_back(request.reply.advance(engine.executor().logits(first_output + 1 + at)));
+    const auto child = std::ranges::find_if(draft.branches, [&](const Branch& branch) {
+      return branch.parent == at && branch.token == truth.back();
+    });
+    if (request.reply.ended() || child == draft.branches.end()) break;
+    at = static_cast<int32_t>(child - draft.branches.begin());
   }
   request.context->main.keep(path);
   speculator_.learn(draft, truth);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "constraint/constraint.hpp"
 #include "engine/request.hpp"
 #include "text/reply_parser.hpp"
 #include "text/text_stream.hpp"
@@ -20,6 +21,12 @@ class Reply {
   bool ended() const { return ended_; }
 
   void note_cached(uint64_t tokens) { ending_.cached_tokens = tokens; }
+  // The first place in the history whose logits are still needed.
+  size_t first_output() const { return scoring_ ? prompt_logprobs_.size() : history_.size() - 1; }
+  // Takes the logits at that place, which lies before the end of the prompt.
+  void score(std::span<const float> logits);
+  // Guesses at the next tokens, where the constraint leaves no choice of text.
+  std::vector<Token> forced_tokens() const;
   // Samples the token that follows the history.
   Token advance(std::span<const float> logits);
   void end(Ending::Reason reason, std::string error = {});
@@ -27,6 +34,8 @@ class Reply {
   std::optional<Output> take_output();
 
  private:
+  void finish_scoring();
+  bool ends_at(Token token) const;
   void say(std::string_view marked_text);
 
   const Tokenizer& tokenizer_;
@@ -35,6 +44,11 @@ class Reply {
   bool ignore_turn_end_;
   bool hash_logits_;
   std::optional<size_t> logprobs_;
+  bool scoring_;
+  std::vector<Logprobs> prompt_logprobs_;
+  std::vector<Token> end_tokens_;
+  bool guess_forced_tokens_;
+  std::optional<Constraint> constraint_;
   Sampler sampler_;
   TextStream text_;
   std::optional<ReplyParser> parser_;  // only to see a stop string in the content

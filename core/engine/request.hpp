@@ -11,6 +11,7 @@
 
 namespace spillway {
 
+class Constraint;
 struct ReplyFormat;
 
 struct Request {
@@ -24,6 +25,11 @@ struct Request {
   // Only requests of one scope reuse each other's prompts. Without one, nothing is reused or kept.
   std::optional<std::string> cache_scope = "";
   std::shared_ptr<const ReplyFormat> stopping_format;  // see stop_in_content
+  std::shared_ptr<const Constraint> constraint;        // see constraint/compiler.hpp; null is free
+  bool guess_forced_tokens = true;  // those that the constraint leaves no choice about
+  std::vector<Token> end_tokens;    // they end it as the end of the turn does
+  // With `logprobs`: those of the prompt's tokens too. No cached prefix is then reused.
+  bool score_prompt = false;
 };
 
 // For a chat: moves the request's stop strings into the format, so that only the answer's content
@@ -50,6 +56,10 @@ struct Output {
   std::string marked_text;         // the same for ReplyParser: see text/marked_text.hpp
   std::vector<Logprobs> logprobs;  // if asked for: one for each token
   std::optional<Ending> ending;    // in its last output
+  // With Request::score_prompt, in the first output: the prompt, and the logprobs of each of its
+  // tokens but the first, which nothing predicts.
+  std::vector<Token> prompt;
+  std::vector<Logprobs> prompt_logprobs;
 };
 
 }  // namespace spillway

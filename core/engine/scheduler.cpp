@@ -189,8 +189,8 @@ void RequestScheduler::admit() {
 
 // Gives it the longest prefix that its scope has computed. False if a longer one is on its way.
 bool RequestScheduler::find_context(ActiveRequest& request) {
-  // The last token is always computed, for its logits.
-  const auto tokens = request.reply.history().first(request.reply.history().size() - 1);
+  // Logits are not kept, so the tokens that must give them are always computed.
+  const auto tokens = request.reply.history().first(request.reply.first_output());
   const auto& scope = request.cache_scope;
   size_t held = scope ? prefixes_.longest(*scope, tokens) : 0;
   const Context* donor = nullptr;
@@ -243,9 +243,13 @@ void RequestScheduler::divide_tokens(uint64_t tokens) {
   }
   cut_to_fair_shares(clients, tokens - running_.size());
   for (const auto& [client, share] : clients) cut_to_fair_shares(groups[client], share);
+  // Beyond one for each request. A prompt that is scored has logits at every token.
+  uint64_t outputs = executor_.limits().pass_outputs - running_.size();
   for (ActiveRequest& request : running_) {
     uint64_t& room = groups[request.owner.client][request.owner.group];
     request.scheduled_tokens = 1 + std::min(request.pending().size() - 1, room);
+    request.scheduled_tokens -= less(request.scheduled_outputs(), outputs + 1);
+    outputs -= less(request.scheduled_outputs(), 1);
     room -= request.scheduled_tokens - 1;
   }
 }

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 
+#include "base/units.hpp"
 #include "engine/engine.hpp"
 #include "engine/generator.hpp"
 #include "engine/reply.hpp"
@@ -36,6 +37,11 @@ struct ActiveRequest {
   }
   // The length within the next pass that later requests are likeliest to go on from, or 0.
   size_t checkpoint() const;
+  // How many of the next pass's tokens give logits.
+  uint64_t scheduled_outputs() const {
+    return std::min(scheduled_tokens,
+                    less(context->main.chain().size() + scheduled_tokens, reply.first_output()));
+  }
 };
 
 class RequestScheduler {

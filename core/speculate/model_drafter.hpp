@@ -13,6 +13,10 @@ struct Draft {
   const SamplingSettings* sampling = nullptr;
   uint64_t most_depth = 0;
   Sequence* sequence = nullptr;  // the draft model's; null when that takes no part
+  // What a constraint says must come next. The tree then grows from its end, and `history` and
+  // `generated` come to include it.
+  std::vector<Token> forced;
+  std::vector<Token> forced_history;
 
   DraftTree tree;
   std::vector<Branch> branches;  // what the main model is to check

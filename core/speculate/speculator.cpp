@@ -37,6 +37,27 @@ void keep_best_chains(std::vector<NodeOfDraft>& ranked) {
   ranked = std::move(kept);
 }
 
+// Has the tree start after as many of the forced tokens as fit. Returns their number.
+uint64_t take_forced(Draft& draft, uint64_t most_nodes) {
+  const uint64_t count = std::min({draft.forced.size(), draft.most_depth, most_nodes});
+  draft.forced.resize(count);
+  if (count == 0) return 0;
+  draft.forced_history.assign(draft.history.begin(), draft.history.end());
+  draft.forced_history.insert(draft.forced_history.end(), draft.forced.begin(), draft.forced.end());
+  draft.history = draft.forced_history;
+  draft.generated += count;
+  draft.most_depth -= count;
+  return count;
+}
+
+// Hangs the branches on the end of the forced tokens.
+void put_forced_first(Draft& draft) {
+  const auto count = static_cast<int32_t>(draft.forced.size());
+  for (Branch& branch : draft.branches) branch.parent += count;
+  draft.branches.insert(draft.branches.begin(), draft.forced.size(), Branch());
+  for (int32_t i = 0; i < count; ++i) draft.branches[i] = {draft.forced[i], i - 1};
+}
+
 }  // namespace
 
 Speculator::Speculator(Runtime& runtime, Executor& main, Executor* draft,
@@ -56,6 +77,17 @@ Speculator::Speculator(Runtime& runtime, Executor& main, Executor* draft,
 }
 
 void Speculator::propose(std::span<Draft> drafts, uint64_t plain_tokens, uint64_t most_nodes) {
+  round_ = {};
+  uint64_t forced = 0;
+  for (Draft& draft : drafts) {
+    if (chains_only_) draft.most_depth = std::min<uint64_t>(draft.most_depth, SPW_MOST_LOGGED);
+    forced += take_forced(draft, most_nodes - forced);
+  }
+  if (model_ || policy_) guess(drafts, plain_tokens + forced, most_nodes - forced);
+  std::ranges::for_each(drafts, put_forced_first);
+}
+
+void Speculator::guess(std::span<Draft> drafts, uint64_t plain_tokens, uint64_t most_nodes) {
   round_ = {.sequences = drafts.size(), .plain_tokens = plain_tokens};
   most_nodes = std::min(
       most_nodes, self_tuning_ ? most_tuned_nodes : pipeline_.draft_nodes.value_or(usual_nodes));
@@ -67,7 +99,6 @@ void Speculator::propose(std::span<Draft> drafts, uint64_t plain_tokens, uint64_
     draft.most_depth =
         std::min(draft.most_depth,
                  self_tuning_ ? most_tuned_depth : pipeline_.draft_depth.value_or(usual_depth));
-    if (chains_only_) draft.most_depth = std::min<uint64_t>(draft.most_depth, SPW_MOST_LOGGED);
     if (policy_) ask_policy(draft, std::min(most_nodes, most_policy_guesses));
   }
   if (model_ && (!self_tuning_ || tuner_.use_model())) grow(drafts, most_nodes);
@@ -194,13 +225,16 @@ DraftTuner::Choice Speculator::choose(std::span<const NodeOfDraft> ranked) const
 }
 
 void Speculator::learn(const Draft& draft, std::span<const Token> truth) {
-  draft.tree.teach(truth, credibilities_);
+  const size_t hits = common_prefix(draft.forced, truth);
+  round_.forced_hits += hits;
+  if (hits == draft.forced.size()) draft.tree.teach(truth.subspan(hits), credibilities_);
 }
 
 void Speculator::end_round(uint64_t accepted, std::optional<double> seconds) {
   if (!self_tuning_ || !seconds || round_.sequences == 0) return;
   tuner_.record_pass(round_.plain_tokens + round_.nodes, *seconds);
   if (!round_.model_seconds) return;
+  accepted = less(accepted, round_.forced_hits);
   const double passes = 1 + static_cast<double>(accepted) / static_cast<double>(round_.sequences);
   const double plain = round_.nodes > 0 ? tuner_.pass_seconds(round_.plain_tokens) : *seconds;
   tuner_.record_model_round(passes * plain - *seconds - *round_.model_seconds);

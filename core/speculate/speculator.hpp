@@ -14,10 +14,8 @@ class Speculator {
   Speculator(Runtime& runtime, Executor& main, Executor* draft, const Tokenizer& tokenizer,
              bool uses_policy);
 
-  bool enabled() const { return model_ || policy_; }
-
   // Fills in each draft's branches: at most `most_nodes` in all, for a pass that has
-  // `plain_tokens` besides.
+  // `plain_tokens` besides. Forced tokens come first, and need neither a policy nor a model.
   void propose(std::span<Draft> drafts, uint64_t plain_tokens, uint64_t most_nodes);
   // With the tokens that the pass gave for this draft.
   void learn(const Draft& draft, std::span<const Token> truth);
@@ -25,6 +23,7 @@ class Speculator {
   void end_round(uint64_t accepted, std::optional<double> seconds);
 
  private:
+  void guess(std::span<Draft> drafts, uint64_t plain_tokens, uint64_t most_nodes);
   void ask_policy(Draft& draft, uint64_t most_nodes);
   void grow(std::span<Draft> drafts, uint64_t most_nodes);
   bool can_expand(const NodeOfDraft& candidate) const;
@@ -48,6 +47,7 @@ class Speculator {
     uint64_t sequences = 0;
     uint64_t plain_tokens = 0;
     uint64_t nodes = 0;
+    uint64_t forced_hits = 0;
     std::optional<double> model_seconds;
   };
   Round round_;

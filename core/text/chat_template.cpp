@@ -47,7 +47,7 @@ ChatPrompt ChatTemplate::apply(const Json& messages, const ChatOptions& options)
   const bool has_tools = options.tools != nullptr && !options.tools->empty();
   const bool second = has_tools && with_tools_;
   const std::string& source = second ? vocabulary.tool_template : source_;
-  ChatPrompt prompt;
+  ChatPrompt prompt{.template_source = source};
   Dialect& dialect = prompt.reply.dialect = dialect_of(source);
   const Json settings = given_variables(options);
   Json history = plain_messages(messages);

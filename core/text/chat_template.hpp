@@ -36,6 +36,7 @@ struct ChatPrompt {
   std::string text;
   std::vector<Token> tokens;
   ReplyFormat reply;
+  std::string_view template_source;  // valid as long as the ChatTemplate
 };
 
 // The model's own way to write a conversation. Control tokens come only from the template, never

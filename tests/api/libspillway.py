@@ -1,4 +1,4 @@
-"""The first release of spillway.h, as a program in another language sees it.
+"""spillway.h as a program in another language sees it, with the first release's structs.
 
 It is written out here, and not read from the header, so that a change to the ABI fails the tests.
 """
@@ -16,6 +16,7 @@ BAD_INPUT, UNSUPPORTED, FAILED = 1, 2, 4
 NO_BOS, SPECIAL = 1, 2
 THINKING_ON, THINKING_OFF = 1, 2
 STOP, LENGTH = 1, 2
+JSON_OBJECT, JSON_SCHEMA, REGEX, GBNF = range(4)
 
 TEXT, TEXTS, TOKENS = c.c_char_p, c.POINTER(c.c_char_p), c.POINTER(c.c_int32)
 PROGRESS = c.CFUNCTYPE(c.c_int32, c.c_void_p, TEXT, c.c_uint64, c.c_uint64)
@@ -39,6 +40,7 @@ Options = struct(
 Chat = struct(
     size=c.c_uint32, thinking=c.c_int32, messages=c.POINTER(Message), message_count=c.c_size_t
 )
+ConstraintOptions = struct(size=c.c_uint32, kind=c.c_int32, source=TEXT, chat=c.POINTER(Chat))
 Request = struct(
     size=c.c_uint32,
     ignore_eos=c.c_int32,

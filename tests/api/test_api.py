@@ -12,7 +12,7 @@ import pytest
 from edited_model import with_metadata, with_sampling
 from libspillway import Engine, Failure, library, request
 from programs import ROOT, SPILLWAY, STORY_PROMPT, command, greedy_story, run, story_model
-from scripted_model import write_scripted_model
+from scripted_model import with_controls, write_scripted_model
 
 BOS, EOS = 1, 2
 
@@ -226,7 +226,7 @@ def test_bad_calls_are_refused_and_the_engine_goes_on(engine):
 
 
 def test_a_newer_callers_struct_works_until_it_uses_a_newer_field(engine):
-    newer = spw.struct(known=spw.Request, added=c.c_uint64)(story(engine))
+    newer = spw.struct(known=spw.Request, constraint=c.c_void_p, added=c.c_uint64)(story(engine))
     newer.known.size = c.sizeof(newer)
     assert "Lily" in engine.answer(newer).text
     newer.added = 1
@@ -243,3 +243,39 @@ def test_plugins_are_found_through_a_relative_link_after_a_change_of_folder(tmp_
     )
     paths = {"PYTHONPATH": f"{ROOT}/tests/api:{ROOT}/tests/support"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | paths, check=True)
+
+
+def constrained(engine, prompt, kind, source, chat=None):
+    options = spw.ConstraintOptions(
+        c.sizeof(spw.ConstraintOptions), kind, spw.encoded(source), chat
+    )
+    grown = spw.struct(known=spw.Request, constraint=c.c_void_p)(request(prompt, max_tokens=200))
+    grown.known.size = c.sizeof(grown)
+    constraint = c.c_void_p()
+    spw.call("spw_compile_constraint", engine.handle, c.byref(options), c.byref(constraint))
+    grown.constraint = constraint
+    identity = engine.submit(grown)
+    library.spw_free_constraint(constraint)
+    return engine.finish()[identity].text
+
+
+def test_an_answer_keeps_to_each_kind_of_constraint(engine):
+    prompt = engine.tokenize(STORY_PROMPT)
+    assert constrained(engine, prompt, spw.JSON_OBJECT, None).startswith("{")
+    assert constrained(engine, prompt, spw.JSON_SCHEMA, '{"type": "boolean"}') in ("true", "false")
+    assert re.fullmatch(r"\d{4}", constrained(engine, prompt, spw.REGEX, r"\d{4}"))
+    assert constrained(engine, prompt, spw.GBNF, 'root ::= "né"') == "né"
+    refused("kind", constrained, engine, prompt, 4, "a")
+    refused("set kind", constrained, engine, prompt, spw.JSON_OBJECT, "{}")
+    refused("source is NULL", constrained, engine, prompt, spw.REGEX, None)
+
+
+def test_a_constraint_that_knows_the_chat_leaves_reasoning_free(tmp_path):
+    answer = with_controls("<think>Hm.</think>No.", "</?think>")
+    with Engine(write_scripted_model(tmp_path / "model.gguf", "Hi", answer)) as engine:
+        messages = spw.array(spw.Message, [spw.Message(b"user", b"Hi")])
+        chat = c.pointer(spw.Chat(c.sizeof(spw.Chat), 0, messages, 1))
+        prompt = engine.chat(("user", "Hi"))
+        text = constrained(engine, prompt, spw.REGEX, "Yes", chat)
+        assert re.fullmatch(r"<think>Hm\.</think>\n*Yes", text)
+        assert constrained(engine, prompt, spw.REGEX, "Yes") == "Yes"

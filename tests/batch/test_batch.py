@@ -181,7 +181,7 @@ def test_a_bad_line_gets_an_error_with_its_number_and_the_rest_go_on(batch):
         b'"text"': "must be a JSON object",
         b'{"id": 1}': '"prompt" or "messages"',
         b'{"prompt": "A", "top_p": 2}': "top_p",
-        b'{"prompt": "A", "response_format": {"type": "json_object"}}': "response_format",
+        b'{"prompt": "A", "response_format": {"type": "yaml"}}': "response_format",
         b'{"prompt": "%s"}' % (b" time" * 200): "128",
         b'{"prompt": "%s"}' % (b"x" * (8 << 20)): "8.0 MiB",
     }
@@ -199,6 +199,18 @@ def test_a_data_sets_own_columns_are_ignored_with_one_warning(batch):
     batch.write(*(request | {"category": "tales"} for request in stories(3)))
     assert batch.run().count('"category"') == 1
     assert all(answer["text"] for answer in batch.answers())
+
+
+def test_lines_are_held_to_their_own_constraints(batch):
+    schema = {"type": "json_schema", "json_schema": {"schema": {"enum": [[1], [2]]}}}
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "response_format": schema}
+    digits = [{"prompt": "A", "regex": f"[{digit}]{{3}}"} for digit in range(10)]
+    batch.write(chat, {"prompt": "A", "regex": "("}, *digits)
+    batch.run()
+    listed, bad, *others = batch.answers()
+    assert json.loads(listed["text"]) in ([1], [2])
+    assert bad["line"] == 2
+    assert [answer["text"] for answer in others] == [str(digit) * 3 for digit in range(10)]
 
 
 def test_a_near_miss_of_a_parameter_is_named_among_any_number_of_columns(batch):

@@ -195,11 +195,15 @@ def test_from_a_pipe_each_line_is_a_message_and_only_answers_come_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("a" * (2**23 + 1), "limit of 8.0 MiB"), ("H\0i\0\n\0", "not UTF-8")],
-    ids=["long", "utf-16"],
+    [
+        ("a" * (2**23 + 1), "limit of 8.0 MiB"),
+        ("H\0i\0\n\0", "not UTF-8"),
+        ("caf\xe9\n", "0xE9 at offset 3"),
+    ],
+    ids=["long", "utf-16", "latin-1"],
 )
 def test_a_piped_line_that_is_no_message_is_refused(text, cause):
-    result = run(command("chat", story_model(), *STORY_TEMPLATE), input=text)
+    result = run(command("chat", story_model(), *STORY_TEMPLATE), input=text, encoding="latin-1")
     assert result.returncode == 2
     assert cause in result.stderr
 
@@ -245,11 +249,32 @@ def test_run_keeps_reasoning_apart_in_json_and_shows_markers_when_raw(harmony):
     assert raw.stdout.startswith("<|channel|>analysis<|message|>Hm.<|end|>")
 
 
-def test_a_stop_string_does_not_end_a_thought(harmony):
-    assert run(command("chat", harmony, "-t", 0, "--stop", "."), input="Hi\n").stdout == "Yes\n"
+@pytest.mark.parametrize("name", ["chat", "run"])
+def test_a_stop_string_does_not_end_a_thought(harmony, name):
+    assert run(command(name, harmony, "-t", 0, "--stop", "."), input="Hi\n").stdout == "Yes\n"
 
 
 def test_a_model_without_a_template_is_refused():
     result = run(command("chat", story_model()), input="Hi\n")
     assert result.returncode == 2
     assert "no chat template" in result.stderr
+
+
+def test_run_holds_the_answer_to_a_schema_and_leaves_the_thought_free(harmony, tmp_path):
+    schema = tmp_path / "schema.json"
+    schema.write_text('\ufeff{"const": {"a": [1, 2]}}\r\n')
+    words = command("run", harmony, "-t", 0, "-p", "Hi", "--json", "--json-schema", schema)
+    answer, slower = (json.loads(run(words + more).stdout) for more in ([], ["--no-forced-tokens"]))
+    assert (answer["reasoning"], json.loads(answer["text"])) == ("Hm.", {"a": [1, 2]})
+    assert answer["tokens"] == slower["tokens"]
+    assert answer["stats"]["passes"] < slower["stats"]["passes"] == len(slower["tokens"])
+
+
+def test_run_holds_a_plain_continuation_to_a_regex_or_a_grammar(tmp_path):
+    grammar = tmp_path / "answer.gbnf"
+    grammar.write_text('root ::= [0-9] [0-9] "!"')
+    words = command("run", story_model(), "-p", STORY_PROMPT)
+    for flags in (["--regex", r"\d\d!"], ["--grammar", str(grammar)]):
+        assert re.fullmatch(r"\d\d!\n", run(words + flags).stdout)
+    both = run([*words, "--regex", "a", "--grammar", str(grammar)])
+    assert (both.returncode, "only one of" in both.stderr) == (2, True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import openai
 import pytest
 from programs import STORY_PROMPT, STORY_TEMPLATE, data_file, greedy_story, story_model
-from scripted_model import write_scripted_model
+from scripted_model import with_controls, write_scripted_model
 from serving import Server
 
 
@@ -270,16 +270,17 @@ def test_the_model_is_listed_under_the_name_in_its_answers(stories):
     assert model.max_model_len == 4096
 
 
-def tool(**function):
-    return [{"type": "function", "function": {"name": "f", **function}}]
-
-
 @pytest.mark.parametrize(
     "parameters",
     [
-        {"response_format": {"type": "json_object"}},
-        {"tool_choice": "required", "tools": tool()},
-        {"tools": tool(strict=True)},
+        {"response_format": {"type": "yaml"}},
+        {"response_format": {"type": "json_schema"}},
+        {"tool_choice": "required"},
+        {"tool_choice": "sometimes"},
+        {"grammar": 'root ::= "a"', "regex": "a"},
+        {"guided_json": {"type": "object"}},
+        {"suffix": "The end."},
+        {"maxTokens": 1},
         {"modalities": ["audio"]},
         {"mirostat": 2},
         {"temprature": 0},
@@ -326,3 +327,44 @@ def test_parameters_that_change_nothing_are_accepted(stories):
     }
     answer = stories.chat(STORY_PROMPT, extra_body=harmless)
     assert answer.choices == stories.chat(STORY_PROMPT, max_tokens=5).choices
+
+
+def test_an_unknown_field_is_ignored_and_logged_once_within_a_limit():
+    many = {f"column_{index}": 1 for index in range(100)}
+    with Server(story_model()) as server:
+        for fields in ({"trace_id": "a", "mode": "fast"}, {"trace_id": "b"}, many):
+            text = server.complete(STORY_PROMPT, extra_body=fields).choices[0].text
+            assert text and greedy_story().startswith(text)
+        server.process.terminate()
+        log = "".join(server.process.stderr)
+    assert (log.count('"trace_id"'), log.count('"column_'), log.count("more unknown")) == (1, 62, 1)
+
+
+def test_an_echoed_prompt_has_the_logprobs_that_its_tokens_had_when_generated(stories):
+    written = stories.complete(STORY_PROMPT, max_tokens=30, logprobs=2).choices[0]
+    for _ in range(2):  # the second finds the prompt in the cache
+        scored = stories.complete(STORY_PROMPT + written.text, max_tokens=0, echo=True, logprobs=2)
+        logprobs = scored.choices[0].logprobs
+        assert logprobs.token_logprobs[0] is None
+        assert logprobs.token_logprobs[5:] == written.logprobs.token_logprobs
+        assert logprobs.top_logprobs[5:] == written.logprobs.top_logprobs
+        assert scored.usage.completion_tokens == 0
+
+
+def test_one_entry_follows_a_scored_prompt_even_if_it_ends_the_turn(stories):
+    """lm-eval cuts the last entry off."""
+    options = {"max_tokens": 1, "echo": True, "logprobs": 1}
+    for bias in ({}, {"2": 100}):
+        answer = stories.complete([[1, 403, 407], [1]], logit_bias=bias, **options)
+        assert [len(choice.logprobs.token_logprobs) for choice in answer.choices] == [4, 2]
+
+
+def test_a_suffix_is_filled_up_to_and_needs_a_models_tokens(stories, tmp_path):
+    answer = with_controls("1<|fim_pad|>Unsaid<|fim_prefix|><|fim_suffix|><|fim_middle|>")
+    model = write_scripted_model(tmp_path / "model.gguf", "unused", answer)
+    with Server(model) as server:
+        assert server.complete("a", suffix="").choices[0].text == "1Unsaid"
+        filled = server.complete("a", suffix="bc")
+    assert (filled.choices[0].text, filled.usage.prompt_tokens) == ("1", 1 + 3 + 3)
+    with pytest.raises(openai.BadRequestError, match="fill-in-the-middle"):
+        stories.complete("a", suffix="b")

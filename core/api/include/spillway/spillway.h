@@ -96,6 +96,32 @@ SPW_EXPORT spw_status spw_apply_chat_template(const spw_engine* engine, const sp
                                               int32_t* tokens, size_t capacity, size_t* count,
                                               spw_error* error);
 
+typedef struct spw_constraint spw_constraint;
+
+enum {
+  SPW_CONSTRAINT_JSON_OBJECT = 0, /* any object; it has no `source` */
+  SPW_CONSTRAINT_JSON_SCHEMA = 1,
+  SPW_CONSTRAINT_REGEX = 2,
+  SPW_CONSTRAINT_GBNF = 3
+};
+
+typedef struct spw_constraint_options {
+  uint32_t size;
+  int32_t kind;
+  const char* source; /* up to 8 MiB */
+  /* The chat that the prompt was made from, so that the model's reasoning stays free. With NULL the
+   * constraint starts at the first token. */
+  const spw_chat* chat;
+} spw_constraint_options;
+
+/* What an answer must match. It serves any number of this engine's requests. A schema keyword that
+ * cannot be enforced is refused by name. On failure `*constraint` is NULL. */
+SPW_EXPORT spw_status spw_compile_constraint(const spw_engine* engine,
+                                             const spw_constraint_options* options,
+                                             spw_constraint** constraint, spw_error* error);
+/* Any thread, before spw_close. The requests that were submitted with it go on. Ignores NULL. */
+SPW_EXPORT void spw_free_constraint(spw_constraint* constraint);
+
 #define SPW_SEED_RANDOM UINT64_MAX /* -1: each request draws its own */
 
 /* A field that is zero has no effect: such a request is greedy, and runs to the end of the turn or
@@ -116,6 +142,7 @@ typedef struct spw_request {
   float presence_penalty;
   float frequency_penalty;
   uint64_t seed; /* the same seed gives the same samples, and 0 is a seed like any other */
+  const spw_constraint* constraint;
 } spw_request;
 
 /* Sets the fields from `temperature` to `seed` to what the command line samples with: the model's

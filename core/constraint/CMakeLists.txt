@@ -1,0 +1,1 @@
+spillway_library(constraint spillway_grammar)
