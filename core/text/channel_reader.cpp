@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "text/dialects/call_text.hpp"
+#include "text/dialects/unfinished_call.hpp"
 #include "text/marked_text.hpp"
 #include "text/reply_reader.hpp"
 
@@ -35,6 +36,12 @@ class ChannelReader final : public ReplyReader {
 
   bool read(std::string& pending, bool last, ReplyParts& reply) override {
     return in_header_ ? read_header(pending, last) : read_body(pending, last, reply);
+  }
+
+  std::vector<ToolCall> unfinished_calls(std::string_view pending) const override {
+    if (in_header_ || function_.empty()) return {};
+    pending = pending.substr(0, find_marker(pending, body_ends_, false).at);
+    return up_to_unwritten(listed(call_with_json(function_, close_json(pending))), format_);
   }
 
  private:

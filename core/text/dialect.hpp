@@ -44,6 +44,8 @@ struct Dialect {
   // form of a call is not known.
   std::vector<ToolCall> (*read_calls)(std::string_view text, CallEnd end,
                                       const ReplyFormat& format) = nullptr;
+  // For a call that is still being written: see dialects/unfinished_call.hpp.
+  std::string (*close_call)(std::string_view text, const ReplyFormat& format) = nullptr;
   // Gives a template's variables the names and forms that its family expects.
   void (*adapt)(Json& variables) = nullptr;
 

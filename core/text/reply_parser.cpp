@@ -32,9 +32,7 @@ ReplyParts& ReplyParts::operator+=(const ReplyParts& more) {
 }
 
 ReplyParser::ReplyParser(ReplyFormat format)
-    : expects_space_(format.starts_with_space),
-      has_stops_(!format.stops.empty()),
-      content_(std::move(format.stops)) {
+    : expects_space_(format.starts_with_space), stops_(std::move(format.stops)), content_(stops_) {
   const bool tags = format.dialect.layout == Dialect::Layout::tags;
   reader_ = (tags ? make_tag_reader : make_channel_reader)(std::move(format));
 }
@@ -44,32 +42,49 @@ ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
 ReplyParser::~ReplyParser() = default;
 
 ReplyParts ReplyParser::push(std::string_view text, bool last) {
+  ReplyParts reply;
+  for (const ReplyParts& step : push_steps(text, last)) reply += step;
+  return reply;
+}
+
+std::vector<ReplyParts> ReplyParser::push_steps(std::string_view text, bool last) {
   if (!text.empty() && std::exchange(expects_space_, false) && text[0] == ' ') {
     text.remove_prefix(1);
   }
   pending_ += text;
-  ReplyParts reply;
+  std::vector<ReplyParts> steps;
   for (bool more = true; more && !stopped();) {
-    ReplyParts step;
+    ReplyParts& step = steps.emplace_back();
     more = reader_->read(pending_, last, step);
     // A marker that meant nothing where it stood is text.
     std::erase(step.reasoning, token_mark);
     std::erase(step.content, token_mark);
-    if (has_stops_) {
-      held_content_ += step.content.size();
+    if (!stops_.empty()) {
+      held_content_ += step.content;
       step.content = content_.push(step.content);
       if (last && !more) step.content += content_.finish();
-      held_content_ -= step.content.size();
+      held_content_.erase(0, step.content.size());
     }
-    reply += step;
   }
   if (last && !stopped()) pending_.clear();
-  return reply;
+  return steps;
+}
+
+std::vector<ToolCall> ReplyParser::unfinished_calls() const {
+  return stopped() || pending_.empty() ? std::vector<ToolCall>()
+                                       : reader_->unfinished_calls(pending_);
+}
+
+std::string ReplyParser::stop_string() const {
+  for (const std::string& stop : stops_) {
+    if (stopped() && !stop.empty() && held_content_.starts_with(stop)) return stop;
+  }
+  return {};
 }
 
 size_t ReplyParser::withheld_bytes() const {
-  if (!has_stops_) return 0;
-  return held_content_ + pending_.size() - std::ranges::count(pending_, token_mark);
+  if (stops_.empty()) return 0;
+  return held_content_.size() + pending_.size() - std::ranges::count(pending_, token_mark);
 }
 
 }  // namespace spillway

@@ -55,19 +55,25 @@ class ReplyParser {
 
   // Takes marked text, and returns what has become certain: all of the rest with the `last` piece.
   ReplyParts push(std::string_view text, bool last);
+  // The same in the order of the text: no step has anything after a call.
+  std::vector<ReplyParts> push_steps(std::string_view text, bool last);
+  // The calls that are being written, if any. The last has only the start of its arguments.
+  std::vector<ToolCall> unfinished_calls() const;
 
   // Whether the content has met a stop string. Nothing more comes out after it.
   bool stopped() const { return content_.stopped(); }
+  // The one that it has met, or "".
+  std::string stop_string() const;
   // How many of the last bytes that it took are, or may yet be, part of a stop string.
   size_t withheld_bytes() const;
 
  private:
   bool expects_space_;
-  bool has_stops_;
+  std::vector<std::string> stops_;
   TextStream content_;
   std::unique_ptr<ReplyReader> reader_;
   std::string pending_;
-  size_t held_content_ = 0;  // the bytes that `content_` has not let out
+  std::string held_content_;  // what `content_` has not let out
 };
 
 }  // namespace spillway

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "text/dialects/call_text.hpp"
+#include "text/dialects/unfinished_call.hpp"
 #include "text/marked_text.hpp"
 #include "text/reply_reader.hpp"
 
@@ -51,6 +52,17 @@ class TagReader final : public ReplyReader {
         return last && read_bare_calls(pending, reply);
     }
     return false;
+  }
+
+  std::vector<ToolCall> unfinished_calls(std::string_view pending) const override {
+    if (state_ != State::call && state_ != State::bare_calls) return {};
+    take(pending, call_open_);
+    // What lies beyond a marker may belong to this call or not.
+    std::vector<std::string> ends = {call_open_, call_close_};
+    std::erase(ends, "");
+    pending = pending.substr(0, find_marker(pending, ends, false).at);
+    const std::string closed = dialect_.close_call(pending, format_);
+    return up_to_unwritten(dialect_.read_calls(closed, CallEnd::marker, format_), format_);
   }
 
  private:

@@ -4,7 +4,9 @@
 #include "base/error.hpp"
 #include "support/files.hpp"
 #include "text/chat_template.hpp"
+#include "text/reply_stream.hpp"
 #include "text/text_stream.hpp"
+#include "text/utf8.hpp"
 #include "vocabularies.hpp"
 
 namespace spillway::test {
@@ -25,6 +27,28 @@ Json offered_tools() {
       "loop": {"$ref": "#/$defs/Loop"}, "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
       "tag": {"type": ["string", "null"]}}}}}])");
 }
+
+// What a client holds after some of a stream's pieces.
+struct Received {
+  ReplyParts reply;
+  std::optional<ToolCall> open;
+  std::vector<ToolCall> broken;
+
+  void add(const std::vector<ReplyPiece>& pieces) {
+    using Kind = ReplyPiece::Kind;
+    for (const auto& [kind, text] : pieces) {
+      const bool in_call =
+          kind == Kind::arguments || kind == Kind::call_end || kind == Kind::call_break;
+      ASSERT_EQ(open.has_value(), in_call);
+      if (kind == Kind::reasoning) reply.reasoning += text;
+      if (kind == Kind::content) reply.content += text;
+      if (kind == Kind::call_start) open = {text, ""};
+      if (kind == Kind::arguments) open->arguments += text;
+      if (kind == Kind::call_end) reply.calls.push_back(*std::exchange(open, std::nullopt));
+      if (kind == Kind::call_break) broken.push_back(*std::exchange(open, std::nullopt));
+    }
+  }
+};
 
 class Family {
  public:
@@ -54,7 +78,43 @@ class Family {
       reply += parser.push("", true);
       EXPECT_EQ(summary(reply), summary(whole)) << "in pieces of " << piece;
     }
+    Received received = stream(format, answer, ReplyStream::End::finished);
+    for (size_t at = 0; at < std::min(whole.calls.size(), received.reply.calls.size()); ++at) {
+      std::string& arguments = received.reply.calls[at].arguments;
+      const std::string& expected = whole.calls[at].arguments;
+      if (nlohmann::json::parse(arguments) == nlohmann::json::parse(expected)) arguments = expected;
+    }
+    EXPECT_EQ(summary(received.reply), summary(whole)) << "with early arguments";
+    for (const ToolCall& call : received.broken) EXPECT_FALSE(Json::accept(call.arguments));
     return whole;
+  }
+
+  // A character at a time.
+  Received stream(const ReplyFormat& format, std::string_view answer, ReplyStream::End end) const {
+    ReplyStream stream(format, {.early_arguments = true});
+    Received received;
+    const std::string text = marked(answer);
+    for (size_t at = 0, bytes = 0; at < text.size(); at += bytes) {
+      bytes = first_character(std::string_view(text).substr(at)).bytes;
+      received.add(stream.push(text.substr(at, bytes), ReplyStream::End::not_yet));
+    }
+    received.add(stream.push("", end));
+    return received;
+  }
+
+  // Of the last call, `early` must have gone out once `start` is written, and `whole` in the end.
+  void expect_streamed(const std::string& start, const std::string& early, const std::string& rest,
+                       const std::string& whole) const {
+    const ReplyFormat format = prompt(question()).reply;
+    const Received cut = stream(format, start, ReplyStream::End::cut_short);
+    ASSERT_EQ(cut.broken.size(), 1U) << start;
+    EXPECT_EQ(cut.broken[0].arguments, early);
+    EXPECT_EQ(cut.reply.content, "");
+    const Received all = stream(format, start + rest, ReplyStream::End::finished);
+    EXPECT_THAT(all.broken, testing::IsEmpty());
+    ASSERT_EQ(all.reply.calls.size(), cut.reply.calls.size() + 1);
+    EXPECT_EQ(all.reply.calls.back().arguments, whole);
+    parse(start + rest);
   }
 
   // As "reasoning|content|name(arguments)...".
@@ -443,6 +503,47 @@ TEST_F(Dialects, ASlipWithOneReadingIsReadInEveryDialect) {
   expect_call({"meta-llama-Llama-3.2-3B-Instruct", {}}, R"({"name": "f", "parameters": )" + sloppy);
   EXPECT_EQ(harmony().read(" to=functions.f<|channel|>commentary<|message|>{\"a\": 1,}"),
             R"x(||f({"a":1}))x");
+}
+
+TEST_F(Dialects, ArgumentsStreamAsTheyAreWrittenInEveryDialect) {
+  const std::string early = R"({"days":2,"zip":"é\"\n😀 <a)";
+  const std::string whole = early + R"(> b"})";
+  const std::string json = R"({"days": 2, "zip": "\u00e9\"\n\ud83d\ude00 <a)";
+  const std::string text = "é\"\n😀 <a";
+  const std::string described = R"({"name": "f", "arguments": )";
+  const auto expect = [&](const Family& model, const std::string& start, const std::string& rest) {
+    model.expect_streamed(start, early, "> b" + rest, whole);
+  };
+  expect(qwen("Qwen-Qwen2.5-7B-Instruct"), "<tool_call>\n" + described + json,
+         "\"}}\n</tool_call>");
+  expect(qwen("Qwen3-Coder"),
+         "<tool_call>\n<function=f>\n<parameter=days>\n2\n</parameter>\n<parameter=zip>\n" + text,
+         "\n</parameter>\n</function>\n</tool_call>");
+  expect(glm("GLM-4.6"),
+         "<tool_call>f\n<arg_key>days</arg_key>\n<arg_value>2</arg_value>\n<arg_key>zip</arg_key>\n"
+         "<arg_value>" +
+             text,
+         "</arg_value>\n</tool_call>");
+  expect(gemma4(), "<|tool_call>call:f{days:2,zip:<|\"|>" + text, "<|\"|>}<tool_call|>");
+  expect(harmony(), " to=functions.f<|channel|>commentary<|message|>" + json, "\"}");
+  expect(mistral("Mistral-Small-3.2-24B-Instruct-2506"), "[TOOL_CALLS]f[CALL_ID]a[ARGS]" + json,
+         "\"}");
+  expect(mistral("mistralai-Mistral-Nemo-Instruct-2407"),
+         "[TOOL_CALLS][" + described + R"({"a": "b"}}, )" + described + json, "\"}}]");
+  expect({"meta-llama-Llama-3.2-3B-Instruct", {}}, described + "{}}; " + described + json, "\"}}");
+}
+
+TEST_F(Dialects, AnArgumentWithoutQuotesStreamsOnceItsTypeIsKnown) {
+  const Family model = qwen("Qwen3-Coder");
+  const std::string start = "<tool_call><function=f><parameter=";
+  const std::string end = "\n</parameter></function></tool_call>";
+  model.expect_streamed(start + "zip>\n12", R"({"zip":"12)", "3" + end, R"({"zip":"123"})");
+  model.expect_streamed(start + "tag>Nonet", R"({"tag":"Nonet)", end, R"({"tag":"Nonet"})");
+  model.expect_streamed(start + R"(edits>[1, {"old": "a)", R"({"edits":[1,{"old":"a)",
+                        "b\"}]" + end, R"({"edits":[1,{"old":"ab"}]})");
+  // What has gone out cannot be taken back, but of equal keys the last counts.
+  model.expect_streamed(start + "zip>a", R"({"zip":"a)", "</parameter><parameter=zip>b" + end,
+                        R"({"zip":"a","zip":"b"})");
 }
 
 TEST_F(Dialects, AThoughtThatIsNeverClosedMayEndWithCalls) {

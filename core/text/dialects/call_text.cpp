@@ -22,7 +22,8 @@ const Json& referred_schema(const Json& parameters, std::string_view path) {
 
 const char* type_of(const Json& value) { return number_in(value) ? "number" : value.type_name(); }
 
-// As JSON's type names, in which an integer is a number.
+}  // namespace
+
 std::set<std::string> allowed_types(const Json& parameters, std::string_view parameter) {
   std::set<std::string> types;
   std::vector<const Json*> schemas = {&member(member(parameters, "properties"), parameter)};
@@ -45,8 +46,6 @@ std::set<std::string> allowed_types(const Json& parameters, std::string_view par
   }
   return types;
 }
-
-}  // namespace
 
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));

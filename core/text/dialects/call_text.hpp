@@ -37,6 +37,8 @@ std::optional<ToolCall> read_with_last_brace(
 
 std::vector<ToolCall> listed(std::optional<ToolCall> call);
 
+// As JSON's type names, in which an integer is a number.
+std::set<std::string> allowed_types(const Json& parameters, std::string_view parameter);
 // For an argument without quotes, where only the function's schema tells "1" from the number.
 Json typed_argument(const Json& function, std::string_view parameter, std::string_view text);
 

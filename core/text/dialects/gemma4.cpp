@@ -7,6 +7,7 @@
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
+#include "text/dialects/unfinished_call.hpp"
 #include "text/marked_text.hpp"
 #include "text/messages.hpp"
 
@@ -50,6 +51,22 @@ std::vector<ToolCall> read_gemma4_call(std::string_view text, CallEnd end,
     return call_with_json(name, gemma_as_json(arguments, format.marker("<|\"|>")));
   };
   return listed(read_with_last_brace(text.substr(brace), end, read));
+}
+
+// Only within a string: the other values are short.
+std::string close_gemma4_call(std::string_view text, const ReplyFormat& format) {
+  const std::string quote = format.marker("<|\"|>");
+  std::string closers;
+  std::string_view rest = text;
+  do {
+    const auto bare = take_until(rest, quote);
+    if (!bare) return {};
+    for (const char next : *bare) {
+      if (!track_brackets(next, closers)) return {};
+    }
+  } while (take_until(rest, quote));
+  text.remove_suffix(partial_match(rest, quote));
+  return std::string(text).append(unwritten_text).append(quote).append(closers);
 }
 
 // The template hides a parameter that has the name of one of a schema's keywords, but not if a
@@ -118,6 +135,7 @@ Dialect gemma4_dialect() {
           .call_open = "<|tool_call>",
           .call_close = "<tool_call|>",
           .read_calls = read_gemma4_call,
+          .close_call = close_gemma4_call,
           .adapt = adapt_for_gemma4};
 }
 

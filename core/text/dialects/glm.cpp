@@ -4,6 +4,7 @@
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
+#include "text/dialects/unfinished_call.hpp"
 #include "text/marked_text.hpp"
 
 namespace spillway {
@@ -42,13 +43,28 @@ std::vector<ToolCall> read_glm_call(std::string_view text, CallEnd end, const Re
   return listed(trimmed(text).empty() ? call_of(name, arguments) : std::nullopt);
 }
 
+std::string close_glm_call(std::string_view text, const ReplyFormat& format) {
+  const std::string key_open = format.marker("<arg_key>");
+  const std::string value_close = format.marker("</arg_value>");
+  const Json& function = format.function(trimmed(text.substr(0, text.find(key_open))));
+  std::string_view value = text.substr(std::min(text.rfind(key_open), text.size()));
+  if (!take(value, key_open)) return {};
+  const auto key = take_until(value, format.marker("</arg_key>"));
+  if (!key || !take(value, format.marker("<arg_value>"))) return {};
+  const std::string before(text.substr(0, text.size() - value.size()));
+  const std::string ends[] = {value_close, key_open};
+  const std::string closed = close_argument(function, unmarked(trimmed(*key)), value, ends);
+  return closed.empty() ? "" : before + closed + value_close;
+}
+
 }  // namespace
 
 Dialect glm_dialect() {
   return {.think_padding = "",
           .call_open = "<tool_call>",
           .call_close = "</tool_call>",
-          .read_calls = read_glm_call};
+          .read_calls = read_glm_call,
+          .close_call = close_glm_call};
 }
 
 }  // namespace spillway

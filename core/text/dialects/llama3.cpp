@@ -3,6 +3,7 @@
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
+#include "text/dialects/unfinished_call.hpp"
 
 namespace spillway {
 namespace {
@@ -33,6 +34,8 @@ std::vector<ToolCall> read_llama3_calls(std::string_view text, CallEnd /*end*/,
 
 }  // namespace
 
-Dialect llama3_dialect() { return {.read_calls = read_llama3_calls}; }
+Dialect llama3_dialect() {
+  return {.read_calls = read_llama3_calls, .close_call = close_json_call};
+}
 
 }  // namespace spillway

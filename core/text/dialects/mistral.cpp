@@ -7,6 +7,7 @@
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
+#include "text/dialects/unfinished_call.hpp"
 #include "text/messages.hpp"
 
 namespace spillway {
@@ -68,8 +69,10 @@ void adapt_for_mistral_reasoning(Json& variables) {
 }  // namespace
 
 Dialect mistral_dialect() {
-  return {
-      .call_open = "[TOOL_CALLS]", .read_calls = read_mistral_calls, .adapt = adapt_for_mistral};
+  return {.call_open = "[TOOL_CALLS]",
+          .read_calls = read_mistral_calls,
+          .close_call = close_json_call,
+          .adapt = adapt_for_mistral};
 }
 
 Dialect mistral_reasoning_dialect() {

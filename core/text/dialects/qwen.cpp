@@ -8,6 +8,7 @@
 
 #include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
+#include "text/dialects/unfinished_call.hpp"
 #include "text/marked_text.hpp"
 
 namespace spillway {
@@ -102,13 +103,28 @@ std::vector<ToolCall> read_qwen_calls(std::string_view text, CallEnd end,
   return calls;
 }
 
+std::string close_qwen_call(std::string_view text, const ReplyFormat& format) {
+  std::string_view head = text;
+  if (!take(head, function_open)) return close_json(text);
+  const Json& function = format.function(trimmed(take_until(head, ">").value_or("")));
+  std::string_view value = text.substr(std::min(text.rfind(parameter_open), text.size()));
+  if (!take(value, parameter_open)) return {};
+  const auto key = take_until(value, ">");
+  if (!key) return {};
+  const std::string_view before = text.substr(0, text.size() - value.size());
+  const std::string ends[] = {"</parameter", "</function", std::string(parameter_open)};
+  const std::string closed = close_argument(function, unmarked(trimmed(*key)), value, ends);
+  return closed.empty() ? "" : fmt::format("{}{}</parameter></function>", before, closed);
+}
+
 }  // namespace
 
 Dialect qwen_dialect() {
   return {.call_open = "<tool_call>",
           .call_close = "</tool_call>",
           .call_start = function_open,
-          .read_calls = read_qwen_calls};
+          .read_calls = read_qwen_calls,
+          .close_call = close_qwen_call};
 }
 
 }  // namespace spillway
