@@ -56,8 +56,9 @@ double seconds_from(const Flags& flags, const std::string& name, double otherwis
 
 int serve_command(const Arguments& arguments) {
   ServerOptions options;
-  Flags flags("serve [-m MODEL] [--host ADDRESS] [--port N] [FLAGS]",
-              "Serves OpenAI's API. The sampling flags are defaults for its requests.");
+  Flags flags(
+      "serve [-m MODEL] [--host ADDRESS] [--port N] [FLAGS]",
+      "Serves OpenAI's and Anthropic's APIs. The sampling flags are defaults for requests.");
   flags.add("host", "ADDRESS", fmt::format("Where to listen; {} by default", options.host));
   flags.add("port", "N", fmt::format("0 takes any that is free; {} by default", options.port));
   flags.add("api-key", "KEY",
@@ -83,7 +84,9 @@ int serve_command(const Arguments& arguments) {
   options.idle_seconds = seconds_from(flags, "idle-timeout", options.idle_seconds);
   options.heartbeat_seconds = seconds_from(flags, "heartbeat", options.heartbeat_seconds);
   const QueryDefaults defaults = query_defaults_from(flags);
-  serve(pipeline_from(flags), runtime_options_from(flags), defaults, options);
+  serve(
+      pipeline_from(flags), runtime_options_from(flags),
+      [&](const Engine& engine) { return with_model_defaults(defaults, flags, engine); }, options);
   return 0;
 }
 

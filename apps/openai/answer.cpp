@@ -11,53 +11,75 @@ namespace spillway {
 Answer::Answer(const Query& query, const Tokenizer& tokenizer, std::string model)
     : tokenizer_(tokenizer),
       model_(std::move(model)),
-      id_(fmt::format("{:08x}{:08x}{:08x}", random_seed(), random_seed(), random_seed())),
       chat_(query.endpoint == Endpoint::chat),
       stream_(query.stream),
       stream_usage_(query.stream_usage),
-      parallel_calls_(query.parallel_calls),
       lists_logprobs_(query.choices.front().logprobs.has_value()),
       samples_(query.samples),
       unfinished_(query.choices.size()) {
   check_logprobs(query);
   for (size_t index = 0; index < unfinished_; ++index) {
     const std::string_view prompt = chat_ ? std::string_view() : query.prompts[index / samples_];
-    choices_.push_back({ReplyParser(query.reply), LogprobQueue(tokenizer, prompt)});
-    if (query.echo) choices_.back().unsent.reply.content = prompt;
+    choices_.push_back({reply_stream_for(query), LogprobQueue(tokenizer, prompt)});
+    if (query.echo) choices_.back().unsent.content = prompt;
   }
 }
 
-std::vector<std::string> Answer::add(size_t choice, const Output& output) {
-  if (output.ending && output.ending->reason == Ending::Reason::error) {
-    fail("{}", output.ending->error);
-  }
+std::string Answer::add(size_t choice, const Output& output) {
   absorb(choices_[choice], output);
   if (output.ending) --unfinished_;
-  return stream_ ? take_chunks(choice) : std::vector<std::string>();
+  return stream_ ? take_chunks(choice) : "";
+}
+
+std::string Answer::failure(const ApiError& error) { return server_event("", error.body()); }
+
+void Answer::Choice::take(const ReplyPiece& piece) {
+  switch (piece.kind) {
+    case ReplyPiece::Kind::reasoning:
+      unsent.reasoning += piece.text;
+      break;
+    case ReplyPiece::Kind::content:
+      unsent.content += piece.text;
+      break;
+    case ReplyPiece::Kind::call_start:
+      unsent.calls.push_back({calls++, piece.text});
+      break;
+    case ReplyPiece::Kind::arguments:
+      if (unsent.calls.empty()) unsent.calls.push_back({calls - 1});
+      unsent.calls.back().arguments += piece.text;
+      break;
+    case ReplyPiece::Kind::call_end:
+      has_whole_call = true;
+      break;
+    case ReplyPiece::Kind::call_break:
+      break;
+  }
 }
 
 void Answer::absorb(Choice& choice, const Output& output) const {
-  ReplyParts reply = chat_ ? choice.parser.push(output.marked_text, output.ending.has_value())
-                           : ReplyParts{.content = output.text};
-  if (!parallel_calls_ && !reply.calls.empty()) reply.calls.resize(1 - choice.calls);
-  choice.calls += reply.calls.size();
-  choice.unsent.reply += reply;
-  for (ListedToken& token : choice.logprobs.push(output, choice.parser.withheld_bytes())) {
+  if (chat_) {
+    for (const ReplyPiece& piece : read_output(choice.stream, output, choice.ending)) {
+      choice.take(piece);
+    }
+  } else {
+    choice.ending = checked_ending(output);
+    if (!output.prompt.empty()) {
+      choice.unsent.tokens = list_prompt(tokenizer_, output, choice.unsent.content);
+    }
+    choice.unsent.content += output.text;
+  }
+  for (ListedToken& token : choice.logprobs.push(output, choice.stream.parser().withheld_bytes())) {
     choice.unsent.tokens.push_back(std::move(token));
   }
-  choice.ending = output.ending;
-  // The parser may see a stop string only at the end, in what it held back as a possible call.
-  if (choice.ending && choice.parser.stopped()) choice.ending->reason = Ending::Reason::stop;
 }
 
 // As with OpenAI, the role, the reason for finishing and the usage each get a chunk of their own.
-std::vector<std::string> Answer::take_chunks(size_t index) {
+std::string Answer::take_chunks(size_t index) {
   Choice& choice = choices_[index];
-  std::vector<std::string> chunks;
+  std::vector<Json> chunks;
   const auto send = [&](Json described) {
-    Json chunk = envelope(Json::array({std::move(described)}));
-    if (stream_usage_) chunk["usage"] = nullptr;
-    chunks.push_back(json_text(chunk));
+    chunks.push_back(envelope(Json::array({std::move(described)})));
+    if (stream_usage_) chunks.back()["usage"] = nullptr;
   };
   if (chat_ && !std::exchange(choice.started, true)) {
     Json opening = describe_choice(index, {}, false);
@@ -68,11 +90,13 @@ std::vector<std::string> Answer::take_chunks(size_t index) {
   if (!part.empty()) send(describe_choice(index, part, false));
   if (choice.ending) send(describe_choice(index, {}, true));
   if (complete() && stream_usage_) {
-    Json last = envelope(Json::array());
-    last["usage"] = usage();
-    chunks.push_back(json_text(last));
+    chunks.push_back(envelope(Json::array()));
+    chunks.back()["usage"] = usage();
   }
-  return chunks;
+  if (complete()) add_timings(chunks.back());
+  std::string events;
+  for (const Json& chunk : chunks) events += server_event("", chunk);
+  return complete() ? events + "data: [DONE]\n\n" : events;
 }
 
 Json Answer::response() const {
@@ -82,6 +106,7 @@ Json Answer::response() const {
   }
   Json response = envelope(nullptr);
   response["usage"] = usage();
+  add_timings(response);
   response["choices"] = std::move(choices);
   return response;
 }
@@ -89,9 +114,9 @@ Json Answer::response() const {
 Json Answer::describe_choice(size_t index, const Part& part, bool last) const {
   Json described = {{"index", index}};
   if (chat_) {
-    described[stream_ ? "delta" : "message"] = describe_message(index, part.reply);
+    described[stream_ ? "delta" : "message"] = describe_message(index, part);
   } else {
-    described["text"] = part.reply.content;
+    described["text"] = part.content;
   }
   const bool lists = stream_ ? !part.tokens.empty() : lists_logprobs_;
   // An object copies its members when it grows, so the large ones come once it has all its keys.
@@ -104,29 +129,31 @@ Json Answer::describe_choice(size_t index, const Part& part, bool last) const {
   const Choice& choice = choices_[index];
   if (last && choice.ending) {
     reason = choice.ending->reason == Ending::Reason::length ? "length"
-             : choice.calls > 0                              ? "tool_calls"
+             : choice.has_whole_call                         ? "tool_calls"
                                                              : "stop";
   }
   return described;
 }
 
-Json Answer::describe_message(size_t index, const ReplyParts& reply) const {
+Json Answer::describe_message(size_t index, const Part& part) const {
   Json message = Json::object();
   if (!stream_) {
     message = {{"role", "assistant"},
-               {"content", reply.calls.empty() ? Json("") : Json()},
+               {"content", part.calls.empty() ? Json("") : Json()},
                {"refusal", nullptr}};
   }
-  if (!reply.content.empty()) message["content"] = reply.content;
-  if (!reply.reasoning.empty()) message["reasoning_content"] = reply.reasoning;
-  size_t number = choices_[index].calls - reply.calls.size();
-  for (const ToolCall& call : reply.calls) {
-    Json described = {{"id", fmt::format("call_{}_{}_{}", id_, index, number)},
-                      {"type", "function"},
-                      {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
-    if (stream_) described["index"] = number;
+  if (!part.content.empty()) message["content"] = part.content;
+  if (!part.reasoning.empty()) message["reasoning_content"] = part.reasoning;
+  for (const CallPart& call : part.calls) {
+    Json described = Json::object();
+    if (!call.name.empty()) {
+      described = {{"id", fmt::format("call_{}_{}_{}", id_, index, call.number)},
+                   {"type", "function"},
+                   {"function", {{"name", call.name}}}};
+    }
+    described["function"]["arguments"] = call.arguments;
+    if (stream_) described["index"] = call.number;
     message["tool_calls"].push_back(std::move(described));
-    ++number;
   }
   return message;
 }

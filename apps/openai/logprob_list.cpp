@@ -50,6 +50,25 @@ std::string list_text(std::span<const ListedToken> tokens, const Describe& descr
 
 }  // namespace
 
+std::vector<ListedToken> list_prompt(const Tokenizer& tokenizer, const Output& output,
+                                     std::string_view prompt) {
+  std::vector<ListedToken> tokens;
+  size_t characters = 0;
+  for (const Token token : output.prompt) {
+    const bool scored = !tokens.empty();
+    tokens.push_back({token, scored ? output.prompt_logprobs[tokens.size() - 1] : Logprobs(),
+                      characters, scored});
+    // The tokenizer may have added a control token, or a space before a word.
+    std::string_view text = tokenizer.piece(token);
+    const std::string& spelling = tokenizer.vocabulary().spellings[token];
+    if (text.empty() && prompt.starts_with(spelling)) text = spelling;
+    if (text.starts_with(' ') && !prompt.starts_with(text)) text.remove_prefix(1);
+    characters += count_characters(prompt.substr(0, text.size()));
+    prompt.remove_prefix(std::min(text.size(), prompt.size()));
+  }
+  return tokens;
+}
+
 LogprobQueue::LogprobQueue(const Tokenizer& tokenizer, std::string_view prompt)
     : tokenizer_(tokenizer), characters_(count_characters(prompt)) {}
 
@@ -64,7 +83,10 @@ std::vector<ListedToken> LogprobQueue::push(const Output& output, size_t withhel
     const int64_t bytes = std::ssize(tokenizer_.piece(held_.front().token));
     const int64_t sent = unlisted_bytes_ - static_cast<int64_t>(withheld_bytes);
     // The last token may have given only its start to the text.
-    if (bytes > sent && !(output.ending && sent > 0)) break;
+    // After a scored prompt, one that ends the turn is listed though it gives none.
+    const bool is_last =
+        output.ending && (sent > 0 || (sent == 0 && tokenizer_.ends_turn(held_.front().token)));
+    if (bytes > sent && !is_last) break;
     unlisted_bytes_ -= bytes;
     released.push_back(std::move(held_.front()));
   }
@@ -89,8 +111,11 @@ Json completion_logprobs(const Tokenizer& tokenizer, std::span<const ListedToken
     return verbatim_json(list_text(tokens, describe));
   };
   const auto name = [&](const ListedToken& listed) { return token_name(tokenizer, listed.token); };
-  const auto chosen = [](const ListedToken& listed) { return floored(listed.logprobs.chosen); };
+  const auto chosen = [](const ListedToken& listed) {
+    return listed.scored ? Json(floored(listed.logprobs.chosen)) : Json();
+  };
   const auto likeliest = [&](const ListedToken& listed) {
+    if (!listed.scored) return Json();
     Json top = Json::object();
     for (const auto& [token, score] : listed.logprobs.top) {
       top.emplace(token_name(tokenizer, token), floored(score));

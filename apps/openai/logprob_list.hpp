@@ -12,8 +12,13 @@ namespace spillway {
 struct ListedToken {
   Token token = 0;
   Logprobs logprobs;
-  size_t offset = 0;  // in characters, from the start of the prompt
+  size_t offset = 0;   // in characters, from the start of the prompt
+  bool scored = true;  // as the prompt's first is not
 };
+
+// The tokens of an output's scored prompt, whose text is `prompt`.
+std::vector<ListedToken> list_prompt(const Tokenizer& tokenizer, const Output& output,
+                                     std::string_view prompt);
 
 // Holds each token back until its text has gone out, so that the list gives away no stop string.
 class LogprobQueue {

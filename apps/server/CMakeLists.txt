@@ -1,1 +1,1 @@
-spillway_library(server spillway_openai spillway_hub Boost::headers Threads::Threads)
+spillway_library(server spillway_anthropic spillway_responses spillway_hub Boost::headers Threads::Threads)

@@ -13,6 +13,7 @@ namespace spillway {
 struct ServedModel {
   const Engine& engine;
   const QueryReader& reader;
+  const QueryDefaults& defaults;
 };
 
 // Any thread may call any function.

@@ -66,6 +66,10 @@ uint64_t held_bytes(const Query& query) {
 
 uint64_t held_bytes(const Output& output, bool streamed) {
   uint64_t bytes = output.tokens.size() * token_bytes;
+  // A prompt's logprobs come all at once, even in a stream.
+  for (const Logprobs& token : output.prompt_logprobs) {
+    bytes += (1 + token.top.size()) * whole_logprob_bytes;
+  }
   // A stream may hold text back, as it does a tool call.
   if (streamed) return bytes + output.text.size();
   for (const Logprobs& token : output.logprobs)

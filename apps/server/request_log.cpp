@@ -1,5 +1,7 @@
 #include "server/request_log.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "base/log.hpp"
 #include "base/units.hpp"
 
@@ -47,6 +49,20 @@ void Timings::add(size_t choice, const Output& output, uint64_t made_ns) {
     decode_seconds = seconds_between(first_ns_, made_ns);
   }
   if (output.ending && choice % samples_ == 0) cached_tokens += output.ending->cached_tokens;
+}
+
+std::string Timings::json() const {
+  const auto rate = [](uint64_t tokens, double seconds) {
+    return seconds > 0 ? static_cast<double>(tokens) / seconds : 0;
+  };
+  const uint64_t computed = prompt_tokens - cached_tokens;
+  return json_text({{"cache_n", cached_tokens},
+                    {"prompt_n", computed},
+                    {"prompt_ms", prefill_seconds.value_or(0) * 1000},
+                    {"prompt_per_second", rate(computed, prefill_seconds.value_or(0))},
+                    {"predicted_n", generated_tokens},
+                    {"predicted_ms", decode_seconds * 1000},
+                    {"predicted_per_second", rate(decode_tokens, decode_seconds)}});
 }
 
 void log_request(const RequestRecord& record) {

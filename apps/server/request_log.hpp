@@ -15,6 +15,8 @@ class Timings {
   explicit Timings(const Query& query);
   // `made_ns` is the end of the pass that gave the output.
   void add(size_t choice, const Output& output, uint64_t made_ns);
+  // For the reply, with llama.cpp's names.
+  std::string json() const;
 
   uint64_t prompt_tokens = 0;
   uint64_t cached_tokens = 0;  // known when a choice ends

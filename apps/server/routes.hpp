@@ -2,10 +2,11 @@
 #pragma once
 
 #include <ctime>
+#include <functional>
 #include <mutex>
 
-#include "openai/query.hpp"
 #include "server/access.hpp"
+#include "server/apis.hpp"
 #include "server/loading.hpp"
 #include "server/memory_budget.hpp"
 #include "server/metrics.hpp"
@@ -13,16 +14,15 @@
 
 namespace spillway {
 
-class Answer;
-
 class Routes {
  public:
   Routes(const Loading& loading, Dispatcher& dispatcher, Access access, uint64_t memory_bytes,
-         Seconds heartbeat)
+         uint64_t store_bytes, Seconds heartbeat)
       : loading_(loading),
         dispatcher_(dispatcher),
         access_(std::move(access)),
         memory_(memory_bytes),
+        store_(store_bytes),
         heartbeat_(heartbeat) {}
 
   // Reads one request and answers it, or throws ClientGone. Any thread may call it.
@@ -33,16 +33,20 @@ class Routes {
   void account(const RequestRecord& record);
   ServedModel await_model(HttpConnection& connection) const;
   void describe_models(HttpConnection& connection, std::string_view path) const;
-  void complete(HttpConnection& connection, Endpoint endpoint, RequestRecord& record);
-  Answer generate(HttpConnection& connection, Endpoint endpoint, RequestRecord& record,
-                  MemoryBudget::Lease& lease);
-  Query read_query(HttpConnection& connection, const QueryReader& reader, Endpoint endpoint,
-                   MemoryBudget::Lease& lease);
+  void recall_response(HttpConnection& connection, const HttpHead& head, size_t key);
+  void answer_without_pass(HttpConnection& connection, const RequestRecord& record,
+                           Json (*answer)(const ServedModel&, const Json&));
+  void complete(HttpConnection& connection, Api api, RequestRecord& record);
+  void generate(HttpConnection& connection, Api api, Exchange& exchange, RequestRecord& record,
+                MemoryBudget::Lease& lease);
+  void read_json(HttpConnection& connection, MemoryBudget::Lease& lease,
+                 const std::function<void(Json)>& use);
 
   const Loading& loading_;
   Dispatcher& dispatcher_;
   Access access_;
   MemoryBudget memory_;
+  ResponseStore store_;
   Seconds heartbeat_;
   Metrics metrics_;
   // Parsed, a body can take twenty times its size, so they take turns: the large with each other,

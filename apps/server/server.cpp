@@ -23,6 +23,7 @@ namespace {
 // What requests may hold together.
 constexpr uint64_t least_request_bytes = 16 * MiB;
 constexpr uint64_t most_request_bytes = 256 * MiB;
+constexpr uint64_t store_divisor = 4;  // stored responses get this part of it again
 // A cap so small has nothing to give, beyond the RAM that the runtime leaves for work.
 constexpr uint64_t smallest_divided_ram = 64 * MiB;
 // Connections beyond the queue's length, each with a thread.
@@ -57,15 +58,38 @@ uint64_t allow_all_descriptors() {
   return limit.rlim_cur;
 }
 
+uint64_t request_bytes_of(uint64_t ram) {
+  return std::clamp(ram / 64, least_request_bytes, most_request_bytes);
+}
+
+// What is left of a cap on RAM after the server's share.
+uint64_t engine_bytes_of(uint64_t ram) {
+  const uint64_t bytes = request_bytes_of(ram);
+  // Half as much again is for the connections' stacks and headers.
+  return ram - std::min(bytes + bytes / 2 + bytes / store_divisor, less(ram, smallest_divided_ram));
+}
+
+// The engine advises a cap for its own part. The user's must hold the server's share too.
+std::string with_servers_share(std::string refusal) {
+  constexpr std::string_view flag = " --ram ";
+  const size_t advice = refusal.find(flag, refusal.rfind("It runs with --"));
+  if (advice == std::string::npos) return refusal;
+  const size_t start = advice + flag.size();
+  size_t digits = 0;
+  const uint64_t needed = std::stoull(refusal.substr(start), &digits) * MiB;
+  uint64_t cap = needed;
+  while (engine_bytes_of(cap) < needed) cap += MiB;
+  return refusal.replace(start, digits, std::to_string(cap / MiB));
+}
+
 // Takes the requests' part out of the pipeline's cap on RAM, and returns it.
 uint64_t set_aside_request_memory(Pipeline& pipeline) {
   // Or the threshold would rise with the first large body, and later ones would never be unmapped.
   mallopt(M_MMAP_THRESHOLD, 1 * MiB);
   mallopt(M_TRIM_THRESHOLD, 2 * MiB);
   if (!pipeline.ram) return most_request_bytes;
-  const uint64_t bytes = std::clamp(*pipeline.ram / 64, least_request_bytes, most_request_bytes);
-  // Half as much again is for the connections' stacks and headers.
-  *pipeline.ram -= std::min(bytes + bytes / 2, less(*pipeline.ram, smallest_divided_ram));
+  const uint64_t bytes = request_bytes_of(*pipeline.ram);
+  pipeline.ram = engine_bytes_of(*pipeline.ram);
   return bytes;
 }
 
@@ -109,9 +133,10 @@ void accept_clients(std::unique_ptr<Listener> listener, ConnectionPool& pool, Ro
 
 // The engine, loaded, with what serves requests from it.
 struct Backend {
-  Backend(const Pipeline& pipeline, RuntimeOptions runtime, const QueryDefaults& defaults)
+  Backend(const Pipeline& pipeline, RuntimeOptions runtime, const DefaultsFor& defaults_for)
       : engine(pipeline, with_checkpoint(runtime), hub_locator(runtime.progress)),
         generator(engine),
+        defaults(defaults_for(engine)),
         reader(engine, generator, defaults),
         watchdog(engine, generator) {
     engine.load();
@@ -128,9 +153,21 @@ struct Backend {
   bool loaded = false;
   Engine engine;
   Generator generator;
+  QueryDefaults defaults;
   QueryReader reader;
   Watchdog watchdog;
 };
+
+void load(std::optional<Backend>& backend, const Pipeline& pipeline, RuntimeOptions runtime,
+          const DefaultsFor& defaults_for) {
+  try {
+    backend.emplace(pipeline, std::move(runtime), defaults_for);
+  } catch (const Failure& failure) {
+    const std::string message = with_servers_share(failure.what());
+    if (message == failure.what()) throw;
+    throw Failure(failure.status(), message);
+  }
+}
 
 void run_passes(Dispatcher& dispatcher, Backend& backend) {
   try {
@@ -147,7 +184,7 @@ void run_passes(Dispatcher& dispatcher, Backend& backend) {
 
 }  // namespace
 
-void serve(Pipeline pipeline, RuntimeOptions runtime, const QueryDefaults& defaults,
+void serve(Pipeline pipeline, RuntimeOptions runtime, const DefaultsFor& defaults_for,
            const ServerOptions& options) {
   auto listener = std::make_unique<Listener>(options.host, options.port);
   const std::string url = listener->url();
@@ -156,7 +193,7 @@ void serve(Pipeline pipeline, RuntimeOptions runtime, const QueryDefaults& defau
   Loading loading;
   Dispatcher dispatcher(options.queue);
   Routes routes(loading, dispatcher, Access(options.keys, options.origins, listener->on_loopback()),
-                request_bytes, Seconds(options.heartbeat_seconds));
+                request_bytes, request_bytes / store_divisor, Seconds(options.heartbeat_seconds));
   if (!listener->on_loopback() && options.keys.empty()) {
     warn("anyone who can reach {} can use the model. Set --api-key.", url);
   }
@@ -174,14 +211,14 @@ void serve(Pipeline pipeline, RuntimeOptions runtime, const QueryDefaults& defau
     dispatcher.stop();
   });
   try {
-    backend.emplace(pipeline, std::move(runtime), defaults);
+    load(backend, pipeline, std::move(runtime), defaults_for);
   } catch (...) {
     loading.finish(std::nullopt);
     draining().raise();
     throw;
   }
   on_stop_signals(start_draining);
-  loading.finish(ServedModel{backend->engine, backend->reader});
+  loading.finish(ServedModel{backend->engine, backend->reader, backend->defaults});
   inform("Serving {} at {}/v1 with a context of {} tokens.", backend->engine.name(), url,
          backend->engine.context());
   run_passes(dispatcher, *backend);

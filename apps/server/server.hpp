@@ -1,6 +1,7 @@
-// `spillway serve`: OpenAI's API over HTTP.
+// `spillway serve`: OpenAI's and Anthropic's APIs over HTTP.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -20,10 +21,13 @@ struct ServerOptions {
   double heartbeat_seconds = 10;
 };
 
+// They may depend on the model.
+using DefaultsFor = std::function<QueryDefaults(const Engine&)>;
+
 // Opens the port, loads the model and serves until SIGTERM or SIGINT, then finishes the requests in
 // hand. A second signal ends the process. The calling thread runs the passes, and each connection
 // gets its own. Fails, after answering those in hand, once every request would.
-void serve(Pipeline pipeline, RuntimeOptions runtime, const QueryDefaults& defaults,
+void serve(Pipeline pipeline, RuntimeOptions runtime, const DefaultsFor& defaults_for,
            const ServerOptions& options);
 
 }  // namespace spillway

@@ -4,9 +4,10 @@ import json
 
 import openai
 import pytest
-from programs import data_file
+from programs import STORY_TEMPLATE, data_file
 from scripted_model import with_controls, write_failing_model, write_scripted_model
 from serving import Server
+from weather import stream_events
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
@@ -244,3 +245,29 @@ def test_a_failure_while_running_reaches_its_client_and_the_server_goes_on(tmp_p
         with pytest.raises(openai.APIError, match="logit nan"):
             list(server.complete("boom", stream=True))
         assert server.complete("Hi").choices[0].text == "Fine."
+
+
+def test_arguments_stream_as_they_are_written_and_a_cut_call_is_not_valid(scripted):
+    def stream(most):
+        chunks = [
+            c.choices[0] for c in server.chat("Hi", tools=TOOLS, stream=True, max_tokens=most)
+        ]
+        assert not any(chunk.delta.content for chunk in chunks)
+        calls = [call.function for chunk in chunks for call in chunk.delta.tool_calls or []]
+        return [(call.name, call.arguments) for call in calls], chunks[-1].finish_reason
+
+    with scripted(QWEN, QWEN_CALL) as server:
+        start = ("weather", '{"city":"Zür')
+        assert stream(50) == ([start, (None, "ich"), (None, '"}')], "tool_calls")
+        assert stream(3) == ([start], "length")
+
+
+def test_a_failure_ends_each_apis_stream_in_its_own_form(tmp_path):
+    messages = [said("user", "boom")]
+    with Server(write_failing_model(tmp_path / "model.gguf", "boom"), *STORY_TEMPLATE) as server:
+        error = stream_events(server, "/v1/messages", {"messages": messages})[-1]
+        assert (error["type"], error["error"]["type"]) == ("error", "api_error")
+        error, failed = stream_events(server, "/v1/responses", {"input": messages})[-2:]
+        assert (error["type"], failed["response"]["status"]) == ("error", "failed")
+        with pytest.raises(openai.APIError, match="logit nan"):
+            list(server.client.responses.create(model="any", input=messages, stream=True))

@@ -1,0 +1,1 @@
+spillway_library(anthropic spillway_openai)

@@ -1,0 +1,1 @@
+spillway_library(responses spillway_openai)
