@@ -135,14 +135,13 @@ def test_pydantic_ai(serve, provider, streamed):
 
 
 @either_way
-@pytest.mark.parametrize("model", [agents.OpenAIResponsesModel, agents.OpenAIChatCompletionsModel])
-def test_openai_agents(serve, model, streamed):
+@pytest.mark.parametrize("api", ["default", "chat"])
+def test_openai_agents(serve, api, streamed):
     async def ask():
         async with openai.AsyncOpenAI() as client:
+            model = "any" if api == "default" else agents.OpenAIChatCompletionsModel("any", client)
             tools = [agents.function_tool(weather)]
-            agent = agents.Agent(
-                "Adviser", model=model("any", client), tools=tools, output_type=Outfit
-            )
+            agent = agents.Agent("Adviser", model=model, tools=tools, output_type=Outfit)
             if not streamed:
                 return (await agents.Runner.run(agent, QUESTION)).final_output
             result = agents.Runner.run_streamed(agent, QUESTION)
