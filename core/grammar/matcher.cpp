@@ -55,9 +55,15 @@ struct Matcher::Cache {
 };
 
 struct Matcher::Compiled {
+  std::shared_ptr<Cache> cache_after(const std::shared_ptr<Cache>& full) {
+    const std::lock_guard lock(mutex);
+    if (newest == full) newest = std::make_shared<Cache>(program, *tokens);
+    return newest;
+  }
+
   grammar::Program program;
   std::shared_ptr<const TokenIndex> tokens;
-  std::mutex mutex;  // taken after an older cache's, and before the newest one's
+  std::mutex mutex;
   std::shared_ptr<Cache> newest;
 };
 
@@ -75,19 +81,16 @@ void Matcher::renew_full_cache() {
   const std::shared_ptr<Cache> old = cache_;
   const auto old_lock = old->enter();
   if (old->memory_bytes() <= most_cache_bytes) return;
-  const std::lock_guard lock(compiled_->mutex);
-  if (compiled_->newest == old) {
-    compiled_->newest = std::make_shared<Cache>(compiled_->program, *compiled_->tokens);
-  }
-  const auto newest_lock = compiled_->newest->enter();
-  Parser& parser = compiled_->newest->parser;
+  const std::shared_ptr<Cache> newer = compiled_->cache_after(old);
+  const auto newer_lock = newer->enter();  // always after the older one's
+  Parser& parser = newer->parser;
   const size_t before = parser.memory_bytes();
   const Parser::State state = parser.adopt(old->parser, state_);
   if (parser.memory_bytes() - before > most_cache_bytes / 2) {
     refuse("the grammar is too ambiguous to follow, or the text nests too deeply. Simplify it.");
   }
   state_ = state;
-  cache_ = compiled_->newest;
+  cache_ = newer;
 }
 
 bool Matcher::accept(Token token) {

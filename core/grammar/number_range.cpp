@@ -12,11 +12,10 @@ namespace spillway::grammar {
 namespace {
 
 // Digits are counted, so that a model cannot loop in them, and no number overflows a double.
-constexpr std::string_view any_integer = R"(-?(0|[1-9]\d{0,31}))";
+constexpr std::string_view any_integer = R"(0|-?[1-9]\d{0,31})";
 constexpr std::string_view any_number = R"(-?((0|[1-9]\d{0,31})(\.\d{1,32})?([eE][+-]?\d\d?)?)"
                                         R"(|\d(\.\d{1,32})?[eE](-\d{3}|\+?([12]\d\d|30[0-7]))))";
-// To be compared digit by digit, these have no exponent and no negative zero.
-constexpr std::string_view comparable_integer = R"(0|-?[1-9]\d{0,31})";
+// To be compared digit by digit, this has no exponent and no negative zero.
 constexpr std::string_view comparable_number =
     R"((?!-[0.]*$)-?([1-9]\d{0,31}|(0|[1-9]\d{0,14})(\.\d{1,32})?))";
 // From here on, numbers have no fraction, and so are read exactly.
@@ -139,7 +138,7 @@ Grammar number_grammar(const NumberRange& range, bool only_integers, Budget& bud
     return automaton_of(only_integers ? any_integer : any_number).spelled(one_of);
   }
   TextAutomaton numbers =
-      automaton_of(only_integers || range.divisor != 0 ? comparable_integer : comparable_number);
+      automaton_of(only_integers || range.divisor != 0 ? any_integer : comparable_number);
   if (std::isfinite(range.low.value)) {
     numbers = numbers.intersection(beyond(range.low, 1, budget), budget);
   }

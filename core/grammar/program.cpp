@@ -1,6 +1,7 @@
 #include "grammar/program.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <unordered_map>
 
@@ -105,14 +106,7 @@ class Compiler {
         }
         return next;
       case Kind::characters:
-        for (const DigitRanges& bytes : utf8_ranges(node.characters)) {
-          uint32_t rest = next;
-          for (size_t at = bytes.size(); at-- > 0;) {
-            rest = add_bytes(bytes[at].first, bytes[at].last, rest);
-          }
-          start = add_fork(rest, start);
-        }
-        return start;
+        return emit_characters(node.characters, next);
       case Kind::token:
         return add({.kind = Op::token, .next = next, .operand = static_cast<uint32_t>(node.token)});
       case Kind::sequence:
@@ -130,6 +124,22 @@ class Compiler {
       default:
         fail("^ and $ have no place outside a regular expression.");
     }
+  }
+
+  // Characters share their last bytes, which halves the parser's states within a string.
+  uint32_t emit_characters(const CharSet& characters, uint32_t next) {
+    std::map<std::pair<Range, uint32_t>, uint32_t> emitted;
+    uint32_t start = dead;
+    for (const DigitRanges& bytes : utf8_ranges(characters)) {
+      uint32_t rest = next;
+      for (size_t at = bytes.size(); at-- > 0;) {
+        const auto [entry, added] = emitted.try_emplace({bytes[at], rest});
+        if (added) entry->second = add_bytes(bytes[at].first, bytes[at].last, rest);
+        rest = entry->second;
+      }
+      start = add_fork(rest, start);
+    }
+    return start;
   }
 
   uint32_t emit_repeat(const Node& node, uint32_t next) {
