@@ -110,7 +110,7 @@ TEST(Safetensors, EveryEndTokenOfBothConfigsEndsATurn) {
             (Metadata::Integers{7, 300, 321}));
 }
 
-// What is absent is as in transformers' GenerationConfig: greedy, or else 1, 50 and 1.
+// With do_sample, what is absent is as in transformers' GenerationConfig: 1, 50 and 1.
 TEST(Safetensors, TheGenerationConfigGivesTheSamplingKeysOfGguf) {
   const SavedModel qwen("qwen2");
   const auto sampling = [&] {
@@ -123,7 +123,10 @@ TEST(Safetensors, TheGenerationConfigGivesTheSamplingKeysOfGguf) {
   };
   const std::vector<std::pair<std::string, Metadata::Entries>> cases = {
       {R"({"do_sample": false, "temperature": 0.6})", {{"temp", 0.0}}},
-      {R"({"top_p": 0.5, "top_k": -1})", {{"temp", 0.0}, {"top_p", 0.5}, {"top_k", 0}}},
+      {R"({"top_p": 0.5, "top_k": -1})", {{"top_p", 0.5}, {"top_k", 0}}},
+      {R"({"temperature": 0.6})", {{"temp", 0.6}}},
+      {R"({"_from_model_config": true, "eos_token_id": 2})", {}},
+      {R"({"do_sample": null})", {}},
       {R"({"do_sample": true})", {{"temp", 1.0}, {"top_k", 50}, {"top_p", 1.0}}},
       {R"({"do_sample": true, "temperature": 0.7, "top_k": 20, "top_p": 0.8, "min_p": 0.1,
            "repetition_penalty": 1.05})",

@@ -1,4 +1,4 @@
-// generation_config.json. The defaults are those of transformers' GenerationConfig.
+// generation_config.json. With do_sample, the defaults are those of transformers' GenerationConfig.
 #include <algorithm>
 
 #include "model/safetensors/parts.hpp"
@@ -11,9 +11,13 @@ void translate_sampling(const JsonValue& generation, Metadata& metadata) {
   const auto set = [&](const std::string& key, Metadata::Value value) {
     metadata.set("general.sampling." + key, std::move(value));
   };
-  // Without do_sample the others are still kept, for a user who sets a temperature.
+  // transformers writes such a file for every model, so its silence is no wish to be greedy.
   const bool samples = generation["do_sample"].get_or(false);
-  set("temp", samples ? generation["temperature"].get_or(1.0) : 0.0);
+  if (!generation["do_sample"].get_or(true)) {
+    set("temp", 0.0);  // the others are still kept, for a user who sets a temperature
+  } else if (const JsonValue temperature = generation["temperature"]; temperature || samples) {
+    set("temp", temperature.get_or(1.0));
+  }
   // vLLM's "all" is -1, and transformers' is 0.
   if (const JsonValue top_k = generation["top_k"]; top_k || samples) {
     set("top_k", std::max<int64_t>(top_k.get_or<int64_t>(50), 0));
