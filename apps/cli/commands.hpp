@@ -12,6 +12,7 @@ int batch_command(const Arguments& arguments);
 int plan_command(const Arguments& arguments);
 int bench_command(const Arguments& arguments);
 int synth_command(const Arguments& arguments);
+int replay_command(const Arguments& arguments);
 int tokenize_command(const Arguments& arguments);
 int perplexity_command(const Arguments& arguments);
 int calibrate_command(const Arguments& arguments);

@@ -30,6 +30,7 @@ constexpr std::array commands{
     Command{"plan", plan_command, "Show where the weights would go, and the predicted speed"},
     Command{"bench", bench_command, "Measure speed beside this machine's limit"},
     Command{"synth", synth_command, "Write a model with real shapes and random weights"},
+    Command{"replay", replay_command, "Run an expert cache's policy over recorded routing"},
     Command{"tokenize", tokenize_command, "Print the tokens of a text"},
     Command{"perplexity", perplexity_command, "Score a text"},
     Command{"calibrate", calibrate_command, "Measure which blocks can be skipped, and the cost"},

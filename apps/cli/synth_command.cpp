@@ -16,12 +16,16 @@ void add_synth_flags(Flags& flags) {
       "type", "MIX",
       fmt::format("{}; Q4_K_M by default, and MXFP4 for gpt-oss", fmt::join(synth_mixes(), ", ")));
   flags.add("layers", "N", "Another number of layers than the shape has");
+  flags.add("skew", "S",
+            "Make some experts more popular; 0 is even, the default, and 1 to 1.6 is like trained "
+            "models");
 }
 
 SynthRequest synth_request_from(const Flags& flags) {
   SynthRequest request;
   request.shape = flags.text("shape", request.shape);
   request.mix = flags.text("type", request.mix);
+  request.skew = flags.real("skew", request.skew);
   request.layers =
       static_cast<uint32_t>(std::min<uint64_t>(flags.integer("layers", 0), UINT32_MAX));
   request.progress = [bar = progress_bar()](uint64_t done, uint64_t total) {

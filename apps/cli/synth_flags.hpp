@@ -5,7 +5,7 @@
 
 namespace spillway::cli {
 
-// --shape, --type and --layers.
+// --shape, --type, --layers and --skew.
 void add_synth_flags(Flags& flags);
 SynthRequest synth_request_from(const Flags& flags);
 

@@ -17,6 +17,7 @@ struct SynthRequest {
   uint32_t threads = 0;  // 0 for every usable core; the bytes do not depend on it
   // Called on the caller's thread. If it throws, the work stops and no file is left.
   std::function<void(uint64_t done_bytes, uint64_t total_bytes)> progress;
+  double skew = 0;  // how uneven the experts' popularity is; 0 for even
 };
 
 std::vector<std::string> synth_shapes();

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from programs import CPU_KERNELS, ROOT, SPILLWAY, run
+from replaying import replayed
 
 EXPERTS = 32
 
@@ -35,3 +36,15 @@ def test_the_benchmark_of_experts_can_be_rehearsed(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     assert "of 128 experts touched" in result.stdout
     assert not list(tmp_path.iterdir())
+
+
+# What LRU hits with 20, 30 and 50% cached: by chance, and in Kimi-Linear's published routing.
+@pytest.mark.parametrize(("skew", "hits"), [(0, [0.18, 0.28, 0.48]), (1.35, [0.67, 0.78, 0.90])])
+def test_skew_gives_the_hits_of_a_trained_model(skew, hits, tmp_path):
+    trace = tmp_path / "routing.jsonl"
+    model = ["--shape", "narrow-qwen3moe", "--layers", 6, "--skew", skew, "--folder", tmp_path]
+    work = ["-n", 1, "--filled", 1, "--prompts", 256, "--repeats", 1, "--record-routing", trace]
+    result = run([SPILLWAY, "bench", *map(str, [*CPU_KERNELS, *model, *work])])
+    assert result.returncode == 0, result.stderr
+    found = [replayed(trace, percent)["lru"] for percent in (20, 30, 50)]
+    assert found == pytest.approx(hits, abs=0.04)

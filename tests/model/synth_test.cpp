@@ -65,6 +65,30 @@ TEST(Synth, ExpertsAreStackedInAThirdDimension) {
   EXPECT_THAT(dimensions("blk.3.ffn_gate_inp.weight"), testing::ElementsAre(288, 32));
 }
 
+TEST(Synth, SkewChangesTheRoutersAndNothingElse) {
+  SyntheticModel even("tiny-gpt-oss", "MXFP4");
+  synthesize({.shape = "tiny-gpt-oss", .skew = 1}, even.folder / "skewed.gguf");
+  const std::string before = read_file(even.path);
+  std::string after = read_file(even.folder / "skewed.gguf");
+  for (const Tensor& tensor : even.files.tensors) {
+    if (!tensor.name.ends_with("ffn_gate_inp.weight")) continue;
+    const std::string router = before.substr(tensor.offset, tensor.bytes());
+    EXPECT_NE(after.compare(tensor.offset, router.size(), router), 0) << tensor.name;
+    after.replace(tensor.offset, router.size(), router);
+  }
+  EXPECT_TRUE(after == before);
+}
+
+TEST(Synth, ASkewThatCannotBeMadeIsRefused) {
+  const auto refusal = [](const char* shape, double skew) {
+    return refusal_of([&] { draw_blueprint({.shape = shape, .skew = skew}); });
+  };
+  EXPECT_THAT(refusal("tiny-llama", 1), has_all({"no routed experts"}));
+  for (const double skew : {-1.0, 5.0, std::nan("")}) {
+    EXPECT_THAT(refusal("tiny-qwen3moe", skew), has_all({"from 0 to 4"}));
+  }
+}
+
 TEST(Synth, ShapesWithExpertsAreDescribedInSeveralMixes) {
   for (const char* shape : {"tiny-qwen3moe", "tiny-gpt-oss"}) {
     for (const char* mix : {"Q4_K_M", "IQ4_XS", "MXFP4", "EVERY"}) {

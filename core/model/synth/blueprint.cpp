@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::string_view medium_mix = "Q4_K_M";
 constexpr std::string_view every_type_mix = "EVERY";
+constexpr double most_skew = 4;
 
 std::vector<int32_t> weight_types() {
   std::vector<int32_t> types;
@@ -229,6 +230,12 @@ Blueprint draw_blueprint(const SynthRequest& request) {
       index_of_choice("mix of types", request.mix.empty() ? usual_mix : request.mix, synth_mixes());
   if (request.layers > most_layers) {
     refuse("{} layers were asked for, and the limit is {}.", request.layers, most_layers);
+  }
+  if (!(request.skew >= 0 && request.skew <= most_skew)) {
+    refuse("the skew is {}, but must be from 0 to {}.", request.skew, most_skew);
+  }
+  if (request.skew != 0 && !shape.routing) {
+    refuse("{} has no routed experts, so there is no routing to skew.", shape.name);
   }
   if (request.layers != 0) shape.layers = request.layers;
 

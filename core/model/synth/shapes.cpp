@@ -7,7 +7,7 @@ namespace spillway {
 std::span<const SynthShape> shape_table() {
   using Biases = SynthShape::Biases;
   // clang-format off
-  static constexpr std::array<SynthShape, 12> shapes = {{
+  static constexpr std::array<SynthShape, 13> shapes = {{
     // name             architecture  layers  hidden  ff  heads  kv  size  vocabulary  context  base
     {"llama-3.1-70b",   "llama",    80, 8192, 28672, 64, 8, 128, 128256, 131072, 5e5, false, {{8}}},
     {"llama-3.1-8b",    "llama",    32, 4096, 14336, 32, 8, 128, 128256, 131072, 5e5, false, {{8}}},
@@ -28,6 +28,8 @@ std::span<const SynthShape> shape_table() {
                         Biases::none, 0, {{32, 4, 256}}},
     {"tiny-gpt-oss",    "gpt-oss",   4,  288,    96,  8, 1,  64,    512,   4096, 1.5e5, false, {},
                         Biases::all, 0, {{32, 2, 96}}, 32},
+    {"narrow-qwen3moe", "qwen3moe", 48,  256,   512,  4, 2,  64,   8192,  40960, 1e6, false, {},
+                        Biases::none, 0, {{128, 8, 32}}},
   }};
   // clang-format on
   return shapes;

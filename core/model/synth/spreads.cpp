@@ -6,6 +6,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+
+#include "model/synth/random_weights.hpp"
 
 namespace spillway {
 
@@ -46,6 +49,25 @@ Spread spread_for(const SynthShape& shape, const Tensor& tensor, uint32_t layer)
   const Spread usual = {tensor.rows == 1 ? 0.3F : 1 / std::sqrt(static_cast<float>(tensor.columns)),
                         tensor.name.ends_with("norm.weight") ? 1.0F : 0.0F};
   return shape.routing ? routed_spread(*shape.routing, tensor.name, layer, usual) : usual;
+}
+
+// A score has no mean to raise, but one that varies more is more often among the highest. As in
+// trained models, a few experts lead and the tail is flat. No gain exceeds 1, or one expert would
+// take all of a token's weight.
+std::vector<float> router_gains(uint64_t experts, double skew, uint64_t seed) {
+  constexpr double most_lead = 16;
+  std::vector<uint64_t> ranked(experts);
+  std::iota(ranked.begin(), ranked.end(), 0);
+  std::ranges::sort(ranked, {}, [&](uint64_t expert) { return derive_seed(seed, expert); });
+  const auto gain = [&](uint64_t rank) {
+    const double lead = skew * static_cast<double>(experts) / 8 / static_cast<double>(rank + 1);
+    return std::min(1 + lead * lead, most_lead);
+  };
+  std::vector<float> gains(experts);
+  for (uint64_t rank = 0; rank < experts; ++rank) {
+    gains[ranked[rank]] = static_cast<float>(gain(rank) / gain(0));
+  }
+  return gains;
 }
 
 }  // namespace spillway

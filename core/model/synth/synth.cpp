@@ -22,6 +22,7 @@ namespace {
 // Rows that one thread makes and writes. The seed depends only on which rows they are.
 struct RowRun {
   const Tensor* tensor;
+  uint64_t tensor_index;
   Spread spread;
   uint64_t first_row;
   uint64_t rows;
@@ -34,24 +35,34 @@ std::vector<RowRun> cut_into_runs(const Blueprint& blueprint, uint64_t seed) {
     const Tensor& tensor = blueprint.tensors[i];
     const uint64_t most_rows = spw::divide_up(MiB, tensor.row_bytes);  // stays in a core's cache
     for (uint64_t row = 0; row < tensor.rows; row += most_rows) {
-      runs.push_back({&tensor, blueprint.spreads[i], row, std::min(most_rows, tensor.rows - row),
+      runs.push_back({&tensor, i, blueprint.spreads[i], row, std::min(most_rows, tensor.rows - row),
                       derive_seed(seed, runs.size())});
     }
   }
   return runs;
 }
 
-void fill_run(const Blueprint& blueprint, const RowRun& run, std::span<std::byte> out) {
+void skew_router(const SynthRequest& request, const RowRun& run, std::span<float> weights) {
+  const Tensor& tensor = *run.tensor;
+  const std::vector<float> gains =
+      router_gains(tensor.rows, request.skew, derive_seed(request.seed, ~run.tensor_index));
+  for (size_t i = 0; i < weights.size(); ++i)
+    weights[i] *= gains[run.first_row + i / tensor.columns];
+}
+
+void fill_run(const SynthRequest& request, const Blueprint& blueprint, const RowRun& run,
+              std::span<std::byte> out) {
   const Tensor& tensor = *run.tensor;
   if (tensor.name == "rope_freqs.weight") {
     std::memcpy(out.data(), blueprint.rotary_divisors.data(), out.size());
     return;
   }
   fill_random_weights(tensor.type, run.spread.deviation, run.seed, out);
+  const std::span floats(reinterpret_cast<float*>(out.data()), out.size() / sizeof(float));
   if (run.spread.mean != 0) {
-    for (float& number : std::span(reinterpret_cast<float*>(out.data()), run.rows * tensor.columns))
-      number += run.spread.mean;
+    for (float& number : floats) number += run.spread.mean;
   }
+  if (tensor.name.ends_with("ffn_gate_inp.weight")) skew_router(request, run, floats);
   // With a logit of 0 the end token is never the likeliest, so a greedy run goes its full length.
   if (tensor.name == blueprint.output_name && run.first_row == 0) {
     std::ranges::fill(out.subspan(synth_end_token * tensor.row_bytes, tensor.row_bytes),
@@ -99,7 +110,7 @@ uint64_t synthesize(const SynthRequest& request, const std::filesystem::path& pa
         if (index >= runs.size()) continue;
         const RowRun& run = runs[index];
         buffer.resize(run.rows * run.tensor->row_bytes);
-        fill_run(blueprint, run, buffer);
+        fill_run(request, blueprint, run, buffer);
         file.write(run.tensor->offset + run.first_row * run.tensor->row_bytes, buffer);
         done += buffer.size();
         if (reports && request.progress) request.progress(done, total);
