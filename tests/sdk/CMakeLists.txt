@@ -27,6 +27,7 @@ foreach(source plugins/unruly.c ${sdk_examples}/storage-pread/storage_pread.c
   get_filename_component(name ${source} NAME_WE)
   add_library(revision1-${name} MODULE ${source})
   target_include_directories(revision1-${name} PRIVATE revision1)
+  target_compile_definitions(revision1-${name} PRIVATE FIRST_RELEASE)
   set_target_properties(revision1-${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/test-plugins/revision1)
 endforeach()

@@ -15,6 +15,8 @@ THREE_TIERS = [
     *("--set", "tiers.device.weights=300KiB"),
     *("--set", "tiers.host.weights=300KiB"),
 ]
+# For deep_mixture.
+EXPERTS_ON_THE_DRIVE = ["--set", "tiers.device.experts=2MiB", "--set", "tiers.host.experts=4MiB"]
 STORY_FLAGS = ["-p", STORY_PROMPT, "-n", "80", "-t", "0", "--json"]
 
 
@@ -27,6 +29,13 @@ def tell_story(*flags, model=None):
     """The JSON of a greedy run, and its standard error."""
     done = succeeded(run(command("run", model or story_model(), *STORY_FLAGS, *flags)))
     return json.loads(done.stdout), done.stderr
+
+
+def deep_mixture(folder):
+    """Enough layers of experts to guess several ahead."""
+    model = folder / "mixture.gguf"
+    succeeded(run([SPILLWAY, "synth", "--shape", "tiny-qwen3moe", "--layers", "6", "-o", model]))
+    return model
 
 
 def check_plugin(*words, **options):

@@ -4,7 +4,15 @@ import re
 from pathlib import Path
 
 import pytest
-from plugin_helpers import TEST_PLUGINS, THREE_TIERS, check_plugin, succeeded, tell_story
+from plugin_helpers import (
+    EXPERTS_ON_THE_DRIVE,
+    TEST_PLUGINS,
+    THREE_TIERS,
+    check_plugin,
+    deep_mixture,
+    succeeded,
+    tell_story,
+)
 
 UNRULY = TEST_PLUGINS / "unruly.so"
 
@@ -37,7 +45,21 @@ def test_bad_advice_on_experts_leaves_the_logits_alone(mode, ram):
     flags += ["--set", f"policies.prefetch={{plugin: '{UNRULY}', options: {{mode: {mode}}}}}"]
     result = tell_story(*flags, model=model)[0]
     assert result["logits_hash"] == tell_story(model=model)[0]["logits_hash"]
-    assert result["stats"]["experts"]["fetched_ahead"] > 0
+    # Whether one from the drive arrives ahead of its layer is a matter of timing.
+    assert result["stats"]["experts"]["fetched_ahead" if ram == "auto" else "bytes_read"] > 0
+
+
+@pytest.mark.parametrize(
+    ("plugin", "mode"),
+    [(UNRULY, "random"), (UNRULY, "invalid"), (TEST_PLUGINS / "revision1/unruly.so", "random")],
+    ids=["random", "invalid", "revision1"],
+)
+def test_bad_advice_on_reading_experts_leaves_the_logits_alone(plugin, mode, tmp_path):
+    model = deep_mixture(tmp_path)
+    choice = f"policies.prefetch={{plugin: '{plugin}', options: {{mode: {mode}}}}}"
+    result = tell_story(*EXPERTS_ON_THE_DRIVE, "--set", choice, model=model)[0]
+    assert result["logits_hash"] == tell_story(model=model)[0]["logits_hash"]
+    assert result["stats"]["bytes"]["storage"] > 0
 
 
 @pytest.mark.parametrize(
@@ -61,7 +83,7 @@ def test_our_own_plugins_pass(name, interface, options):
 
 def test_random_advice_within_the_rules_passes_every_suite():
     report = succeeded(check_plugin(UNRULY)).stdout
-    assert report.endswith("20 passed, 0 failed, 0 declined\n")
+    assert report.endswith("23 passed, 0 failed, 0 declined\n")
 
 
 def test_each_suite_catches_invalid_advice():
@@ -75,13 +97,14 @@ def test_each_suite_catches_invalid_advice():
         "draft": "more guesses than",
     }.items():
         assert re.search(rf"spw\.{interface}/1 .* FAILED: .*{cause}", done.stdout)
+    assert re.search(r"AdvisesReadsOfLaterLayers .*FAILED: it advises to read", done.stdout)
     extreme = check_plugin(UNRULY, "--option", "mode=extreme").stdout
     assert re.search(r"spw\.prefetch/1 .* FAILED: .*coming tiles", extreme)
 
 
 def test_the_suites_catch_advice_whose_size_is_overwritten():
     report = check_plugin(UNRULY, "--option", "mode=resizing").stdout
-    for struct in ("spw_layout_advice", "spw_skip_advice"):
+    for struct in ("spw_layout_advice", "spw_skip_advice", "spw_expert_advice"):
         assert f"FAILED: the size of an {struct} was changed" in report
 
 

@@ -7,9 +7,11 @@ import shutil
 import pytest
 from plugin_helpers import (
     BUILD,
+    EXPERTS_ON_THE_DRIVE,
     STORY_FLAGS,
     THREE_TIERS,
     check_plugin,
+    deep_mixture,
     exported_symbols,
     succeeded,
     tell_story,
@@ -70,6 +72,30 @@ def test_the_prefetch_example_sizes_the_rings_and_keeps_the_answer(built):
     # A tile of 16 KiB, with a page at each end.
     assert ring_kib() == 4 * 24
     assert ring_kib("--set", "policies.prefetch.options.tiles=6") == 6 * 24
+
+
+def test_the_experts_example_needs_no_other_interface_and_keeps_the_answer(built, tmp_path):
+    model = deep_mixture(tmp_path)
+    plain = tell_story(model=model)[0]
+
+    def guesses_used(*more):
+        flags = [*pipeline(built, "experts-lru2"), *EXPERTS_ON_THE_DRIVE, *more]
+        result = tell_story(*flags, model=model)[0]
+        assert result["logits_hash"] == plain["logits_hash"]
+        return result["stats"]["experts"]["guesses_used"]
+
+    assert guesses_used() > 0
+    assert guesses_used("--set", "policies.prefetch.options.confidence=2") == 0
+
+
+def test_the_experts_example_is_replayed(built):
+    # Expert 0 comes back after every two others, which come once: LRU-2 keeps it, and LRU cannot.
+    experts = [0, 0, *(e for once in range(1, 20, 2) for e in (once, once + 1, 0)), 21]
+    trace = "".join(json.dumps({"layers": [[expert]]}) + "\n" for expert in experts)
+    flags = ["--cached", "9%", "--json", *pipeline(built, "experts-lru2")]
+    result = json.loads(succeeded(run([SPILLWAY, "replay", "-", *flags], input=trace)).stdout)
+    assert (result["cached"], result["lru"]) == (2, 0)
+    assert result["hit_rate"] == result["best"] == experts[11:].count(0) / 22
 
 
 def test_the_skip_example_saves_two_attention_blocks(built):

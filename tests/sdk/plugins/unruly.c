@@ -58,6 +58,21 @@ static void fetch(void* instance, const spw_prefetch_view* view, const spw_queue
   advice->copy = self->invalid ? SIZE_MAX : below(self, queues->coming_count + 1);
 }
 
+/* The first release's headers have none of these fields. */
+#ifndef FIRST_RELEASE
+static void advise_drive(unruly* self, const spw_routing* routing, spw_expert_advice* advice) {
+  if (advice->size < sizeof *advice) return;
+  for (size_t i = 0; i < routing->expert_count; ++i) advice->host_worth[i] = below(self, 4) << 62U;
+  const size_t later = routing->first + routing->count;
+  const size_t room = later < routing->expert_count ? routing->guess_count : 0;
+  for (size_t i = 0; i < room; ++i) {
+    advice->read[i] = self->invalid ? below(self, 2 * routing->expert_count) - 4
+                                    : later + below(self, routing->expert_count - later);
+  }
+  advice->read_count = self->invalid ? SIZE_MAX : below(self, room + 1);
+}
+#endif
+
 static void advise(void* instance, const spw_routing* routing, spw_expert_advice* advice) {
   unruly* self = instance;
   ++self->calls;
@@ -69,6 +84,10 @@ static void advise(void* instance, const spw_routing* routing, spw_expert_advice
   }
   advice->fetch_count = self->invalid ? SIZE_MAX : below(self, room + 1);
   advice->certain_count = self->invalid ? SIZE_MAX : below(self, advice->fetch_count + 1);
+#ifndef FIRST_RELEASE
+  advise_drive(self, routing, advice);
+#endif
+  if (self->resizing) advice->size = sizeof *advice;
 }
 
 static spw_status propose(void* instance, const int32_t* history, size_t length, spw_guess* guesses,
