@@ -14,6 +14,10 @@ class ArchitectureKeys {
  public:
   explicit ArchitectureKeys(const Metadata& metadata);
 
+  bool are_of(std::string_view architecture) const {
+    return prefix_ == std::string(architecture) + ".";
+  }
+
   template <class T>
   std::optional<T> find(std::string_view key) const {
     return metadata_.find<T>(full(key));

@@ -60,6 +60,18 @@ TensorId ModelBuilder::matrix(const std::string& name, uint64_t rows, uint64_t c
   return static_cast<TensorId>(model_.tensors.size() - 1);
 }
 
+TensorId ModelBuilder::matrices_alike(const std::string& stem, uint32_t count, uint64_t rows,
+                                      uint64_t columns) {
+  const auto first = static_cast<TensorId>(model_.tensors.size());
+  for (uint32_t i = 0; i < count; ++i) {
+    const TensorId id = matrix(fmt::format("{}.{}.weight", stem, i), rows, columns);
+    if (model_.tensors[id].type == model_.tensors[first].type) continue;
+    refuse("{}: {} has another type than {}, which is not supported. Convert the model again.",
+           files_.metadata.origin(), model_.tensors[id].name, model_.tensors[first].name);
+  }
+  return first;
+}
+
 VectorId ModelBuilder::small_matrix(const std::string& name, uint64_t rows, uint64_t columns,
                                     float scale) {
   const auto id = static_cast<VectorId>(model_.vectors.size());
@@ -86,8 +98,8 @@ Projection ModelBuilder::project(const std::string& stem, uint64_t columns, uint
   return projection;
 }
 
-RmsNorm ModelBuilder::norm(const std::string& stem) {
-  return {Activation::residual, vector(stem + ".weight", sizes_.hidden), sizes_.epsilon};
+RmsNorm ModelBuilder::norm(const std::string& stem, float scale) {
+  return {Activation::residual, vector(stem + ".weight", sizes_.hidden, scale), sizes_.epsilon};
 }
 
 // The layers of one kind share a pool of pages.
@@ -113,9 +125,10 @@ void ModelBuilder::add_output() {
   check_cache_shapes();
   const bool tied = !has("output.weight");
   model_.output = {
-      norm("output_norm"),
+      norm("output_norm", 1 / sizes_.logit_divisor),
       {tied ? Projection{model_.embedding, Activation::logits}
             : project("output", sizes_.hidden, model_.vocabulary(), Activation::logits)}};
+  if (model_.output.projections[0].bias) unread_.back().scale /= sizes_.logit_divisor;
   if (!unclaimed_.empty()) {
     refuse(
         "{} has the tensor {}, which is no part of a {} model of {} layers. Ignoring it would "

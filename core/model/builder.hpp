@@ -30,6 +30,8 @@ class ModelBuilder {
   void leave_unused(const std::string& name) { unclaimed_.erase(name); }
 
   TensorId matrix(const std::string& name, uint64_t rows, uint64_t columns);
+  // `<stem>.0.weight` and so on, all of one type. The others follow the first, which is returned.
+  TensorId matrices_alike(const std::string& stem, uint32_t count, uint64_t rows, uint64_t columns);
   // Its rows follow each other, multiplied by `scale`.
   VectorId small_matrix(const std::string& name, uint64_t rows, uint64_t columns, float scale = 1);
   VectorId vector(const std::string& name, uint64_t length, float scale = 1) {
@@ -39,7 +41,7 @@ class ModelBuilder {
   // `<stem>.weight`, with `<stem>.bias` where the file has one. It adds to the residual.
   Projection project(const std::string& stem, uint64_t columns, uint64_t rows, Activation out);
   // Of the residual.
-  RmsNorm norm(const std::string& stem);
+  RmsNorm norm(const std::string& stem, float scale = 1);
 
   void add_to_prologue(Step step) { model_.prologue.push_back(std::move(step)); }
   void add(Block block) { model_.blocks.push_back(std::move(block)); }

@@ -16,11 +16,12 @@ struct Architecture {
 };
 
 constexpr std::array architectures = {
-    Architecture{"llama", describe_llama},     Architecture{"qwen2", describe_qwen2},
-    Architecture{"qwen3", describe_qwen3},     Architecture{"qwen3moe", describe_qwen3moe},
-    Architecture{"qwen35", describe_qwen35},   Architecture{"qwen35moe", describe_qwen35moe},
-    Architecture{"gpt-oss", describe_gpt_oss}, Architecture{"gemma3", describe_gemma3},
-    Architecture{"gemma4", describe_gemma4},   Architecture{"glm4moe", describe_glm4moe},
+    Architecture{"llama", describe_llama},           Architecture{"qwen2", describe_qwen2},
+    Architecture{"qwen3", describe_qwen3},           Architecture{"qwen3moe", describe_qwen3moe},
+    Architecture{"qwen35", describe_qwen35},         Architecture{"qwen35moe", describe_qwen35moe},
+    Architecture{"gpt-oss", describe_gpt_oss},       Architecture{"gemma3", describe_gemma3},
+    Architecture{"gemma4", describe_gemma4},         Architecture{"glm4moe", describe_glm4moe},
+    Architecture{"granitemoe", describe_granitemoe},
 };
 
 ModelBuilder lay_out_steps(const ModelFiles& files) {

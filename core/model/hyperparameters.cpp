@@ -11,7 +11,8 @@ namespace {
 struct UnsupportedKey {
   std::string_view key;
   std::string_view feature;
-  double neutral = 0;  // besides 0, which means unset
+  double neutral = 0;            // besides 0, which means unset
+  std::string_view except_in{};  // an architecture
 };
 
 constexpr std::array<UnsupportedKey, 12> unsupported_keys = {{
@@ -19,9 +20,9 @@ constexpr std::array<UnsupportedKey, 12> unsupported_keys = {{
     {"attention.max_alibi_bias", "ALiBi"},
     {"attention.clamp_kqv", "clamped attention"},
     {"attn_logit_softcapping", "capped attention scores"},
-    {"logit_scale", "scaled logits", 1},
-    {"embedding_scale", "scaled embeddings", 1},
-    {"residual_scale", "a scaled residual", 1},
+    {"logit_scale", "scaled logits", 1, "granitemoe"},
+    {"embedding_scale", "scaled embeddings", 1, "granitemoe"},
+    {"residual_scale", "a scaled residual", 1, "granitemoe"},
     {"rope.scale", "an early kind of rotary scaling", 1},
     {"rope.scaling.attn_factor", "scaled rotary amplitudes", 1},
     {"rope.scaling.alpha", "NTK rotary scaling", 1},
@@ -30,7 +31,8 @@ constexpr std::array<UnsupportedKey, 12> unsupported_keys = {{
 }};
 
 void check_supported(const ArchitectureKeys& keys) {
-  for (const auto& [key, feature, neutral] : unsupported_keys) {
+  for (const auto& [key, feature, neutral, except_in] : unsupported_keys) {
+    if (keys.are_of(except_in)) continue;
     const double value = keys.find<double>(key).value_or(0);
     if (value != 0 && value != neutral) keys.unsupported(feature, key, value);
   }
@@ -42,6 +44,20 @@ void check_supported(const ArchitectureKeys& keys) {
   if (!keys.find<bool>("attention.causal").value_or(true)) {
     keys.unsupported("attention in both directions", "attention.causal", false);
   }
+}
+
+// Granite multiplies each block's result by r before it joins the residual. Only RMS norms read the
+// residual, so it is kept divided by r instead, and their epsilon by r squared. That takes no step.
+void read_scales(const ArchitectureKeys& keys, Hyperparameters& sizes) {
+  const auto scale = [&](std::string_view key) {
+    const auto value = static_cast<float>(keys.positive_or(key, 1));
+    if (value < 1e-4F || value > 1e4F) keys.reject(key, value, "from 0.0001 to 10000");
+    return value;
+  };
+  const float residual = scale("residual_scale");
+  sizes.embedding_scale = scale("embedding_scale") / residual;
+  sizes.epsilon /= residual * residual;
+  sizes.logit_divisor = scale("logit_scale");
 }
 
 }  // namespace
@@ -72,6 +88,7 @@ Hyperparameters read_hyperparameters(const ArchitectureKeys& keys) {
   sizes.rotary = read_rotary(keys, sizes.head_size, sizes.context);
   sizes.epsilon = static_cast<float>(keys.positive("attention.layer_norm_rms_epsilon"));
   sizes.logit_cap = static_cast<float>(keys.positive_or("final_logit_softcapping", 0));
+  read_scales(keys, sizes);
   return sizes;
 }
 

@@ -25,6 +25,8 @@ struct Hyperparameters {
   Rotary rotary;
   float epsilon = 0;
   float logit_cap = 0;
+  float embedding_scale = 1;
+  float logit_divisor = 1;
 };
 
 // Refuses impossible values, and keys that ask for arithmetic that no step does.

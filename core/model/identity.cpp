@@ -1,5 +1,6 @@
 #include "model/identity.hpp"
 
+#include <fnmatch.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -43,6 +44,7 @@ bool changes_answers(std::string_view key) {
 // A fine-tune may train only some of the experts that share a tensor. It then changes the down
 // projection of each of them, so that one gets a sample for every expert.
 uint64_t sample_count(const Tensor& tensor, const Metadata& metadata) {
+  if (fnmatch("blk.*.ffn_*.[0-9]*.weight", tensor.name.c_str(), 0) == 0) return 1;  // one expert's
   if (!tensor.name.ends_with("ffn_down_exps.weight")) return samples_per_tensor;
   const auto architecture = metadata.get<std::string>("general.architecture");
   const auto experts = metadata.find<int64_t>(architecture + ".expert_count").value_or(0);

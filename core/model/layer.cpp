@@ -104,7 +104,12 @@ uint32_t Layer::expert_width() const {
 
 ExpertMatrix Layer::expert_matrix(std::string_view stem, uint32_t experts, uint64_t rows,
                                   uint64_t columns) const {
-  const std::string name = named(stem);
+  if (has(fmt::format("{}.0.weight", stem))) {
+    return {.weights = model_.matrices_alike(named(stem), experts, rows, columns),
+            .rows = rows,
+            .tensor_each = true};
+  }
+  const std::string name = named(stem) + "_exps";
   ExpertMatrix matrix{model_.matrix(name + ".weight", experts * rows, columns), 0, rows};
   if (model_.has(name + ".bias")) matrix.bias = model_.small_matrix(name + ".bias", experts, rows);
   return matrix;
@@ -129,10 +134,10 @@ Experts Layer::experts(const RmsNorm& input) const {
     gates = {model_.matrix(fused, 2 * width * count, hidden()), 0, width};
     ups = {gates.weights, width, width};
   } else {
-    gates = expert_matrix("ffn_gate_exps", count, width, hidden());
-    ups = expert_matrix("ffn_up_exps", count, width, hidden());
+    gates = expert_matrix("ffn_gate", count, width, hidden());
+    ups = expert_matrix("ffn_up", count, width, hidden());
   }
-  downs = expert_matrix("ffn_down_exps", count, hidden(), width);
+  downs = expert_matrix("ffn_down", count, hidden(), width);
   return experts;
 }
 

@@ -135,11 +135,13 @@ struct DeltaNet {
 };
 
 // One matrix of every expert. Each has an equal run of the tensor's rows, and this is part of it.
+// Or each has a whole tensor, and those follow each other in Model::tensors from `weights` on.
 struct ExpertMatrix {
   TensorId weights = 0;
   uint64_t first_row = 0;  // within the run
   uint64_t rows = 0;
   std::optional<VectorId> bias;  // [experts, rows]
+  bool tensor_each = false;
 };
 
 // SPW_ROUTE, SPW_EXPERTS and SPW_MIX.

@@ -7,6 +7,7 @@
 namespace spillway {
 
 Extent ExpertLayer::extent(ExpertId id, size_t part) const {
+  if (!scattered[part].empty()) return scattered[part][id - first];
   Extent result = extents[part];
   result.offset += (id - first) * strides[part];
   return result;

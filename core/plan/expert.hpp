@@ -20,6 +20,8 @@ struct ExpertLayer {
   std::array<Extent, 3> extents;      // of the first
   std::array<uint64_t, 3> strides{};  // from one expert to the next
   uint64_t weights = 0;               // how many, in one expert
+  // Where each expert is, for a part whose experts are not evenly spaced in one file.
+  std::array<std::vector<Extent>, 3> scattered{};
 
   Extent extent(ExpertId id, size_t part) const;
   uint64_t bytes() const { return extents[0].bytes + extents[1].bytes + extents[2].bytes; }

@@ -136,6 +136,10 @@ TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
       {"qwen3moe", "rope.freq_base", 1.0, "freq_base is 1, but must be above 1"},
       {"qwen3moe", "rope.scaling.yarn_beta_slow", 64.0, "at least yarn_beta_slow"},
       {"qwen3moe", "rope.scaling.yarn_log_multiplier", 0.1, "a variant of YaRN"},
+      {"mixtral", "residual_scale", 0.5, "a scaled residual"},
+      {"granitemoe", "residual_scale", 1e-30, "must be from 0.0001 to 10000"},
+      {"granitemoe", "logit_scale", -6.0, "logit_scale is -6"},
+      {"granitemoe", "rope.scaling.finetuned", false, "attention without positions"},
       {"gpt-oss", "attention.sliding_window", -1, "sliding_window is -1"},
       {"gpt-oss", "attention.sliding_window", 0, "sliding_window is 0"},
       {"gemma4", "attention.sliding_window", 0, "sliding_window is 0"},
@@ -169,6 +173,22 @@ TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
     EXPECT_THAT(refusal_of([&] { converted.describe(); }), has_all({name + ".gguf", message}));
     EXPECT_EQ(converted.source.reads, 0) << key;
   }
+}
+
+TEST(Architectures, AnExpertsOwnTensorThatIsMissingOrUnlikeTheOthersIsRefused) {
+  const std::string name = "blk.1.ffn_up.2.weight";
+  const auto refusal_with = [&](const auto& edit) {
+    FileSource source;
+    ModelFiles files =
+        read_model_files(source, converted_model_path("mixtral").replace_extension());
+    edit(tensor_named(files, name));
+    return refusal_of([&] { describe_model(files, source); });
+  };
+  EXPECT_THAT(refusal_with([](Tensor& tensor) { tensor.name = "blk.1.ffn_up.4.weight"; }),
+              has_all({"lacks the tensor", name}));
+  EXPECT_THAT(refusal_with([](Tensor& tensor) { tensor.type = SPW_TYPE_F16; }),
+              has_all({name, "another type"}));
+  EXPECT_THAT(refusal_with([](Tensor& tensor) { tensor.rows /= 2; }), has_all({name, "shape"}));
 }
 
 TEST(Architectures, ARotaryBaseWhoseAnglesWouldOverflowIsRefused) {

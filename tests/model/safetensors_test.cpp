@@ -205,7 +205,8 @@ TEST(Safetensors, WhatIsWrongOrUnsupportedIsNamed) {
   const std::string tokenizer = "tokenizer.json";
   const std::vector<Edit> edits = {
       {"qwen3", config, R"("qwen3")", R"("gemma3")", R"(model_type is "gemma3", which is not)"},
-      {"qwen3", config, R"("qwen3")", R"("qwen3_moe")", "use a GGUF file"},
+      {"qwen3", config, R"("qwen3")", R"("glm4_moe")", "use a GGUF file"},
+      {"qwen3", config, R"("qwen3")", R"("qwen3_moe")", "lacks the tensor blk.0.ffn_gate_inp"},
       {"qwen3", config, R"("default")", R"("yarn","factor":4,"mscale_all_dim":1)",
        "mscale_all_dim"},
       {"qwen3", config, R"("silu")", R"("gelu")", R"(hidden_act is "gelu")"},

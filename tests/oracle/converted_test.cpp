@@ -56,6 +56,23 @@ TEST_P(Converted, Gemma4WithLayerInputsAndSharedKeysMatches) { expect_match("gem
 TEST_P(Converted, Gemma4WithExpertsAndKeysAsValuesMatches) { expect_match("gemma4moe"); }
 TEST_P(Converted, Glm4MoeMatches) { expect_match("glm4moe"); }
 
+TEST_P(Converted, GraniteMoeMatches) { expect_match("granitemoe"); }
+
+// Their tensors lie at random in three shards.
+TEST_P(Converted, MixturesFromSafetensorsMatchFromEveryTier) {
+  const Override small_device = {"tiers.device.experts", "15KiB"};
+  const std::vector<std::vector<Override>> placements = {
+      {}, {small_device}, {small_device, {"tiers.host.experts", "80KiB"}}};
+  for (const char* name : {"mixtral", "qwen3moe", "qwen3moe-fused", "granitemoe"}) {
+    const JsonDocument expected = expected_of(name);
+    for (const std::vector<Override>& placement : placements) {
+      Engine engine(pipeline_for(converted_model_path(name).replace_extension(), placement));
+      EXPECT_LE(worst_error(engine, expected.root(), 120), allowed_error(expected.root()))
+          << name << " with " << placement.size() << " caches held down";
+    }
+  }
+}
+
 TEST_P(Converted, ExpertsThatTheHostSharesMatch) {
   for (const char* name : {"mixtral", "qwen3moe", "qwen35moe", "gemma4moe", "glm4moe"}) {
     const JsonDocument expected = expected_of(name);
@@ -146,6 +163,10 @@ TEST_P(Broken, EverySettingMatters) {
       {"qwen3moe", "qwen3moe.expert_weights_norm", false},
       {"qwen3moe", "qwen3moe.rope.scaling.yarn_truncate", false},
       {"qwen3moe", "qwen3moe.rope.scaling.yarn_attn_factor", 1.0},
+      {"granitemoe", "granitemoe.embedding_scale", 1.0},
+      {"granitemoe", "granitemoe.attention.scale", 0.0},
+      {"granitemoe", "granitemoe.residual_scale", 1.0},
+      {"granitemoe", "granitemoe.logit_scale", 1.0},
       {"gpt-oss", "gpt-oss.attention.sliding_window", 25},
       {"gpt-oss", "gpt-oss.attention.sliding_window_pattern", 0},
       {"gpt-oss", "gpt-oss.rope.scaling.yarn_beta_slow", 1.53},  // where rounding would put it

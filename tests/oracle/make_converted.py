@@ -2,7 +2,8 @@
 
     python make_converted.py LLAMA_CPP_CHECKOUT [NAME...]
 
-It works as make_fixtures.py does, and needs what that needs. Only the converter's file is kept.
+It works as make_fixtures.py does, and needs what that needs. The converter's file is kept, and for
+the models in FOLDERS the safetensors too.
 """
 
 import copy
@@ -76,6 +77,30 @@ MODELS = {
             "moe_intermediate_size": 16,
             "norm_topk_prob": True,
             "rope_parameters": YARN,
+        },
+    ),
+    "qwen3moe-fused": (
+        "qwen3_moe",
+        HEADS
+        | {
+            "num_experts": 4,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 16,
+            "mlp_only_layers": [0],
+            "use_sliding_window": True,
+            "sliding_window": 24,
+        },
+    ),
+    "granitemoe": (
+        "granitemoe",
+        {
+            "num_local_experts": 4,
+            "num_experts_per_tok": 2,
+            "intermediate_size": 24,
+            "embedding_multiplier": 3.0,
+            "attention_multiplier": 0.125,
+            "residual_multiplier": 0.4,
+            "logits_scaling": 1.5,
         },
     ),
     "gpt-oss": (
@@ -164,6 +189,10 @@ MODELS = {
         },
     ),
 }
+
+# name: whether its experts are saved as published, or else as transformers 5 holds them. Only the
+# first kind are converted.
+FOLDERS = {"mixtral": True, "qwen3moe": True, "granitemoe": True, "qwen3moe-fused": False}
 
 # name: (a folder of make_fixtures.py, keys that replace those of its config)
 RECONFIGURED = {
@@ -283,6 +312,27 @@ def save_as_published(model, packed, keys, folder):
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
 
 
+def keep_folder(model, tokenizer, name):
+    """With its tensors dealt at random into three shards."""
+    folder = CONVERTED / name
+    shutil.rmtree(folder, ignore_errors=True)
+    tokenizer.save_pretrained(folder)
+    model.to(torch.bfloat16).save_pretrained(folder, save_original_format=FOLDERS[name])
+    common.write_json(
+        folder / "tokenizer.json", json.loads((folder / "tokenizer.json").read_text())
+    )
+    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    for unneeded in ("model.safetensors", "tokenizer.model", "generation_config.json"):
+        (folder / unneeded).unlink(missing_ok=True)
+    shards = [f"model-0000{number}-of-00003.safetensors" for number in (1, 2, 3)]
+    random = np.random.default_rng(0)
+    places = {key: shards[random.integers(3)] for key in sorted(tensors)}
+    for shard in shards:
+        held = {key: tensor for key, tensor in tensors.items() if places[key] == shard}
+        safetensors.torch.save_file(held, folder / shard, {"format": "pt"})
+    common.write_json(folder / "model.safetensors.index.json", {"weight_map": places})
+
+
 def write_model(name, llama_cpp, folder):
     model_type, changes = MODELS[name]
     keys = SMALL | changes
@@ -302,6 +352,10 @@ def write_model(name, llama_cpp, folder):
     model, packed = seeded_model(model_type, keys)
     expected = common.expected_logits(model, tokens_without_ties(model, keys), POSITIONS)
     common.write_json(CONVERTED / f"{name}.json", expected)
+    if name in FOLDERS:
+        keep_folder(model, tokenizer, name)
+    if not FOLDERS.get(name, True):
+        return
     save_as_published(model, packed, keys, folder)
 
     import conversion.base

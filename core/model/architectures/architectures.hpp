@@ -6,6 +6,7 @@
 namespace spillway {
 
 void describe_llama(ModelBuilder& model);
+void describe_granitemoe(ModelBuilder& model);
 void describe_qwen2(ModelBuilder& model);
 void describe_qwen3(ModelBuilder& model);
 void describe_qwen3moe(ModelBuilder& model);

@@ -1,5 +1,5 @@
 // Qwen3: Qwen2 without the biases, and with each query and key head normalised before it is turned.
-// Its mixture has routed experts in every layer, and no shared one.
+// Its mixture has routed experts and no shared one. Any layer may be dense instead.
 #include "model/architectures/architectures.hpp"
 
 namespace spillway {
@@ -24,7 +24,11 @@ void describe_qwen3(ModelBuilder& model) {
 void describe_qwen3moe(ModelBuilder& model) {
   for (const Layer& layer : layers_of(model)) {
     add_qwen3_attention(layer, model.sizes().rotary);
-    layer.add_feed_forward({layer.experts(layer.norm("ffn_norm"))});
+    if (model.keys().listed(layer.index(), "dense_layers").value_or(0) != 0) {
+      layer.add_swiglu(layer.norm("ffn_norm"));
+    } else {
+      layer.add_feed_forward({layer.experts(layer.norm("ffn_norm"))});
+    }
   }
 }
 

@@ -15,6 +15,11 @@ struct ModelType {
   std::string_view architecture;
   int64_t context;
   int64_t head_size = 0;  // or hidden / heads
+  double epsilon = 1e-6;
+  double rotary_base = 1e4;
+  int64_t kv_heads = 0;  // or one for each head
+  int64_t experts = 0;
+  int64_t chosen = 0;
 };
 
 constexpr std::array model_types = {
@@ -22,6 +27,9 @@ constexpr std::array model_types = {
     ModelType{"mistral", "llama", 131072},
     ModelType{"qwen2", "qwen2", 32768},
     ModelType{"qwen3", "qwen3", 32768, 128},
+    ModelType{"mixtral", "llama", 131072, 0, 1e-5, 1e6, 8, 8, 2},
+    ModelType{"qwen3_moe", "qwen3moe", 32768, 0, 1e-6, 1e4, 4, 128, 8},
+    ModelType{"granitemoe", "granitemoe", 2048, 0, 1e-6, 1e4, 0, 8, 2},
 };
 
 const ModelType& model_type_of(const JsonValue& config) {
@@ -34,12 +42,15 @@ const ModelType& model_type_of(const JsonValue& config) {
       fmt::format("Safetensors are read for {}; for another model, use a GGUF file.", supported));
 }
 
-// Mistral's is in every layer. Qwen's is in those that layer_types marks, or else in the last ones.
+// Dense Qwen's is in the layers that layer_types marks, or else in the last ones. Others' is in
+// all.
 void translate_window(const JsonValue& config, const ModelType& type, const auto& set) {
-  const bool everywhere = type.name == "mistral";
-  if (!everywhere && !config["use_sliding_window"].get_or(false)) return;
+  const bool switched = type.name != "mistral" && type.name != "mixtral";
+  if (switched && !config["use_sliding_window"].get_or(false)) return;
+  const bool everywhere = !switched || type.name == "qwen3_moe";
   const JsonValue stated = config["sliding_window"];
-  const int64_t window = stated.is_missing() ? 4096 : stated.get_or<int64_t>(0);
+  const int64_t window =
+      stated.is_missing() && type.name != "mixtral" ? 4096 : stated.get_or<int64_t>(0);
   if (window == 0) return;
   set("attention.sliding_window", window);
 
@@ -70,10 +81,10 @@ void translate_yarn(const JsonValue& rope, const auto& set) {
 }
 
 // transformers 5 has rope_parameters, where 4 has rope_scaling and keys at the top level.
-void translate_rotary_keys(const JsonValue& config, const auto& set) {
+void translate_rotary_keys(const JsonValue& config, const ModelType& type, const auto& set) {
   const JsonValue rope = config[config["rope_scaling"] ? "rope_scaling" : "rope_parameters"];
   const auto either = [&](std::string_view key) { return rope[key] ? rope[key] : config[key]; };
-  set("rope.freq_base", either("rope_theta").get_or(10000.0));
+  set("rope.freq_base", either("rope_theta").get_or(type.rotary_base));
   if (const JsonValue part = either("partial_rotary_factor"); part.get_or(1.0) != 1) {
     part.unsupported("Use another model.");
   }
@@ -92,6 +103,39 @@ void translate_rotary_keys(const JsonValue& config, const auto& set) {
         rope["original_max_position_embeddings"].get<int64_t>());
     set("rope.scaling.low_freq_factor", rope["low_freq_factor"].get<double>());
     set("rope.scaling.high_freq_factor", rope["high_freq_factor"].get<double>());
+  }
+}
+
+// A 1 for each layer of a Qwen3 mixture that has no experts. GGUF has no key for it.
+Metadata::Integers dense_layers_of(const JsonValue& config) {
+  const int64_t step = config["decoder_sparse_step"].get_or<int64_t>(1);
+  if (step < 1) config["decoder_sparse_step"].reject("at least 1");
+  Metadata::Integers dense;
+  const auto layers = std::min<int64_t>(config["num_hidden_layers"].get<int64_t>(), most_layers);
+  for (int64_t i = 0; i < layers; ++i) dense.push_back((i + 1) % step != 0 ? 1 : 0);
+  for (const JsonValue& named : config["mlp_only_layers"].items()) {
+    if (const uint64_t layer = named.count(most_layers); layer < dense.size()) dense[layer] = 1;
+  }
+  return dense;
+}
+
+void translate_mixture(const JsonValue& config, const ModelType& type, const auto& set) {
+  const JsonValue count = config[config["num_experts"] ? "num_experts" : "num_local_experts"];
+  set("expert_count", count.get_or(type.experts));
+  set("expert_used_count", config["num_experts_per_tok"].get_or(type.chosen));
+  if (type.name == "qwen3_moe") {
+    set("expert_feed_forward_length", config["moe_intermediate_size"].get_or<int64_t>(768));
+    set("expert_weights_norm", config["norm_topk_prob"].get_or(false));
+    set("dense_layers", dense_layers_of(config));
+  }
+  if (type.name != "granitemoe") return;
+  for (const auto& [theirs, ours] : {std::pair{"embedding_multiplier", "embedding_scale"},
+                                     std::pair{"attention_multiplier", "attention.scale"},
+                                     std::pair{"residual_multiplier", "residual_scale"},
+                                     std::pair{"logits_scaling", "logit_scale"}}) {
+    // In GGUF a 0 means unset.
+    if (config[theirs].get_or(1.0) <= 0) config[theirs].reject("a positive number");
+    set(ours, config[theirs].get_or(1.0));
   }
 }
 
@@ -118,14 +162,17 @@ void translate_config(const JsonValue& config, Metadata& metadata) {
   set("vocab_size", config["vocab_size"].get<int64_t>());
   const auto heads = config["num_attention_heads"].get<int64_t>();
   set("attention.head_count", heads);
-  set("attention.head_count_kv", config["num_key_value_heads"].get_or(heads));
-  set("attention.layer_norm_rms_epsilon", config["rms_norm_eps"].get_or(1e-6));
+  const JsonValue kv_heads = config["num_key_value_heads"];
+  set("attention.head_count_kv",
+      kv_heads.get_or(kv_heads.is_missing() && type.kv_heads != 0 ? type.kv_heads : heads));
+  set("attention.layer_norm_rms_epsilon", config["rms_norm_eps"].get_or(type.epsilon));
   if (const int64_t head_size = config["head_dim"].get_or(type.head_size); head_size != 0) {
     set("attention.key_length", head_size);
     set("attention.value_length", head_size);
   }
   translate_window(config, type, set);
-  translate_rotary_keys(config, set);
+  translate_rotary_keys(config, type, set);
+  if (type.experts != 0) translate_mixture(config, type, set);
 }
 
 }  // namespace spillway

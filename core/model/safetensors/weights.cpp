@@ -104,6 +104,32 @@ void add_indexed_files(const ModelFolder& folder, ModelFiles& files) {
   }
 }
 
+// Mixtral and Granite have block_sparse_moe where others have mlp. transformers 5 may save a
+// layer's experts in two tensors, as Granite's always are.
+std::optional<std::string> mixture_name_of(std::string_view name) {
+  static const std::map<std::string_view, std::string_view> of_all = {
+      {"gate.weight", "ffn_gate_inp"},
+      {"router.weight", "ffn_gate_inp"},
+      {"router.layer.weight", "ffn_gate_inp"},
+      {"experts.gate_up_proj", "ffn_gate_up_exps"},
+      {"input_linear.weight", "ffn_gate_up_exps"},
+      {"experts.down_proj", "ffn_down_exps"},
+      {"output_linear.weight", "ffn_down_exps"}};
+  static const std::map<std::string_view, std::string_view> of_one = {
+      {".gate_proj.weight", "ffn_gate"}, {".w1.weight", "ffn_gate"},
+      {".up_proj.weight", "ffn_up"},     {".w3.weight", "ffn_up"},
+      {".down_proj.weight", "ffn_down"}, {".w2.weight", "ffn_down"}};
+  if (!name.starts_with("mlp.") && !name.starts_with("block_sparse_moe.")) return std::nullopt;
+  name.remove_prefix(name.find('.') + 1);
+  if (of_all.contains(name)) return fmt::format("{}.weight", of_all.at(name));
+  if (!name.starts_with("experts.")) return std::nullopt;
+  name.remove_prefix(name.find('.') + 1);
+  const std::string_view number = name.substr(0, name.find('.'));
+  name.remove_prefix(number.size());
+  if (!of_one.contains(name)) return std::nullopt;
+  return fmt::format("{}.{}.weight", of_one.at(name), number);
+}
+
 // A name that is not known stays, and the architecture then refuses it.
 std::string gguf_name_of(const std::string& name) {
   static const std::map<std::string_view, std::string_view> stems = {
@@ -130,6 +156,7 @@ std::string gguf_name_of(const std::string& name) {
     block = fmt::format("blk.{}", layer);
     stem.remove_prefix(layer.size());
   }
+  if (const auto known = mixture_name_of(stem)) return block + *known;
   const size_t dot = stem.rfind('.');
   const auto found = stems.find(stem.substr(0, dot));
   if (dot == std::string_view::npos || found == stems.end()) return name;

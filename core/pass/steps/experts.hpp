@@ -12,8 +12,14 @@ inline StepNeeds needs_of(const Experts& experts, const Model& model, int32_t /*
     const Tensor& tensor = model.tensors[matrix.weights];
     layer.extents[part] = {tensor.shard, tensor.offset + matrix.first_row * tensor.row_bytes,
                            matrix.rows * tensor.row_bytes};
-    layer.strides[part] = tensor.bytes() / experts.count;
     layer.weights += matrix.rows * tensor.columns;
+    if (!matrix.tensor_each) {
+      layer.strides[part] = tensor.bytes() / experts.count;
+      continue;
+    }
+    for (const Tensor& own : std::span(model.tensors).subspan(matrix.weights, experts.count)) {
+      layer.scattered[part].push_back({own.shard, own.offset, own.bytes()});
+    }
   }
   return {
       {.projections = &experts.router, .experts = layer}, {{experts.out, model.hidden()}}, {}, {}};
