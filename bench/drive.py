@@ -8,7 +8,7 @@ from harness import ROOT, Harness, Words, main
 
 DRIVE: Words = ["--config", ROOT / "configs/simulated-drive.yaml"]
 # Gives about the hit rates of trained models; see docs/policies.md.
-TRAINED_SKEW = 1.0
+TRAINED_SKEW = 1.35
 
 
 def _measure(harness: Harness, model: Path, vram: int, ram: int, prompts: str) -> None:

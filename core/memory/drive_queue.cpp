@@ -36,10 +36,10 @@ std::exception_ptr failure_of(const std::string& message) {
 
 }  // namespace
 
-DriveQueue::DriveQueue(const Plugin& plugin, double patience_seconds, Timeline* timeline)
+DriveQueue::DriveQueue(const Plugin& plugin, double timeout_seconds, Timeline* timeline)
     : plugin_(plugin),
       table_(&plugin.table<spw_storage>(SPW_STORAGE_INTERFACE)),
-      patience_ns_(static_cast<uint64_t>(patience_seconds * 1e9)),
+      timeout_ns_(static_cast<uint64_t>(timeout_seconds * 1e9)),
       timeline_(timeline),
       thread_(&DriveQueue::serve, this) {}
 
@@ -180,7 +180,7 @@ void DriveQueue::cancel(const Ticket& ticket) {
 
 bool DriveQueue::wait_until(Lock& lock, const std::function<bool()>& over) {
   for (const uint64_t start_ns = now_ns(); !over();) {
-    const uint64_t left = less(std::max(start_ns, progress_ns_) + patience_ns_, now_ns());
+    const uint64_t left = less(std::max(start_ns, progress_ns_) + timeout_ns_, now_ns());
     if (left > 0) {
       progressed_.wait_for(lock, std::chrono::nanoseconds(left));
       continue;
@@ -198,7 +198,7 @@ void DriveQueue::wait(const Ticket& ticket) {
     const auto failure =
         failure_of(fmt::format("a read of {} has not returned for {:g} s. Check its drive, or "
                                "raise tiers.storage.timeout.",
-                               paths_.front(), static_cast<double>(patience_ns_) * 1e-9));
+                               paths_.front(), static_cast<double>(timeout_ns_) * 1e-9));
     finish(*ticket, failure);
     for (const auto& entry : given_up_) finish(*entry.second.job, failure);
   }

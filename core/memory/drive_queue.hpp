@@ -49,8 +49,8 @@ class DriveQueue : public ByteSource {
  public:
   using Ticket = std::shared_ptr<Job>;
 
-  // A wait fails once the oldest read has gone unanswered for `patience_seconds`.
-  explicit DriveQueue(const Plugin& plugin, double patience_seconds = 60,
+  // A wait fails once the oldest read has gone unanswered for `timeout_seconds`.
+  explicit DriveQueue(const Plugin& plugin, double timeout_seconds = 60,
                       Timeline* timeline = nullptr);
   ~DriveQueue() override;
 
@@ -116,12 +116,12 @@ class DriveQueue : public ByteSource {
   void finish(Job& job, const std::exception_ptr& failure);
   void fail_all(Lock& lock);
   void leave_line(Job& job);
-  // False if patience ran out, and the pieces in flight were given up on.
+  // False if the time ran out, and the pieces in flight were given up on.
   bool wait_until(Lock& lock, const std::function<bool()>& over);
 
   Plugin plugin_;
   const spw_storage* table_;
-  uint64_t patience_ns_;
+  uint64_t timeout_ns_;
   Timeline* timeline_;
   std::vector<spw_shard> shards_;
   std::vector<std::string> paths_;

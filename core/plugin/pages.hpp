@@ -12,7 +12,7 @@ namespace spillway {
 
 class KernelSet;
 
-// Where host pages come from: a plugin's spw.memory/1, or else the operating system.
+// Where pages of RAM come from: a plugin's spw.memory/1, or else the operating system.
 class PageSource {
  public:
   PageSource() = default;
