@@ -16,8 +16,8 @@ namespace {
 
 constexpr uint64_t bounce_bytes = 2 * MiB;
 // Enough to keep an NVMe drive busy, and all that a needed read may find in its way.
-constexpr uint64_t capped_piece_bytes = 512 * KiB;
-constexpr size_t most_capped_pieces = 4;
+constexpr uint64_t capped_piece_bytes = 256 * KiB;
+constexpr size_t most_capped_pieces = 8;
 // What is in flight cannot be cancelled, so this bounds the wait after Ctrl-C.
 constexpr uint64_t most_bytes_in_flight = 256 * MiB;
 // Short, since new reads wait while the plugin is polled.

@@ -17,7 +17,7 @@ constexpr double elementwise_share = 0.15;
 // Fetching a layer's routing and queueing its experts.
 constexpr double routing_seconds = 70e-6;
 // Of a layer's other work, while the drive stands idle or reads for a wrong guess.
-constexpr double unhidden_share = 0.4;
+constexpr double unhidden_share = 0.7;
 // Grouped products and attention, against the product of one large matrix.
 constexpr double grouped_efficiency = 0.3;
 

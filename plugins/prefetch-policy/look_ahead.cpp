@@ -9,7 +9,7 @@ namespace prefetch {
 namespace {
 
 // A wrong guess costs an idle drive little, but a piece of it may be in a needed read's way.
-constexpr float least_confidence = 0.25F;
+constexpr float least_confidence = 0.1F;
 
 void advise_fetches(const spw_routing& routing, spw_expert_advice& advice) {
   const auto fetch = [&](uint32_t id) { advice.fetch[advice.fetch_count++] = id; };

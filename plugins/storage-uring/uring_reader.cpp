@@ -8,6 +8,7 @@ namespace {
 
 constexpr unsigned fixed_table_entries = 256;
 constexpr uint64_t largest_segment_bytes = 1 << 30;
+constexpr uint64_t worker_wake_ns = 40'000;
 
 }  // namespace
 
@@ -16,7 +17,8 @@ UringReader::UringReader(Host host, const Settings& settings)
       settings_(settings),
       drives_(settings.drives, Drive(settings.throttle)),
       transfers_(settings.drives * settings.depth) {
-  const int status = io_uring_queue_init(transfers_.size(), &ring_, 0);
+  // An entry for each transfer, and one to wake a worker.
+  const int status = io_uring_queue_init(transfers_.size() + 1, &ring_, IORING_SETUP_CLAMP);
   if (status < 0) throw Failure(SPW_UNSUPPORTED, error_text(-status));
   // A filter may allow the ring and refuse its use, and `drain` would then never end.
   io_uring_prep_nop(io_uring_get_sqe(&ring_));
@@ -126,18 +128,39 @@ void UringReader::prepare(Transfer& transfer) {
     io_uring_prep_read(entry, file.descriptor(), destination, bytes, offset);
   }
   // Page faults and copies from RAM are work for the kernel's threads, side by side.
-  const bool takes_cpu_time = !index || file.alignment() == 1 || file.in_ram();
-  if (takes_cpu_time) io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
+  transfer.takes_cpu_time = !index || file.alignment() == 1 || file.in_ram();
+  if (transfer.takes_cpu_time) io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
   io_uring_sqe_set_data(entry, &transfer);
   ++in_kernel_;
+  for_workers_ += transfer.takes_cpu_time ? 1 : 0;
+}
+
+// However many requests one call submits, Linux wakes a single idle worker, which then copies them
+// one after the other. An empty request wakes the next. Returns whether more are wanted.
+bool UringReader::wake_worker() {
+  const uint64_t wanted = std::min<uint64_t>(for_workers_, settings_.threads);
+  woken_ = std::min(woken_, wanted);
+  if (woken_ == wanted || io_uring_sq_ready(&ring_) > 0) return false;
+  if (woken_++ > 0) {
+    io_uring_sqe* entry = io_uring_get_sqe(&ring_);
+    io_uring_prep_nop(entry);
+    io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
+    io_uring_sqe_set_data(entry, nullptr);
+    ++in_kernel_;
+    io_uring_submit(&ring_);
+  }
+  return woken_ < wanted;
 }
 
 void UringReader::reap() {
   for (io_uring_cqe* entry = nullptr; io_uring_peek_cqe(&ring_, &entry) == 0;) {
-    auto& transfer = *static_cast<Transfer*>(io_uring_cqe_get_data(entry));
+    void* const data = io_uring_cqe_get_data(entry);
     const int result = entry->res;
     io_uring_cqe_seen(&ring_, entry);
     --in_kernel_;
+    if (data == nullptr) continue;
+    auto& transfer = *static_cast<Transfer*>(data);
+    for_workers_ -= transfer.takes_cpu_time ? 1 : 0;
     try {
       const File& file = transfer.copy->file;
       transfer.arrived += file.progress(result, transfer.piece.offset + transfer.arrived,
@@ -174,9 +197,11 @@ size_t UringReader::poll(uint64_t timeout_ns, std::span<uint64_t> tags) {
   const uint64_t deadline = host_.now_ns() + capped_wait_ns(timeout_ns);
   for (;;) {
     reap();
-    const uint64_t wake = std::min(deadline, finish_due_pieces());
+    uint64_t wake = std::min(deadline, finish_due_pieces());
     start_pieces();
     const uint64_t now = host_.now_ns();
+    if (now >= next_waking_ns_) next_waking_ns_ = wake_worker() ? now + worker_wake_ns : 0;
+    if (next_waking_ns_ != 0) wake = std::min(wake, next_waking_ns_);
     if (queue_.has_news() || now >= deadline) return queue_.collect(tags);
     __kernel_timespec wait{0, 0};
     wait.tv_sec = (std::max(wake, now) - now) / 1'000'000'000;
@@ -191,6 +216,7 @@ void UringReader::drain() noexcept {
     io_uring_submit_and_wait(&ring_, 1);
     for (; io_uring_peek_cqe(&ring_, &entry) == 0; --in_kernel_) io_uring_cqe_seen(&ring_, entry);
   }
+  for_workers_ = 0;
   queue_.clear();
   arrived_.clear();
   unused_.clear();

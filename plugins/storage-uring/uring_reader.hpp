@@ -40,6 +40,7 @@ class UringReader final : public Reader {
     const Copy* copy = nullptr;
     uint64_t arrived = 0;
     uint64_t due_ns = 0;
+    bool takes_cpu_time = false;
   };
 
   // Part of a registered buffer, no larger than the kernel takes at once.
@@ -54,6 +55,7 @@ class UringReader final : public Reader {
   bool set_fixed(unsigned index, iovec range);
   void start_pieces();
   void prepare(Transfer& transfer);
+  bool wake_worker();
   void reap();
   // Returns when the next of those that remain is due.
   uint64_t finish_due_pieces();
@@ -67,6 +69,9 @@ class UringReader final : public Reader {
   std::vector<Transfer*> unused_;
   std::vector<Transfer*> arrived_;
   uint64_t in_kernel_ = 0;
+  uint64_t for_workers_ = 0;  // of those, the reads that take CPU time
+  uint64_t woken_ = 0;        // workers for them, as far as can be known
+  uint64_t next_waking_ns_ = 0;
   std::map<std::byte*, Segment> segments_;
   std::vector<unsigned> free_indices_;
   bool fixing_failed_ = false;
