@@ -28,9 +28,9 @@ TEST_F(PipelineFile, FlagsBeatTheFileWhichBeatsTheDefaults) {
                                  {{"tiers.host.weights", "0"}});
   EXPECT_EQ(pipeline.context, 512);
   EXPECT_EQ(pipeline.tile_bytes, 16384);
-  EXPECT_EQ(pipeline.host_weights, 0);
+  EXPECT_EQ(pipeline.ram_weights, 0);
   EXPECT_EQ(pipeline.device_weights, std::nullopt);
-  EXPECT_THAT(pipeline.host_memory.plugins, ElementsAre("storage-pinned"));
+  EXPECT_THAT(pipeline.ram_memory.plugins, ElementsAre("storage-pinned"));
 }
 
 TEST_F(PipelineFile, ReadsTheSameWithAByteOrderMarkAndCarriageReturns) {
@@ -47,7 +47,7 @@ TEST_F(PipelineFile, PathsAreRelativeToTheFileOrToTheHomeFolder) {
 }
 
 TEST_F(PipelineFile, NoneEmptiesASlot) {
-  EXPECT_TRUE(read("kernels: {host: {plugin: none}}").host_kernels.empty());
+  EXPECT_TRUE(read("kernels: {host: {plugin: none}}").cpu_kernels.empty());
 }
 
 TEST_F(PipelineFile, AChosenStoragePluginAlsoStreams) {
