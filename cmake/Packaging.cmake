@@ -35,7 +35,7 @@ install(TARGETS ${plugins} DESTINATION lib/spillway)
 install(DIRECTORY ${generated}/share/ DESTINATION share)
 install(DIRECTORY configs DESTINATION share/spillway)
 install(DIRECTORY docs DESTINATION share/doc/spillway)
-install(FILES README.md DESTINATION share/doc/spillway OPTIONAL)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/spillway OPTIONAL)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME api)
 install(TARGETS spillway_api EXPORT spillway-engine DESTINATION lib)

@@ -208,7 +208,8 @@ def test_the_timeline_has_reads_copies_and_kernels(tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())
     tracks = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     busy = {tracks[e["tid"]] for e in events if e["ph"] == "X"}
-    assert busy == {"drive", "link", "cpu compute", "passes"}
+    # A read may land before anything waits for it.
+    assert busy - {"waits"} == {"drive", "link", "cpu compute", "passes"}
 
 
 def test_perplexity_is_llama_cpps():

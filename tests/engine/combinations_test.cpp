@@ -84,13 +84,16 @@ TEST_F(Stories, FeaturesTogetherGiveThePlainLogitsOrARefusal) {
 }
 
 // A GPU rounds by the size of a pass, so the plain run gets every feature that shapes the passes.
+// It never has spans, whose chunks are its passes only for one request at a time, with no draft.
 void try_placement(uint32_t seed, const std::string& kernels) {
   Dice dice(seed);
+  const bool spans = seed % 2 == 1;
   const std::string model = converted_model_names[seed % converted_model_names.size()];
   Keys common{{"kv_cache", dice.one_of({"f16", "q8"})}, {"policies.draft.depth", "4"}};
-  Keys placed;
+  Keys placed{{"span_tokens", spans ? "auto" : "1"}};
   for (const auto& [key, value] : random_features(dice, model)) {
     if (key == "tiers.vram" || key.starts_with("kernels.host")) continue;
+    if (spans && key.starts_with("policies.draft")) continue;
     const bool shapes_passes = key == "pass_tokens" || key.starts_with("policies.draft");
     (shapes_passes ? common : placed).emplace_back(key, value);
   }
@@ -101,8 +104,9 @@ void try_placement(uint32_t seed, const std::string& kernels) {
   Engine plain(converted_pipeline(model, common, kernels));
   Generator generator(engine);
   Generator plain_generator(plain);
-  for (int round = 0; round < 2; ++round) {
-    const std::vector<Request> requests = random_requests(dice, engine.context());
+  for (int round = 0; round < (spans ? 4 : 2); ++round) {
+    std::vector<Request> requests = random_requests(dice, engine.context());
+    if (spans) requests.resize(1);
     const std::vector<Output> outputs = generate(generator, requests);
     const std::vector<Output> expected = generate(plain_generator, requests);
     for (size_t i = 0; i < requests.size(); ++i)

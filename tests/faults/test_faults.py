@@ -39,7 +39,7 @@ def tell(*flags):
         (("kernels-cpu", "run", 1000), ""),
         (("kernels-cpu", "copy", 1000), ""),
         (("kernels-cpu", "query_event", 1000), ""),
-        (("storage-mmap", "submit", 1000), ""),
+        (("storage-mmap", "submit", 100), ""),
         (("storage-pinned", "allocate", 9), ""),
     ],
 )
@@ -58,7 +58,7 @@ def test_when_pinning_fails_it_says_so_once_and_runs():
     assert done.stderr.count("register_memory was made to fail") == 1
 
 
-@pytest.mark.parametrize("fault", [("kernels-cpu", "run", 1500), ("storage-mmap", "submit", 1500)])
+@pytest.mark.parametrize("fault", [("kernels-cpu", "run", 1500), ("storage-mmap", "submit", 100)])
 def test_the_server_outlives_a_pass_that_fails(fault):
     with Server(story_model(), *faulty(*fault, times=1)) as server:
         with pytest.raises(openai.InternalServerError, match="was made to fail"):
