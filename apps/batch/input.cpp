@@ -27,7 +27,9 @@ std::string with_rounded_numbers(const std::string& json) {
   const auto is_digit = [](char letter, char) {
     return letter == '.' || (letter >= '0' && letter <= '9');
   };
-  if (std::ranges::search_n(json, digits_of_long_number, '0', is_digit).empty()) return json;
+  if (std::search_n(json.begin(), json.end(), digits_of_long_number, '0', is_digit) == json.end()) {
+    return json;
+  }
   return json_text(Json::parse(json));
 }
 

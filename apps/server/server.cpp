@@ -133,7 +133,7 @@ void accept_clients(std::unique_ptr<Listener> listener, ConnectionPool& pool, Ro
 
 // The engine, loaded, with what serves requests from it.
 struct Backend {
-  Backend(const Pipeline& pipeline, RuntimeOptions runtime, const DefaultsFor& defaults_for)
+  Backend(const Pipeline& pipeline, const RuntimeOptions& runtime, const DefaultsFor& defaults_for)
       : engine(pipeline, with_checkpoint(runtime), hub_locator(runtime.progress)),
         generator(engine),
         defaults(defaults_for(engine)),
@@ -158,10 +158,10 @@ struct Backend {
   Watchdog watchdog;
 };
 
-void load(std::optional<Backend>& backend, const Pipeline& pipeline, RuntimeOptions runtime,
+void load(std::optional<Backend>& backend, const Pipeline& pipeline, const RuntimeOptions& runtime,
           const DefaultsFor& defaults_for) {
   try {
-    backend.emplace(pipeline, std::move(runtime), defaults_for);
+    backend.emplace(pipeline, runtime, defaults_for);
   } catch (const Failure& failure) {
     const std::string message = with_servers_share(failure.what());
     if (message == failure.what()) throw;
@@ -211,7 +211,7 @@ void serve(Pipeline pipeline, RuntimeOptions runtime, const DefaultsFor& default
     dispatcher.stop();
   });
   try {
-    load(backend, pipeline, std::move(runtime), defaults_for);
+    load(backend, pipeline, runtime, defaults_for);
   } catch (...) {
     loading.finish(std::nullopt);
     draining().raise();

@@ -4,15 +4,13 @@
 
 #include <nlohmann/json.hpp>
 
+#include "constraint/shorthand.hpp"
 #include "grammar/json_schema.hpp"
 
 namespace spillway {
 namespace {
 
-constexpr auto text = Grammar::literal;
-constexpr auto sequence = Grammar::sequence;
-constexpr auto choice = Grammar::choice;
-constexpr auto maybe = Grammar::optional;
+using namespace shorthand;
 
 Grammar spaced_arguments(const Json& parameters) {
   return arguments_grammar(parameters, {.spacing = Notation::Spacing::spaced});

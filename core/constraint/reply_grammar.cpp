@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "constraint/call_syntax.hpp"
+#include "constraint/shorthand.hpp"
 #include "grammar/json_schema.hpp"
 
 namespace spillway {
@@ -11,10 +12,7 @@ namespace {
 
 using Start = ReplyFormat::Start;
 
-constexpr auto text = Grammar::literal;
-constexpr auto sequence = Grammar::sequence;
-constexpr auto choice = Grammar::choice;
-constexpr auto maybe = Grammar::optional;
+using namespace shorthand;
 
 Grammar nothing() { return choice({}); }
 Grammar line_breaks() { return Grammar::repeat(text("\n"), 0, 2); }
@@ -71,8 +69,8 @@ struct Parts {
 // Up to where the content starts. The parser drops the line breaks after a thought.
 Grammar tagged_thought(const Parts& parts) {
   const Dialect& dialect = parts.format.dialect;
-  const Grammar rest = sequence({text_without(parts.marker.delimiter(dialect.think_close)),
-                                 parts.marker(dialect.think_close), line_breaks()});
+  Grammar rest = sequence({text_without(parts.marker.delimiter(dialect.think_close)),
+                           parts.marker(dialect.think_close), line_breaks()});
   if (parts.format.starts_thinking()) return rest;
   if (parts.format.start == Start::after_thought) return line_breaks();
   if (parts.format.continues() || !parts.marker.is_token(dialect.think_open)) return {};

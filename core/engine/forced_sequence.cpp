@@ -10,9 +10,8 @@ ForcedSequence::~ForcedSequence() = default;
 
 void ForcedSequence::feed(std::span<const Token> chain, std::span<const Token> tree) {
   if (tree.size() > most_branches) refuse("a tree has at most {} nodes.", most_branches);
-  std::vector<Branch> branches;
-  for (int32_t i = 0; i < std::ssize(tree); ++i)
-    branches.push_back({tree[i], std::max(i - 16, -1)});
+  std::vector<Branch> branches(tree.size());
+  for (int32_t i = 0; i < std::ssize(tree); ++i) branches[i] = {tree[i], std::max(i - 16, -1)};
   executor_.run({{{sequence_.get(), chain, 1, branches}}});
   sequence_->keep({});
 }

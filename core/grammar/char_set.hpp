@@ -12,7 +12,7 @@ inline constexpr char32_t last_character = 0x10FFFF;
 struct Range {
   char32_t first = 0;
   char32_t last = 0;
-  auto operator<=>(const Range&) const = default;
+  auto operator<=>(const Range&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // A set of Unicode scalar values, so never of surrogates.

@@ -37,7 +37,7 @@ struct CountRange {
 
   bool contains(size_t count) const { return least <= count && count <= most; }
   bool misses(const CountRange& other) const { return most < other.least || other.most < least; }
-  auto operator<=>(const CountRange&) const = default;
+  auto operator<=>(const CountRange&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 class Constraints {

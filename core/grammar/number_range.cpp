@@ -41,7 +41,7 @@ class Comparison {
     bool in_fraction = false;
     size_t digits = 0;  // of the current part, counted as far as they matter
     int order = 0;      // of the magnitudes, by the first digit that differs
-    auto operator<=>(const Place&) const = default;
+    auto operator<=>(const Place&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   explicit Comparison(Number constant) : negative_(constant < 0) {

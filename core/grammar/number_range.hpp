@@ -14,7 +14,7 @@ using Number = long double;
 struct Bound {
   Number value;
   bool exclusive = false;
-  auto operator<=>(const Bound&) const = default;
+  auto operator<=>(const Bound&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct NumberRange {
@@ -28,7 +28,7 @@ struct NumberRange {
   void lower_high(Bound bound);
   bool contains(Number number) const;
   bool lies_below(const NumberRange& other) const;
-  auto operator<=>(const NumberRange&) const = default;
+  auto operator<=>(const NumberRange&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // The numbers of JSON that lie in the range, whether they are read exactly or as doubles.

@@ -44,7 +44,7 @@ Selection select_gguf(const ModelName& name, const Listing& listing) {
   for (const std::string& path : shards) {
     selection.files.push_back(required_file(name, listing, path));
   }
-  std::ranges::rotate(selection.files, selection.files.begin() + 1);
+  std::rotate(selection.files.begin(), selection.files.begin() + 1, selection.files.end());
   return selection;
 }
 

@@ -30,6 +30,12 @@ std::string stamp_of(const std::string& path) {
   return fmt::format("{} {} {}", file.st_ino, file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
 }
 
+template <class Value>
+void keep_for_ever(Value value) {
+  static auto* const kept = new std::list<Value>;
+  kept->push_back(std::move(value));
+}
+
 std::exception_ptr failure_of(const std::string& message) {
   return std::make_exception_ptr(Failure(SPW_FAILED, message));
 }
@@ -52,9 +58,8 @@ DriveQueue::~DriveQueue() {
   thread_.join();
   // Draining would wait for ever, so the plugin keeps the memory that it may yet write to.
   if (!given_up_.empty()) {
-    static auto* const kept = new std::list<std::pair<Plugin, decltype(given_up_)>>;
     given_up_.merge(in_flight_);
-    kept->emplace_back(plugin_, std::move(given_up_));
+    keep_for_ever(std::pair(plugin_, std::move(given_up_)));
   } else {
     table_->drain(plugin_.self());
   }

@@ -5,11 +5,11 @@
 namespace spillway {
 namespace {
 
-struct Spellings {
+struct InfillTokens {
   std::string_view prefix, suffix, middle;
 };
 
-constexpr Spellings families[] = {
+constexpr InfillTokens families[] = {
     {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"},     // Qwen, CodeGemma
     {"<fim_prefix>", "<fim_suffix>", "<fim_middle>"},           // StarCoder, Granite
     {"<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"},     // DeepSeek
@@ -31,7 +31,7 @@ std::optional<Infill> Infill::of(const Tokenizer& tokenizer) {
     if (spelling.empty() || found == spellings.rend()) return std::nullopt;
     return static_cast<Token>(spellings.rend() - found - 1);
   };
-  for (const Spellings& family : families) {
+  for (const InfillTokens& family : families) {
     const std::optional<Token> prefix = find(family.prefix);
     const std::optional<Token> suffix = find(family.suffix);
     const std::optional<Token> middle = find(family.middle);

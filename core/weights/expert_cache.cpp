@@ -6,7 +6,6 @@ namespace spillway {
 
 namespace {
 
-constexpr std::array both_tiers{Tier::device, Tier::ram};
 // Enough for a grouped product to fill a GPU.
 constexpr size_t passing_at_once = 16;
 
@@ -25,7 +24,7 @@ bool ExpertCache::exclusive(ExpertId id) const {
 void ExpertCache::make_way_for(const Plan& plan) {
   begin_step({}, {}, Stay::kept);
   for (size_t index = 0; index < plan.device_slots.size(); ++index) {
-    for (const Tier tier : both_tiers) {
+    for (const Tier tier : {Tier::device, Tier::ram}) {
       SlotPool& pool = store_.expert_pool(index, tier);
       const auto& slots = tier == Tier::device ? plan.device_slots : plan.ram_slots;
       const size_t going = pool.size() - pool.kept_at(slots[index]);
@@ -43,7 +42,7 @@ void ExpertCache::begin_step(const ExpertLayer& layer, std::span<const ExpertId>
   stay_ = stay;
   advisor_.begin_step(chosen);
   for (const ExpertId id : chosen) {
-    for (const Tier tier : both_tiers) {
+    for (const Tier tier : {Tier::device, Tier::ram}) {
       // A read ahead that has failed gets another try, now that it matters.
       if (store_.holds(id, tier) && store_.slot(id, tier).failed()) store_.evict(id, tier);
       if (stay == Stay::kept) books_[tier].passing[id] = false;
@@ -212,7 +211,7 @@ void ExpertCache::bring_ahead(std::span<const ExpertId> ids) {
 
 void ExpertCache::wait_for_slots(ExpertId id) {
   store_.drive().wait_for_cancelled();
-  for (const Tier tier : both_tiers) {
+  for (const Tier tier : {Tier::device, Tier::ram}) {
     books_[tier].victims.clear();
     if (free_slot(store_.pool(id, tier), tier, 1, false)) continue;
     store_.drive().wait_for_cancelled();

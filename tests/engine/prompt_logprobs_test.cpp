@@ -10,6 +10,7 @@ namespace {
 std::vector<std::vector<float>> chosen_logprobs(Generator& generator,
                                                 const std::vector<Request>& requests) {
   std::vector<RequestId> ids;
+  ids.reserve(requests.size());
   for (const Request& request : requests) ids.push_back(generator.submit(request));
   std::vector<std::vector<float>> chosen(requests.size());
   while (!generator.idle()) {

@@ -16,14 +16,16 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-struct Family {
+struct TemplateFamily {
   std::string name;
   Strings markers;
 };
 
-std::ostream& operator<<(std::ostream& out, const Family& family) { return out << family.name; }
+std::ostream& operator<<(std::ostream& out, const TemplateFamily& family) {
+  return out << family.name;
+}
 
-std::vector<Family> families() {
+std::vector<TemplateFamily> families() {
   const Strings qwen = {"<think>", "</think>", "<tool_call>", "</tool_call>"};
   Strings glm = qwen;
   glm.insert(glm.end(), {"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"});
@@ -73,7 +75,7 @@ void expect_valid(const ToolCall& call) {
   EXPECT_THAT(arguments.at("where").dump(), testing::AnyOf(R"(["in"])", R"(["out"])"));
 }
 
-Vocabulary vocabulary_of(const Family& family) {
+Vocabulary vocabulary_of(const TemplateFamily& family) {
   Vocabulary vocabulary = byte_vocabulary();
   vocabulary.chat_template = shared_template(family.name);
   for (const std::string& marker : family.markers)
@@ -83,7 +85,7 @@ Vocabulary vocabulary_of(const Family& family) {
 
 class Model {
  public:
-  explicit Model(const Family& family, Json tools = strict_tools())
+  explicit Model(const TemplateFamily& family, Json tools = strict_tools())
       : tools_(std::move(tools)),
         tokenizer_(vocabulary_of(family)),
         template_(tokenizer_),
@@ -154,7 +156,7 @@ class Model {
   ChatPrompt prompt_;
 };
 
-class ConstrainedCalls : public testing::TestWithParam<Family> {
+class ConstrainedCalls : public testing::TestWithParam<TemplateFamily> {
  protected:
   void SetUp() override { REQUIRE_TEST_DATA(); }
 };
@@ -207,13 +209,13 @@ TEST_P(ConstrainedCalls, TheTemplatesOwnCallIsAllowedUnlessItBreaksTheSchema) {
 
 TEST(ConstrainedAnswers, FollowAFreeThoughtInEachTemplate) {
   REQUIRE_TEST_DATA();
-  std::vector<Family> all = families();
+  std::vector<TemplateFamily> all = families();
   for (const char* name : {"HuggingFaceTB-SmolLM3-3B", "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
                            "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"}) {
     all.push_back({name, {"<think>", "</think>"}});
   }
   size_t thoughts = 0;
-  for (const Family& family : all) {
+  for (const TemplateFamily& family : all) {
     const Model model(family, Json::array());
     for (uint32_t seed = 0; seed < 8; ++seed) {
       const ReplyParts reply =
