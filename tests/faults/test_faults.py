@@ -10,7 +10,7 @@ from programs import SPILLWAY, STORY_PROMPT, command, data_file, greedy_story, r
 from serving import Server
 
 TEST_PLUGINS = Path(SPILLWAY).resolve().parents[1] / "lib/test-plugins"
-SLOTS = {
+ROLES = {
     "kernels-cpu": "kernels.device",
     "storage-mmap": "tiers.storage",
     "storage-pinned": "tiers.host",
@@ -21,8 +21,8 @@ def faulty(plugin, function, from_call=1, times=0):
     """Flags that put weights in all three tiers, and make a function fail."""
     settings = [
         "tiers={tile: 16KiB, device: {weights: 300KiB}, host: {weights: 300KiB}}",
-        f"{SLOTS[plugin]}.plugin={TEST_PLUGINS}/faulty-{plugin}.so",
-        f"{SLOTS[plugin]}.options={{fail: {function}, from_call: {from_call}, times: {times}}}",
+        f"{ROLES[plugin]}.plugin={TEST_PLUGINS}/faulty-{plugin}.so",
+        f"{ROLES[plugin]}.options={{fail: {function}, from_call: {from_call}, times: {times}}}",
     ]
     return [word for setting in settings for word in ("--set", setting)]
 
