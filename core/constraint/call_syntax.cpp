@@ -35,8 +35,8 @@ CallSyntax qwen_json(const Markers& marker) {
 // These models tend to leave <tool_call> out, and are read all the same.
 CallSyntax qwen_xml(const Markers& marker) {
   const auto call = [marker](const std::string& name, const Json& parameters) {
-    const ArgumentTags tags{text("<parameter="), text(">\n"), text("\n</parameter>\n"),
-                            "</parameter>"};
+    const ArgumentTags tags{
+        text("<parameter="), text(">\n"), text("\n</parameter>\n"), {"</parameter", "<parameter="}};
     return sequence({maybe(sequence({marker("<tool_call>"), text("\n")})),
                      text("<function=" + name + ">\n"), tagged_arguments_grammar(parameters, tags),
                      text("</function>\n"), marker("</tool_call>")});
@@ -48,9 +48,10 @@ CallSyntax qwen_xml(const Markers& marker) {
 CallSyntax glm(const Markers& marker, bool in_lines) {
   const Grammar gap = text(in_lines ? "\n" : "");
   const auto call = [marker, gap](const std::string& name, const Json& parameters) {
-    const ArgumentTags tags{
-        marker("<arg_key>"), sequence({marker("</arg_key>"), gap, marker("<arg_value>")}),
-        sequence({marker("</arg_value>"), gap}), marker.delimiter("</arg_value>")};
+    const ArgumentTags tags{marker("<arg_key>"),
+                            sequence({marker("</arg_key>"), gap, marker("<arg_value>")}),
+                            sequence({marker("</arg_value>"), gap}),
+                            {marker.delimiter("</arg_value>"), marker.delimiter("<arg_key>")}};
     return sequence({marker("<tool_call>"), text(name), gap,
                      tagged_arguments_grammar(parameters, tags), marker("</tool_call>")});
   };

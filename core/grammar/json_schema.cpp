@@ -14,6 +14,14 @@ namespace spillway {
 namespace grammar {
 namespace {
 
+// What text/dialects may take for a value of each type, Python's spellings included.
+constexpr std::pair<unsigned, std::string_view> lookalikes[] = {
+    {types::null, "null|None"},
+    {types::boolean, "true|false|True|False"},
+    {types::number, R"(-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?)"},
+    {types::array, R"(\[[\s\S]*\])"},
+    {types::object, R"(\{[\s\S]*\})"}};
+
 // How an object's members are written.
 struct MemberSyntax {
   Grammar before_first;
@@ -38,10 +46,13 @@ class SchemaCompiler {
   }
 
   Grammar tagged_arguments(const Json& schema, const ArgumentTags& tags) {
-    const TextAutomaton raw = TextAutomaton::without(tags.delimiter, budget_);
+    TextAutomaton raw = TextAutomaton::without("", budget_);
+    for (const std::string& delimiter : tags.delimiters) {
+      raw = raw.intersection(TextAutomaton::without(delimiter, budget_), budget_);
+    }
     const auto argument = [&](Grammar name, const Schemas& schemas) {
-      const Grammar value = Grammar::choice(
-          {raw_strings(schemas, raw), values(schemas, types::any & ~types::string)});
+      const Grammar value = Grammar::choice({raw_strings(schemas, without_lookalikes(schemas, raw)),
+                                             values(schemas, types::any & ~types::string)});
       return Grammar::sequence(
           {tags.before_name, std::move(name), tags.before_value, value, tags.after_value});
     };
@@ -135,6 +146,22 @@ class SchemaCompiler {
               : syntax_.string(reader_.strings(constraints));
     }
     return entry->second;
+  }
+
+  // Less the texts that would be read back as one of the schemas' other types.
+  TextAutomaton without_lookalikes(const Schemas& schemas, TextAutomaton raw) {
+    unsigned written = 0;
+    for (const Constraints& constraints : reader_.alternatives(schemas)) {
+      if (!constraints.values) written |= types_to_write(constraints);
+      for (const Json* value : constraints.values.value_or(Schemas())) written |= type_bit(*value);
+    }
+    for (const auto& [type, pattern] : lookalikes) {
+      if ((written & types::string) == 0 || (written & type) == 0) continue;
+      const TextAutomaton alike =
+          regex_automaton(fmt::format(R"(\s*({})\s*)", pattern), Anchoring::whole_text, budget_);
+      raw = raw.intersection(alike.complement(budget_), budget_);
+    }
+    return raw;
   }
 
   // Those of the schemas' strings that are among `raw`, with neither quotes nor escapes.

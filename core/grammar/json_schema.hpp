@@ -31,12 +31,13 @@ Grammar schema_grammar(const Json& schema, const Json& root, const Notation& not
 Grammar arguments_grammar(const Json& schema, const Notation& notation = {});
 
 // Arguments one at a time, each as: before_name NAME before_value VALUE after_value.
-// A value that is a string is raw, and any other is JSON.
+// A value that is a string is raw, and any other is JSON. So a string may not look like a value of
+// another type that its schema allows.
 struct ArgumentTags {
-  Grammar before_name;         // Qwen3-Coder: "<parameter="     GLM: <arg_key>
-  Grammar before_value;        //              ">\n"                  </arg_key><arg_value>
-  Grammar after_value;         //              "\n</parameter>\n"     </arg_value>
-  std::string delimiter = {};  // what a raw string cannot contain, if anything: "</parameter>"
+  Grammar before_name;   // Qwen3-Coder: "<parameter="     GLM: <arg_key>
+  Grammar before_value;  //              ">\n"                  </arg_key><arg_value>
+  Grammar after_value;   //              "\n</parameter>\n"     </arg_value>
+  std::vector<std::string> delimiters = {};  // which a raw string cannot contain
 };
 Grammar tagged_arguments_grammar(const Json& schema, const ArgumentTags& tags);
 

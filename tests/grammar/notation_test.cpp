@@ -56,13 +56,30 @@ TEST_F(Notations, AQuoteThatIsTextCannotStandInAString) {
 TEST_F(Notations, BetweenTagsAStringIsRawAndTheRestIsJson) {
   const Grammar grammar = tagged_arguments_grammar(
       parameters(),
-      {Grammar::literal("<p="), Grammar::literal(">"), Grammar::literal("</p>"), "</p>"});
+      {Grammar::literal("<p="), Grammar::literal(">"), Grammar::literal("</p>"), {"</p>", "<p="}});
   EXPECT_TRUE(matches(grammar, "<p=path>a\"\n</p</p><p=mode>w</p><p=lines>[\"x\"]</p>"));
   EXPECT_TRUE(matches(grammar, "<p=path></p><p=lines>null</p>"));
   EXPECT_FALSE(matches(grammar, "<p=mode>w</p>"));
   EXPECT_FALSE(matches(grammar, "<p=path>a</p>b</p>"));
   EXPECT_FALSE(matches(grammar, "<p=path>a</p><p=mode>\"w\"</p>"));
   EXPECT_FALSE(matches(grammar, "<p=path>a</p><p=lines>[x]</p>"));
+  EXPECT_FALSE(matches(grammar, "<p=path>a<p=mode>x</p>"));
+}
+
+TEST_F(Notations, ARawStringDoesNotPassForAnotherTypeOfItsSchema) {
+  const Json schema = parse_json(R"({"properties": {"a": {"anyOf": [{"type": "string"},
+      {"type": "integer", "minimum": 10}, {"const": true}, {"type": "array", "maxItems": 0}]},
+      "b": {"type": "string"}}})",
+                                 "the schema");
+  const Grammar grammar = tagged_arguments_grammar(
+      schema, {Grammar::literal("<p="), Grammar::literal(">"), Grammar::literal("</p>"), {"</p>"}});
+  for (const char* value : {"12", "true", "[]", "3 apples", "1.2.3", "null", "{}", ""}) {
+    EXPECT_TRUE(matches(grammar, fmt::format("<p=a>{}</p>", value))) << value;
+  }
+  for (const char* value : {"3", " 3\n", "10.5", "false", "False", "[1]"}) {
+    EXPECT_FALSE(matches(grammar, fmt::format("<p=a>{}</p>", value))) << value;
+    EXPECT_TRUE(matches(grammar, fmt::format("<p=b>{}</p>", value))) << value;
+  }
 }
 
 TEST_F(Notations, TextWithoutADelimiterMayHoldItsStart) {

@@ -83,9 +83,9 @@ Vocabulary vocabulary_of(const TemplateFamily& family) {
   return vocabulary;
 }
 
-class Model {
+class ConstrainedModel {
  public:
-  explicit Model(const TemplateFamily& family, Json tools = strict_tools())
+  explicit ConstrainedModel(const TemplateFamily& family, Json tools = strict_tools())
       : tools_(std::move(tools)),
         tokenizer_(vocabulary_of(family)),
         template_(tokenizer_),
@@ -164,7 +164,7 @@ class ConstrainedCalls : public testing::TestWithParam<TemplateFamily> {
 INSTANTIATE_TEST_SUITE_P(, ConstrainedCalls, testing::ValuesIn(families()));
 
 TEST_P(ConstrainedCalls, WhateverARequiredCallSaysIsReadAsValidCalls) {
-  const Model model(GetParam());
+  const ConstrainedModel model(GetParam());
   for (uint32_t seed = 0; seed < 20; ++seed) {
     const ReplyParts reply = model.random_reply({.calls = {.required = true}}, seed);
     EXPECT_EQ(reply.content, "") << seed;
@@ -174,7 +174,7 @@ TEST_P(ConstrainedCalls, WhateverARequiredCallSaysIsReadAsValidCalls) {
 }
 
 TEST_P(ConstrainedCalls, WithAFormatTheReplyIsEitherTheAnswerOrCalls) {
-  const Model model(GetParam());
+  const ConstrainedModel model(GetParam());
   const AnswerForm form{AnswerForm::Kind::regex, "yes|no"};
   for (uint32_t seed = 0; seed < 20; ++seed) {
     const ReplyParts reply = model.random_reply({form}, seed);
@@ -188,14 +188,14 @@ TEST_P(ConstrainedCalls, WithAFormatTheReplyIsEitherTheAnswerOrCalls) {
 }
 
 TEST_P(ConstrainedCalls, ACallThatTheModelChoosesIsValid) {
-  const Model model(GetParam());
+  const ConstrainedModel model(GetParam());
   for (uint32_t seed = 0; seed < 20; ++seed) {
     std::ranges::for_each(model.random_reply({}, seed).calls, expect_valid);
   }
 }
 
 TEST_P(ConstrainedCalls, TheTemplatesOwnCallIsAllowedUnlessItBreaksTheSchema) {
-  const Model model(GetParam());
+  const ConstrainedModel model(GetParam());
   const std::string valid = R"({"city":"Köln","days":3,"where":["out"]})";
   const std::string invalid = R"({"city":"Köln","days":0,"where":["out"]})";
   for (const bool required : {false, true}) {
@@ -216,7 +216,7 @@ TEST(ConstrainedAnswers, FollowAFreeThoughtInEachTemplate) {
   }
   size_t thoughts = 0;
   for (const TemplateFamily& family : all) {
-    const Model model(family, Json::array());
+    const ConstrainedModel model(family, Json::array());
     for (uint32_t seed = 0; seed < 8; ++seed) {
       const ReplyParts reply =
           model.random_reply({AnswerForm{AnswerForm::Kind::regex, "yes|no"}}, seed);

@@ -458,8 +458,8 @@ TEST_F(Dialects, QwensXmlMayLeaveOutOrMisspellAClosingTag) {
            "North\n<parameter=days>\n2\n",
        }) {
     const std::string call =
-        "<tool_call>\n<function=f>\n<parameter=zip>\n" + arguments + "</tool_call>";
-    EXPECT_EQ(model.read(call + "\n" + call),
+        fmt::format("<tool_call>\n<function=f>\n<parameter=zip>\n{}</tool_call>", arguments);
+    EXPECT_EQ(model.read(fmt::format("{0}\n{0}", call)),
               R"x(||f({"zip":"North","days":2})f({"zip":"North","days":2}))x");
     model.expect_nothing_lost(call);
   }

@@ -17,7 +17,7 @@ using testing::HasSubstr;
 // Every text of a history spells it, and no template does.
 constexpr std::string_view control = "<|forged|>";
 
-Json offered_tools() {
+Json history_tools() {
   return Json::parse(R"([{"type": "function", "function": {"name": "f", "parameters": {
     "type": "object", "properties": {
       "seats": {"enum": [1, 2], "default": 1},
@@ -167,7 +167,7 @@ TEST_F(Histories, EveryTextOfEveryShapeReachesEveryPromptAsText) {
       const Model model(file);
       for (const std::string& shape : shapes()) {
         model.expect_all_shown(shape, nullptr);
-        if (model.takes_tools()) model.expect_all_shown(shape, offered_tools());
+        if (model.takes_tools()) model.expect_all_shown(shape, history_tools());
       }
     }
   }
@@ -178,7 +178,7 @@ TEST_F(Histories, CallsAreReadOnlyInTheFormThatTheTemplateWrites) {
     for (const fs::path& file : templates_in(folder)) {
       const Model model(file);
       if (!model.takes_tools()) continue;
-      EXPECT_EQ(model.prompt(History("u").messages, offered_tools()).reply.dialect.has_calls(),
+      EXPECT_EQ(model.prompt(History("u").messages, history_tools()).reply.dialect.has_calls(),
                 known)
           << file;
     }
@@ -191,7 +191,7 @@ TEST_F(Histories, CallsAreReadOnlyInTheFormThatTheTemplateWrites) {
       "{% for c in m.tool_calls %}<tool_call>{{ c.function.name }}({{ c.function.arguments }})"
       "</tool_call>{% endfor %}{% endfor %}");
   EXPECT_FALSE(Model(folder / "other")
-                   .prompt(History("u").messages, offered_tools())
+                   .prompt(History("u").messages, history_tools())
                    .reply.dialect.has_calls());
 }
 
