@@ -94,7 +94,7 @@ std::string bench_json(std::span<const BenchResult> results) {
               {"measurements", Json::array()}};
     for (const Measurement& row : result.measurements) {
       Json rates;
-      for (const Road road : all_roads) rates[road_name(road)] = road_rate(row, road);
+      for (const Road road : all_roads) rates[std::string(road_name(road))] = road_rate(row, road);
       json["measurements"].push_back({{"work", row.work},
                                       {"tokens_per_second", rate(row.tokens, row.seconds)},
                                       {"seconds_per_pass", seconds_per_pass(row)},

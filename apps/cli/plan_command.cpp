@@ -44,7 +44,7 @@ std::vector<Upgrade> upgrades(Engine& engine, uint64_t context) {
 
 Json forecast_json(const Forecast& forecast, uint64_t tokens) {
   Json traffic;
-  for (const Road road : all_roads) traffic[road_name(road)] = forecast.traffic[road];
+  for (const Road road : all_roads) traffic[std::string(road_name(road))] = forecast.traffic[road];
   return {{"tokens", tokens},
           {"tokens_per_second", rate(tokens, forecast.seconds)},
           {"bottleneck", road_name(forecast.bottleneck)},
