@@ -51,7 +51,7 @@ class Machine:
         self.root = root
         for folder in ("cmake", "scripts"):
             shutil.copytree(ROOT / folder, root / folder)
-        for name in ("spillway", "CMakePresets.json"):
+        for name in ("spillway", "CMakePresets.json", "packages.txt"):
             shutil.copy(ROOT / name, root)
         for folder in ("configs", "sdk", "core", "plugins", "apps"):
             (root / folder).mkdir()
