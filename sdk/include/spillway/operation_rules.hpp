@@ -1,4 +1,4 @@
-// The operands and attributes that operations.h allows each operation.
+// The operands and attributes that each operation allows.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +7,8 @@
 #include "spillway/formats.hpp"
 #include "spillway/operations.hpp"
 #include "spillway/plugin.hpp"
+#include "spillway/sparse_operations.h"
+#include "spillway/stream_operations.h"
 #include "spillway/weight_types.hpp"
 
 namespace spw {
@@ -29,6 +31,13 @@ class OperationRules {
     if (name == SPW_EXPERTS) return experts();
     if (name == SPW_MIX) return mix();
     if (name == SPW_DELTA_NET) return delta_net();
+    if (name == SPW_READ_STREAMS) return read_streams();
+    if (name == SPW_WRITE_STREAMS) return write_streams();
+    if (name == SPW_MATCH_STREAMS) return match_streams();
+    if (name == SPW_CONVOLVE) return convolve();
+    if (name == SPW_INDEX) return index();
+    if (name == SPW_LATENT_ATTENTION) return latent_attention();
+    if (name == SPW_PROJECT_HEADS) return project_heads();
     require(name == SPW_ATTENTION, "an unknown name");
     attention();
   }
@@ -57,8 +66,15 @@ class OperationRules {
     require(false, "the wrong type or shape for operand " + std::to_string(index));
   }
 
+  bool has(size_t index) const { return at(index).type != SPW_TYPE_ABSENT; }
+
   void is_optional(size_t index, uint64_t rows, uint64_t columns) const {
-    if (at(index).type != SPW_TYPE_ABSENT) is(index, SPW_TYPE_F32, rows, columns);
+    if (has(index)) is(index, SPW_TYPE_F32, rows, columns);
+  }
+
+  // The width of an operand that may have either.
+  uint64_t one_of(size_t index, uint64_t columns, uint64_t otherwise) const {
+    return at(index).columns == columns ? columns : otherwise;
   }
 
   uint64_t count(std::string_view name) const {
@@ -67,7 +83,10 @@ class OperationRules {
     return static_cast<uint64_t>(value);
   }
 
-  void has_curve() const { require(count("curve") <= SPW_CURVE_CLAMPED, "an unknown curve"); }
+  void has_curve() const {
+    require(count("curve") <= SPW_CURVE_CLAMPED, "an unknown curve");
+    require(attribute(operation_, "limit") >= 0, "a negative limit");
+  }
 
   void has_exact_mask() const {
     const double low = attribute(operation_, "weight_types");
@@ -88,6 +107,27 @@ class OperationRules {
       require(false, std::string(format_info(type).name) + " weights, which this kernel set lacks");
     }
     require(columns > 0 && columns % block == 0, "rows that are not whole blocks");
+  }
+
+  void has_taps(size_t index, uint64_t channels) const {
+    require(at(index).columns >= 2 && at(index).columns <= 8, "fewer than 2 or more than 8 taps");
+    is(index, SPW_TYPE_F32, channels, at(index).columns);
+  }
+
+  void has_segments(size_t index) const {
+    is(index, SPW_TYPE_I32, std::max<uint64_t>(at(index).rows, 1), 8);
+  }
+
+  // A cache, and the positions, segments and tables that follow it.
+  void has_pages(size_t cache, int32_t type) const {
+    is(cache, type, at(cache).rows, SPW_PAGE_SLOTS);
+    is(cache + 1, SPW_TYPE_I32, at(0).rows, 1);
+    has_segments(cache + 2);
+    is(cache + 3, SPW_TYPE_I32, at(cache + 3).rows, 1);
+  }
+
+  void may_select(size_t index) const {
+    if (has(index)) is(index, SPW_TYPE_I32, at(0).rows, std::max<uint64_t>(at(index).columns, 1));
   }
 
   void embed() const {
@@ -115,12 +155,13 @@ class OperationRules {
   }
 
   void pack(std::string_view name) const {
-    knows(name == SPW_PACK ? 2 : 3, {"weight_types", "high_weight_types", "epsilon", "curve"});
+    knows(name == SPW_PACK ? 2 : 3,
+          {"weight_types", "high_weight_types", "epsilon", "curve", "limit"});
     has_exact_mask();
     has_curve();
     is(SPW_PACK_OUT, SPW_TYPE_PACKED, at(0).rows, at(0).columns);
     is(SPW_PACK_IN, SPW_TYPE_F32, at(0).rows, at(0).columns);
-    if (name == SPW_PACK) return;
+    if (name == SPW_PACK || (name == SPW_GLU && !has(SPW_PACK_FACTOR))) return;
     is(SPW_PACK_FACTOR, SPW_TYPE_F32, name == SPW_GLU ? at(0).rows : 1, at(0).columns);
   }
 
@@ -143,13 +184,13 @@ class OperationRules {
     require(group > 0 || at(SPW_BLEND_FACTOR).type == SPW_TYPE_ABSENT, "a factor but no group");
     is(SPW_BLEND_OUT, SPW_TYPE_F32, at(0).rows, at(0).columns);
     is(SPW_BLEND_IN, SPW_TYPE_F32, at(0).rows, at(0).columns);
-    is_optional(SPW_BLEND_FACTOR, 1, group);
+    is_optional(SPW_BLEND_FACTOR, 1, one_of(SPW_BLEND_FACTOR, at(0).columns, group));
     is_optional(SPW_BLEND_GATE, at(0).rows, 1);
     is_optional(SPW_BLEND_ADDEND, at(0).rows, at(0).columns);
   }
 
   void route() const {
-    knows(5, {"sigmoid", "normalize", "scale"});
+    knows(5, {"sigmoid", "normalize", "scale", "groups", "groups_used", "group_best"});
     const uint64_t experts = at(SPW_ROUTE_SCORES).columns;
     is_choice(at(0).columns, experts);
     is(SPW_ROUTE_WEIGHTS, SPW_TYPE_F32, at(0).rows, at(0).columns);
@@ -157,10 +198,19 @@ class OperationRules {
     is(SPW_ROUTE_SCORES, SPW_TYPE_F32, at(0).rows, experts);
     is_optional(SPW_ROUTE_BIAS, 1, experts);
     is_optional(SPW_ROUTE_FACTORS, 1, experts);
+    const uint64_t groups = count("groups");
+    if (groups <= 1) return;
+    require(experts % groups == 0, "groups that do not divide the experts");
+    require(count("groups_used") <= groups &&
+                count("groups_used") * (experts / groups) >= at(0).columns,
+            "too few or too many groups to choose from");
+    require(
+        count("group_best") >= 1 && count("group_best") <= std::min<uint64_t>(2, experts / groups),
+        "a group's worth that is not the sum of 1 or 2 of its experts");
   }
 
   void experts() const {
-    knows(11, {"epsilon", "curve"});
+    knows(11, {"epsilon", "curve", "limit"});
     has_curve();
     const uint64_t tokens = at(SPW_EXPERTS_IN).rows;
     const uint64_t choices = at(SPW_EXPERTS_CHOICES).columns;
@@ -170,7 +220,7 @@ class OperationRules {
     is_choice(choices, experts);
     is(SPW_EXPERTS_OUT, SPW_TYPE_F32, tokens * choices, hidden);
     is(SPW_EXPERTS_IN, SPW_TYPE_F32, tokens, hidden);
-    is(SPW_EXPERTS_FACTOR, SPW_TYPE_F32, 1, hidden);
+    is_optional(SPW_EXPERTS_FACTOR, 1, hidden);
     is(SPW_EXPERTS_CHOICES, SPW_TYPE_I32, tokens, choices);
     is(SPW_EXPERTS_TABLE, SPW_TYPE_ADDRESS, experts, 3);
     for (size_t i = 0; i < 3; ++i) {
@@ -192,34 +242,35 @@ class OperationRules {
   }
 
   void delta_net() const {
-    knows(11, {"key_size", "value_size", "epsilon", "tiled_heads"});
+    knows(11, {"key_size", "value_size", "epsilon", "tiled_heads", "key_epsilon", "decay_floor",
+               "sigmoid_gate"});
     const uint64_t tokens = at(0).rows;
     const uint64_t key_size = count("key_size");
     const uint64_t value_size = count("value_size");
-    const uint64_t heads = at(SPW_DELTA_DECAY).columns;
+    const uint64_t heads = at(SPW_DELTA_STRENGTH).columns;
+    const uint64_t decays = one_of(SPW_DELTA_DECAY, heads * key_size, heads);
     const uint64_t channels = at(SPW_DELTA_MIXED).columns;
     const uint64_t taps = at(SPW_DELTA_TAPS).columns;
     const uint64_t keys = channels - std::min(channels, heads * value_size);
     require(key_size > 0 && keys > 0 && keys % (2 * key_size) == 0 &&
                 heads % (keys / (2 * key_size)) == 0,
             "heads that do not divide");
-    require(taps >= 2 && taps <= 8, "fewer than 2 or more than 8 taps");
+    has_taps(SPW_DELTA_TAPS, channels);
     is(SPW_DELTA_OUT, SPW_TYPE_F32, tokens, heads * value_size);
     is(SPW_DELTA_MIXED, SPW_TYPE_F32, tokens, channels);
     is(SPW_DELTA_GATE, SPW_TYPE_F32, tokens, heads * value_size);
-    is(SPW_DELTA_DECAY, SPW_TYPE_F32, tokens, heads);
+    is(SPW_DELTA_DECAY, SPW_TYPE_F32, tokens, decays);
     is(SPW_DELTA_STRENGTH, SPW_TYPE_F32, tokens, heads);
     is(SPW_DELTA_STATES, SPW_TYPE_F32, at(SPW_DELTA_STATES).rows,
-       spw_delta_state_floats(channels, taps, heads, key_size, value_size));
-    is(SPW_DELTA_SEGMENTS, SPW_TYPE_I32, std::max<uint64_t>(at(SPW_DELTA_SEGMENTS).rows, 1), 8);
-    is(SPW_DELTA_TAPS, SPW_TYPE_F32, channels, taps);
+       spw_decaying_state_floats(channels, taps, heads, key_size, value_size, decays));
+    has_segments(SPW_DELTA_SEGMENTS);
     is(SPW_DELTA_RATES, SPW_TYPE_F32, 1, heads);
-    is(SPW_DELTA_DECAY_BIAS, SPW_TYPE_F32, 1, heads);
+    is(SPW_DELTA_DECAY_BIAS, SPW_TYPE_F32, 1, decays);
     is(SPW_DELTA_NORM, SPW_TYPE_F32, 1, value_size);
   }
 
   void attention() const {
-    knows(12, {"head_size", "kv_heads", "scale", "epsilon", "rotary_halves", "rotary_gain",
+    knows(13, {"head_size", "kv_heads", "scale", "epsilon", "rotary_halves", "rotary_gain",
                "window", "gated", "slot_bound"});
     const uint64_t size = count("head_size");
     const uint64_t tokens = at(0).rows;
@@ -234,17 +285,113 @@ class OperationRules {
     is_optional(SPW_ATTENTION_VALUE, tokens, keys);
     require(at(SPW_ATTENTION_KEY).type == at(SPW_ATTENTION_VALUE).type, "a key or a value alone");
     is_optional(SPW_ATTENTION_SINKS, 1, at(0).columns / size);
-    const spw_operand& cache = at(SPW_ATTENTION_CACHE);
-    is(SPW_ATTENTION_CACHE, cache.type == SPW_TYPE_KV_Q8 ? cache.type : SPW_TYPE_KV_F16, cache.rows,
-       SPW_PAGE_SLOTS);
-    is(SPW_ATTENTION_POSITIONS, SPW_TYPE_I32, tokens, 1);
-    is(SPW_ATTENTION_SEGMENTS, SPW_TYPE_I32, std::max<uint64_t>(at(SPW_ATTENTION_SEGMENTS).rows, 1),
-       8);
-    is(SPW_ATTENTION_TABLES, SPW_TYPE_I32, at(SPW_ATTENTION_TABLES).rows, 1);
+    has_pages(SPW_ATTENTION_CACHE,
+              at(SPW_ATTENTION_CACHE).type == SPW_TYPE_KV_Q8 ? SPW_TYPE_KV_Q8 : SPW_TYPE_KV_F16);
     is(SPW_ATTENTION_FREQUENCIES, SPW_TYPE_F32, 1,
        std::min(at(SPW_ATTENTION_FREQUENCIES).columns, size / 2));
     is_optional(SPW_ATTENTION_QUERY_NORM, 1, size);
     is_optional(SPW_ATTENTION_KEY_NORM, 1, size);
+    may_select(SPW_ATTENTION_SELECTION);
+    require(!has(SPW_ATTENTION_SELECTION) || count("window") == 0, "a selection and a window");
+  }
+
+  void index() const {
+    knows(15, {"pool", "budget", "epsilon", "rotary_halves", "rotary_gain", "slot_bound"});
+    const uint64_t tokens = at(0).rows;
+    const uint64_t size = at(SPW_INDEX_KEY).columns;
+    const uint64_t pool = count("pool");
+    require(pool > 0 && pool <= SPW_MOST_POOLED, "too small or too large a pool");
+    require(count("budget") > 0 && count("budget") % pool == 0, "a budget that is not whole pools");
+    require(size > 0 && size % 2 == 0, "a head size that is not even and positive");
+    const uint64_t heads = std::max<uint64_t>(at(SPW_INDEX_QUERY).columns / size, 1);
+    is(SPW_INDEX_OUT, SPW_TYPE_I32, tokens, count("budget") + pool - 1);
+    is(SPW_INDEX_QUERY, SPW_TYPE_F32, tokens, heads * size);
+    is(SPW_INDEX_KEY, SPW_TYPE_F32, tokens, size);
+    is_optional(SPW_INDEX_WEIGHTS, tokens, heads);
+    has_pages(SPW_INDEX_CACHE, SPW_TYPE_KV_F16);
+    is_optional(SPW_INDEX_FREQUENCIES, 1, std::min(at(SPW_INDEX_FREQUENCIES).columns, size / 2));
+    for (size_t i = SPW_INDEX_QUERY_NORM; i <= SPW_INDEX_KEY_BIAS; ++i) is_optional(i, 1, size);
+    is_optional(SPW_INDEX_GATES, tokens, size);
+    is_optional(SPW_INDEX_POOL_BIAS, pool, size);
+    require(has(SPW_INDEX_KEY_FACTOR) == has(SPW_INDEX_KEY_BIAS), "a factor or a bias alone");
+    require(has(SPW_INDEX_GATES) == has(SPW_INDEX_POOL_BIAS), "gates or their bias alone");
+    require(pool > 1 || !has(SPW_INDEX_GATES), "gates for pools of one token");
+  }
+
+  void latent_attention() const {
+    knows(11, {"scale", "epsilon", "rotary_gain", "slot_bound"});
+    const uint64_t tokens = at(0).rows;
+    const uint64_t latent = at(SPW_LATENT_NORM).columns;
+    const uint64_t pairs = at(SPW_LATENT_FREQUENCIES).columns;
+    require(latent > 0 && latent % 2 == 0, "a latent that is not even and positive");
+    const uint64_t heads = std::max<uint64_t>(at(0).columns / latent, 1);
+    is(SPW_LATENT_OUT, SPW_TYPE_F32, tokens, heads * latent);
+    is(SPW_LATENT_ABSORBED, SPW_TYPE_F32, tokens, heads * latent);
+    is(SPW_LATENT_QUERY, SPW_TYPE_F32, tokens,
+       heads * std::max(at(SPW_LATENT_QUERY).columns / heads, 2 * pairs));
+    is(SPW_LATENT_KEY, SPW_TYPE_F32, tokens, latent + 2 * pairs);
+    has_pages(SPW_LATENT_CACHE, SPW_TYPE_KV_F16);
+    is_optional(SPW_LATENT_FREQUENCIES, 1, pairs);
+    is(SPW_LATENT_NORM, SPW_TYPE_F32, 1, latent);
+    may_select(SPW_LATENT_SELECTION);
+  }
+
+  void project_heads() const {
+    knows(3, {"heads"});
+    const spw_operand& weights = at(SPW_HEADS_WEIGHTS);
+    const uint64_t heads = count("heads");
+    is_format(weights.type, weights.columns);
+    require(heads > 0 && weights.rows % heads == 0, "heads that do not divide");
+    is(SPW_HEADS_OUT, SPW_TYPE_F32, at(0).rows, weights.rows);
+    is(SPW_HEADS_IN, SPW_TYPE_F32, at(0).rows,
+       heads * std::max(at(SPW_HEADS_IN).columns / heads, weights.columns));
+  }
+
+  // How many there are in operand `wide`, each as wide as operand `narrow`.
+  uint64_t streams(size_t wide, size_t narrow) const {
+    const uint64_t columns = at(narrow).columns;
+    const uint64_t found = columns > 0 ? at(wide).columns / columns : 0;
+    require(found > 0 && found <= SPW_MOST_STREAMS, "too few or too many streams");
+    is(narrow, SPW_TYPE_F32, at(0).rows, columns);
+    is(wide, SPW_TYPE_F32, at(0).rows, found * columns);
+    return found;
+  }
+
+  void read_streams() const {
+    knows(4, {"scale", "epsilon"});
+    const uint64_t found = streams(SPW_READ_IN, SPW_READ_OUT);
+    is_optional(SPW_READ_GATES, at(0).rows, one_of(SPW_READ_GATES, at(SPW_READ_IN).columns, found));
+    is_optional(SPW_READ_BIAS, 1, found);
+  }
+
+  void write_streams() const {
+    knows(6, {"scale", "mix_scale", "epsilon", "iterations"});
+    const uint64_t found = streams(SPW_WRITE_OUT, SPW_WRITE_IN);
+    is_optional(SPW_WRITE_GATES, at(0).rows, found);
+    is_optional(SPW_WRITE_BIAS, 1, found);
+    is_optional(SPW_WRITE_MIXES, at(0).rows, found * found);
+    is_optional(SPW_WRITE_MIX_BIAS, 1, found * found);
+    require(!has(SPW_WRITE_MIXES) || (has(SPW_WRITE_GATES) && count("iterations") > 0),
+            "mixes without gates or iterations");
+  }
+
+  void match_streams() const {
+    knows(4, {});
+    streams(SPW_MATCH_OUT, SPW_MATCH_VALUE);
+    is(SPW_MATCH_KEY, SPW_TYPE_F32, at(0).rows, at(0).columns);
+    is(SPW_MATCH_QUERY, SPW_TYPE_F32, at(0).rows, at(0).columns);
+  }
+
+  void convolve() const {
+    knows(5, {"dilation"});
+    require(count("dilation") >= 1 && count("dilation") <= 8, "a dilation below 1 or above 8");
+    has_taps(SPW_CONVOLVE_TAPS, at(0).columns);
+    is(SPW_CONVOLVE_OUT, SPW_TYPE_F32, at(0).rows, at(0).columns);
+    is(SPW_CONVOLVE_IN, SPW_TYPE_F32, at(0).rows, at(0).columns);
+    is(SPW_CONVOLVE_STATES, SPW_TYPE_F32, at(SPW_CONVOLVE_STATES).rows,
+       spw_convolution_state_floats(at(0).columns, at(SPW_CONVOLVE_TAPS).columns,
+                                    count("dilation")));
+    has_segments(SPW_CONVOLVE_SEGMENTS);
   }
 
   const spw_operation& operation_;

@@ -1,7 +1,9 @@
 /* The operations of a pass. T is the number of tokens; [a, b] is a rows of b columns.
  *
  * A result depends only on the operation's own operands and attributes: never on addresses, on
- * the size of the scratch memory, or on which operations share its run. */
+ * the size of the scratch memory, or on which operations share its run.
+ *
+ * stream_operations.h and sparse_operations.h have those that only some architectures use. */
 #ifndef SPILLWAY_OPERATIONS_H
 #define SPILLWAY_OPERATIONS_H
 
@@ -37,6 +39,8 @@ enum {
   SPW_TYPE_IQ1_M = 29,
   SPW_TYPE_BF16 = 30,
   SPW_TYPE_MXFP4 = 39,
+  SPW_TYPE_NVFP4 = 40,
+  SPW_TYPE_Q2_0 = 42,
 
   SPW_TYPE_ABSENT = 1000, /* an optional operand that is left out */
   SPW_TYPE_I32 = 1001,
@@ -97,13 +101,14 @@ enum { SPW_TOP_K_VALUES, SPW_TOP_K_INDICES, SPW_TOP_K_IN };
  * holds 53 bits, so a type from 53 on sets bit t - 53 of `high_weight_types` instead.
  *   pack:     out = in
  *   rms_norm: out = in / sqrt(mean(in^2) + `epsilon`) * factor, with factor F32 [1, n]
- *   glu:      out = `curve` of in and factor, with factor F32 [T, n] */
+ *   glu:      out = `curve` of in and factor, with factor F32 [T, n], or 1 if it is absent */
 #define SPW_PACK "pack"
 #define SPW_RMS_NORM "rms_norm"
 #define SPW_GLU "glu"
 enum { SPW_PACK_OUT, SPW_PACK_IN, SPW_PACK_FACTOR };
 
-/* What a gated unit makes of its gate g and its factor u. */
+/* What a gated unit makes of its gate g and its factor u. Unless the operation's `limit` is 0,
+ * g first becomes min(g, limit), and u becomes clamp(u, -limit, limit). */
 enum {
   SPW_CURVE_SILU = 0,   /* g * sigmoid(g) * u */
   SPW_CURVE_GELU = 1,   /* g / 2 * (1 + tanh(sqrt(2 / pi) * (g + 0.044715 * g^3))) * u */
@@ -120,7 +125,7 @@ enum {
 enum {
   SPW_BLEND_OUT,    /* F32 [T, n] */
   SPW_BLEND_IN,     /* F32 [T, n] */
-  SPW_BLEND_FACTOR, /* optional F32 [1, group] */
+  SPW_BLEND_FACTOR, /* optional F32 [1, group], or [1, n] with a part for each run */
   SPW_BLEND_GATE,   /* optional F32 [T, 1] */
   SPW_BLEND_ADDEND  /* optional F32 [T, n] */
 };
@@ -137,6 +142,9 @@ enum { SPW_PROJECT_OUT, SPW_PROJECT_IN, SPW_PROJECT_WEIGHTS, SPW_PROJECT_BIAS };
  * 1. p = softmax(scores), or their sigmoid when `sigmoid` is 1. NaN counts as -infinity.
  * 2. The choices are the k largest of p + bias, largest first and equal ones in the order of their
  *    columns. Without a bias the scores themselves are compared. They are always k distinct ones.
+ *    Where `groups` is above 1, the experts form that many equal runs, and a group's worth is the
+ *    sum of its `group_best` (1 or 2) largest p + bias. Only the experts of the `groups_used` best
+ *    groups are chosen from, of equal groups the earlier.
  * 3. Their weights are their p, divided by its sum over the k when `normalize` is 1, times `scale`,
  *    times the expert's factor. A sum below 2^-14 counts as that. */
 #define SPW_ROUTE "route"
@@ -151,7 +159,8 @@ enum {
 };
 
 /* The feed-forward networks of the experts that are at hand. For choice j of token t, with
- * x = in[t] / sqrt(mean(in[t]^2) + `epsilon`) * factor and the chosen expert's matrices and biases,
+ * x = in[t] / sqrt(mean(in[t]^2) + `epsilon`) * factor, or in[t] itself where there is no factor,
+ * and with the chosen expert's matrices and biases,
  *
  *   out[t * k + j] = down . `curve`(gate . x + gate_bias, up . x + up_bias) + down_bias
  *
@@ -163,7 +172,7 @@ enum {
 enum {
   SPW_EXPERTS_OUT,       /* F32 [T * k, n] */
   SPW_EXPERTS_IN,        /* F32 [T, n] */
-  SPW_EXPERTS_FACTOR,    /* F32 [1, n] */
+  SPW_EXPERTS_FACTOR,    /* optional F32 [1, n] */
   SPW_EXPERTS_CHOICES,   /* I32 [T, k], dense, as `route` leaves them */
   SPW_EXPERTS_TABLE,     /* ADDRESS [e, 3], dense */
   SPW_EXPERTS_GATE,      /* weights [m, n] */
@@ -190,7 +199,9 @@ enum { SPW_MIX_OUT, SPW_MIX_IN, SPW_MIX_WEIGHTS };
  * 3. Every token's key and value are stored in its slot. Where both are absent, an earlier
  *    operation has stored them.
  * 4. out = softmax(`scale` * query . keys) . values, over the slots that the token sees. A head's
- *    sink takes part in the softmax as one more scaled score, whose value is zero.
+ *    sink takes part in the softmax as one more scaled score, whose value is zero. With a
+ *    selection, which rules out a window, the token sees only the slots that its row lists: at
+ * least one of those that it would see otherwise, in rising order, and then -1 up to the row's end.
  * 5. When `gated` is 1, each query head is followed by d gates, and out is multiplied by their
  *    sigmoid.
  *
@@ -209,7 +220,8 @@ enum {
   SPW_ATTENTION_FREQUENCIES, /* F32 [1, r], 2r <= d */
   SPW_ATTENTION_QUERY_NORM,  /* optional F32 [1, d] */
   SPW_ATTENTION_KEY_NORM,    /* optional F32 [1, d] */
-  SPW_ATTENTION_SINKS        /* optional F32 [1, heads] */
+  SPW_ATTENTION_SINKS,       /* optional F32 [1, heads] */
+  SPW_ATTENTION_SELECTION    /* optional I32 [T, k] */
 };
 
 #define SPW_PAGE_SLOTS 64
@@ -248,23 +260,27 @@ static inline uint64_t spw_kv_slot_bytes(int32_t type, uint64_t kv_heads, uint64
  *
  * 1. Each channel becomes silu(sum over i of taps[channel, i] * its value w - 1 - i tokens ago),
  *    with zeros before the sequence's start.
- * 2. Each query and key head is divided by sqrt(sum(x^2) + `epsilon`), and a query by sqrt(a) too.
- * 3. Each head's memory S [a, b], at first zero, is multiplied by
- *    exp(rates[h] * softplus(decay[t, h] + decay_bias[h])).
+ * 2. Each query and key head is divided by sqrt(sum(x^2) + `key_epsilon`), and a query by sqrt(a)
+ *    too. Where `key_epsilon` is 0, `epsilon` stands for it.
+ * 3. Each head's memory S [a, b], at first zero, is multiplied by exp(rates[h] * softplus(x)), with
+ *    x = decay + decay_bias. Unless `decay_floor` is 0, it is multiplied by
+ *    exp(`decay_floor` * sigmoid(-rates[h] * x)) instead. There is an x for each head, or for each
+ *    row of each head's memory, as in Kimi Delta Attention (KDA).
  * 4. S += key * (value - key . S) * sigmoid(strength[t, h]), as an outer product.
- * 5. With o = query . S: out = o / sqrt(mean(o^2) + `epsilon`) * norm * silu(gate). */
+ * 5. With o = query . S: out = o / sqrt(mean(o^2) + `epsilon`) * norm * silu(gate), or
+ *    * sigmoid(gate) when `sigmoid_gate` is 1. */
 #define SPW_DELTA_NET "delta_net"
 enum {
   SPW_DELTA_OUT,        /* F32 [T, heads * b] */
   SPW_DELTA_MIXED,      /* F32 [T, c] */
   SPW_DELTA_GATE,       /* F32 [T, heads * b] */
-  SPW_DELTA_DECAY,      /* F32 [T, heads] */
+  SPW_DELTA_DECAY,      /* F32 [T, heads], or [T, heads * a] */
   SPW_DELTA_STRENGTH,   /* F32 [T, heads] */
-  SPW_DELTA_STATES,     /* F32 [most states, spw_delta_state_floats]; data and stride align to 16 */
+  SPW_DELTA_STATES,     /* F32 [most states, spw_decaying_state_floats], aligned to 16 */
   SPW_DELTA_SEGMENTS,   /* I32 [segments, 8]: spw_delta_segment, in the order of their tokens */
   SPW_DELTA_TAPS,       /* F32 [c, w], dense, with 2 <= w <= 8 */
   SPW_DELTA_RATES,      /* F32 [1, heads] */
-  SPW_DELTA_DECAY_BIAS, /* F32 [1, heads] */
+  SPW_DELTA_DECAY_BIAS, /* F32 [1, as wide as decay] */
   SPW_DELTA_NORM        /* F32 [1, b] */
 };
 
@@ -291,10 +307,19 @@ typedef struct spw_delta_segment {
   int32_t snapshot_after;
 } spw_delta_segment;
 
+/* With one decay for each head. */
 static inline uint64_t spw_delta_state_floats(uint64_t channels, uint64_t taps, uint64_t heads,
                                               uint64_t key_size, uint64_t value_size) {
   const uint64_t settled = heads * key_size * value_size + (taps - 1) * channels;
   return (settled + SPW_MOST_LOGGED * (channels + 2 * heads) + 3) / 4 * 4;
+}
+
+/* With `decays` in all, which the log has too. */
+static inline uint64_t spw_decaying_state_floats(uint64_t channels, uint64_t taps, uint64_t heads,
+                                                 uint64_t key_size, uint64_t value_size,
+                                                 uint64_t decays) {
+  return spw_delta_state_floats(channels, taps, heads, key_size, value_size) +
+         SPW_MOST_LOGGED * (decays - heads);
 }
 
 #ifdef __cplusplus
