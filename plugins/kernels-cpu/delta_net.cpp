@@ -19,14 +19,17 @@ DeltaNet::DeltaNet(const spw_operation& operation, void* scratch_memory)
       norm(operation.operands[SPW_DELTA_NORM]),
       key_size(whole_attribute(operation, "key_size")),
       value_size(whole_attribute(operation, "value_size")),
-      heads(decay.columns),
+      heads(strength.columns),
       key_heads((mixed.columns - heads * value_size) / (2 * key_size)),
       epsilon(real_attribute(operation, "epsilon")),
+      key_epsilon(real_attribute(operation, "key_epsilon", epsilon)),
+      decay_floor(real_attribute(operation, "decay_floor")),
       tiled_heads(spw::attribute(operation, "tiled_heads") != 0),
+      sigmoid_gate(spw::attribute(operation, "sigmoid_gate") != 0),
       scratch(static_cast<float*>(scratch_memory)) {}
 
 uint64_t DeltaNet::head_scratch_floats() const {
-  return spw::round_up(memory_floats() + (1 + taps.columns) * head_channels(),
+  return spw::round_up(memory_floats() + (1 + taps.columns) * head_channels() + key_size,
                        cache_line_bytes / sizeof(float));
 }
 
@@ -34,8 +37,8 @@ DeltaInputs DeltaNet::stored(int32_t state, int64_t entry) const {
   const uint64_t channels = mixed.columns;
   float* settled = memory(state, heads);
   if (entry < 0) return {settled + (reach() + entry) * channels};
-  float* logged = settled + reach() * channels + entry * (channels + 2 * heads);
-  return {logged, logged + channels, logged + channels + heads};
+  float* logged = settled + reach() * channels + entry * (channels + decay.columns + heads);
+  return {logged, logged + channels, logged + channels + decay.columns};
 }
 
 DeltaInputs DeltaNet::inputs(const spw_delta_segment& segment, int64_t step) const {
@@ -56,7 +59,7 @@ void DeltaNet::keep_inputs(const spw_delta_segment& segment) const {
       } else if (from.mixed != to.mixed) {
         std::copy_n(from.mixed, mixed.columns, to.mixed);
         if (step < settled) continue;
-        std::copy_n(from.decay, heads, to.decay);
+        std::copy_n(from.decay, decay.columns, to.decay);
         std::copy_n(from.strength, heads, to.strength);
       }
     }

@@ -31,15 +31,15 @@ struct DeltaNet {
   // source.
   void keep_inputs(const spw_delta_segment& segment) const;
 
-  // A head's scratch has a memory, then its query, key and value, and then their taps.
+  // A head's scratch has a memory, then its query, key and value, their taps, and its decays.
   uint64_t head_channels() const { return 2 * key_size + value_size; }
   uint64_t head_scratch_floats() const;
   uint64_t scratch_bytes() const { return heads * head_scratch_floats() * sizeof(float); }
 
   spw_operand out, mixed, gate, decay, strength, states, segments, taps, rates, decay_bias, norm;
   uint64_t key_size, value_size, heads, key_heads;
-  float epsilon;
-  bool tiled_heads;
+  float epsilon, key_epsilon, decay_floor;
+  bool tiled_heads, sigmoid_gate;
   float* scratch;
 
  private:

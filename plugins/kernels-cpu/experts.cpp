@@ -19,15 +19,17 @@ auto operands_of(const spw_operation& operation) {
 
 Experts::Call::Call(const spw_operation& operation, void* scratch)
     : operands(operands_of(operation)),
-      norm{.kind = Packing::Kind::rms_norm,
-           .in = at(SPW_EXPERTS_IN),
-           .factor = at(SPW_EXPERTS_FACTOR),
-           .layout = {at(SPW_EXPERTS_IN).columns,
-                      type_bit(at(SPW_EXPERTS_GATE)) | type_bit(at(SPW_EXPERTS_UP))},
-           .epsilon = real_attribute(operation, "epsilon")},
+      norm{
+          .kind = is_given(at(SPW_EXPERTS_FACTOR)) ? Packing::Kind::rms_norm : Packing::Kind::plain,
+          .in = at(SPW_EXPERTS_IN),
+          .factor = at(SPW_EXPERTS_FACTOR),
+          .layout = {at(SPW_EXPERTS_IN).columns,
+                     type_bit(at(SPW_EXPERTS_GATE)) | type_bit(at(SPW_EXPERTS_UP))},
+          .epsilon = real_attribute(operation, "epsilon")},
       glu{.kind = Packing::Kind::glu,
           .layout = {at(SPW_EXPERTS_DOWN).columns, type_bit(at(SPW_EXPERTS_DOWN))},
-          .curve = static_cast<int32_t>(spw::attribute(operation, "curve"))} {
+          .curve = static_cast<int32_t>(spw::attribute(operation, "curve")),
+          .limit = real_attribute(operation, "limit")} {
   const auto take = [&](uint64_t bytes) {
     const uintptr_t address = reinterpret_cast<uintptr_t>(scratch) + scratch_bytes;
     scratch_bytes += spw::round_up(bytes, cache_line_bytes);

@@ -16,6 +16,8 @@ Element* row_of(const spw_operand& operand, uint64_t index) {
   return reinterpret_cast<Element*>(static_cast<std::byte*>(operand.data) + index * operand.stride);
 }
 
+inline bool is_given(const spw_operand& operand) { return operand.type != SPW_TYPE_ABSENT; }
+
 inline constexpr uint64_t cache_line_bytes = 64;
 
 // Quantised weights and activations meet in chunks of this many columns.
@@ -37,6 +39,7 @@ struct Packing {
   PackedLayout layout;
   float epsilon;
   int32_t curve;
+  float limit;
 };
 
 struct Projection {
@@ -70,14 +73,49 @@ inline Range piece(uint64_t index, uint64_t size, uint64_t total) {
   return pieces({index, index + 1}, size, total);
 }
 
+// A paged cache, and where a pass's tokens lie in it.
+struct Pages {
+  spw_operand cache, positions, segments, tables;
+  uint64_t slot_bytes;
+};
+
+struct Rotation {
+  spw_operand frequencies;
+  float gain;
+  bool halves;
+};
+
 struct Attention {
-  spw_operand out, query, key, value, cache, positions, segments, tables, frequencies, query_norm,
-      key_norm, sinks;
-  uint64_t head_size, heads, kv_heads, slot_bytes, window;
-  float scale, epsilon, rotary_gain;
-  bool rotary_halves, gated;
+  spw_operand out, query, key, value, query_norm, key_norm, sinks, selection;
+  Pages pages;
+  Rotation rotation;
+  uint64_t head_size, value_size, heads, kv_heads, window;
+  float scale, epsilon;
+  bool gated;
+  bool latent;  // a value is the start of its key
 
   uint64_t query_step() const { return gated ? 2 * head_size : head_size; }  // from head to head
+};
+
+// Attention whose queries, in the scratch, are put together from these two.
+struct LatentAttention {
+  Attention attention;
+  spw_operand absorbed, query;
+};
+
+struct Index {
+  spw_operand out, query, key, weights, query_norm, pool_norm, key_factor, key_bias, gates,
+      pool_bias;
+  Pages pages;
+  Rotation rotation;
+  uint64_t pool, budget;
+  float epsilon;
+
+  // Of a token's whole pools, unless it takes them all.
+  uint64_t pools_to_score(uint64_t token) const {
+    const uint64_t pools = (*row_of<const int32_t>(pages.positions, token) + uint64_t{1}) / pool;
+    return pools * pool > budget ? pools : 0;
+  }
 };
 
 // Attention takes at most this many tokens, and this many heads of one KV head, at a time.
@@ -100,6 +138,13 @@ struct Mix {
   bool accumulate;
 };
 
+// Each of the three operations has some of these.
+struct Streams {
+  spw_operand out, in, gates, bias, mixes, mix_bias, query, value;
+  float scale, mix_scale, epsilon;
+  uint64_t iterations;
+};
+
 struct DeltaNet;
 
 // The bits of a token's result do not depend on the ranges that it is computed in.
@@ -110,6 +155,14 @@ struct Math {
   // Normalises and rotates a token's queries in place, and stores its keys and values.
   void (*store)(const Attention&, uint64_t token);
   void (*attend)(const Attention&, Range tokens, Range heads);
+  void (*store_latent)(const LatentAttention&, uint64_t token);
+  // The stages of `index`, each of which follows the last for all tokens.
+  void (*store_index)(const Index&, uint64_t token);
+  void (*close_pool)(const Index&, uint64_t token);
+  void (*score_pools)(const Index&, uint64_t token, Range pools, float* scores);
+  void (*read_streams)(const Streams&, uint64_t token);
+  void (*write_streams)(const Streams&, uint64_t token);
+  void (*match_streams)(const Streams&, uint64_t token);
   void (*top_k)(const TopK&, uint64_t row);
   void (*blend)(const Blend&, uint64_t token);
   void (*mix)(const Mix&, uint64_t token);

@@ -3,12 +3,19 @@
 #include <cmath>
 #include <numeric>
 
-#include "spillway/operations.hpp"
+#include "attributes.hpp"
 
 namespace cpu {
 namespace {
 
 float ordered(float value) { return std::isnan(value) ? -INFINITY : value; }
+
+// Brings the k best to the front, of equal ones the earlier.
+void sort_best(int32_t* order, uint64_t k, uint64_t count, const float* ranks) {
+  std::partial_sort(order, order + k, order + count, [&](int32_t a, int32_t b) {
+    return ranks[a] != ranks[b] ? ranks[a] > ranks[b] : a < b;
+  });
+}
 
 }  // namespace
 
@@ -20,7 +27,32 @@ Router::Router(const spw_operation& operation)
       factors_(spw::operand(operation, SPW_ROUTE_FACTORS)),
       sigmoid_(spw::attribute(operation, "sigmoid") != 0),
       normalize_(spw::attribute(operation, "normalize") != 0),
-      scale_(spw::attribute(operation, "scale")) {}
+      scale_(spw::attribute(operation, "scale")),
+      groups_(whole_attribute(operation, "groups")),
+      groups_used_(whole_attribute(operation, "groups_used")),
+      group_best_(whole_attribute(operation, "group_best")) {}
+
+uint64_t Router::list_candidates(const float* worths, int32_t* experts) const {
+  if (groups_ <= 1) {
+    std::iota(experts, experts + scores_.columns, 0);
+    return scores_.columns;
+  }
+  const uint64_t size = scores_.columns / groups_;
+  float group_worths[SPW_MOST_EXPERTS];
+  int32_t groups[SPW_MOST_EXPERTS];
+  for (uint64_t group = 0; group < groups_; ++group) {
+    float best[2] = {};
+    std::partial_sort_copy(worths + group * size, worths + (group + 1) * size, best,
+                           best + group_best_, std::greater());
+    group_worths[group] = ordered(best[0] + best[1]);
+    groups[group] = static_cast<int32_t>(group);
+  }
+  sort_best(groups, groups_used_, groups_, group_worths);
+  for (uint64_t i = 0; i < groups_used_; ++i) {
+    std::iota(experts + i * size, experts + (i + 1) * size, groups[i] * size);
+  }
+  return groups_used_ * size;
+}
 
 void Router::find_chances(const float* scores, float* chances) const {
   const uint64_t experts = scores_.columns;
@@ -50,10 +82,7 @@ void Router::route(uint64_t token) const {
   }
 
   int32_t order[SPW_MOST_EXPERTS];
-  std::iota(order, order + experts, 0);
-  std::partial_sort(order, order + k, order + experts, [&](int32_t a, int32_t b) {
-    return ranks[a] != ranks[b] ? ranks[a] > ranks[b] : a < b;
-  });
+  sort_best(order, k, list_candidates(is_given(bias_) ? ranks : chances, order), ranks);
   std::copy_n(order, k, row_of<int32_t>(choices_, token));
 
   double chosen = 0;

@@ -12,10 +12,13 @@ class Router {
 
  private:
   void find_chances(const float* scores, float* chances) const;
+  // Lists the experts that may be chosen, and returns their number.
+  uint64_t list_candidates(const float* worths, int32_t* experts) const;
 
   spw_operand weights_, choices_, scores_, bias_, factors_;
   bool sigmoid_, normalize_;
   double scale_;
+  uint64_t groups_, groups_used_, group_best_;
 };
 
 }  // namespace cpu

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 
+#include "attention.hpp"
 #include "attributes.hpp"
+#include "convolve.hpp"
 #include "delta_net.hpp"
+#include "index.hpp"
 #include "route.hpp"
 #include "spillway/formats.hpp"
 #include "spillway/plugin.hpp"
+#include "spillway/sparse_operations.h"
+#include "spillway/stream_operations.h"
 #include "spillway/weight_types.hpp"
 
 namespace cpu {
@@ -14,6 +19,23 @@ namespace {
 
 PackedLayout layout_of(const spw_operation& operation, const spw_operand& packed) {
   return {packed.columns, spw::weight_types_in(operation)};
+}
+
+constexpr uint64_t head_tokens = 4 * batch_tokens;
+
+PackedLayout head_layout(const spw_operation& operation) {
+  const spw_operand& weights = operation.operands[SPW_HEADS_WEIGHTS];
+  return {weights.columns, uint64_t{1} << weights.type};
+}
+
+Projection projection_of(const spw_operation& operation) {
+  const spw_operand& in = operation.operands[SPW_PROJECT_IN];
+  return {operation.operands[SPW_PROJECT_OUT],
+          in,
+          operation.operands[SPW_PROJECT_WEIGHTS],
+          spw::operand(operation, SPW_PROJECT_BIAS),
+          layout_of(operation, in),
+          spw::attribute(operation, "accumulate") != 0};
 }
 
 }  // namespace
@@ -31,6 +53,12 @@ uint64_t Runner::scratch_bytes(const spw_operation& operation) {
   const std::string_view name = operation.name;
   if (name == SPW_EXPERTS) return Experts::scratch_bytes(operation);
   if (name == SPW_DELTA_NET) return DeltaNet(operation, nullptr).scratch_bytes();
+  if (name == SPW_LATENT_ATTENTION) return latent_scratch_bytes(operation);
+  if (name == SPW_INDEX) return index_scratch_bytes(operation);
+  if (name == SPW_PROJECT_HEADS) {
+    return whole_attribute(operation, "heads") * head_layout(operation).token_bytes() *
+           std::min(head_tokens, operation.operands[SPW_HEADS_OUT].rows);
+  }
   return 0;
 }
 
@@ -40,7 +68,7 @@ bool Runner::run(std::span<const spw_operation> operations, void* scratch) {
   for (const spw_operation& operation : operations) {
     const std::string_view name = operation.name;
     if (name == SPW_PROJECT) {
-      queue_projection(operation);
+      queue_projection(projection_of(operation));
       continue;
     }
     run_projections();
@@ -63,7 +91,17 @@ bool Runner::run(std::span<const spw_operation> operations, void* scratch) {
     } else if (name == SPW_DELTA_NET) {
       delta_net(operation, scratch);
     } else if (name == SPW_ATTENTION) {
-      attention(operation);
+      run_attention(math_, pool_, operation);
+    } else if (name == SPW_LATENT_ATTENTION) {
+      run_latent_attention(math_, pool_, operation, scratch);
+    } else if (name == SPW_INDEX) {
+      run_index(math_, pool_, operation, scratch);
+    } else if (name == SPW_PROJECT_HEADS) {
+      project_heads(operation, scratch);
+    } else if (name == SPW_CONVOLVE) {
+      run_convolution(pool_, operation);
+    } else if (name == SPW_READ_STREAMS || name == SPW_WRITE_STREAMS || name == SPW_MATCH_STREAMS) {
+      streams(operation);
     } else if (name == SPW_EMBED) {
       embed(operation);
     } else if (name == SPW_SELECT) {
@@ -111,7 +149,8 @@ void Runner::pack(const spw_operation& operation, Packing::Kind kind) {
                     spw::operand(operation, SPW_PACK_FACTOR),
                     layout_of(operation, out),
                     real_attribute(operation, "epsilon"),
-                    static_cast<int32_t>(spw::attribute(operation, "curve"))};
+                    static_cast<int32_t>(spw::attribute(operation, "curve")),
+                    real_attribute(operation, "limit")};
   pool_.for_each(out.rows, out.columns * element_products,
                  [&](uint64_t token) { math_.pack(job, token); });
 }
@@ -129,6 +168,29 @@ void Runner::blend(const spw_operation& operation) {
                   .cap = real_attribute(operation, "cap")};
   pool_.for_each(job.out.rows, job.out.columns * element_products,
                  [&](uint64_t token) { math_.blend(job, token); });
+}
+
+void Runner::streams(const spw_operation& operation) {
+  const std::string_view name = operation.name;
+  const auto operand = [&](size_t index) { return spw::operand(operation, index); };
+  // The operands that `read_streams` has lie where those of `write_streams` do.
+  const Streams job{.out = operand(SPW_WRITE_OUT),
+                    .in = operand(SPW_WRITE_IN),
+                    .gates = operand(SPW_WRITE_GATES),
+                    .bias = operand(SPW_WRITE_BIAS),
+                    .mixes = operand(SPW_WRITE_MIXES),
+                    .mix_bias = operand(SPW_WRITE_MIX_BIAS),
+                    .query = operand(SPW_MATCH_QUERY),
+                    .value = operand(SPW_MATCH_VALUE),
+                    .scale = real_attribute(operation, "scale"),
+                    .mix_scale = real_attribute(operation, "mix_scale"),
+                    .epsilon = real_attribute(operation, "epsilon"),
+                    .iterations = whole_attribute(operation, "iterations")};
+  const auto function = name == SPW_READ_STREAMS    ? math_.read_streams
+                        : name == SPW_WRITE_STREAMS ? math_.write_streams
+                                                    : math_.match_streams;
+  pool_.for_each(job.out.rows, (job.out.columns + job.in.columns) * element_products,
+                 [&](uint64_t token) { function(job, token); });
 }
 
 void Runner::route(const spw_operation& operation) {
@@ -153,69 +215,44 @@ void Runner::delta_net(const spw_operation& operation, void* scratch) {
                  [&](uint64_t index) { job.keep_inputs(job.segment(index)); });
 }
 
-void Runner::attention(const spw_operation& operation) {
-  const auto operand = [&](size_t index) { return spw::operand(operation, index); };
-  const uint64_t size = whole_attribute(operation, "head_size");
-  const uint64_t given_heads = whole_attribute(operation, "kv_heads");
-  const uint64_t kv_heads =
-      given_heads > 0 ? given_heads : operand(SPW_ATTENTION_KEY).columns / size;
-  const float gain = real_attribute(operation, "rotary_gain");
-  const Attention job{
-      .out = operand(SPW_ATTENTION_OUT),
-      .query = operand(SPW_ATTENTION_QUERY),
-      .key = operand(SPW_ATTENTION_KEY),
-      .value = operand(SPW_ATTENTION_VALUE),
-      .cache = operand(SPW_ATTENTION_CACHE),
-      .positions = operand(SPW_ATTENTION_POSITIONS),
-      .segments = operand(SPW_ATTENTION_SEGMENTS),
-      .tables = operand(SPW_ATTENTION_TABLES),
-      .frequencies = operand(SPW_ATTENTION_FREQUENCIES),
-      .query_norm = operand(SPW_ATTENTION_QUERY_NORM),
-      .key_norm = operand(SPW_ATTENTION_KEY_NORM),
-      .sinks = operand(SPW_ATTENTION_SINKS),
-      .head_size = size,
-      .heads = operand(SPW_ATTENTION_OUT).columns / size,
-      .kv_heads = kv_heads,
-      .slot_bytes = spw_kv_slot_bytes(operand(SPW_ATTENTION_CACHE).type, kv_heads, size),
-      .window = whole_attribute(operation, "window"),
-      .scale = real_attribute(operation, "scale"),
-      .epsilon = real_attribute(operation, "epsilon"),
-      .rotary_gain = gain != 0 ? gain : 1,
-      .rotary_halves = spw::attribute(operation, "rotary_halves") != 0,
-      .gated = spw::attribute(operation, "gated") != 0};
-  const uint64_t tokens = job.query.rows;
-  pool_.for_each(tokens, job.query.columns * element_products,
-                 [&](uint64_t token) { math_.store(job, token); });
-
-  // Large units read the cache less often, but every thread needs one.
-  const uint64_t group = job.heads / kv_heads;
-  uint64_t unit_tokens = most_attending_tokens;
-  uint64_t unit_heads = std::min(group, most_attending_heads);
-  const auto token_pieces = [&] { return spw::divide_up(tokens, unit_tokens); };
-  const auto group_pieces = [&] { return spw::divide_up(group, unit_heads); };
-  const auto units = [&] { return kv_heads * group_pieces() * token_pieces(); };
-  while (unit_tokens > 1 && units() < 4 * threads()) unit_tokens /= 2;
-  while (unit_heads > 1 && 2 * units() <= threads()) unit_heads = spw::divide_up(unit_heads, 2);
-
-  const uint64_t bound = whole_attribute(operation, "slot_bound");
-  const uint64_t slots = job.window > 0 ? std::min(job.window, bound) : bound;
-  pool_.for_each(units(), 4 * unit_tokens * unit_heads * size * slots, [&](uint64_t unit) {
-    const uint64_t head_piece = unit / token_pieces();
-    const uint64_t first_head = head_piece / group_pieces() * group;
-    const Range heads = piece(head_piece % group_pieces(), unit_heads, group);
-    math_.attend(job, piece(unit % token_pieces(), unit_tokens, tokens),
-                 {first_head + heads.begin, first_head + heads.end});
-  });
+// Each head's input is packed by itself, a few batches of tokens at a time.
+void Runner::project_heads(const spw_operation& operation, void* scratch) {
+  const spw_operand& out = operation.operands[SPW_HEADS_OUT];
+  const spw_operand& in = operation.operands[SPW_HEADS_IN];
+  const spw_operand& weights = operation.operands[SPW_HEADS_WEIGHTS];
+  const uint64_t heads = whole_attribute(operation, "heads");
+  const uint64_t rows = weights.rows / heads;
+  const PackedLayout layout = head_layout(operation);
+  for (uint64_t first = 0; first < out.rows; first += head_tokens) {
+    const uint64_t tokens = std::min(head_tokens, out.rows - first);
+    const auto part = [&](const spw_operand& whole, uint64_t head, uint64_t columns) {
+      return spw_operand{row_of(whole, first) + head * (whole.columns / heads), tokens, columns,
+                         whole.stride, SPW_TYPE_F32};
+    };
+    const auto packed = [&](uint64_t head) {
+      return spw_operand{static_cast<std::byte*>(scratch) + head * tokens * layout.token_bytes(),
+                         tokens, weights.columns, 0, SPW_TYPE_PACKED};
+    };
+    pool_.for_each(heads * tokens, weights.columns * element_products, [&](uint64_t unit) {
+      const uint64_t head = unit / tokens;
+      math_.pack({Packing::Kind::plain, packed(head), part(in, head, weights.columns), spw::absent,
+                  layout},
+                 unit % tokens);
+    });
+    for (uint64_t head = 0; head < heads; ++head) {
+      queue_projection(
+          {part(out, head, rows),
+           packed(head),
+           {row_of(weights, head * rows), rows, weights.columns, weights.stride, weights.type},
+           spw::absent,
+           layout});
+    }
+    run_projections();
+  }
 }
 
-void Runner::queue_projection(const spw_operation& operation) {
-  const spw_operand& in = operation.operands[SPW_PROJECT_IN];
-  const Projection job{operation.operands[SPW_PROJECT_OUT],
-                       in,
-                       operation.operands[SPW_PROJECT_WEIGHTS],
-                       spw::operand(operation, SPW_PROJECT_BIAS),
-                       layout_of(operation, in),
-                       spw::attribute(operation, "accumulate") != 0};
+void Runner::queue_projection(const Projection& job) {
+  const spw_operand& in = job.in;
   if (in.rows == 0 || job.weights.rows == 0) return;
   const uint64_t rows = unit_rows(in.rows);
   const uint64_t batch_size = spw::divide_up(in.rows, spw::divide_up(in.rows, batch_tokens));

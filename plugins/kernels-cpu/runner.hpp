@@ -38,8 +38,9 @@ class Runner {
   void route(const spw_operation& operation);
   void mix(const spw_operation& operation);
   void delta_net(const spw_operation& operation, void* scratch);
-  void attention(const spw_operation& operation);
-  void queue_projection(const spw_operation& operation);
+  void streams(const spw_operation& operation);
+  void project_heads(const spw_operation& operation, void* scratch);
+  void queue_projection(const Projection& job);
   void run_projections();
   void project_units(Range units) const;
 

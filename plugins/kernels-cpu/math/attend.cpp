@@ -24,13 +24,18 @@ struct SlotBlock {
 class VisibleSlots {
  public:
   VisibleSlots() = default;
-  VisibleSlots(const Attention& job, uint64_t token) : segment_(segment_of(job, token)) {
+  VisibleSlots(const Attention& job, uint64_t token) : segment_(segment_of(job.pages, token)) {
     if (segment_ == nullptr) return;
+    if (is_given(job.selection)) {
+      selection_ = row_of<const int32_t>(job.selection, token);
+      end_ = std::find(selection_, selection_ + job.selection.columns, -1) - selection_;
+      return;
+    }
     const uint64_t index = token - segment_->first_token;
     end_ = segment_->first_slot + index + 1;
     mask_ = segment_->masks + index * segment_->mask_words;
     if (job.window == 0) return;
-    const uint64_t following = *row_of<const int32_t>(job.positions, token) + uint64_t{1};
+    const uint64_t following = *row_of<const int32_t>(job.pages.positions, token) + uint64_t{1};
     const uint64_t oldest = following - std::min(following, job.window);
     slot_ = std::min({oldest, end_, static_cast<uint64_t>(segment_->tree_slot)});
     room_ -= oldest % block_slots;
@@ -43,30 +48,35 @@ class VisibleSlots {
     uint64_t count = 0;
     const uint64_t room = std::exchange(room_, block_slots);
     // Blocks below the tree end with their pages.
-    if (slot_ + room <= std::min<uint64_t>(end_, segment_->tree_slot)) {
-      const std::byte* first = slot_address(job, *segment_, slot_);
-      for (; count < room; ++count) block.slots[count] = first + count * job.slot_bytes;
+    if (selection_ == nullptr && slot_ + room <= std::min<uint64_t>(end_, segment_->tree_slot)) {
+      const std::byte* first = address(job);
+      for (; count < room; ++count) block.slots[count] = first + count * job.pages.slot_bytes;
       slot_ += room;
     }
     for (; slot_ < end_ && count < room; ++slot_) {
-      if (sees(job)) block.slots[count++] = slot_address(job, *segment_, slot_);
+      if (sees(job)) block.slots[count++] = address(job);
     }
     if (count == 0) return false;
     std::fill(block.slots + count, std::end(block.slots), block.slots[count - 1]);
     block.count = count;
-    block.following = slot_ < end_ ? slot_address(job, *segment_, slot_) : block.slots[0];
+    block.following = slot_ < end_ ? address(job) : block.slots[0];
     return true;
   }
 
  private:
+  const std::byte* address(const Attention& job) const {
+    return slot_address(job.pages, *segment_, selection_ != nullptr ? selection_[slot_] : slot_);
+  }
+
   bool sees(const Attention& job) const {
-    if (slot_ < static_cast<uint64_t>(segment_->tree_slot)) return true;
+    if (selection_ != nullptr || slot_ < static_cast<uint64_t>(segment_->tree_slot)) return true;
     const uint64_t bit = slot_ - segment_->tree_slot;
-    return (table_entry(job, mask_ + bit / 32) >> bit % 32 & 1) != 0;
+    return (table_entry(job.pages, mask_ + bit / 32) >> bit % 32 & 1) != 0;
   }
 
   const spw_segment* segment_ = nullptr;
-  uint64_t slot_ = 0;
+  const int32_t* selection_ = nullptr;
+  uint64_t slot_ = 0;  // or the place in the selection
   uint64_t end_ = 0;
   uint64_t mask_ = 0;
   uint64_t room_ = block_slots;  // in the next block: a window may start within a page
@@ -85,8 +95,9 @@ class BlockStep {
   BlockStep(const Attention& job, const SlotBlock& block, uint64_t token, uint64_t head)
       : job_(job),
         block_(block),
-        size_(job.head_size),
+        size_(job.value_size),
         key_head_(head / (job.heads / job.kv_heads)),
+        value_head_(job.latent ? key_head_ : job.kv_heads + key_head_),
         query_(row_of(job.query, token) + head * job.query_step()),
         out_(row_of(job.out, token) + head * size_) {}
 
@@ -106,7 +117,8 @@ class BlockStep {
   void score() {
     const uint64_t query_step = job_.query_step();
     const uint64_t keys = head_offset<Element>(job_, key_head_);
-    const uint64_t values = head_offset<Element>(job_, job_.kv_heads + key_head_);
+    const uint64_t values = head_offset<Element>(job_, value_head_);
+    const uint64_t size = job_.head_size;
     for (uint64_t slot = 0; slot < block_.count; slot += 4) {
       Floats totals[Heads][4] = {};
       const auto step = [&](uint64_t i, uint64_t count) {
@@ -120,10 +132,10 @@ class BlockStep {
         }
       };
       uint64_t i = 0;
-      for (; i + lanes <= size_; i += lanes) step(i, lanes);
-      if (i < size_) step(i, size_ - i);
+      for (; i + lanes <= size; i += lanes) step(i, lanes);
+      if (i < size) step(i, size - i);
       const FourFloats scales = four_scales(slot, key_head_) * job_.scale;
-      write(value_scales_ + slot, four_scales(slot, job_.kv_heads + key_head_));
+      write(value_scales_ + slot, four_scales(slot, value_head_));
       UNROLLED for (int h = 0; h < Heads; ++h) {
         write(shares_[h] + slot,
               scales * sums(totals[h][0], totals[h][1], totals[h][2], totals[h][3]));
@@ -163,13 +175,13 @@ class BlockStep {
   // Each vector has `count` elements.
   template <int Vectors>
   void add_values(uint64_t first, uint64_t count) {
-    const uint64_t values = head_offset<Element>(job_, job_.kv_heads + key_head_);
+    const uint64_t values = head_offset<Element>(job_, value_head_);
     const uint64_t keys = head_offset<Element>(job_, key_head_) + first * sizeof(Element);
     Floats totals[Heads][Vectors] = {};
     for (uint64_t slot = 0; slot < block_.count; ++slot) {
       // Slots lie too far apart for the hardware's prefetcher.
-      prefetch(block_.following, slot * job_.slot_bytes + scale_offset(key_head_), 1);
-      prefetch(block_.following, slot * job_.slot_bytes + keys,
+      prefetch(block_.following, slot * job_.pages.slot_bytes + scale_offset(key_head_), 1);
+      prefetch(block_.following, slot * job_.pages.slot_bytes + keys,
                Vectors * lanes * sizeof(Element) + 63);
       UNROLLED for (int v = 0; v < Vectors; ++v) {
         const Floats value = load(elements(slot, values) + first + v * lanes, count);
@@ -188,8 +200,9 @@ class BlockStep {
 
   const Attention& job_;
   const SlotBlock& block_;
-  const uint64_t size_;
+  const uint64_t size_;  // of a value
   const uint64_t key_head_;
+  const uint64_t value_head_;
   const float* const query_;
   float* const out_;
   alignas(Floats) float shares_[Heads][block_slots];
@@ -212,7 +225,7 @@ void attend_block(const Attention& job, const SlotBlock& block, uint64_t token, 
 }
 
 void finish_head(const Attention& job, uint64_t token, uint64_t head, float total) {
-  const uint64_t size = job.head_size;
+  const uint64_t size = job.value_size;
   float* out = row_of(job.out, token) + head * size;
   const float* gates = row_of(job.query, token) + head * job.query_step() + size;
   for (uint64_t i = 0; i < size; i += lanes) {
@@ -228,14 +241,15 @@ void attend(const Attention& job, Range tokens, Range heads) {
   Softmax softmaxes[most_attending_tokens][most_attending_heads];
   for (uint64_t t = 0; t < tokens.size(); ++t) {
     visible[t] = VisibleSlots(job, tokens.begin + t);
-    std::fill_n(row_of(job.out, tokens.begin + t) + heads.begin * job.head_size,
-                heads.size() * job.head_size, 0.0F);
-    for (uint64_t h = 0; h < heads.size() && job.sinks.type != SPW_TYPE_ABSENT; ++h) {
+    std::fill_n(row_of(job.out, tokens.begin + t) + heads.begin * job.value_size,
+                heads.size() * job.value_size, 0.0F);
+    for (uint64_t h = 0; h < heads.size() && is_given(job.sinks); ++h) {
       softmaxes[t][h] = {row_of(job.sinks, 0)[heads.begin + h], 1};
     }
   }
   // Neighbouring tokens mostly see the same block, which then stays in the cache.
-  const auto step = job.cache.type == SPW_TYPE_KV_Q8 ? attend_block<int8_t> : attend_block<int16_t>;
+  const auto step =
+      job.pages.cache.type == SPW_TYPE_KV_Q8 ? attend_block<int8_t> : attend_block<int16_t>;
   SlotBlock block;
   for (bool more = true; more;) {
     more = false;

@@ -19,18 +19,18 @@ ALWAYS_INLINE Floats hyperbolic_tangent(Floats x) {
 }  // namespace
 
 void blend(const Blend& job, uint64_t token) {
-  const auto has = [](const spw_operand& operand) { return operand.type != SPW_TYPE_ABSENT; };
   const uint64_t run = job.group > 0 ? job.group : job.in.columns;
   const Floats gate =
-      has(job.gate) ? times_sigmoid(splat(1), splat(*row_of(job.gate, token))) : splat(1);
+      is_given(job.gate) ? times_sigmoid(splat(1), splat(*row_of(job.gate, token))) : splat(1);
   for (uint64_t start = 0; start < job.in.columns; start += run) {
     const float* in = row_of(job.in, token) + start;
+    const uint64_t factor_start = job.factor.columns > run ? start : 0;
     const float inverse = job.group > 0 ? inverse_rms(in, run, job.epsilon) : 1;
     for (uint64_t i = 0; i < run; i += lanes) {
       Floats x = load(in + i, run - i) * inverse;
-      if (has(job.factor)) x *= load(row_of(job.factor, 0) + i, run - i);
+      if (is_given(job.factor)) x *= load(row_of(job.factor, 0) + factor_start + i, run - i);
       x *= gate;
-      if (has(job.addend)) x += load(row_of(job.addend, token) + start + i, run - i);
+      if (is_given(job.addend)) x += load(row_of(job.addend, token) + start + i, run - i);
       x *= job.scale;
       if (job.cap != 0) x = job.cap * hyperbolic_tangent(x / job.cap);
       write(row_of(job.out, token) + start + i, x, run - i);

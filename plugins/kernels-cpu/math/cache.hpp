@@ -1,35 +1,39 @@
-// The paged cache. A slot has a scale for each head's key, one for each head's value, and then the
-// keys and the values as integers of 16 or 8 bits.
+// What a slot holds: a scale for each of its vectors, and then those as integers of 16 or 8 bits.
 #pragma once
 
-#include "../math.hpp"
+#include <limits>
+
+#include "../pages.hpp"
+#include "vectors.hpp"
 
 namespace cpu::ISA {
 
-// Heads 0 to kv_heads - 1 are keys, and the next kv_heads are values.
+// Heads 0 to kv_heads - 1 are keys, and the next kv_heads are values. A latent is one head.
 inline uint64_t scale_offset(uint64_t head) { return head * sizeof(float); }
 
 template <class Element>
 uint64_t head_offset(const Attention& job, uint64_t head) {
-  return scale_offset(2 * job.kv_heads) + head * job.head_size * sizeof(Element);
+  return scale_offset(job.latent ? 1 : 2 * job.kv_heads) + head * job.head_size * sizeof(Element);
 }
 
-// The segment that has `token`, or null for a token that only pads the pass.
-inline const spw_segment* segment_of(const Attention& job, uint64_t token) {
-  for (uint64_t i = 0; i < job.segments.rows; ++i) {
-    const auto* segment = row_of<const spw_segment>(job.segments, i);
-    if (token - segment->first_token < static_cast<uint64_t>(segment->token_count)) return segment;
+template <class Element>
+void store_vector(const float* in, uint64_t size, std::byte* scale, std::byte* elements) {
+  constexpr float most = std::numeric_limits<Element>::max();
+  Floats peaks = splat(1e-30F);
+  Floats nan_or_zero{};
+  for (uint64_t i = 0; i < size; i += lanes) {
+    const Floats x = load(in + i, size - i);
+    peaks = larger(magnitude(x), peaks);
+    nan_or_zero += x * 0.0F;
   }
-  return nullptr;
-}
-
-inline uint32_t table_entry(const Attention& job, uint64_t index) {
-  return *row_of<const uint32_t>(job.tables, index);
-}
-
-inline std::byte* slot_address(const Attention& job, const spw_segment& segment, uint64_t slot) {
-  const uint64_t page = table_entry(job, segment.pages + slot / SPW_PAGE_SLOTS);
-  return row_of<std::byte>(job.cache, page) + slot % SPW_PAGE_SLOTS * job.slot_bytes;
+  const float peak = largest(peaks);
+  write(scale, peak / most + sum(nan_or_zero));
+  auto* out = reinterpret_cast<Element*>(elements);
+  for (uint64_t i = 0; i < size; i += lanes) {
+    const Ints quants = rounded(load(in + i, size - i) * (most / peak));
+    const uint64_t count = std::min<uint64_t>(lanes, size - i);
+    for (uint64_t j = 0; j < count; ++j) out[i + j] = static_cast<Element>(quants[j]);
+  }
 }
 
 }  // namespace cpu::ISA

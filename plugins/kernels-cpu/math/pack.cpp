@@ -56,7 +56,11 @@ Slice quantise(const float* values) {
   return slice;
 }
 
-ALWAYS_INLINE Floats gated_unit(int32_t curve, Floats gate, Floats factor) {
+ALWAYS_INLINE Floats gated_unit(int32_t curve, float limit, Floats gate, Floats factor) {
+  if (limit != 0) {
+    gate = gate > limit ? splat(limit) : gate;
+    factor = larger(splat(-limit), factor > limit ? splat(limit) : factor);
+  }
   if (curve == SPW_CURVE_GELU) {
     // (1 + tanh(x)) / 2 is sigmoid(2x).
     return times_sigmoid(gate, 1.59576912F * (gate + 0.044715F * gate * gate * gate)) * factor;
@@ -88,7 +92,10 @@ void pack(const Packing& job, uint64_t token) {
       if (i < columns) {
         x = load(in + i, columns - i);
         if (norm) x = x * inverse * load(factor + i, columns - i);
-        if (gate) x = gated_unit(job.curve, x, load(factor + i, columns - i));
+        if (gate) {
+          x = gated_unit(job.curve, job.limit, x,
+                         is_given(job.factor) ? load(factor + i, columns - i) : splat(1));
+        }
       }
       write(chunk + (i - start), x);
     }

@@ -1,4 +1,5 @@
-// One head of Gated DeltaNet, a token at a time: so a token's bits cannot depend on the passes.
+// One head of Gated DeltaNet or KDA, a token at a time: so a token's bits cannot depend on the
+// passes.
 #include "../delta_net.hpp"
 #include "functions.hpp"
 #include "vectors.hpp"
@@ -19,7 +20,9 @@ class DeltaHead {
         query_(spare_memory_ + job.memory_floats()),
         key_(query_ + job.key_size),
         value_(key_ + job.key_size),
-        taps_(value_ + job.value_size) {
+        taps_(value_ + job.value_size),
+        kept_(taps_ + job.taps.columns * job.head_channels()),
+        decays_(job.decay.columns / job.heads) {
     for_each_part([&](uint64_t channel, uint64_t place, uint64_t size) {
       for (uint64_t tap = 0; tap < job.taps.columns; ++tap) {
         float* taps = taps_ + tap * job.head_channels() + place;
@@ -81,38 +84,58 @@ class DeltaHead {
 
   void shorten(float* vector, float length) const {
     const uint64_t size = job_.key_size;
-    const float scale = length / std::sqrt(sum_of_squares(vector, size) + job_.epsilon);
+    const float scale = length / std::sqrt(sum_of_squares(vector, size) + job_.key_epsilon);
     for (uint64_t i = 0; i < size; i += lanes) {
       write(vector + i, load(vector + i, size - i) * scale, size - i);
     }
   }
 
+  void find_kept(const float* decays) {
+    const float* bias = row_of(job_.decay_bias, 0) + head_ * decays_;
+    const float rate = row_of(job_.rates, 0)[head_];
+    for (uint64_t i = 0; i < decays_ && job_.decay_floor != 0; i += lanes) {
+      const Floats x = load(decays + i, decays_ - i) + load(bias + i, decays_ - i);
+      write(kept_ + i, exponential(times_sigmoid(splat(job_.decay_floor), -rate * x)), decays_ - i);
+    }
+    for (uint64_t i = 0; i < decays_ && job_.decay_floor == 0; ++i) {
+      const double x = double{decays[i]} + bias[i];
+      const double softplus = std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
+      kept_[i] = static_cast<float>(std::exp(rate * softplus));
+    }
+  }
+
   // Leaves the query's reading of the new memory in place of the value.
   void remember(const DeltaInputs& inputs, const float* from, float* to) {
-    const double decay = double{inputs.decay[head_]} + row_of(job_.decay_bias, 0)[head_];
-    const double softplus = std::max(decay, 0.0) + std::log1p(std::exp(-std::abs(decay)));
-    kept_ = static_cast<float>(std::exp(row_of(job_.rates, 0)[head_] * softplus));
+    find_kept(inputs.decay + head_ * decays_);
     strength_ = 1 / (1 + std::exp(-inputs.strength[head_]));
+    if (decays_ == 1) return update<false>(from, to);
+    update<true>(from, to);
+  }
+
+  template <bool ByRow>
+  void update(const float* from, float* to) {
     const uint64_t size = job_.value_size;
     uint64_t i = 0;
     for (; i + strip_vectors * lanes <= size; i += strip_vectors * lanes) {
-      update_strip<strip_vectors>(from, to, i, lanes);
+      update_strip<ByRow, strip_vectors>(from, to, i, lanes);
     }
-    for (; i < size; i += lanes) update_strip<1>(from, to, i, std::min<uint64_t>(size - i, lanes));
+    for (; i < size; i += lanes)
+      update_strip<ByRow, 1>(from, to, i, std::min<uint64_t>(size - i, lanes));
   }
 
   // Each vector has `count` columns.
-  template <int Vectors>
+  template <bool ByRow, int Vectors>
   ALWAYS_INLINE void update_strip(const float* from, float* to, uint64_t first, uint64_t count) {
     const uint64_t rows = job_.key_size;
-    const float kept = kept_;
+    float kept = ByRow ? 1 : kept_[0];
     const auto place = [&](uint64_t row, int v) {
       return first * rows + (row * Vectors + v) * count;
     };
     Floats changes[Vectors] = {};
     for (uint64_t row = 0; row < rows; ++row) {
+      const Floats key = splat(ByRow ? key_[row] * kept_[row] : key_[row]);
       UNROLLED for (int v = 0; v < Vectors; ++v) {
-        changes[v] = multiply_add(load(from + place(row, v), count), splat(key_[row]), changes[v]);
+        changes[v] = multiply_add(load(from + place(row, v), count), key, changes[v]);
       }
     }
     UNROLLED for (int v = 0; v < Vectors; ++v) {
@@ -122,6 +145,7 @@ class DeltaHead {
     for (uint64_t row = 0; row < rows; ++row) {
       const Floats key = splat(key_[row]);
       const Floats query = splat(query_[row]);
+      if (ByRow) kept = kept_[row];
       UNROLLED for (int v = 0; v < Vectors; ++v) {
         const Floats x = multiply_add(changes[v], key, load(from + place(row, v), count) * kept);
         write(to + place(row, v), x, count);
@@ -139,7 +163,8 @@ class DeltaHead {
       const Floats gate = load(row_of(job_.gate, token) + head_ * size + i, size - i);
       const Floats x =
           load(value_ + i, size - i) * inverse * load(row_of(job_.norm, 0) + i, size - i);
-      write(row_of(job_.out, token) + head_ * size + i, x * times_sigmoid(gate, gate), size - i);
+      write(row_of(job_.out, token) + head_ * size + i,
+            x * times_sigmoid(job_.sigmoid_gate ? splat(1) : gate, gate), size - i);
     }
   }
 
@@ -150,7 +175,8 @@ class DeltaHead {
   float* const key_;
   float* const value_;
   float* const taps_;  // [taps, head_channels]
-  float kept_ = 0;
+  float* const kept_;  // of the memory, or of each of its rows
+  const uint64_t decays_;
   float strength_ = 0;
 };
 

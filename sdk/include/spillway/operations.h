@@ -200,8 +200,8 @@ enum { SPW_MIX_OUT, SPW_MIX_IN, SPW_MIX_WEIGHTS };
  *    operation has stored them.
  * 4. out = softmax(`scale` * query . keys) . values, over the slots that the token sees. A head's
  *    sink takes part in the softmax as one more scaled score, whose value is zero. With a
- *    selection, which rules out a window, the token sees only the slots that its row lists: at
- * least one of those that it would see otherwise, in rising order, and then -1 up to the row's end.
+ *    selection, which rules out a window, the token sees only the slots that its row lists: some
+ *    of those that it would see otherwise, in rising order, and then -1 up to the row's end.
  * 5. When `gated` is 1, each query head is followed by d gates, and out is multiplied by their
  *    sigmoid.
  *
