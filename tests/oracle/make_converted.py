@@ -333,11 +333,8 @@ def keep_folder(model, tokenizer, name):
     common.write_json(folder / "model.safetensors.index.json", {"weight_map": places})
 
 
-def write_model(name, llama_cpp, folder):
-    model_type, changes = MODELS[name]
-    keys = SMALL | changes
-    if model_type == "qwen3_5_moe_text":
-        del keys["intermediate_size"]
+def chat_tokenizer(model_type: str, folder: Path) -> transformers.PreTrainedTokenizerBase:
+    """Also saves it in `folder`."""
     if model_type.startswith(("gemma", "mixtral")):
         tokenizer = common.sentence_piece_tokenizer(folder, legacy=False)
         if model_type == "gemma4_text":
@@ -347,6 +344,15 @@ def write_model(name, llama_cpp, folder):
         tokenizer = common.byte_level_tokenizer("", specials, None)
     tokenizer.chat_template = "{% for m in messages %}{{ m.content }}\n{% endfor %}"
     tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def write_model(name, llama_cpp, folder):
+    model_type, changes = MODELS[name]
+    keys = SMALL | changes
+    if model_type == "qwen3_5_moe_text":
+        del keys["intermediate_size"]
+    tokenizer = chat_tokenizer(model_type, folder)
     keys |= {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
 
     model, packed = seeded_model(model_type, keys)
