@@ -108,7 +108,7 @@ void check_kernels(const Plugin& plugin, Scorecard& card) {
       try {
         next.run(kernels);
       } catch (const Failure& failure) {
-        if (!next.optional || failure.status() != SPW_UNSUPPORTED) throw;
+        if (!(next.optional || next.newer) || failure.status() != SPW_UNSUPPORTED) throw;
         throw conformance::Declined{failure.what()};
       }
     });

@@ -1,7 +1,5 @@
 #include "conformance/kernels.hpp"
 
-#include "conformance/kernels_attention.hpp"
-#include "conformance/kernels_delta_net.hpp"
 #include "conformance/kernels_experts.hpp"
 #include "conformance/kernels_projection.hpp"
 
@@ -16,6 +14,15 @@ std::vector<KernelCase> kernel_cases() {
         add_refusal_cases}) {
     add_cases(suite);
   }
+  const size_t released = suite.cases.size();
+  for (const auto add_cases :
+       {add_limited_glu_cases, add_limited_expert_cases, add_blend_factor_cases,
+        add_grouped_routing_cases, add_stream_cases, add_convolution_cases, add_kda_cases,
+        add_selection_cases, add_index_cases, add_latent_attention_cases, add_project_heads_cases,
+        add_newer_refusal_cases}) {
+    add_cases(suite);
+  }
+  for (KernelCase& newer : std::span(suite.cases).subspan(released)) newer.newer = true;
   return suite.cases;
 }
 

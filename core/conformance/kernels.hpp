@@ -16,6 +16,9 @@ struct KernelCase {
   std::function<void(KernelSet&)> run;
   // A kernel set may lack what this case needs. Then `run` throws its SPW_UNSUPPORTED.
   bool optional = false;
+  // It needs operations, operands or attributes that the first release lacked. A kernel set from
+  // elsewhere may refuse those in the same way, but ours may not.
+  bool newer = false;
 };
 
 std::vector<KernelCase> kernel_cases();

@@ -31,7 +31,7 @@ Table<Expected> blend_reference(const BlendInputs& given) {
         root = std::sqrt(mean_square({in[t] + i, group}) + blend_epsilon);
       }
       double term = in[t][i] / root;
-      if (factor.rows > 0) term *= factor[0][i % group];
+      if (factor.rows > 0) term *= factor[0][i % factor.columns];
       if (gate.rows > 0) term *= logistic(gate[t][0]);
       const double added = addend.rows > 0 ? addend[t][i] : 0;
       const double sum = (term + added) * scale;
@@ -56,9 +56,10 @@ void try_blend(KernelSet& kernels, const BlendInputs& given, Layout layout, int 
   blend.operands[SPW_BLEND_OUT] = blend.operands[shared];
   rig.run({blend});
   const std::string what = fmt::format(
-      "blend of [{}, {}] with stride {} into operand {}, with groups of {}, {}{}{}scale {}, cap {}",
+      "blend of [{}, {}] with stride {} into operand {}, with groups of {}, {} factors, {}{}scale "
+      "{}, cap {}",
       given.in.rows, given.in.columns, blend.operands[SPW_BLEND_IN].stride, shared, given.group,
-      given.factor.rows > 0 ? "a factor, " : "", given.gate.rows > 0 ? "a gate, " : "",
+      given.factor.columns, given.gate.rows > 0 ? "a gate, " : "",
       given.addend.rows > 0 ? "an addend, " : "", given.scale, given.cap);
   rig.verify(what, blend.operands[SPW_BLEND_OUT], blend_reference(given));
 }
@@ -87,6 +88,28 @@ void add_blend_cases(KernelSuite& suite) {
         try_blend(kernels, given, layout, SPW_BLEND_IN);
         if (steps & 4) try_blend(kernels, given, layout, SPW_BLEND_ADDEND);
       }
+    }
+  });
+}
+
+void add_blend_factor_cases(KernelSuite& suite) {
+  suite.add("BlendsWithAFactorForEachRun", [](KernelSet& kernels) {
+    constexpr uint64_t shapes[][3] = {// tokens, runs, group
+                                      {1, 4, 2560},
+                                      {3, 2, 173},
+                                      {35, 8, 32},
+                                      {2, 3, 1},
+                                      {2, 2, 9001}};
+    Random random(10);
+    for (const auto& [tokens, runs, group] : shapes) {
+      BlendInputs given{random_matrix(random, tokens, runs * group),
+                        random_matrix(random, 1, runs * group, 0.3F, 1)};
+      given.group = group;
+      try_blend(kernels, given, Layout::dense, SPW_BLEND_OUT);
+      try_blend(kernels, given, Layout::awkward, SPW_BLEND_IN);
+      given.gate = random_matrix(random, tokens, 1, 2);
+      given.addend = random_matrix(random, tokens, runs * group);
+      try_blend(kernels, given, Layout::awkward, SPW_BLEND_ADDEND);
     }
   });
 }

@@ -23,18 +23,20 @@ struct ExpertShape {
   unsigned biases = 0;  // bits 0, 1 and 2 give one to gate, up and down
   Layout layout = Layout::dense;
   float gain = 4;  // the deviation of the gates, which at 4 reach every part of a curve
+  double limit = 0;
+  bool normalised = true;  // it has a factor
 };
 
 inline constexpr uint64_t most_networks = 5;
 inline constexpr double expert_epsilon = 0.25;  // large, so that leaving it out shows
 
 // How far the curve moves when the gate and the factor go to the ends of their bounds.
-inline double curve_bound(int32_t curve, Expected gate, Expected up) {
-  const double middle = curve_reference(curve, gate.value, up.value);
+inline double curve_bound(int32_t curve, Expected gate, Expected up, double limit) {
+  const double middle = curve_reference(curve, gate.value, up.value, limit);
   double furthest = 0;
   for (const double g : {gate.value - gate.bound, gate.value + gate.bound}) {
     for (const double u : {up.value - up.bound, up.value + up.bound}) {
-      furthest = std::max(furthest, std::abs(curve_reference(curve, g, u) - middle));
+      furthest = std::max(furthest, std::abs(curve_reference(curve, g, u, limit) - middle));
     }
   }
   return furthest;
@@ -48,10 +50,11 @@ class Experts {
     operation_ = {SPW_EXPERTS,
                   {rig.matrix(tokens * shape.choices, shape.hidden, shape.layout),
                    rig.matrix(tokens, shape.hidden, shape.layout),
-                   rig.matrix(1, shape.hidden, shape.layout),
+                   shape.normalised ? rig.matrix(1, shape.hidden, shape.layout) : spw::absent,
                    rig.place(spw::integers(nullptr, tokens, shape.choices)),
                    {rig.allocate(shape.experts * 24, 8), shape.experts, 3, 24, SPW_TYPE_ADDRESS}},
                   {{"epsilon", expert_epsilon}, {"curve", static_cast<double>(shape.curve)}}};
+    add_unless_zero(operation_, "limit", shape.limit);
     std::vector<spw_operand>& operands = operation_.operands;
     operands.resize(SPW_EXPERTS_DOWN_BIAS + 1, spw::absent);
     Random random(shape.hidden * shape.inner + tokens);
@@ -79,8 +82,8 @@ class Experts {
     }
     const double spread =
         std::sqrt(static_cast<double>(shape.hidden) * mean_square(networks_[0][0].decoded.values));
-    factor_ =
-        rig.draw(random, operands[SPW_EXPERTS_FACTOR], static_cast<float>(shape.gain / spread));
+    x_size_ = static_cast<float>(shape.gain / spread);
+    if (shape.normalised) factor_ = rig.draw(random, operands[SPW_EXPERTS_FACTOR], x_size_);
     offer(std::vector<bool>(shape.experts, true));
     fill(random.bits());
   }
@@ -93,7 +96,9 @@ class Experts {
     choices_.clear();
     for (uint64_t token = 0; token < shape_.tokens; ++token) {
       constexpr float sizes[] = {1, 1e6F, 1, 0, 1, 1e-6F, 1};
-      for (float& value : std::span(in_[token], in_.columns)) value *= sizes[token % 7];
+      const float size =
+          shape_.normalised ? sizes[token % 7] : std::min(sizes[token % 7], 2.0F) * x_size_;
+      for (float& value : std::span(in_[token], in_.columns)) value *= size;
       // Experts near the end of the table get many tokens, and those near its start few or none.
       const auto first = std::ssize(choices_);
       while (choices_.size() < (token + 1) * shape_.choices) {
@@ -121,8 +126,7 @@ class Experts {
   // Holds the output against the reference, and returns it. Of the rows, each `step`th is checked.
   Matrix verify(uint64_t step = 1) const {
     const spw_operand& out = operation_.operands[SPW_EXPERTS_OUT];
-    Table<Expected> expected(out.rows, out.columns);
-    std::ranges::fill(expected.values, Expected{0, INFINITY});
+    Table<Expected> expected = any_finite_values(out.rows, out.columns);
     for (uint64_t row = 0; row < out.rows; row += step) {
       std::ranges::copy(row_reference(row), expected[row]);
     }
@@ -135,10 +139,11 @@ class Experts {
                          (shape_.biases >> part & 1) != 0 ? " with bias" : "");
     };
     return fmt::format(
-        "{} tokens ({}) through {} of {} experts [{}, {}] of {}, {} and {}, with curve {} and gain "
-        "{}",
+        "{} tokens ({}) through {} of {} experts [{}, {}] of {}, {} and {}, with curve {}, gain "
+        "{}, limit {} and {} factor",
         shape_.tokens, name_of(shape_.layout), shape_.choices, shape_.experts, shape_.inner,
-        shape_.hidden, name(0), name(1), name(2), shape_.curve, shape_.gain);
+        shape_.hidden, name(0), name(1), name(2), shape_.curve, shape_.gain, shape_.limit,
+        shape_.normalised ? "a" : "no");
   }
 
  private:
@@ -159,17 +164,17 @@ class Experts {
   std::vector<Expected> row_reference(uint64_t row) const {
     const std::span token(in_[row / shape_.choices], in_.columns);
     const double root = std::sqrt(mean_square(token) + expert_epsilon);
-    std::vector<double> x(token.size());
-    for (size_t i = 0; i < x.size(); ++i) x[i] = token[i] / root * factor_[0][i];
+    std::vector<double> x(token.begin(), token.end());
+    for (size_t i = 0; i < factor_.columns; ++i) x[i] *= factor_[0][i] / root;
     const std::vector<Expected> gate = project(0, choices_[row], x, {});
     const std::vector<Expected> up = project(1, choices_[row], x, {});
     std::vector<double> inner(gate.size());
     std::vector<double> variances(gate.size());
     for (size_t i = 0; i < inner.size(); ++i) {
-      inner[i] = curve_reference(shape_.curve, gate[i].value, up[i].value);
-      // A sigmoid is right to a few steps of 1, however small it is.
-      const double rounding = 8 * f32_step * std::abs(gate[i].value * up[i].value);
-      variances[i] = square((curve_bound(shape_.curve, gate[i], up[i]) + rounding) / deviations);
+      inner[i] = curve_reference(shape_.curve, gate[i].value, up[i].value, shape_.limit);
+      const double rounding = sigmoid_steps * f32_step * std::abs(gate[i].value * up[i].value);
+      variances[i] =
+          square((curve_bound(shape_.curve, gate[i], up[i], shape_.limit) + rounding) / deviations);
     }
     return project(2, choices_[row], inner, variances);
   }
@@ -182,6 +187,7 @@ class Experts {
   std::vector<std::array<uint64_t, 3>> addresses_;
   std::array<Matrix, 3> biases_;
   Matrix in_;
+  float x_size_ = 0;  // which gives the gates their deviation
   Matrix factor_;
   std::vector<int32_t> choices_;
 };
@@ -348,6 +354,44 @@ inline void add_expert_cases(KernelSuite& suite) {
   });
 
   suite.add_for_each_format("ExpertsTake", experts_take_format);
+}
+
+inline void try_experts_with(KernelSet& kernels, double limit, bool normalised) {
+  int turn = 0;
+  for (const int32_t type : {SPW_TYPE_F32, SPW_TYPE_BF16, SPW_TYPE_Q8_0, SPW_TYPE_Q4_K}) {
+    for (const uint64_t tokens : {1, 4, 23, 70}) {
+      const uint64_t least = type == SPW_TYPE_Q4_K ? 256 : 32;
+      ExpertShape shape = varied({tokens, 256, least, all_of_type(type), 3}, ++turn);
+      shape.limit = limit;
+      shape.normalised = normalised;
+      try_experts(kernels, shape);
+    }
+  }
+}
+
+inline void add_limited_expert_cases(KernelSuite& suite) {
+  suite.add("ExpertsKeepWithinALimit",
+            [](KernelSet& kernels) { try_experts_with(kernels, 3, true); });
+  suite.add("ExpertsTakeTheirInputAsItIsWithoutAFactor", [](KernelSet& kernels) {
+    for (const double limit : {0, 5}) try_experts_with(kernels, limit, false);
+    // No norm brings these into the range of F16.
+    for (const float gain : {1e7F, 1e-5F}) {
+      for (const uint64_t tokens : {2, 40}) {
+        try_experts(kernels, {tokens,
+                              256,
+                              64,
+                              all_of_type(SPW_TYPE_Q8_0),
+                              2,
+                              1,
+                              SPW_CURVE_SILU,
+                              0,
+                              {},
+                              gain,
+                              0,
+                              false});
+      }
+    }
+  });
 }
 
 }  // namespace spillway::conformance

@@ -37,6 +37,8 @@ struct ProjectionShape {
   Layout layout = Layout::dense;
   int32_t curve = SPW_CURVE_SILU;
   uint64_t other_types = 0;  // a mask of types that the input is also packed for
+  double limit = 0;
+  bool glu_factor = true;
 };
 
 inline constexpr double packing_epsilon = 0.25;  // large, so that leaving it out shows
@@ -61,7 +63,11 @@ inline Matrix random_activations(Random& random, const ProjectionShape& shape) {
   return in;
 }
 
-inline double curve_reference(int32_t curve, double gate, double factor) {
+inline double curve_reference(int32_t curve, double gate, double factor, double limit = 0) {
+  if (limit != 0) {
+    gate = std::min(gate, limit);
+    factor = std::clamp(factor, -limit, limit);
+  }
   if (curve == SPW_CURVE_SILU) return gate / (1 + std::exp(-gate)) * factor;
   if (curve == SPW_CURVE_GELU) {
     const double cubic = gate + 0.044715 * gate * gate * gate;
@@ -121,7 +127,8 @@ class Projection {
       pack.operands.push_back(rig.matrix(1, columns, shape_.layout));
       pack.attributes.push_back({"epsilon", packing_epsilon});
     } else if (std::string_view(pack.name) == SPW_GLU) {
-      pack.operands.push_back(rig.matrix(tokens, columns, shape_.layout));
+      if (shape_.glu_factor) pack.operands.push_back(rig.matrix(tokens, columns, shape_.layout));
+      add_unless_zero(pack, "limit", shape_.limit);
       pack.attributes.push_back({"curve", static_cast<double>(shape_.curve)});
     }
     operations_.push_back(spw::with_weight_types(pack, types));
@@ -197,6 +204,8 @@ class Projection {
         "{} of {} {} activations [{}, {}], projected with", shape_.packer, name_of(shape_.layout),
         kinds[static_cast<int>(shape_.activations)], shape_.tokens, shape_.columns);
     if (shape_.curve != SPW_CURVE_SILU) text.insert(0, fmt::format("curve {} in ", shape_.curve));
+    if (shape_.limit != 0) text.insert(0, fmt::format("limit {} in ", shape_.limit));
+    if (!shape_.glu_factor) text.insert(0, "no factor in ");
     for (const TileShape& tile : shape_.tiles) {
       text += fmt::format(" ({} rows of {}{}{})", tile.rows, spw::format_info(tile.type).name,
                           tile.bias ? ", bias" : "", tile.accumulate ? ", accumulate" : "");
@@ -218,7 +227,10 @@ class Projection {
       for (uint64_t i = 0; i < in_.columns; ++i) {
         double value = in_[token][i];
         if (packer == SPW_RMS_NORM) value = value / root * factor_[0][i];
-        if (packer == SPW_GLU) value = curve_reference(shape_.curve, value, factor_[token][i]);
+        if (packer == SPW_GLU) {
+          value = curve_reference(shape_.curve, value, shape_.glu_factor ? factor_[token][i] : 1,
+                                  shape_.limit);
+        }
         packed[token][i] = value;
       }
     }
@@ -265,7 +277,8 @@ inline void projects_format(KernelSet& kernels, int32_t type) {
   }
 }
 
-inline void packs_with(KernelSet& kernels, const char* packer, int32_t curve = SPW_CURVE_SILU) {
+inline void packs_with(KernelSet& kernels, const char* packer, int32_t curve = SPW_CURVE_SILU,
+                       double limit = 0, bool glu_factor = true) {
   for (const uint64_t tokens : {1, 2, 9, 33}) {
     const Layout layout = tokens % 2 == 0 ? Layout::awkward : Layout::dense;
     for (const ProjectionShape& shape : std::vector<ProjectionShape>{
@@ -273,7 +286,9 @@ inline void packs_with(KernelSet& kernels, const char* packer, int32_t curve = S
              {tokens, 32 * 5, {{SPW_TYPE_Q8_0, 19}, {SPW_TYPE_F16, 3}}},
              {tokens, 8192, {{SPW_TYPE_Q4_K, 9}}},
              {tokens, tokens < 9 ? 28672U : 768U, {{SPW_TYPE_Q6_K, 3}, {SPW_TYPE_F32, 2}}}}) {
-      try_projection(kernels, {tokens, shape.columns, shape.tiles, packer, {}, layout, curve});
+      try_projection(
+          kernels,
+          {tokens, shape.columns, shape.tiles, packer, {}, layout, curve, 0, limit, glu_factor});
     }
   }
 }
@@ -410,6 +425,21 @@ inline void add_projection_cases(KernelSuite& suite) {
   });
 
   suite.add_for_each_format("Projects", projects_format);
+}
+
+inline void add_limited_glu_cases(KernelSuite& suite) {
+  suite.add("GatesWithinALimit", [](KernelSet& kernels) {
+    packs_with(kernels, SPW_GLU, SPW_CURVE_SILU, 1.5);
+    packs_with(kernels, SPW_GLU, SPW_CURVE_GELU, 0.75);
+    // Below the curve's own limit, and above it.
+    for (const double limit : {3, 10}) packs_with(kernels, SPW_GLU, SPW_CURVE_CLAMPED, limit);
+  });
+  suite.add("GatesWithoutAFactor", [](KernelSet& kernels) {
+    for (const int32_t curve : {SPW_CURVE_SILU, SPW_CURVE_GELU, SPW_CURVE_CLAMPED}) {
+      packs_with(kernels, SPW_GLU, curve, 0, false);
+    }
+    packs_with(kernels, SPW_GLU, SPW_CURVE_SILU, 1.5, false);
+  });
 }
 
 }  // namespace spillway::conformance

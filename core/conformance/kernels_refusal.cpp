@@ -1,12 +1,15 @@
 // What a kernel set says about operations without running them. No operand here has an address.
 #include <algorithm>
 
+#include "conformance/kernels_flaws.hpp"
 #include "conformance/kernels_suite.hpp"
+#include "spillway/sparse_operations.h"
 
 namespace spillway::conformance {
 namespace {
 
 constexpr uint64_t sample_types = uint64_t{1} << SPW_TYPE_Q4_K | uint64_t{1} << SPW_TYPE_F32;
+constexpr size_t most_operands = SPW_INDEX_POOL_BIAS + 1;
 
 // One valid operation of each name. All shapes grow with `tokens`.
 std::vector<spw::Operation> valid_operations(const Samples& samples, uint64_t tokens,
@@ -52,6 +55,52 @@ void expect_refusal(KernelSet& kernels, spw::Operation operation, std::string_vi
        flaw, status, error.message);
 }
 
+void expect_unknowns_refused(KernelSet& kernels, const spw::Operation& valid) {
+  kernels.check(valid.view());
+  expect_refusal(kernels, valid, "an unknown name",
+                 [](auto& it) { it.name = "operation_of_the_future"; });
+  expect_refusal(kernels, valid, "an unknown attribute", [](auto& it) {
+    it.attributes.push_back({"attribute_of_the_future", 1});
+  });
+  expect_refusal(kernels, valid, "an unknown operand", [&](auto& it) {
+    it.operands.resize(most_operands, spw::absent);
+    it.operands.push_back(valid.operands[0]);
+  });
+  for (size_t index = 0; index < valid.operands.size(); ++index) {
+    expect_refusal(kernels, valid, fmt::format("operand {} of an unknown type", index),
+                   [&](auto& it) { it.operands[index].type = 63; });
+  }
+}
+
+void expect_misfit_outputs_refused(KernelSet& kernels, const spw::Operation& valid) {
+  expect_refusal(kernels, valid, "an output of too many rows",
+                 [](auto& it) { it.operands[0].rows += 1; });
+  expect_refusal(kernels, valid, "an output of 32 more columns",
+                 [](auto& it) { it.operands[0].columns += 32; });
+}
+
+void expect_growth(std::string_view what,
+                   const std::function<uint64_t(uint64_t, uint64_t)>& bytes_of) {
+  for (const uint64_t width : {512, 4096}) {
+    for (uint64_t tokens = 1; tokens < 5000; tokens += 1 + tokens / 64) {
+      const uint64_t base = bytes_of(tokens, width);
+      const uint64_t grown =
+          std::min(bytes_of(tokens + 1 + tokens / 64, width), bytes_of(tokens, 2 * width));
+      if (grown >= base) continue;
+      fail("the {} shrinks from {} to {} bytes as [{}, {}] grows", what, base, grown, tokens,
+           width);
+    }
+  }
+}
+
+void expect_scratch_grows(KernelSet& kernels,
+                          const std::function<spw::Operation(uint64_t, uint64_t)>& sample) {
+  expect_growth(fmt::format("scratch of {}", sample(1, 512).name),
+                [&](uint64_t tokens, uint64_t width) {
+                  return kernels.scratch_bytes(sample(tokens, width).view());
+                });
+}
+
 }  // namespace
 
 void add_refusal_cases(KernelSuite& suite) {
@@ -59,20 +108,7 @@ void add_refusal_cases(KernelSuite& suite) {
 
   suite.add("RefusesUnknownNamesOperandsAndAttributes", [=](KernelSet& kernels) {
     for (const spw::Operation& valid : valid_operations(samples, 3)) {
-      kernels.check(valid.view());
-      expect_refusal(kernels, valid, "an unknown name",
-                     [](auto& it) { it.name = "operation_of_the_future"; });
-      expect_refusal(kernels, valid, "an unknown attribute", [](auto& it) {
-        it.attributes.push_back({"attribute_of_the_future", 1});
-      });
-      expect_refusal(kernels, valid, "an unknown operand", [&](auto& it) {
-        it.operands.resize(SPW_ATTENTION_SINKS + 1, spw::absent);
-        it.operands.push_back(valid.operands[0]);
-      });
-      for (size_t index = 0; index < valid.operands.size(); ++index) {
-        expect_refusal(kernels, valid, fmt::format("operand {} of an unknown type", index),
-                       [&](auto& it) { it.operands[index].type = 63; });
-      }
+      expect_unknowns_refused(kernels, valid);
     }
   });
 
@@ -81,10 +117,7 @@ void add_refusal_cases(KernelSuite& suite) {
     for (const spw::Operation& valid : operations) {
       expect_refusal(kernels, valid, "its last operand missing",
                      [](auto& it) { it.operands.pop_back(); });
-      expect_refusal(kernels, valid, "an output of too many rows",
-                     [](auto& it) { it.operands[0].rows += 1; });
-      expect_refusal(kernels, valid, "an output of 32 more columns",
-                     [](auto& it) { it.operands[0].columns += 32; });
+      expect_misfit_outputs_refused(kernels, valid);
     }
     const auto named = [&](std::string_view name) {
       return *std::ranges::find(operations, name, &spw::Operation::name);
@@ -102,30 +135,30 @@ void add_refusal_cases(KernelSuite& suite) {
   });
 
   suite.add("SizesNeverShrinkAsShapesGrow", [=](KernelSet& kernels) {
-    // The scratch of each operation, and then the packed size.
-    const auto sizes = [&](uint64_t tokens, uint64_t width) {
-      std::vector<uint64_t> result;
-      for (const spw::Operation& operation : valid_operations(samples, tokens, width)) {
-        result.push_back(kernels.scratch_bytes(operation.view()));
-      }
-      result.push_back(kernels.packed_bytes(tokens, width, sample_types));
-      return result;
-    };
-    for (const uint64_t width : {512, 4096}) {
-      for (uint64_t tokens = 1; tokens < 5000; tokens += 1 + tokens / 64) {
-        const std::vector<uint64_t> base = sizes(tokens, width);
-        for (const auto& grown :
-             {sizes(tokens + 1 + tokens / 64, width), sizes(tokens, 2 * width)}) {
-          for (size_t i = 0; i < base.size(); ++i) {
-            if (grown[i] >= base[i]) continue;
-            fail("the {} shrinks from {} to {} bytes as [{}, {}] grows",
-                 i + 1 < base.size()
-                     ? fmt::format("scratch of {}", valid_operations(samples, 1)[i].name)
-                     : "packed size",
-                 base[i], grown[i], tokens, width);
-          }
-        }
-      }
+    for (size_t i = 0; i < valid_operations(samples, 1).size(); ++i) {
+      expect_scratch_grows(kernels, [&](uint64_t tokens, uint64_t width) {
+        return valid_operations(samples, tokens, width)[i];
+      });
+    }
+    expect_growth("packed size", [&](uint64_t tokens, uint64_t width) {
+      return kernels.packed_bytes(tokens, width, sample_types);
+    });
+  });
+}
+
+void add_newer_refusal_cases(KernelSuite& suite) {
+  for (const FlawedSample& flawed : newer_samples()) {
+    suite.add(fmt::format("RefusesFlawed{}", flawed.name), [flawed](KernelSet& kernels) {
+      const spw::Operation valid = flawed.sample(3, 512);
+      expect_unknowns_refused(kernels, valid);
+      expect_misfit_outputs_refused(kernels, valid);
+      for (const Flaw& flaw : flawed.flaws) expect_refusal(kernels, valid, flaw.name, flaw.spoil);
+    });
+  }
+  suite.add("SizesOfNewerOperationsNeverShrink", [](KernelSet& kernels) {
+    for (const FlawedSample& flawed : newer_samples()) {
+      kernels.check(flawed.sample(3, 512).view());
+      expect_scratch_grows(kernels, flawed.sample);
     }
   });
 }

@@ -12,6 +12,14 @@ namespace {
 
 constexpr uint64_t buffer_margin_bytes = 256;
 
+template <class To, class From>
+Table<To> with_same_bits(const Table<From>& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  Table<To> to(from.rows, from.columns);
+  std::memcpy(to[0], from[0], from.values.size() * sizeof(From));
+  return to;
+}
+
 }  // namespace
 
 Rig::Rig(KernelSet& kernels) : kernels_(kernels), arena_(kernels, 2 * GiB) {}
@@ -77,6 +85,10 @@ void Rig::write(const spw_operand& operand, const Matrix& values) {
   write(operand.data, bytes);
 }
 
+void Rig::write_integers(const spw_operand& operand, const Table<int32_t>& values) {
+  write(operand, with_same_bits<float>(values));
+}
+
 Matrix Rig::draw(Random& random, const spw_operand& operand, float deviation) {
   Matrix values = random_matrix(random, operand.rows, operand.columns, deviation);
   write(operand, values);
@@ -100,6 +112,10 @@ Matrix Rig::read(const spw_operand& operand) {
                                 operand.columns, operand.stride),
                     bytes, std::vector<uint8_t>(bytes.size(), poison));
   return values;
+}
+
+Table<int32_t> Rig::read_integers(const spw_operand& operand) {
+  return with_same_bits<int32_t>(read(operand));
 }
 
 Rig::Run Rig::prepare(std::vector<spw::Operation> operations, uint64_t replay_key,

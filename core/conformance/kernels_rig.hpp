@@ -46,11 +46,13 @@ class Rig {
     copy(SPW_COPY_TO_DEVICE, device, values.data(), values.size() * sizeof(Element));
   }
   void write(const spw_operand& operand, const Matrix& values);
+  void write_integers(const spw_operand& operand, const Table<int32_t>& values);
   // Writes random values, and returns them.
   Matrix draw(Random& random, const spw_operand& operand, float deviation = 1);
   std::vector<uint8_t> read(const void* device, uint64_t bytes);
   // Also fails if a gap between the rows was written.
   Matrix read(const spw_operand& operand);
+  Table<int32_t> read_integers(const spw_operand& operand);
 
   // Checks the operations, and gives them the least scratch that they ask for, plus `spare_bytes`.
   Run prepare(std::vector<spw::Operation> operations, uint64_t replay_key = 0,

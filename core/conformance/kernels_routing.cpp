@@ -1,6 +1,5 @@
 // route and mix, which stand before and behind the experts.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -11,6 +10,12 @@ namespace {
 
 constexpr float lowest_score = -std::numeric_limits<float>::infinity();
 
+struct Groups {
+  uint64_t count = 0;
+  uint64_t used = 0;
+  uint64_t best = 0;
+};
+
 struct Routing {
   uint64_t k = 0;
   bool sigmoid = false;
@@ -18,6 +23,7 @@ struct Routing {
   double scale = 1;
   Matrix bias;  // these two may be empty
   Matrix factors;
+  Groups groups;
 };
 
 // Every mix of the options, by the low four bits of `turn`. Biases are coarse, so that some tie.
@@ -40,10 +46,35 @@ std::vector<double> probabilities(const std::vector<double>& scores, bool sigmoi
   return result;
 }
 
+// Whether each expert is in one of the best groups.
+std::vector<bool> in_best_groups(const std::string& what, const Routing& routing,
+                                 std::vector<double> p) {
+  const auto [count, used, best] = routing.groups;
+  std::vector<bool> eligible(p.size(), count <= 1);
+  if (count <= 1) return eligible;
+  for (size_t i = 0; i < routing.bias.columns; ++i) p[i] += routing.bias[0][i];
+  const uint64_t size = p.size() / count;
+  std::vector<double> sums(count);
+  for (uint64_t group = 0; group < count; ++group) {
+    const std::span members(&p[group * size], size);
+    std::ranges::sort(members, std::greater());
+    sums[group] = members[0] + (best == 2 ? members[1] : 0);
+  }
+  const std::vector<int32_t> order = ranking(sums);
+  const double lead = used < count ? sums[order[used - 1]] - sums[order[used]] : 0;
+  if (lead > 0 && lead < 4 * sigmoid_steps * f32_step)
+    fail("{}: the case leaves the best groups to rounding", what);
+  for (uint64_t at = 0; at < used * size; ++at)
+    eligible[order[at / size] * size + at % size] = true;
+  return eligible;
+}
+
 // Keys that differ by no more than `slack` may come in either order, but equal ones may not.
 void expect_largest(const std::string& what, std::span<const int32_t> got,
-                    const std::vector<double>& keys, double slack) {
+                    const std::vector<double>& keys, const std::vector<bool>& eligible,
+                    double slack) {
   std::vector<int32_t> left = ranking(keys);
+  std::erase_if(left, [&](int32_t expert) { return !eligible[expert]; });
   for (size_t j = 0; j < got.size(); ++j) {
     const auto found = std::ranges::find(left, got[j]);
     const bool right =
@@ -64,7 +95,8 @@ void route_reference(const std::string& what, const Routing& routing, std::vecto
   const double relative = (2 * 88 + std::sqrt(scores.size())) * f32_step;
   std::vector<double> keys = scores;
   for (size_t i = 0; i < routing.bias.columns; ++i) keys[i] = p[i] + routing.bias[0][i];
-  expect_largest(what, got, keys, routing.bias.rows > 0 ? 8 * f32_step : 0);
+  expect_largest(what, got, keys, in_best_groups(what, routing, p),
+                 routing.bias.rows > 0 ? 8 * f32_step : 0);
   double sum = 0;
   for (const int32_t expert : got) sum += p[expert];
   for (size_t j = 0; j < got.size(); ++j) {
@@ -86,20 +118,25 @@ Routed run_route(KernelSet& kernels, const Matrix& scores, const Routing& routin
   const auto given = [&](const Matrix& values) { return rig.matrix(values, layout); };
   const spw_operand weights = rig.matrix(scores.rows, routing.k);
   const spw_operand choices = rig.place(spw::integers(nullptr, scores.rows, routing.k));
-  rig.run({{SPW_ROUTE,
-            {weights, choices, given(scores), given(routing.bias), given(routing.factors)},
-            {{"sigmoid", routing.sigmoid ? 1.0 : 0.0},
-             {"normalize", routing.normalize ? 1.0 : 0.0},
-             {"scale", routing.scale}}}});
+  spw::Operation route{
+      SPW_ROUTE,
+      {weights, choices, given(scores), given(routing.bias), given(routing.factors)},
+      {{"sigmoid", routing.sigmoid ? 1.0 : 0.0},
+       {"normalize", routing.normalize ? 1.0 : 0.0},
+       {"scale", routing.scale}}};
+  const auto [groups, used, best] = routing.groups;
+  add_unless_zero(route, "groups", static_cast<double>(groups));
+  add_unless_zero(route, "groups_used", static_cast<double>(used));
+  add_unless_zero(route, "group_best", static_cast<double>(best));
+  rig.run({route});
   Routed routed{
       fmt::format("routing [{}, {}] to {} by {}{}{}{}", scores.rows, scores.columns, routing.k,
                   routing.sigmoid ? "sigmoid" : "softmax", routing.normalize ? ", normalised" : "",
                   routing.bias.rows > 0 ? ", bias" : "",
                   routing.factors.rows > 0 ? ", factors" : ""),
-      rig.read(weights),
-      {scores.rows, routing.k}};
-  std::ranges::transform(rig.read(choices).values, routed.choices.values.begin(),
-                         [](float bits) { return std::bit_cast<int32_t>(bits); });
+      rig.read(weights), rig.read_integers(choices)};
+  if (groups > 0)
+    routed.what += fmt::format(", in {} of {} groups by their {} best", used, groups, best);
   rig.expect_margins_untouched(routed.what);
   return routed;
 }
@@ -214,6 +251,46 @@ void add_routing_cases(KernelSuite& suite) {
       for (const Layout layout : {Layout::dense, Layout::awkward}) {
         for (const bool accumulate : {false, true}) try_mix(kernels, in, k, accumulate, layout);
       }
+    }
+  });
+}
+
+void add_grouped_routing_cases(KernelSuite& suite) {
+  suite.add("RoutesWithinTheBestGroups", [](KernelSet& kernels) {
+    constexpr uint64_t shapes[][5] = {// tokens, experts, k, groups, groups used
+                                      {1, 256, 8, 8, 4},   {33, 256, 8, 8, 4}, {5, 160, 6, 8, 3},
+                                      {9, 21, 6, 7, 2},    {3, 16, 4, 4, 4},   {3, 16, 4, 1, 1},
+                                      {2, 1024, 16, 2, 1}, {3, 80, 5, 40, 7},  {3, 12, 3, 12, 5}};
+    Random random(24);
+    for (const auto& [tokens, experts, k, groups, used] : shapes) {
+      for (int turn = 0; turn < 32; ++turn) {
+        Routing routing = routing_of(random, experts, k, turn);
+        routing.groups = {groups, used, turn < 16 || groups == experts ? 1U : 2U};
+        // An expert of another group must lose even to negative sums.
+        for (float& bias : routing.bias.values) bias -= 1.5F;
+        try_route(kernels, random_matrix(random, tokens, experts), routing,
+                  turn % 3 == 1 ? Layout::awkward : Layout::dense);
+      }
+    }
+  });
+
+  suite.add("RoutesToTheEarlierOfEqualGroups", [](KernelSet& kernels) {
+    constexpr uint64_t size = 32;
+    Random random(25);
+    Matrix scores = random_matrix(random, 4, 8 * size);
+    for (uint64_t i = 0; i < scores.columns; ++i) {
+      scores[0][i] = scores[0][i % size];
+      scores[1][i] = scores[1][i % (3 * size)];
+      scores[2][i] = -2;
+      // The last four groups have one score each, so NaN is chosen too, but only theirs.
+      if (i < 4 * size || i % size != 5) scores[3][i] = std::nanf("");
+    }
+    for (int turn = 0; turn < 16; ++turn) {
+      Routing routing = routing_of(random, scores.columns, 8, turn % 8);
+      routing.groups = {8, 4, turn < 8 ? 1U : 2U};
+      for (uint64_t i = 0; i < routing.bias.columns; ++i)
+        routing.bias[0][i] = routing.bias[0][i % size];
+      try_route(kernels, scores, routing, Layout::dense);
     }
   });
 }

@@ -97,6 +97,12 @@ std::vector<int32_t> ranking(const std::vector<double>& keys) {
   return order;
 }
 
+Table<Expected> any_finite_values(uint64_t rows, uint64_t columns) {
+  Table<Expected> expected(rows, columns);
+  std::ranges::fill(expected.values, Expected{0, INFINITY});
+  return expected;
+}
+
 void expect_close(std::string_view what, const Matrix& got, const Table<Expected>& expected) {
   std::vector<size_t> wrong;
   for (size_t i = 0; i < expected.values.size(); ++i) {

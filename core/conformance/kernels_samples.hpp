@@ -56,7 +56,10 @@ Weights random_weights(Random& random, int32_t type, uint64_t rows, uint64_t col
 // passes `deviations` times its deviation with a chance below 1e-10 (Hoeffding).
 inline constexpr double deviations = 7;
 inline constexpr double f32_step = 0x1p-23;  // relative to the value
+inline constexpr double f16_step = 0x1p-10;
 inline constexpr double bf16_step = 0x1p-7;
+// A sigmoid is right to a few steps of 1, however small it is.
+inline constexpr double sigmoid_steps = 8;
 constexpr double square(double value) { return value * value; }
 constexpr double rounding_variance(double step) { return square(step) / 12; }
 
@@ -70,6 +73,8 @@ struct Expected {
   double value = 0;
   double bound = 0;
 };
+
+Table<Expected> any_finite_values(uint64_t rows, uint64_t columns);
 
 void expect_close(std::string_view what, const Matrix& got, const Table<Expected>& expected);
 void expect_same_bits(std::string_view what, const Matrix& got, const Matrix& expected);
