@@ -22,7 +22,8 @@ struct ExpertShape {
   int32_t curve = SPW_CURVE_SILU;
   unsigned biases = 0;  // bits 0, 1 and 2 give one to gate, up and down
   Layout layout = Layout::dense;
-  float gain = 4;  // the deviation of the gates, which at 4 reach every part of a curve
+  float gain = 4;       // the deviation of the gates, which at 4 reach every part of a curve
+  unsigned scales = 0;  // as `biases`
   double limit = 0;
   bool normalised = true;  // it has a factor
 };
@@ -56,7 +57,7 @@ class Experts {
                   {{"epsilon", expert_epsilon}, {"curve", static_cast<double>(shape.curve)}}};
     add_unless_zero(operation_, "limit", shape.limit);
     std::vector<spw_operand>& operands = operation_.operands;
-    operands.resize(SPW_EXPERTS_DOWN_BIAS + 1, spw::absent);
+    operands.resize(SPW_EXPERTS_DOWN_SCALE + 1, spw::absent);
     Random random(shape.hidden * shape.inner + tokens);
     networks_.resize(std::min(shape.experts, most_networks));
     addresses_.resize(networks_.size());
@@ -79,6 +80,9 @@ class Experts {
       biases_[part] =
           random_matrix(random, shape.experts, rows, biased ? static_cast<float>(size) : 0);
       if (biased) operands[SPW_EXPERTS_GATE_BIAS + part] = rig.matrix(biases_[part], shape.layout);
+      if ((shape.scales >> part & 1) == 0) continue;
+      scales_[part] = random_matrix(random, shape.experts, 1);
+      operands[SPW_EXPERTS_GATE_SCALE + part] = rig.matrix(scales_[part], Layout::dense);
     }
     const double spread =
         std::sqrt(static_cast<double>(shape.hidden) * mean_square(networks_[0][0].decoded.values));
@@ -152,11 +156,12 @@ class Experts {
     const Weights& weights = networks_[expert % networks_.size()][part];
     std::vector<double> variances = product_variances(in, weights.type, false);
     for (size_t i = 0; i < in_variances.size(); ++i) variances[i] += in_variances[i];
+    const double scale = scales_[part].rows > 0 ? scales_[part][expert][0] : 1;
     std::vector<Expected> out(weights.decoded.rows);
     for (size_t row = 0; row < out.size(); ++row) {
       const double bias = biases_[part][expert][row];
-      out[row] = dot_reference(weights.decoded[row], in, variances, bias);
-      out[row].bound += 4 * f32_step * std::abs(bias);
+      const auto [product, bound] = dot_reference(weights.decoded[row], in, variances, 0);
+      out[row] = {scale * product + bias, std::abs(scale) * bound + 4 * f32_step * std::abs(bias)};
     }
     return out;
   }
@@ -186,6 +191,7 @@ class Experts {
   std::vector<std::array<Weights, 3>> networks_;
   std::vector<std::array<uint64_t, 3>> addresses_;
   std::array<Matrix, 3> biases_;
+  std::array<Matrix, 3> scales_;  // empty where there are none
   Matrix in_;
   float x_size_ = 0;  // which gives the gates their deviation
   Matrix factor_;
@@ -211,13 +217,14 @@ inline ExpertShape varied(ExpertShape shape, int turn) {
 
 inline void experts_take_format(KernelSet& kernels, int32_t type) {
   const uint64_t block = spw::format_info(type).block_weights;
-  const uint64_t odd = block == 1 ? 172 : block == 32 ? 32 * 7 : 512;
+  const uint64_t odd = block == 1 ? 172 : block < 256 ? block * 7 : 512;
   const uint64_t least = block == 1 ? 7 : block;
-  const uint64_t shapes[][3] = {// tokens, hidden, inner
-                                {1, odd, least},
-                                {3, least, odd},
-                                {19, block == 256 ? 256 : odd, block == 256 ? 256U : 96U},
-                                {33, least, least}};
+  const uint64_t shapes[][3] = {
+      // tokens, hidden, inner
+      {1, odd, least},
+      {3, least, odd},
+      {19, block == 256 ? 256 : odd, block == 256 ? 256 : std::max<uint64_t>(96, 3 * block)},
+      {33, least, least}};
   int turn = type;
   for (const auto& [tokens, hidden, inner] : shapes) {
     try_experts(kernels, varied({tokens, hidden, inner, all_of_type(type), 3}, ++turn));
@@ -280,6 +287,18 @@ inline void add_expert_cases(KernelSuite& suite) {
       }
     }
   });
+
+  suite.add("ExpertsTakeAScaleForEachMatrix", [](KernelSet& kernels) {
+    int turn = 0;
+    for (const uint64_t tokens : {1, 23}) {
+      for (const unsigned scales : {1, 2, 4, 7}) {
+        ExpertShape shape = varied({tokens, 64, 32, all_of_type(SPW_TYPE_Q8_0), 7}, ++turn);
+        shape.scales = scales;
+        try_experts(kernels, shape);
+      }
+    }
+  });
+  suite.cases.back().optional = true;
 
   suite.add("ExpertsTakeAwkwardShapes", [](KernelSet& kernels) {
     constexpr uint64_t shapes[][5] = {

@@ -26,6 +26,7 @@ struct TileShape {
   uint64_t rows = 0;
   bool bias = false;
   bool accumulate = false;
+  double scale = 1;
 };
 
 struct ProjectionShape {
@@ -42,6 +43,10 @@ struct ProjectionShape {
 };
 
 inline constexpr double packing_epsilon = 0.25;  // large, so that leaving it out shows
+
+inline void scale_values(Matrix& matrix, double scale) {
+  for (float& value : matrix.values) value *= static_cast<float>(scale);
+}
 
 inline Matrix random_activations(Random& random, const ProjectionShape& shape) {
   Matrix in = random_matrix(random, shape.tokens, shape.columns);
@@ -137,11 +142,11 @@ class Projection {
     spw_operand view = out_;
     for (const TileShape& tile : shape_.tiles) {
       view.columns = tile.rows;
-      const spw::Operation project{
-          SPW_PROJECT,
-          {view, packed, rig.weights(tile.type, tile.rows, columns),
-           tile.bias ? rig.matrix(1, tile.rows, shape_.layout) : spw::absent},
-          {{"accumulate", tile.accumulate ? 1.0 : 0.0}}};
+      spw::Operation project{SPW_PROJECT,
+                             {view, packed, rig.weights(tile.type, tile.rows, columns),
+                              tile.bias ? rig.matrix(1, tile.rows, shape_.layout) : spw::absent},
+                             {{"accumulate", tile.accumulate ? 1.0 : 0.0}}};
+      if (tile.scale != 1) project.attributes.push_back({"scale", tile.scale});
       operations_.push_back(spw::with_weight_types(project, types));
       view.data = static_cast<float*>(view.data) + tile.rows;
     }
@@ -167,6 +172,7 @@ class Projection {
       tiles_.push_back({random_weights(random, shape.type, shape.rows, shape_.columns),
                         random_matrix(random, 1, shape.rows, shape.bias ? 1 : 0)});
       rig_.write(operands[SPW_PROJECT_WEIGHTS].data, tiles_.back().weights.bytes);
+      scale_values(tiles_.back().weights.decoded, shape.scale);
       if (shape.bias) rig_.write(operands[SPW_PROJECT_BIAS], tiles_.back().bias);
       for (uint64_t token = 0; token < out_.rows && !shape.accumulate; ++token) {
         std::fill_n(out_before_[token] + first, shape.rows, std::nanf(""));
@@ -257,7 +263,7 @@ inline void try_projection(KernelSet& kernels, const ProjectionShape& shape) {
 
 inline void projects_format(KernelSet& kernels, int32_t type) {
   const uint64_t block = spw::format_info(type).block_weights;
-  const uint64_t odd = block == 1 ? 172 : block == 32 ? 32 * 11 : 256 * 3;
+  const uint64_t odd = block == 1 ? 172 : block < 256 ? block * 11 : 256 * 3;
   const uint64_t least = block == 1 ? 7 : block;
   const uint64_t shapes[][3] = {// tokens, rows, columns
                                 {1, 1, least}, {1, 1000, odd}, {1, 37, 8192}, {1, 5, 28672},
@@ -335,6 +341,14 @@ inline void add_projection_cases(KernelSuite& suite) {
       rig.run(projection.operations());
       projection.verify();
     }
+  });
+  suite.cases.back().optional = true;
+
+  suite.add("ProjectsWithAScaleForEachTile", [](KernelSet& kernels) {
+    constexpr double scales[] = {0x1p-13, 1, -2.5, 0, 3};
+    std::vector<TileShape> tiles = mixed_tiles(kernels);
+    for (size_t i = 0; i < tiles.size(); ++i) tiles[i].scale = scales[i % std::size(scales)];
+    for (const uint64_t tokens : {1, 7, 33, 130}) try_projection(kernels, {tokens, 256, tiles});
   });
   suite.cases.back().optional = true;
 

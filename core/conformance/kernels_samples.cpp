@@ -30,6 +30,10 @@ void tame(Random& random, Block& block) {
   }
   if constexpr (Block::type == SPW_TYPE_IQ1_M) block.set_step(random_half(random, -15));
   if constexpr (Block::type == SPW_TYPE_MXFP4) block.exponent = 120 + random.below(4);
+  // Subnormal steps, normal ones, and the code that counts as 0.
+  if constexpr (Block::type == SPW_TYPE_NVFP4) {
+    for (uint8_t& step : block.steps) step = step % 32 == 31 ? Block::not_a_number : step % 32;
+  }
   if constexpr (requires { block.base; }) block.base = random_half(random, -6);
   if constexpr (requires { block.offset_step; }) block.offset_step = random_half(random, -15);
   if constexpr (requires { block.scales; }) {

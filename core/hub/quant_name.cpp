@@ -15,20 +15,20 @@ struct KnownQuant {
 };
 
 constexpr auto known_quants = std::to_array<KnownQuant>({
-    {"q4km", 4.5},   {"q4k", 4.5},    {"q4ks", 4.5},    {"q4kl", 4.5},   {"q4kxl", 4.5},
-    {"q40", 4.5},    {"iq4nl", 4.5},  {"iq4xs", 4.25},  {"mxfp4", 4.25}, {"nvfp4", 4.5},
-    {"q41", 5},      {"q5km", 5.5},   {"q5k", 5.5},     {"q50", 5.5},    {"q51", 6},
-    {"q3kxl", 3.44}, {"q3kl", 3.44},  {"q3km", 3.44},   {"iq3m", 3.44},  {"q3k", 3.44},
-    {"iq3s", 3.44},  {"iq3xs", 3.3},  {"iq3xxs", 3.06}, {"q2k", 2.63},   {"iq2m", 2.56},
-    {"iq2s", 2.5},   {"iq2xs", 2.31}, {"iq2xxs", 2.06}, {"iq1m", 1.75},  {"iq1s", 1.56},
-    {"q6k", 6.56},   {"q80", 8.5},    {"bf16", 16},     {"f16", 16},     {"fp16", 16},
-    {"f32", 32},     {"fp32", 32},
+    {"q4km", 4.5},   {"q4k", 4.5},    {"q4ks", 4.5},    {"q4kl", 4.5},    {"q4kxl", 4.5},
+    {"q40", 4.5},    {"iq4nl", 4.5},  {"iq4xs", 4.25},  {"mxfp4", 4.25},  {"nvfp4", 4.5},
+    {"q41", 5},      {"q5km", 5.5},   {"q5k", 5.5},     {"q50", 5.5},     {"q51", 6},
+    {"q3kxl", 3.44}, {"q3kl", 3.44},  {"q3km", 3.44},   {"iq3m", 3.44},   {"q3k", 3.44},
+    {"iq3s", 3.44},  {"iq3xs", 3.3},  {"iq3xxs", 3.06}, {"q2k", 2.63},    {"iq2m", 2.56},
+    {"iq2s", 2.5},   {"iq2xs", 2.31}, {"q20", 2.25},    {"iq2xxs", 2.06}, {"iq1m", 1.75},
+    {"iq1s", 1.56},  {"q6k", 6.56},   {"q80", 8.5},     {"bf16", 16},     {"f16", 16},
+    {"fp16", 16},    {"f32", 32},     {"fp32", 32},
 });
 
-// Ternary types, NVFP4, the repacked Q4_0_4_4 and its like, and ik_llama.cpp's own.
+// Ternary types, the repacked Q4_0_4_4 and its like, and ik_llama.cpp's own.
 bool is_readable(std::string_view letters) {
-  return !letters.starts_with("tq") && !letters.starts_with("nvfp4") &&
-         !letters.starts_with("q404") && !letters.starts_with("q408") &&
+  return !letters.starts_with("tq") && !letters.starts_with("q404") &&
+         !letters.starts_with("q408") &&
          !(letters.starts_with("iq") && letters.substr(3).starts_with('k')) &&
          !letters.ends_with("r4") && !letters.ends_with("r8");
 }

@@ -10,7 +10,7 @@ namespace {
 uint64_t type_bit(const spw_operand& weights) { return uint64_t{1} << weights.type; }
 
 auto operands_of(const spw_operation& operation) {
-  std::array<spw_operand, SPW_EXPERTS_DOWN_BIAS + 1> operands{};
+  std::array<spw_operand, SPW_EXPERTS_DOWN_SCALE + 1> operands{};
   for (size_t i = 0; i < operands.size(); ++i) operands[i] = spw::operand(operation, i);
   return operands;
 }
@@ -170,9 +170,18 @@ Projection Experts::projection(const Call& call, const Batch& batch, size_t matr
   weights.stride = spw::format_info(weights.type).row_bytes(weights.columns);
   spw_operand bias = call.at(SPW_EXPERTS_GATE_BIAS + matrix);
   if (bias.type != SPW_TYPE_ABSENT) bias.data = row_of(bias, batch.expert);
+  const spw_operand& scales = call.at(SPW_EXPERTS_GATE_SCALE + matrix);
+  const float scale = scales.type != SPW_TYPE_ABSENT ? *row_of(scales, batch.expert) : 1;
   if (SPW_EXPERTS_GATE + matrix == SPW_EXPERTS_DOWN) {
-    return {call.at(SPW_EXPERTS_OUT), call.glu.out, weights, bias,
-            call.glu.layout,          false,        nullptr, call.out_rows};
+    return {call.at(SPW_EXPERTS_OUT),
+            call.glu.out,
+            weights,
+            bias,
+            call.glu.layout,
+            false,
+            nullptr,
+            call.out_rows,
+            scale};
   }
   return {matrix == 0 ? call.glu.in : call.glu.factor,
           call.norm.out,
@@ -180,7 +189,9 @@ Projection Experts::projection(const Call& call, const Batch& batch, size_t matr
           bias,
           call.norm.layout,
           false,
-          call.tokens};
+          call.tokens,
+          nullptr,
+          scale};
 }
 
 }  // namespace cpu

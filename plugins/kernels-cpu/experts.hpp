@@ -39,7 +39,7 @@ class Experts {
       return {row_of<const int32_t>(choices, token), choices.columns};
     }
 
-    std::array<spw_operand, SPW_EXPERTS_DOWN_BIAS + 1> operands;
+    std::array<spw_operand, SPW_EXPERTS_DOWN_SCALE + 1> operands;
     Packing norm;
     Packing glu;  // with a row for each choice of the job
     // For each sorted choice, from the job's first one on.

@@ -49,6 +49,7 @@ struct Projection {
   // Each token's row of `in` and of `out`, where that is not simply its number.
   const uint32_t* in_rows = nullptr;
   const uint32_t* out_rows = nullptr;
+  float scale = 1;  // of the weights
 };
 
 // A projection is fastest in whole panels of rows, and takes at most a batch of tokens at a time.

@@ -35,7 +35,10 @@ Projection projection_of(const spw_operation& operation) {
           operation.operands[SPW_PROJECT_WEIGHTS],
           spw::operand(operation, SPW_PROJECT_BIAS),
           layout_of(operation, in),
-          spw::attribute(operation, "accumulate") != 0};
+          spw::attribute(operation, "accumulate") != 0,
+          nullptr,
+          nullptr,
+          static_cast<float>(spw::attribute(operation, "scale", 1))};
 }
 
 }  // namespace

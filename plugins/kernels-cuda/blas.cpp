@@ -109,10 +109,9 @@ void Blas::multiply(cudaStream_t stream, const Product& product, std::span<char>
     found = plans_.emplace(shape, make_plan(shape)).first;
   }
   Plan& plan = found->second;
-  const float one = 1;
   const float kept = product.accumulate ? 1 : 0;
-  SPW_BLAS(cublasLtMatmul, handle_, &plan.product, &one, product.weights, &plan.weights, product.in,
-           &plan.in, &kept, product.out.data, &plan.out, product.out.data, &plan.out,
+  SPW_BLAS(cublasLtMatmul, handle_, &plan.product, &product.scale, product.weights, &plan.weights,
+           product.in, &plan.in, &kept, product.out.data, &plan.out, product.out.data, &plan.out,
            &plan.algorithm, workspace.data(), workspace.size(), stream);
 }
 

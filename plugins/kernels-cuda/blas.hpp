@@ -22,6 +22,7 @@ struct Product {
   uint64_t rows;
   uint64_t columns;
   bool accumulate;
+  float scale;  // of the weights
 };
 
 class Blas {

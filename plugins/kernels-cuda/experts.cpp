@@ -21,8 +21,11 @@ Choices choices_of(const Fields& fields) {
 ExpertMatrix matrix_of(const Fields& fields, int index) {
   const int table_column = index - SPW_EXPERTS_GATE;
   const FormatInfo format = format_info(fields[index].type);
-  return {fields[SPW_EXPERTS_GATE_BIAS + table_column], format.row_bytes(fields[index].columns),
-          static_cast<int>(format.row_bytes(ExpertMatrix::run_columns)), fields[index].type,
+  return {fields[SPW_EXPERTS_GATE_BIAS + table_column],
+          fields.vector(SPW_EXPERTS_GATE_SCALE + table_column),
+          format.row_bytes(fields[index].columns),
+          static_cast<int>(format.row_bytes(ExpertMatrix::run_columns)),
+          fields[index].type,
           table_column};
 }
 

@@ -86,7 +86,8 @@ Tile tile_of(const spw_operation& project) {
           format_info(weights.type).row_bytes(weights.columns),
           static_cast<int>(weights.rows),
           weights.type,
-          attribute(project, "accumulate") != 0};
+          attribute(project, "accumulate") != 0,
+          static_cast<float>(attribute(project, "scale", 1))};
 }
 
 void project_by_blas(Launcher& launcher, Blas& blas, const spw_operation& project, char* scratch) {
@@ -100,7 +101,8 @@ void project_by_blas(Launcher& launcher, Blas& blas, const spw_operation& projec
                   static_cast<uint64_t>(in.tokens),
                   0,
                   static_cast<uint64_t>(in.columns),
-                  tile.accumulate};
+                  tile.accumulate,
+                  tile.scale};
   for (uint64_t first = 0, rows = tile.rows; first < rows; first += expansion.rows) {
     product.rows = std::min(expansion.rows, rows - first);
     product.out.data = tile.out.data + first * sizeof(float);

@@ -124,11 +124,20 @@ void shape_quantised(std::span<Block> blocks, float deviation, RandomBits random
   }
 }
 
-// For MXFP4, `size` is a power of two.
+// The largest step of NVFP4 whose scale is at most `size`, but not the last.
+uint8_t fp4_step_below(float size) {
+  uint8_t step = 0;
+  while (step + 2 < spw::NVFP4::not_a_number && spw::NVFP4::scale_of(step + 1) <= size) ++step;
+  return step;
+}
+
+// For MXFP4 and NVFP4, `size` is one of their scales.
 template <class Block>
 void set_step(Block& block, float size) {
   if constexpr (Block::type == SPW_TYPE_MXFP4) {
     block.exponent = static_cast<uint8_t>((std::bit_cast<uint32_t>(size) >> 23) + 1);
+  } else if constexpr (Block::type == SPW_TYPE_NVFP4) {
+    std::ranges::fill(block.steps, fp4_step_below(size));
   } else if constexpr (Block::type == SPW_TYPE_IQ1_M) {
     block.set_step(half_from_float(size));
   } else {
@@ -152,7 +161,7 @@ float unit_deviation() {
 }
 
 template <class Block>
-void shape_codebook(std::span<Block> blocks, float deviation, RandomBits random) {
+void shape_by_sample(std::span<Block> blocks, float deviation, RandomBits random) {
   const float step = deviation / unit_deviation<Block>();
   for (Block& block : blocks) {
     const uint64_t bits = random();
@@ -164,6 +173,19 @@ void shape_codebook(std::span<Block> blocks, float deviation, RandomBits random)
     } else {
       set_step(block, step * (0.75F + fraction / 2) * ((bits >> 63) != 0 ? -1.0F : 1.0F));
     }
+  }
+}
+
+// Each group picks between two steps so that the mean square is right.
+void shape_by_sample(std::span<spw::NVFP4> blocks, float deviation, RandomBits /*random*/) {
+  const float size = deviation / unit_deviation<spw::NVFP4>();
+  const uint8_t below = fp4_step_below(size);
+  const float low = spw::NVFP4::scale_of(below);
+  const float high = spw::NVFP4::scale_of(below + 1);
+  const float higher_of_256 = 256 * (size * size - low * low) / (high * high - low * low);
+  for (spw::NVFP4& block : blocks) {
+    for (uint8_t& step : block.steps)
+      step = static_cast<float>(step) < higher_of_256 ? below + 1 : below;
   }
 }
 
@@ -197,8 +219,8 @@ void fill_random_weights(int32_t type, float deviation, uint64_t seed, std::span
   random.fill(out);
   spw::with_format(type, [&]<class Block>(Block) {
     const std::span blocks(reinterpret_cast<Block*>(out.data()), out.size() / sizeof(Block));
-    if constexpr (spw::CodebookFormats::has(Block::type)) {
-      shape_codebook(blocks, deviation, random);
+    if constexpr (!spw::LinearFormats::has(Block::type)) {
+      shape_by_sample(blocks, deviation, random);
     } else if constexpr (Block::quantised) {
       shape_quantised(blocks, deviation, random);
     } else {

@@ -36,6 +36,7 @@ const Element* packed_token(const Projection& job, uint64_t token) {
 
 ALWAYS_INLINE void deliver(const Projection& job, uint64_t token, uint64_t row, float product) {
   float& out = row_of(job.out, job.out_rows != nullptr ? job.out_rows[token] : token)[row];
+  product *= job.scale;
   if (job.bias.type != SPW_TYPE_ABSENT) product += row_of(job.bias, 0)[row];
   out = job.accumulate ? out + product : product;
 }

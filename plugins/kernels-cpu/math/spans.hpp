@@ -70,12 +70,14 @@ ALWAYS_INLINE Floats splat_half(uint16_t half) {
 #endif
 }
 
-// A half from each of the chunk's eight blocks, in the order of the lanes.
+// A half from each of the chunk's blocks, in the order of the lanes.
 template <class Block>
 ALWAYS_INLINE Floats block_halves([[maybe_unused]] int index, const Block* blocks,
                                   uint16_t Block::*member) {
   const auto four = [&](int span) {
-    const auto half = [&](int run) { return uint64_t{blocks[4 * span + run].*member} << 16 * run; };
+    const auto half = [&](int run) {
+      return uint64_t{blocks[(4 * span + run) / (Block::weights / 32)].*member} << 16 * run;
+    };
     return static_cast<int64_t>(half(0) | half(1) | half(2) | half(3));
   };
 #if ISA_LANES == 8

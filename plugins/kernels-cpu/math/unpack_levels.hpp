@@ -1,6 +1,8 @@
 // `unpack` for the formats in which a nibble picks one of 16 levels.
 #pragma once
 
+#include <type_traits>
+
 #include "spans.hpp"
 
 namespace cpu::ISA {
@@ -11,28 +13,26 @@ concept HasLevels = requires {
 };
 
 template <HasLevels Block>
-inline constexpr Quants quants_of<Block> = on_avx2(Block::type == SPW_TYPE_MXFP4
-                                                       ? Quants::five_bits
-                                                       : Quants::with_sign);
+inline constexpr Quants quants_of<Block> = on_avx2(
+    std::is_same_v<typename Block::Levels, spw::Fp4Levels> ? Quants::five_bits : Quants::with_sign);
 
-// `place(run)` is where the 16 bytes of each of the chunk's eight runs are. `bias` is added to
-// each level.
-template <class Block, class Place>
-ALWAYS_INLINE Slice look_up_levels(int index, Floats scales, Floats shifts, uint8_t bias,
-                                   Place place) {
+// Turns a slice's nibbles into their levels plus `bias`.
+template <class Block>
+ALWAYS_INLINE Slice look_up_levels(int index, uint8_t bias, Slice slice) {
   constexpr auto low = static_cast<int64_t>(Block::Levels::low);
   constexpr auto high = static_cast<int64_t>(Block::Levels::high);
   const Words levels = by_span(index, [](int) { return _mm256_setr_epi64x(low, high, low, high); });
-  Slice slice = nibble_slice(index, scales, shifts, place);
   UNROLLED for (Words& plane : slice.planes) {
     plane = Words(WIDE(shuffle_epi8)(Register(Bytes(levels) + bias), Register(plane)));
   }
   return slice;
 }
 
+// `place(run)` is where the 16 bytes of each of the chunk's eight runs are.
 template <class Block, class Place>
 ALWAYS_INLINE Slice unpack_iq4(int index, Floats scales, Place place) {
-  return look_up_levels<Block>(index, scales, signed_shifts(scales), signed_bias, place);
+  return look_up_levels<Block>(index, signed_bias,
+                               nibble_slice(index, scales, signed_shifts(scales), place));
 }
 
 ALWAYS_INLINE Slice unpack(const spw::IQ4_NL* blocks, int index) {
@@ -51,6 +51,8 @@ ALWAYS_INLINE Slice unpack(const spw::IQ4_XS* block, int index) {
                                  [&](int run) { return block->low + 16 * run; });
 }
 
+inline constexpr uint8_t fp4_bias = 12;  // leaves no level negative
+
 ALWAYS_INLINE Words exponents_by_lane([[maybe_unused]] int index, const spw::MXFP4* blocks) {
 #if ISA_LANES == 8
   const auto exponent = [&](int run) { return blocks[4 * index + run].exponent; };
@@ -66,13 +68,44 @@ ALWAYS_INLINE Words exponents_by_lane([[maybe_unused]] int index, const spw::MXF
 }
 
 ALWAYS_INLINE Slice unpack(const spw::MXFP4* blocks, int index) {
-  constexpr uint8_t bias = 12;
   // The two least scales are subnormal, which is slow. They count as 0.
   const auto less_one =
       Words(WIDE(subs_epu16)(Register(exponents_by_lane(index, blocks)), Register(Words{} + 1)));
   const auto scales = Floats(less_one << 23);
-  return look_up_levels<spw::MXFP4>(index, scales, scales * float{bias}, bias,
-                                    [&](int run) { return blocks[run].low; });
+  return look_up_levels<spw::MXFP4>(index, fp4_bias,
+                                    nibble_slice(index, scales, scales * float{fp4_bias},
+                                                 [&](int run) { return blocks[run].low; }));
+}
+
+ALWAYS_INLINE Floats scales_by_lane(int index, const spw::NVFP4* blocks) {
+  const auto steps =
+      Ints(by_span(index,
+                   [&](int span) {
+                     const auto four = [&](int i) {
+                       return _mm256_set1_epi32(read<int32_t>(blocks[2 * span + i].steps));
+                     };
+                     const __m256i words = _mm256_blend_epi32(four(0), four(1), 0xcc);
+                     return _mm256_srlv_epi32(words, _mm256_setr_epi32(0, 16, 0, 16, 8, 24, 8, 24));
+                   }) &
+           255);
+  const Ints size = (steps == spw::NVFP4::not_a_number ? Ints{} : steps) & 127;
+  return size < 8 ? to_floats(size) * 0x1p-10F : Floats((size << 20) + (119 << 23));
+}
+
+// A group is two words, whose low nibbles are its first two planes.
+ALWAYS_INLINE Slice unpack(const spw::NVFP4* blocks, int index) {
+  const auto even_groups_first = [&](int i) {
+    return Floats(by_span(index, [&](int span) {
+      return _mm256_permute4x64_epi64(read<__m256i>(blocks[2 * span + i].low), 0xd8);
+    }));
+  };
+  const Words words[2] = {
+      Words(WIDE(shuffle_ps)(even_groups_first(0), even_groups_first(1), 0x88)),
+      Words(WIDE(shuffle_ps)(even_groups_first(0), even_groups_first(1), 0xdd))};
+  const Floats scales = scales_by_lane(index, blocks);
+  Slice slice{{}, scales, scales * float{fp4_bias}};
+  UNROLLED for (int k = 0; k < 4; ++k) slice.planes[k] = words[k % 2] >> k / 2 * 4 & 0x0f0f0f0f;
+  return look_up_levels<spw::NVFP4>(index, fp4_bias, slice);
 }
 
 }  // namespace cpu::ISA

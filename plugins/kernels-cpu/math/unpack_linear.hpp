@@ -46,6 +46,32 @@ ALWAYS_INLINE Slice unpack(const spw::Q8_0* blocks, int index) {
   });
 }
 
+// A word is a group and its byte k is plane k, so those bytes are gathered and then spread out.
+ALWAYS_INLINE Slice unpack(const spw::Q2_0* blocks, int index) {
+  const Words groups = by_span(index, [&](int span) {
+    const auto low = [&](int i) { return read<__m128i>(blocks[2 * span + i].low); };
+    return _mm256_permutevar8x32_epi32(_mm256_set_m128i(low(1), low(0)),
+                                       _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+  });
+  const Words by_plane = by_span(index, [](int) {
+    return _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+  });
+  // Each byte of the first or second half of a 128-bit lane, and after it its bits from `shift` on.
+  const auto spread = [](Words bytes, int half, int shift) {
+    const auto rest = Register(bytes >> shift);
+    return Words(half == 0 ? WIDE(unpacklo_epi8)(Register(bytes), rest)
+                           : WIDE(unpackhi_epi8)(Register(bytes), rest));
+  };
+  const auto bytes = Words(WIDE(shuffle_epi8)(Register(groups), Register(by_plane)));
+  const Floats scales = block_halves(index, blocks, &spw::Q2_0::step);
+  Slice slice{{}, scales, scales};
+  UNROLLED for (int k = 0; k < 4; ++k) {
+    slice.planes[k] = spread(spread(bytes, k / 2, 4), k % 2, 2) & 0x03030303;
+  }
+  return slice;
+}
+
 ALWAYS_INLINE Words crumbs(int index, const uint8_t* bytes, int run) {
   return read_spans(index, bytes, 32) >> 2 * run & 0x03030303;
 }

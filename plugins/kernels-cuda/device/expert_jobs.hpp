@@ -43,7 +43,10 @@ struct Choices {
 struct ExpertMatrix {
   static constexpr int run_columns = 256;  // whole blocks of every format
 
+  SPW_INLINE float scale(int expert) const { return scales != nullptr ? scales[expert] : 1; }
+
   Rows<const float> bias;
+  const float* scales;
   uint64_t row_bytes;
   int run_bytes;
   int32_t type;

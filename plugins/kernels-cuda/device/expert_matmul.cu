@@ -199,6 +199,8 @@ __device__ __forceinline__ void store_sums(const Sums& sums, const GroupedMatmul
   const ExpertStage& stage = job.stage;
   int rows[2][2];
   float biases[2][2];
+  const float scales[2] = {stage.halves[0].scale(group.expert),
+                           stage.halves[1].scale(group.expert)};
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const Rows<const float>& bias = stage.halves[i / 2].bias;
@@ -214,7 +216,7 @@ __device__ __forceinline__ void store_sums(const Sums& sums, const GroupedMatmul
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const auto total = [&](int half) {
-        return sums[half][n / 2][2 * r + n % 2] + biases[half][r];
+        return fmaf(sums[half][n / 2][2 * r + n % 2], scales[half], biases[half][r]);
       };
       if (rows[0][r] >= stage.rows) continue;
       if (stage.gated) {

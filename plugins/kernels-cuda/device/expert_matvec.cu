@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(block_threads, 3)
   }
 #pragma unroll
   for (float(&sum)[1] : sums) sum[0] = lane_sum<row_lanes>(sum[0]);
-  const float sum = share.first == 0 ? sums[0][0] : sums[1][0];
+  const float sum = (share.first == 0 ? sums[0][0] : sums[1][0]) * matrix.scale(expert);
   if (!stage.gated) {
     if (writes) job.out[pair][row] = sum + bias;
     return;

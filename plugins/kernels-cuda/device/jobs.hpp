@@ -153,6 +153,7 @@ struct Tile {
   int rows;
   int32_t type;
   bool accumulate;
+  float scale;  // of the weights
 };
 
 // Projections of the same tokens that read the weights as they are stored.

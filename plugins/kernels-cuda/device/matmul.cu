@@ -104,8 +104,8 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
       totals[i] = bias + (tile.accumulate ? *outs[i] : 0);
     }
     for (int other = warp - share; other < warp - share + sharing; ++other) {
-      totals[0] += warp_sums[other][first][lane];
-      totals[1] += warp_sums[other][first + 1][lane];
+      totals[0] = fmaf(tile.scale, warp_sums[other][first][lane], totals[0]);
+      totals[1] = fmaf(tile.scale, warp_sums[other][first + 1][lane], totals[1]);
     }
     *outs[0] = totals[0];
     if (first + 1 < own_tokens) *outs[1] = totals[1];

@@ -51,7 +51,8 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
   const int first_warp = out_row / warp_rows << sharing_log2;
 #pragma unroll 1
   for (int i = 0; i < 1 << sharing_log2; ++i) {
-    total += warp_sums[first_warp + i][out_row % warp_rows][thread % Tokens];
+    total =
+        fmaf(tile.scale, warp_sums[first_warp + i][out_row % warp_rows][thread % Tokens], total);
   }
   tile.out[out_token][first_row + out_row] = earlier + total;
 }

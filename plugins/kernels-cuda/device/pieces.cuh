@@ -96,6 +96,8 @@ struct Piece {
       read_levels(block, index % per_block);
     } else if constexpr (HasPoints<Block>) {
       read_points(block, index % per_block);
+    } else if constexpr (Block::type == SPW_TYPE_Q2_0) {
+      read_serial_crumbs(block);
     } else if constexpr (size == 2) {
       read_short(block);
     } else if constexpr (interleaved) {
@@ -156,6 +158,24 @@ struct Piece {
     }
   }
 
+  // A word is a group, with two bits for each weight in turn.
+  __device__ __forceinline__ void read_serial_crumbs(const Block& block) {
+    const Bytes low = load_bytes<Block>(block.low);
+#pragma unroll
+    for (int i = 0; i < size; ++i) {
+      Bytes quants;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const unsigned eight = low.words[i] >> 16 * half;
+        const unsigned even = pick_bytes(0x03020100, eight & 0x3333);
+        const unsigned odd = pick_bytes(0x03020100, eight >> 2 & 0x3333);
+        quants.words[2 * half] = __byte_perm(even, odd, 0x5140);
+        quants.words[2 * half + 1] = __byte_perm(even, odd, 0x7362);
+      }
+      set(i, quants, block, i, 1);
+    }
+  }
+
   __device__ __forceinline__ void read_interleaved(const Block& block, unsigned part) {
     const unsigned half = part / 2;
     const unsigned start = part % 2 * 16;
@@ -178,8 +198,10 @@ struct Piece {
     }
   }
 
-  // The low nibbles of 16 bytes are one group, and the high ones the next.
+  // The low nibbles of 16 bytes are one group, and the high ones the next, with the same scale. In
+  // NVFP4 each group has 8 bytes and a scale of its own.
   __device__ __forceinline__ void read_levels(const Block& block, unsigned part) {
+    constexpr bool groups_apart = Block::type == SPW_TYPE_NVFP4;
     const auto four = [](unsigned nibbles) {
       const uint64_t low = pick_bytes(Block::Levels::low, nibbles & 0x7777);
       const uint64_t high = pick_bytes(Block::Levels::high, nibbles & 0x7777);
@@ -193,11 +215,18 @@ struct Piece {
       for (int word = 0; word < 4; ++word) {
         const unsigned first = four(nibbles.words[word]);
         const unsigned second = four(nibbles.words[word] >> 16);
-        quants[0].words[word] = __byte_perm(first, second, 0x6420);
-        quants[1].words[word] = __byte_perm(first, second, 0x7531);
+        const unsigned lows = __byte_perm(first, second, 0x6420);
+        const unsigned highs = __byte_perm(first, second, 0x7531);
+        if constexpr (groups_apart) {
+          quants[word / 2].words[word % 2] = lows;
+          quants[word / 2].words[word % 2 + 2] = highs;
+        } else {
+          quants[0].words[word] = lows;
+          quants[1].words[word] = highs;
+        }
       }
       set(i, quants[0], block, part * size + i, 0);
-      set(i + 1, quants[1], block, part * size + i, 0);
+      set(i + 1, quants[1], block, part * size + i + groups_apart, 0);
     }
   }
 

@@ -62,6 +62,23 @@ struct MXFP4 : Format<SPW_TYPE_MXFP4, 32> {
   SPW_INLINE static float offset(int) { return 0; }
 };
 
+// A file may also give each matrix a factor, which is no part of its blocks.
+struct NVFP4 : Format<SPW_TYPE_NVFP4, 64> {
+  static constexpr std::string_view name = "NVFP4";
+  using Levels = Fp4Levels;
+  static constexpr uint8_t not_a_number = 0x7f;  // counts as 0
+  uint8_t steps[4];  // for each group: twice its scale, as E4M3 without a sign
+  uint8_t low[32];
+  SPW_INLINE int quant(int i) const { return Levels::at(nibble<8>(low, i)); }
+  SPW_INLINE float scale(int group) const { return scale_of(steps[group]); }
+  SPW_INLINE static float offset(int) { return 0; }
+  // As a half, those bits stand for a 256th of their value, subnormal or not.
+  SPW_INLINE static float scale_of(uint8_t step) {
+    return step == not_a_number ? 0
+                                : float_from_half(static_cast<uint16_t>((step & 127) << 7)) * 128;
+  }
+};
+
 // The rest are made of a codebook's points. Each has
 //   point(n):      which point its weights from n * Codebook::width are
 //   signs(run):    bit j negates weight 32 * run + j; in IQ1, lowered(run) has such bits

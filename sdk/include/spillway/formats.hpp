@@ -32,6 +32,15 @@ struct BF16 : Format<SPW_TYPE_BF16, 1> {
   SPW_INLINE float value() const { return float_from_bits(uint32_t{bits} << 16); }
 };
 
+struct Q2_0 : Format<SPW_TYPE_Q2_0, 64> {
+  static constexpr std::string_view name = "Q2_0";
+  uint16_t step;
+  uint8_t low[16];
+  SPW_INLINE int quant(int i) const { return (low[i / 4] >> (i % 4 * 2) & 3) - 1; }
+  SPW_INLINE float scale(int) const { return float_from_half(step); }
+  SPW_INLINE static float offset(int) { return 0; }
+};
+
 struct Q4_0 : Format<SPW_TYPE_Q4_0, 32> {
   static constexpr std::string_view name = "Q4_0";
   uint16_t step;
@@ -186,12 +195,12 @@ struct FormatList {
   }
 };
 
-// Floats, and evenly spaced quants.
+// What every kernel set takes: floats, and the evenly spaced quants other than Q2_0.
 using LinearFormats =
     FormatList<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
 using CodebookFormats =
-    FormatList<IQ4_NL, IQ4_XS, MXFP4, IQ3_XXS, IQ3_S, IQ2_XXS, IQ2_XS, IQ2_S, IQ1_S, IQ1_M>;
-using Formats = decltype(LinearFormats{} + CodebookFormats{});
+    FormatList<IQ4_NL, IQ4_XS, MXFP4, NVFP4, IQ3_XXS, IQ3_S, IQ2_XXS, IQ2_XS, IQ2_S, IQ1_S, IQ1_M>;
+using Formats = decltype(LinearFormats{} + FormatList<Q2_0>{} + CodebookFormats{});
 
 // Calls `visit(Block{})` for the format of `type`. False when there is none.
 template <class List = Formats, class Visitor>

@@ -166,7 +166,7 @@ class OperationRules {
   }
 
   void project() const {
-    knows(4, {"weight_types", "high_weight_types", "accumulate"});
+    knows(4, {"weight_types", "high_weight_types", "accumulate", "scale"});
     has_exact_mask();
     const spw_operand& weights = at(SPW_PROJECT_WEIGHTS);
     is_format(weights.type, weights.columns);
@@ -210,7 +210,7 @@ class OperationRules {
   }
 
   void experts() const {
-    knows(11, {"epsilon", "curve", "limit"});
+    knows(SPW_EXPERTS_DOWN_SCALE + 1, {"epsilon", "curve", "limit"});
     has_curve();
     const uint64_t tokens = at(SPW_EXPERTS_IN).rows;
     const uint64_t choices = at(SPW_EXPERTS_CHOICES).columns;
@@ -229,6 +229,7 @@ class OperationRules {
       is_format(weights.type, weights.columns);
       is(SPW_EXPERTS_GATE + i, weights.type, down ? hidden : inner, down ? inner : hidden);
       is_optional(SPW_EXPERTS_GATE_BIAS + i, experts, weights.rows);
+      is_optional(SPW_EXPERTS_GATE_SCALE + i, experts, 1);
     }
   }
 

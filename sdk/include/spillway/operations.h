@@ -130,10 +130,10 @@ enum {
   SPW_BLEND_ADDEND  /* optional F32 [T, n] */
 };
 
-/* out F32 [T, m] = in PACKED [T, n] times the transpose of weights [m, n], plus the optional
- * bias F32 [1, m], plus out itself when `accumulate` is 1. The masks are as `in` was packed.
- * The weights are one tile, and `out` is that tile's columns of a wider matrix. Neighbouring
- * projections in a run write disjoint columns, so they may share a launch. */
+/* out F32 [T, m] = in PACKED [T, n] times the transpose of weights [m, n], times `scale` if that is
+ * given, plus the optional bias F32 [1, m], plus out itself when `accumulate` is 1. The masks are
+ * as `in` was packed. The weights are one tile, and `out` is that tile's columns of a wider matrix.
+ * Neighbouring projections in a run write disjoint columns, so they may share a launch. */
 #define SPW_PROJECT "project"
 enum { SPW_PROJECT_OUT, SPW_PROJECT_IN, SPW_PROJECT_WEIGHTS, SPW_PROJECT_BIAS };
 
@@ -167,20 +167,24 @@ enum {
  * Row i of the table holds the addresses of expert i's gate, up and down, or three zeros: the rows
  * of `out` that belong to such an expert are left as they are. A row of `out` never depends on the
  * table's other rows. The weight operands give the type and shape of one expert's matrices, which
- * are aligned as all weights are; their `data` is null. */
+ * are aligned as all weights are; their `data` is null. A matrix's scale multiplies its weights,
+ * and not its bias. */
 #define SPW_EXPERTS "experts"
 enum {
-  SPW_EXPERTS_OUT,       /* F32 [T * k, n] */
-  SPW_EXPERTS_IN,        /* F32 [T, n] */
-  SPW_EXPERTS_FACTOR,    /* optional F32 [1, n] */
-  SPW_EXPERTS_CHOICES,   /* I32 [T, k], dense, as `route` leaves them */
-  SPW_EXPERTS_TABLE,     /* ADDRESS [e, 3], dense */
-  SPW_EXPERTS_GATE,      /* weights [m, n] */
-  SPW_EXPERTS_UP,        /* weights [m, n] */
-  SPW_EXPERTS_DOWN,      /* weights [n, m] */
-  SPW_EXPERTS_GATE_BIAS, /* optional F32 [e, m] */
-  SPW_EXPERTS_UP_BIAS,   /* optional F32 [e, m] */
-  SPW_EXPERTS_DOWN_BIAS  /* optional F32 [e, n] */
+  SPW_EXPERTS_OUT,        /* F32 [T * k, n] */
+  SPW_EXPERTS_IN,         /* F32 [T, n] */
+  SPW_EXPERTS_FACTOR,     /* optional F32 [1, n] */
+  SPW_EXPERTS_CHOICES,    /* I32 [T, k], dense, as `route` leaves them */
+  SPW_EXPERTS_TABLE,      /* ADDRESS [e, 3], dense */
+  SPW_EXPERTS_GATE,       /* weights [m, n] */
+  SPW_EXPERTS_UP,         /* weights [m, n] */
+  SPW_EXPERTS_DOWN,       /* weights [n, m] */
+  SPW_EXPERTS_GATE_BIAS,  /* optional F32 [e, m] */
+  SPW_EXPERTS_UP_BIAS,    /* optional F32 [e, m] */
+  SPW_EXPERTS_DOWN_BIAS,  /* optional F32 [e, n] */
+  SPW_EXPERTS_GATE_SCALE, /* optional F32 [e, 1], dense, as are the next two */
+  SPW_EXPERTS_UP_SCALE,
+  SPW_EXPERTS_DOWN_SCALE
 };
 
 /* out F32 [T, n] = the sum over j, in that order, of weights[t, j] * in[t * k + j], plus out itself

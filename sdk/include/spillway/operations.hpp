@@ -16,12 +16,13 @@ inline const spw_operand& operand(const spw_operation& operation, size_t index) 
   return index < operation.operand_count ? operation.operands[index] : absent;
 }
 
-// An attribute that is not given is 0.
-inline double attribute(const spw_operation& operation, std::string_view name) {
+// An attribute that is not given is 0, unless its operation says otherwise.
+inline double attribute(const spw_operation& operation, std::string_view name,
+                        double otherwise = 0) {
   for (const spw_attribute& entry : std::span(operation.attributes, operation.attribute_count)) {
     if (name == entry.name) return entry.value;
   }
-  return 0;
+  return otherwise;
 }
 
 inline spw_operand floats(void* data, uint64_t rows, uint64_t columns) {
