@@ -23,7 +23,12 @@ LOADINGS: dict[str, Words] = {
     "pinned": ["--load-mode", "none"],
     "repacked": ["--load-mode", "mmap", "--no-host", 1],
 }
-STAND_INS = {"qwen3-30b-a3b": "tiny-qwen3moe", "gpt-oss-120b": "tiny-gpt-oss"}
+STAND_INS = {
+    "qwen3-30b-a3b": "tiny-qwen3moe",
+    "gpt-oss-120b": "tiny-gpt-oss",
+    "qwen3.8-flash-next": "tiny-qwen4exp",
+    "glm-5.3-flash": "tiny-glm5-next",
+}
 
 
 class CommandError(RuntimeError):
@@ -44,25 +49,27 @@ class Harness:
         self.rehearsal: bool = options.rehearse
         self._limit: int = options.limit
         self._folder: Path = options.folder
-        self._models: dict[tuple[str, str, float], Path] = {}
+        self._models: dict[tuple[str, str, float, bool], Path] = {}
 
-    def model(self, shape: str, mix: str = "Q4_K_M", skew: float = 0) -> Path:
+    def model(self, shape: str, mix: str = "Q4_K_M", skew: float = 0, folded: bool = False) -> Path:
         """Written at its first use, and kept until the run ends."""
-        if (shape, mix, skew) not in self._models:
-            path = self._folder / f"{shape}-{mix}-{skew}.gguf"
+        if (shape, mix, skew, folded) not in self._models:
+            path = self._folder / f"{shape}-{mix}-{skew}{'-folded' * folded}.gguf"
             made = STAND_INS.get(shape, "tiny-llama") if self.rehearsal else shape
             start = time.monotonic()
-            skewed = ["--skew", skew] if skew else []
-            self.run([self.program, "synth", "--shape", made, "--type", mix, *skewed, "-o", path])
+            flags: list[object] = ["--skew", skew] if skew else []
+            if folded:
+                flags += ["--fold", "128KiB" if self.rehearsal else "32MiB"]
+            self.run([self.program, "synth", "--shape", made, "--type", mix, *flags, "-o", path])
             print(f"{made} {mix}: {path.stat().st_size / 1e9:.2f} GB {_since(start)}")
-            self._models[shape, mix, skew] = path
-        return self._models[shape, mix, skew]
+            self._models[shape, mix, skew, folded] = path
+        return self._models[shape, mix, skew, folded]
 
-    def only_model(self, shape: str, mix: str, skew: float = 0) -> Path:
+    def only_model(self, shape: str, mix: str, skew: float = 0, folded: bool = False) -> Path:
         """Removes the others first, since they may lie in RAM."""
-        for other in self._models.keys() - {(shape, mix, skew)}:
+        for other in self._models.keys() - {(shape, mix, skew, folded)}:
             self._models.pop(other).unlink()
-        return self.model(shape, mix, skew)
+        return self.model(shape, mix, skew, folded)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:

@@ -14,7 +14,9 @@ void add_synth_flags(Flags& flags) {
             fmt::format("{}; {} by default", fmt::join(synth_shapes(), ", "), usual.shape));
   flags.add(
       "type", "MIX",
-      fmt::format("{}; Q4_K_M by default, and MXFP4 for gpt-oss", fmt::join(synth_mixes(), ", ")));
+      fmt::format(
+          "{}; Q4_K_M by default, but MXFP4 for gpt-oss and their UD mixes for the Flash models",
+          fmt::join(synth_mixes(), ", ")));
   flags.add("layers", "N", "Another number of layers than the shape has");
   flags.add("skew", "S",
             "Make some experts more popular; 0 is even, the default, and 1 to 1.6 is like trained "
@@ -39,11 +41,15 @@ int synth_command(const Arguments& arguments) {
               "Writes a GGUF file with a real model's shapes and types, and random weights.");
   flags.add("output,o", "FILE", "Where to write it");
   add_synth_flags(flags);
+  flags.add("fold", "SIZE",
+            "Store only about this much of each stack of experts and each table of n-grams, such "
+            "as 32MiB. A simulated drive repeats it, and nothing else reads the file");
   flags.add("seed", "N", "0 by default");
   flags.parse(arguments);
 
   SynthRequest request = synth_request_from(flags);
   request.seed = flags.integer("seed", 0);
+  if (flags.has("fold")) request.fold_bytes = flags.get("fold").size();
   const auto path = flags.get("output").path();
   catch_interrupts();
   const uint64_t start_ns = now_ns();

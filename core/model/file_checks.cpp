@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "spillway/folded_file.hpp"
 #include "spillway/formats.hpp"
 
 namespace spillway {
@@ -12,8 +13,8 @@ namespace {
 
 std::string unsupported_type_name(uint32_t type) {
   static const std::map<uint32_t, std::string> names = {
-      {9, "Q8_1"}, {15, "Q8_K"},  {24, "I8"},    {25, "I16"},   {26, "I32"}, {27, "I64"},
-      {28, "F64"}, {34, "TQ1_0"}, {35, "TQ2_0"}, {40, "NVFP4"}, {41, "Q1_0"}};
+      {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"},    {25, "I16"},   {26, "I32"},
+      {27, "I64"}, {28, "F64"},  {34, "TQ1_0"}, {35, "TQ2_0"}, {41, "Q1_0"}};
   const auto found = names.find(type);
   return found != names.end() ? found->second : fmt::format("number {}", type);
 }
@@ -46,6 +47,12 @@ void check_not_a_stand_in(const std::string& path, std::string_view start) {
   }
   if (start.starts_with("version https://git-lfs")) {
     refuse("{} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.", path);
+  }
+  if (start.starts_with(spw::folded_mark)) {
+    refuse(
+        "{} is a folded file for benchmarks, which only a simulated drive can read. Give --config "
+        "configs/simulated-drive.yaml.",
+        path);
   }
   start.remove_prefix(std::min(start.find_first_not_of("\xEF\xBB\xBF \t\r\n"), start.size()));
   std::string lower(start.substr(0, 5));

@@ -24,7 +24,7 @@ struct GgufHeader {
 GgufHeader read_gguf_header(ByteSource& source, const std::string& path);
 
 // Everything before the first tensor of a file in which the tensors follow each other. Sets their
-// offsets, from the file's start. Numbers are written in 32 bits, as other readers expect them.
+// offsets, from the file's start. Numbers are as wide as other readers expect them.
 std::string write_gguf_header(const Metadata& metadata, std::vector<Tensor>& tensors);
 
 }  // namespace spillway

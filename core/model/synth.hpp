@@ -11,13 +11,16 @@ namespace spillway {
 
 struct SynthRequest {
   std::string shape = "llama-3.1-8b";  // one of synth_shapes(); case does not matter
-  std::string mix;  // one of synth_mixes(), or empty for Q4_K_M (MXFP4 in gpt-oss)
+  std::string mix;                     // one of synth_mixes(), or empty for the shape's usual one
   uint64_t seed = 0;
   uint32_t layers = 0;   // 0 for as many as the shape has
   uint32_t threads = 0;  // 0 for every usable core; the bytes do not depend on it
   // Called on the caller's thread. If it throws, the work stops and no file is left.
   std::function<void(uint64_t done_bytes, uint64_t total_bytes)> progress;
   double skew = 0;  // how uneven the experts' popularity is; 0 for even
+  // Unless 0, the file is a folded one: each stack of experts and each table of n-grams repeats
+  // after about this many bytes, and only those are stored.
+  uint64_t fold_bytes = 0;
 };
 
 std::vector<std::string> synth_shapes();

@@ -1,6 +1,7 @@
 #include "copies.hpp"
 
 #include <filesystem>
+#include <functional>
 
 namespace spw::uring {
 
@@ -47,6 +48,12 @@ CopiedShard::CopiedShard(const std::string& path, std::span<const std::string> p
     copies.push_back({File(found), i + 1});
     require_same(copies[0].file, copies.back().file);
   }
+}
+
+void CopiedShard::unfold() {
+  const File& file = copies[0].file;
+  folds = Folds::of(name, bytes, std::bind_front(&File::read, &file));
+  bytes = folds.whole_bytes();
 }
 
 const Copy& CopiedShard::soonest(std::span<const Drive> drives, uint64_t piece_bytes,

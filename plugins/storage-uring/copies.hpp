@@ -6,6 +6,7 @@
 
 #include "drives.hpp"
 #include "spillway/file.hpp"
+#include "spillway/folded_file.hpp"
 #include "spillway/storage.hpp"
 
 namespace spw::uring {
@@ -22,7 +23,11 @@ struct CopiedShard : Shard {
 
   const Copy& soonest(std::span<const Drive> drives, uint64_t piece_bytes, uint64_t now_ns) const;
 
+  // If the file is a folded one, it stands for the whole from now on. Not once it has gone direct.
+  void unfold();
+
   std::vector<Copy> copies;
+  Folds folds;
 };
 
 }  // namespace spw::uring

@@ -117,8 +117,12 @@ void UringReader::start_pieces() {
 void UringReader::prepare(Transfer& transfer) {
   const File& file = transfer.copy->file;
   std::byte* destination = transfer.piece.destination + transfer.arrived;
-  const uint64_t bytes = round_up(transfer.piece.bytes, file.alignment()) - transfer.arrived;
-  const uint64_t offset = transfer.piece.offset + transfer.arrived;
+  // A read that stops at a fold goes on as any short one does.
+  const Folds::Place place = static_cast<const CopiedShard*>(transfer.piece.shard)
+                                 ->folds.place_of(transfer.piece.offset + transfer.arrived);
+  const uint64_t bytes =
+      std::min(place.bytes, round_up(transfer.piece.bytes, file.alignment()) - transfer.arrived);
+  const uint64_t offset = place.offset;
   const auto index = fixed_index(destination, bytes);
 
   io_uring_sqe* entry = io_uring_get_sqe(&ring_);  // there is one for each transfer

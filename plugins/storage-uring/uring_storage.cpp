@@ -40,13 +40,18 @@ class BlockingReads {
   void transfer(const Piece& piece) {
     std::unique_lock lock(mutex_);
     const uint64_t start = host_.now_ns();
-    const Copy& copy =
-        static_cast<const CopiedShard*>(piece.shard)->soonest(drives_, piece.bytes, start);
+    const auto& shard = static_cast<const CopiedShard&>(*piece.shard);
+    const Copy& copy = shard.soonest(drives_, piece.bytes, start);
     const uint64_t due = drives_[copy.drive].start(piece.bytes, start);
     lock.unlock();
     spw_error error;
     const spw_status status = guard(&error, [&] {
-      copy.file.read(piece.offset, piece.bytes, piece.destination);
+      for (uint64_t done = 0; done < piece.bytes;) {
+        const Folds::Place place = shard.folds.place_of(piece.offset + done);
+        const uint64_t bytes = std::min(place.bytes, piece.bytes - done);
+        copy.file.read(place.offset, bytes, piece.destination + done);
+        done += bytes;
+      }
       std::this_thread::sleep_for(std::chrono::nanoseconds(due - std::min(due, host_.now_ns())));
     });
     lock.lock();
@@ -82,6 +87,7 @@ class UringStorage final : public Storage {
 
   std::unique_ptr<Shard> open(const std::string& path) override {
     auto shard = std::make_unique<CopiedShard>(path, places_, host());
+    if (settings_.throttle.active()) shard->unfold();
     for (Copy& copy : shard->copies) {
       if (direct_ && copy.file.go_direct()) {
         shard->alignment = page_bytes;

@@ -1,10 +1,13 @@
 """The routing of synthetic models, on which the benchmarks of the expert cache rest."""
 
+import io
 import json
+import struct
 import sys
 
+import gguf
 import pytest
-from programs import CPU_KERNELS, ROOT, SPILLWAY, run
+from programs import CPU_KERNELS, ROOT, SPILLWAY, command, run
 from replaying import replayed
 
 EXPERTS = 32
@@ -27,6 +30,55 @@ def test_random_tokens_touch_as_many_experts_as_chance_would(shape, mix, layers,
         assert row["experts"]["count"] == layers * EXPERTS
         # The share's deviation is 0.01, and a token that comes twice takes away as much.
         assert row["experts"]["touched"] / (layers * EXPERTS) == pytest.approx(by_chance, abs=0.04)
+
+
+def write_folded(path, *flags):
+    result = run([SPILLWAY, "synth", "--fold", "100KiB", "-o", path, *flags])
+    assert result.returncode == 0, result.stderr
+
+
+def unfolded(stored):
+    """By the layout that folded_file.hpp gives."""
+    size, count = struct.unpack_from("<2Q", stored, 16)
+    rest = io.BytesIO(stored[-(-(32 + 24 * count) // 4096) * 4096 :])
+    whole = bytearray()
+    for offset, length, period in struct.iter_unpack("<3Q", stored[32 : 32 + 24 * count]):
+        whole += rest.read(offset - len(whole))
+        whole += (whole[-period:] * (length // period + 1))[:length]
+    whole += rest.read()
+    assert len(whole) == size
+    return whole
+
+
+@pytest.mark.parametrize("mix", ["Q4_K_M", "EVERY"])
+def test_a_folded_file_runs_as_the_whole_file_that_it_stands_for(mix, tmp_path):
+    folded, whole = tmp_path / "folded.gguf", tmp_path / "whole.gguf"
+    write_folded(folded, "--shape", "tiny-qwen3moe", "--type", mix)
+    whole.write_bytes(unfolded(folded.read_bytes()))
+    assert folded.stat().st_size < whole.stat().st_size / 3
+    for tensor in gguf.GGUFReader(whole).tensors if mix != "EVERY" else []:
+        if tensor.name.endswith("_exps.weight"):
+            sizes = gguf.dequantize(tensor.data, tensor.tensor_type).std(axis=(1, 2))
+            assert sizes == pytest.approx(sizes[0], rel=0.1), tensor.name
+
+    def logits_hash(model, *flags):
+        result = run(
+            command("run", model, "--raw", "-p", "Hello", "-n", 8, "-t", 0, "--json", *flags)
+        )
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)["logits_hash"]
+
+    drive = ["--config", ROOT / "configs/simulated-drive.yaml"]
+    caches = ["--set", "tiers.device.experts=3MB", "--set", "tiers.host.experts=4MB"]
+    assert logits_hash(folded, *drive, *caches) == logits_hash(whole)
+
+
+def test_a_folded_file_is_refused_without_a_simulated_drive(tmp_path):
+    write_folded(tmp_path / "folded.gguf", "--shape", "tiny-qwen3moe")
+    result = run(command("run", tmp_path / "folded.gguf", "-p", "Hello"))
+    assert result.returncode == 2
+    assert "folded file" in result.stderr
+    assert "simulated-drive.yaml" in result.stderr
 
 
 def test_the_benchmark_of_experts_can_be_rehearsed(tmp_path):

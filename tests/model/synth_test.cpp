@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <set>
 
 #include "helpers.hpp"
@@ -31,6 +32,37 @@ TEST(Synth, ShapesAreAsLargeAsThePublishedFiles) {
   }
 }
 
+// For each type, how many tensors and bytes the headers of Unsloth's files list.
+TEST(Synth, PublishedMixesHaveTheTensorsOfThePublishedFiles) {
+  using Census = std::map<std::string_view, std::pair<int, uint64_t>>;
+  const auto census = [](const char* shape) {
+    Census found;
+    for (const Tensor& tensor : draw_blueprint({.shape = shape}).tensors) {
+      auto& [count, bytes] = found[spw::format_info(tensor.type).name];
+      ++count;
+      bytes += tensor.bytes();
+    }
+    return found;
+  };
+  EXPECT_EQ(census("qwen3.8-flash-next"), (Census{{"F32", {557, 313'495'040}},
+                                                  {"BF16", {24, 39'321'600}},
+                                                  {"Q8_0", {503, 9'609'216'000}},
+                                                  {"Q5_1", {43, 27'053'260'800}},
+                                                  {"Q4_K", {94, 44'354'764'800}},
+                                                  {"Q5_K", {2, 1'153'433'600}},
+                                                  {"IQ4_NL", {1, 28'800'138'240}}}));
+  EXPECT_EQ(census("glm-5.3-flash"), (Census{{"F32", {638, 225'467'768}},
+                                             {"Q8_0", {346, 860'372'992}},
+                                             {"Q2_K", {2, 1'585'446'912}},
+                                             {"Q3_K", {1, 1'038'090'240}},
+                                             {"Q4_K", {1, 356'843'520}},
+                                             {"Q5_K", {181, 3'251'961'856}},
+                                             {"Q6_K", {117, 2'358'558'720}},
+                                             {"IQ2_XS", {82, 57'264'832'512}},
+                                             {"IQ3_XXS", {41, 37'918'605'312}},
+                                             {"IQ4_XS", {3, 3'850'371'072}}}));
+}
+
 TEST(Synth, WeightsOfEveryTypeAreCentredAndKeepTheSizeOfTheirInput) {
   SyntheticModel model("tiny-llama-biased", "EVERY");
   std::set<int32_t> types;
@@ -48,12 +80,11 @@ TEST(Synth, WeightsOfEveryTypeAreCentredAndKeepTheSizeOfTheirInput) {
     EXPECT_NEAR(sum / count, 0, 5 * deviation / std::sqrt(count)) << tensor.name;
     EXPECT_NEAR(std::sqrt(squares / count), deviation, 0.1 * deviation) << tensor.name;
   }
-  EXPECT_EQ(types.size(), 23);
+  EXPECT_EQ(types.size(), 25);
 }
 
-TEST(Synth, ExpertsAreStackedInAThirdDimension) {
-  SyntheticModel model("tiny-gpt-oss", "MXFP4");
-  const std::string file = read_file(model.path);
+TEST(Synth, ExpertsAndHeadsAreStackedInAThirdDimension) {
+  std::string file = read_file(SyntheticModel("tiny-gpt-oss", "MXFP4").path);
   const auto dimensions = [&](std::string_view name) {
     const char* count = file.data() + file.find(name) + name.size();
     std::vector<uint64_t> sizes(static_cast<size_t>(*count));
@@ -63,6 +94,17 @@ TEST(Synth, ExpertsAreStackedInAThirdDimension) {
   EXPECT_THAT(dimensions("blk.3.ffn_down_exps.weight"), testing::ElementsAre(96, 288, 32));
   EXPECT_THAT(dimensions("blk.3.ffn_down_exps.bias"), testing::ElementsAre(288, 32));
   EXPECT_THAT(dimensions("blk.3.ffn_gate_inp.weight"), testing::ElementsAre(288, 32));
+
+  file = read_file(SyntheticModel("tiny-glm5-next").path);
+  EXPECT_THAT(dimensions("blk.3.attn_k_b.weight"), testing::ElementsAre(64, 128, 4));
+  EXPECT_THAT(dimensions("blk.3.attn_v_b.weight"), testing::ElementsAre(128, 64, 4));
+  EXPECT_THAT(dimensions("blk.0.ssm_conv1d_q.weight"), testing::ElementsAre(4, 1, 256));
+}
+
+TEST(Synth, NgramMultipliersKeepAllTheirBits) {
+  const SyntheticModel model("tiny-qwen4exp");
+  EXPECT_THAT(model.files.metadata.get<Metadata::Integers>("qwen4exp.ple.layer_multipliers"),
+              testing::ElementsAre(23'703'573'157'769, 20'109'073'645'365, 8'052'911'324'071));
 }
 
 TEST(Synth, SkewChangesTheRoutersAndNothingElse) {
@@ -147,6 +189,7 @@ TEST(Synth, BadRequestsAreRefusedAndNoOtherFileIsOverwritten) {
   };
   EXPECT_THAT(refusal({"gpt-5"}), has_all({"gpt-5", "llama-3.1-70b"}));
   EXPECT_THAT(refusal({"tiny-llama", "Q9"}), has_all({"Q9", "Q4_K_M"}));
+  EXPECT_THAT(refusal({"tiny-llama", "UD-Q2_K_XL"}), has_all({"UD-Q2_K_XL", "glm5-next"}));
   EXPECT_THAT(refusal({"tiny-llama", "F16", 0, 1025}), has_all({"1025", "1024"}));
   EXPECT_THAT(refusal({"tiny-llama"}, "absent/m"), has_all({"absent", "No such file"}));
   write_file(folder / "m", "GGUF, and precious");

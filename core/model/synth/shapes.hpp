@@ -10,13 +10,41 @@
 
 namespace spillway {
 
+inline constexpr std::string_view medium_mix = "Q4_K_M";
+inline constexpr std::string_view ngram_table_stem = "per_layer_token_embd";
+
 struct SynthShape {
   enum class Biases { none, query_key_value, all };
   struct Routing {
     uint32_t experts;
     uint32_t chosen;
     uint32_t width;  // of one expert
+    uint32_t dense_layers = 0;
+    float scale = 1;
+    uint32_t groups = 1;  // of which half are used
   };
+  // These four are all zeros in a shape without that part.
+  struct Recurrence {
+    uint32_t heads, key_heads, size;
+  };
+  struct Latent {
+    uint32_t query_rank, rank;
+    uint32_t rotated;  // of a key, beside its `head_size`
+    uint32_t value_size;
+  };
+  struct Indexer {
+    uint32_t heads, size, top_k;
+    uint32_t pool;  // tokens that share a key
+  };
+  struct Ngrams {
+    uint32_t heads;
+    uint32_t least_rows;  // of each
+  };
+
+  // The same in every model that has them.
+  static constexpr uint32_t taps = 4;
+  static constexpr uint32_t streams = 4;
+  static constexpr uint32_t attention_interval = 4;
 
   std::string_view name;
   std::string_view architecture;
@@ -28,8 +56,20 @@ struct SynthShape {
   double linear_scaling = 0;
   std::optional<Routing> routing;
   uint32_t window = 0;
+  uint32_t yarn_scaling = 0;
+  std::string_view usual_mix = medium_mix;
+  Recurrence recurrence{};
+  Latent latent{};
+  Indexer indexer{};
+  Ngrams ngrams{};
+  uint32_t mixer_rank = 0;
+  uint32_t draft_layers = 0;  // after `layers`
 
-  bool is_qwen() const { return architecture.starts_with("qwen"); }
+  uint32_t blocks() const { return layers + draft_layers; }
+  bool is_recurrent(uint32_t layer) const {
+    return recurrence.size != 0 && layer < layers && (layer + 1) % attention_interval != 0;
+  }
+  bool all_biases() const { return biases == Biases::all; }
   bool is_gpt_oss() const { return architecture == "gpt-oss"; }
 };
 

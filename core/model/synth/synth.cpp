@@ -6,6 +6,7 @@
 #include <cstring>
 #include <fstream>
 #include <future>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "base/machine.hpp"
@@ -14,6 +15,8 @@
 #include "model/synth/blueprint.hpp"
 #include "model/synth/output_file.hpp"
 #include "model/synth/random_weights.hpp"
+#include "spillway/folded_file.hpp"
+#include "spillway/formats.hpp"
 
 namespace spillway {
 
@@ -27,16 +30,57 @@ struct RowRun {
   uint64_t first_row;
   uint64_t rows;
   uint64_t seed;
+
+  uint64_t offset() const { return tensor->offset + first_row * tensor->row_bytes; }
+  uint64_t bytes() const { return rows * tensor->row_bytes; }
 };
 
-std::vector<RowRun> cut_into_runs(const Blueprint& blueprint, uint64_t seed) {
+// Any run of whole blocks is as good as another, so a period need not be whole rows or experts.
+spw::Folds fold_large_tensors(const Blueprint& blueprint, uint64_t fold_bytes,
+                              const std::string& path, uint64_t whole_bytes) {
+  if (fold_bytes == 0) return spw::Folds(whole_bytes);
+  std::vector<spw::Fold> folds;
+  for (const Tensor& tensor : blueprint.tensors) {
+    if (!tensor.name.ends_with("_exps.weight") && !tensor.name.starts_with(ngram_table_stem))
+      continue;
+    const uint64_t unit = std::lcm(spw::format_info(tensor.type).block_bytes, page_bytes);
+    const uint64_t period = spw::round_up(std::min(fold_bytes, tensor.bytes()), unit);
+    const uint64_t start = spw::round_up(tensor.offset, page_bytes) + period;
+    const uint64_t end = (tensor.offset + tensor.bytes()) / page_bytes * page_bytes;
+    if (start < end) folds.push_back({start, end - start, period});
+  }
+  return {path, whole_bytes, std::move(folds)};
+}
+
+// Calls `use(skipped, count, stored_offset)` for each stored part of a range of the whole file.
+template <class Use>
+void for_each_stored(const spw::Folds& folds, uint64_t offset, uint64_t bytes, const Use& use) {
+  for (uint64_t done = 0; done < bytes;) {
+    const spw::Folds::Place place = folds.place_of(offset + done);
+    const uint64_t count = std::min(place.bytes, bytes - done);
+    if (!place.repeated) use(done, count, place.offset);
+    done += count;
+  }
+}
+
+// Without those of which nothing is stored.
+std::vector<RowRun> cut_into_runs(const Blueprint& blueprint, const spw::Folds& folds,
+                                  uint64_t seed) {
   std::vector<RowRun> runs;
+  uint64_t count = 0;
   for (size_t i = 0; i < blueprint.tensors.size(); ++i) {
     const Tensor& tensor = blueprint.tensors[i];
     const uint64_t most_rows = spw::divide_up(MiB, tensor.row_bytes);  // stays in a core's cache
     for (uint64_t row = 0; row < tensor.rows; row += most_rows) {
-      runs.push_back({&tensor, i, blueprint.spreads[i], row, std::min(most_rows, tensor.rows - row),
-                      derive_seed(seed, runs.size())});
+      const RowRun run{&tensor,
+                       i,
+                       blueprint.spreads[i],
+                       row,
+                       std::min(most_rows, tensor.rows - row),
+                       derive_seed(seed, count++)};
+      bool stored = false;
+      for_each_stored(folds, run.offset(), run.bytes(), [&](auto...) { stored = true; });
+      if (stored) runs.push_back(run);
     }
   }
   return runs;
@@ -77,8 +121,10 @@ void check_replaceable(const std::filesystem::path& path) {
   if (std::filesystem::is_regular_file(path, ignored)) {
     std::string start(512, '\0');
     std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-    if (std::filesystem::is_empty(path, ignored) || start.find(synth_mark) != std::string::npos)
+    if (std::filesystem::is_empty(path, ignored) || start.starts_with(spw::folded_mark) ||
+        start.find(synth_mark) != std::string::npos) {
       return;
+    }
   }
   refuse("{} exists and is not a synthetic model. Remove it or choose another name.",
          path.string());
@@ -90,18 +136,22 @@ uint64_t synthesize(const SynthRequest& request, const std::filesystem::path& pa
   Blueprint blueprint = draw_blueprint(request);
   const std::string header = write_gguf_header(blueprint.metadata, blueprint.tensors);
   const Tensor& last = blueprint.tensors.back();
-  const uint64_t total = spw::round_up(last.offset + last.bytes(), gguf_default_alignment);
+  const spw::Folds folds =
+      fold_large_tensors(blueprint, request.fold_bytes, path,
+                         spw::round_up(last.offset + last.bytes(), gguf_default_alignment));
+  const uint64_t total = folds.stored_bytes();
   check_replaceable(path);
   OutputFile file(path, total);
-  file.write(0, std::as_bytes(std::span(header)));
+  const std::string start = folds.table() + header;
+  file.write(0, std::as_bytes(std::span(start)));
 
-  const std::vector<RowRun> runs = cut_into_runs(blueprint, request.seed);
+  const std::vector<RowRun> runs = cut_into_runs(blueprint, folds, request.seed);
   const size_t threads =
       std::min<size_t>(request.threads != 0 ? request.threads : usable_cores(), runs.size());
   // Threads take runs far apart, so that they seldom wait for the same page table.
   const size_t lane = spw::divide_up(runs.size(), threads);
   std::atomic<size_t> next = 0;
-  std::atomic<uint64_t> done = header.size();
+  std::atomic<uint64_t> done = start.size();
   const auto work = [&](bool reports) {
     try {
       std::vector<std::byte> buffer;
@@ -109,10 +159,13 @@ uint64_t synthesize(const SynthRequest& request, const std::filesystem::path& pa
         const size_t index = turn % threads * lane + turn / threads;
         if (index >= runs.size()) continue;
         const RowRun& run = runs[index];
-        buffer.resize(run.rows * run.tensor->row_bytes);
+        buffer.resize(run.bytes());
         fill_run(request, blueprint, run, buffer);
-        file.write(run.tensor->offset + run.first_row * run.tensor->row_bytes, buffer);
-        done += buffer.size();
+        for_each_stored(folds, run.offset(), run.bytes(),
+                        [&](uint64_t skipped, uint64_t count, uint64_t offset) {
+                          file.write(offset, std::span(buffer).subspan(skipped, count));
+                          done += count;
+                        });
         if (reports && request.progress) request.progress(done, total);
       }
     } catch (...) {
