@@ -90,9 +90,17 @@ VectorId ModelBuilder::frequencies(const Rotary& rotary) {
   return rotaries_.back().second;
 }
 
+std::optional<VectorId> ModelBuilder::weight_scale(const std::string& stem, uint64_t count) {
+  // It only serves to round activations to 4 bits, and cancels out of the product.
+  leave_unused(stem + ".input_scale");
+  if (!has(stem + ".scale")) return std::nullopt;
+  return vector(stem + ".scale", count);
+}
+
 Projection ModelBuilder::project(const std::string& stem, uint64_t columns, uint64_t rows,
                                  Activation out) {
   Projection projection{matrix(stem + ".weight", rows, columns), out};
+  projection.scale = weight_scale(stem, 1);
   if (has(stem + ".bias")) projection.bias = vector(stem + ".bias", rows);
   projection.accumulate = out == Activation::residual;
   return projection;

@@ -38,7 +38,10 @@ class ModelBuilder {
     return small_matrix(name, 1, length, scale);
   }
   VectorId frequencies(const Rotary& rotary);
-  // `<stem>.weight`, with `<stem>.bias` where the file has one. It adds to the residual.
+  // `<stem>.scale`, where the file has one: a factor for each of `count` matrices, as in NVFP4.
+  std::optional<VectorId> weight_scale(const std::string& stem, uint64_t count);
+  // `<stem>.weight`, with its scale and `<stem>.bias` where the file has them. It adds to the
+  // residual.
   Projection project(const std::string& stem, uint64_t columns, uint64_t rows, Activation out);
   // Of the residual.
   RmsNorm norm(const std::string& stem, float scale = 1);

@@ -111,6 +111,7 @@ ExpertMatrix Layer::expert_matrix(std::string_view stem, uint32_t experts, uint6
   }
   const std::string name = named(stem) + "_exps";
   ExpertMatrix matrix{model_.matrix(name + ".weight", experts * rows, columns), 0, rows};
+  matrix.scale = model_.weight_scale(name, experts);
   if (model_.has(name + ".bias")) matrix.bias = model_.small_matrix(name + ".bias", experts, rows);
   return matrix;
 }

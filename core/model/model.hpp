@@ -53,6 +53,7 @@ struct Projection {
   Activation out = Activation::residual;
   std::optional<VectorId> bias;
   bool accumulate = false;
+  std::optional<VectorId> scale;  // of one element, which multiplies the weights
 };
 
 // How a step makes the input that its projections share.
@@ -142,6 +143,7 @@ struct ExpertMatrix {
   uint64_t rows = 0;
   std::optional<VectorId> bias;  // [experts, rows]
   bool tensor_each = false;
+  std::optional<VectorId> scale;  // [experts], which multiplies their weights
 };
 
 // SPW_ROUTE, SPW_EXPERTS and SPW_MIX.

@@ -187,8 +187,8 @@ TEST(Describe, ATensorThatIsMissingTransposedOrUnknownIsNamed) {
   EXPECT_THAT(qwen.refusal(), has_all({"blk.3.ffn_down.weight", "512 x 256", "256 x 512"}));
 
   qwen.files = original;
-  qwen.files.tensors.push_back({"blk.0.ffn_down.scale", SPW_TYPE_F32, 1, 1, 4});
-  EXPECT_THAT(qwen.refusal(), has_all({"blk.0.ffn_down.scale", "change the answer"}));
+  qwen.files.tensors.push_back({"blk.0.ffn_down.gain", SPW_TYPE_F32, 1, 1, 4});
+  EXPECT_THAT(qwen.refusal(), has_all({"blk.0.ffn_down.gain", "change the answer"}));
 }
 
 TEST(Describe, AVectorThatWouldPoisonTheLogitsIsRefused) {

@@ -90,16 +90,19 @@ void add_gemma4_attention(ModelBuilder& model, const Layer& layer) {
 }
 
 // branch = geglu(residual), or else norm(geglu(residual)) + norm(experts(residual))
-std::vector<Step> gemma4_feed_forward(const Layer& layer) {
+std::vector<Step> gemma4_feed_forward(const ModelBuilder& model, const Layer& layer) {
   const Layer::GatedUnit unit = layer.dense_unit(SPW_CURVE_GELU);
   const Linear in = layer.gate_and_up(unit, layer.norm("ffn_norm"));
   if (!layer.has("ffn_gate_inp.weight")) return {in, layer.down(unit, branch)};
 
-  Experts experts = layer.experts(layer.norm("pre_ffw_norm_2"));
+  // These two come first, or they would pass for their matrices' scales.
   const float shrink = 1 / std::sqrt(static_cast<float>(layer.hidden()));
-  std::get<RmsNorm>(experts.router.input).factor =
-      layer.vector("ffn_gate_inp.scale", layer.hidden(), shrink);
-  experts.factors = layer.vector("ffn_down_exps.scale", experts.count);
+  const VectorId router_norm = layer.vector("ffn_gate_inp.scale", layer.hidden(), shrink);
+  const VectorId factors =
+      layer.vector("ffn_down_exps.scale", model.keys().size("expert_count", SPW_MOST_EXPERTS));
+  Experts experts = layer.experts(layer.norm("pre_ffw_norm_2"));
+  std::get<RmsNorm>(experts.router.input).factor = router_norm;
+  experts.factors = factors;
   experts.curve = SPW_CURVE_GELU;
   experts.out = side;
   return {in, experts, layer.down(unit, branch),
@@ -118,7 +121,7 @@ void describe_gemma4(ModelBuilder& model) {
 
   for (const Layer& layer : layers_of(model)) {
     add_gemma4_attention(model, layer);
-    std::vector<Step> steps = gemma4_feed_forward(layer);
+    std::vector<Step> steps = gemma4_feed_forward(model, layer);
     steps.emplace_back(layer.post_norm("post_ffw_norm", residual, branch, residual));
     if (own != 0) {
       const Glu mixed{gate, layer_inputs, SPW_CURVE_GELU, uint64_t{layer.index()} * own};

@@ -62,6 +62,9 @@ struct ExpertOperations {
     for (const ExpertMatrix& matrix : experts.matrices) {
       operation.operands.push_back(w.vector(matrix.bias, experts.count));
     }
+    for (const ExpertMatrix& matrix : experts.matrices) {
+      operation.operands.push_back(w.vector(matrix.scale, experts.count));
+    }
     return operation;
   }
 };

@@ -84,14 +84,16 @@ struct LinearOperations {
     if (use.projection->bias) {
       bias = spw::floats(offset_from(bias.data, use.first_row * sizeof(float)), 1, use.rows);
     }
-    return spw::with_weight_types(
-        {SPW_PROJECT,
-         {target(use),
-          packed,
-          {weights, use.rows, tensor.columns, tensor.row_bytes, tensor.type},
-          bias},
-         {number("accumulate", use.projection->accumulate)}},
-        types);
+    spw::Operation operation{SPW_PROJECT,
+                             {target(use),
+                              packed,
+                              {weights, use.rows, tensor.columns, tensor.row_bytes, tensor.type},
+                              bias},
+                             {number("accumulate", use.projection->accumulate)}};
+    if (const auto scale = use.projection->scale) {
+      operation.attributes.push_back(number("scale", w.model.vectors[*scale][0]));
+    }
+    return spw::with_weight_types(std::move(operation), types);
   }
 };
 
