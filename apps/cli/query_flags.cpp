@@ -12,7 +12,7 @@ void add_query_flags(Flags& flags) {
   flags.add("chat-template", "FILE", "A Jinja template to use instead of the model's");
   flags.add_switch("think", "Have a reasoning model think first; its template decides by default");
   flags.add_switch("no-think", "Have it answer at once");
-  flags.add("reasoning-effort", "LEVEL", "How long gpt-oss reasons: low, medium or high");
+  flags.add("reasoning-effort", "LEVEL", "How long to reason: low, medium, high or max");
   add_pipeline_flags(flags);
   add_sampling_flags(flags);
 }

@@ -74,14 +74,17 @@ Grammar tagged_thought(const Parts& parts) {
   if (parts.format.starts_thinking()) return rest;
   if (parts.format.start == Start::after_thought) return line_breaks();
   if (parts.format.continues() || !parts.marker.is_token(dialect.think_open)) return {};
-  return maybe(sequence({line_breaks(), parts.marker(dialect.think_open), rest}));
+  const bool may_skip = dialect.family == Dialect::Family::minimax_m3;
+  return maybe(choice({sequence({line_breaks(), parts.marker(dialect.think_open), rest}),
+                       may_skip ? parts.marker(dialect.think_close) : nothing()}));
 }
 
 // Content and reasoning alike, in which only a call's opening starts a constraint.
 Grammar free_tagged_reply(const Parts& parts) {
   const Dialect& dialect = parts.format.dialect;
   const std::string opening = parts.marker.delimiter(dialect.call_open);
-  const Grammar prose = text_without(opening.empty() ? dialect.call_start : opening);
+  const Grammar prose =
+      text_without(opening.empty() ? parts.marker.delimiter(dialect.call_start) : opening);
   std::vector<Grammar> breaks;
   for (const std::string_view spelling : {dialect.think_open, dialect.think_close}) {
     if (parts.marker.is_token(spelling)) breaks.push_back(parts.marker(spelling));

@@ -30,6 +30,11 @@ struct MemberSyntax {
   std::function<Grammar(const TextAutomaton& names, const Schemas& schemas)> additional;
 };
 
+struct ElementSyntax {
+  Grammar prefix;
+  TextAutomaton raw;  // the strings that can be written
+};
+
 // A schema with "properties" and no "type" lets any number pass, but nobody means that.
 unsigned types_to_write(const Constraints& constraints) {
   const bool guess = constraints.allowed_types == types::any && constraints.hinted_types != 0;
@@ -46,23 +51,29 @@ class SchemaCompiler {
   }
 
   Grammar tagged_arguments(const Json& schema, const ArgumentTags& tags) {
-    TextAutomaton raw = TextAutomaton::without("", budget_);
-    for (const std::string& delimiter : tags.delimiters) {
-      raw = raw.intersection(TextAutomaton::without(delimiter, budget_), budget_);
-    }
-    const auto argument = [&](Grammar name, const Schemas& schemas) {
-      const Grammar value = Grammar::choice({raw_strings(schemas, without_lookalikes(schemas, raw)),
-                                             values(schemas, types::any & ~types::string)});
-      return Grammar::sequence(
-          {tags.before_name, std::move(name), tags.before_value, value, tags.after_value});
+    const TextAutomaton raw = without_any(tags.delimiters);
+    const auto argument = [&](const Grammar& name, const Schemas& schemas) {
+      const Grammar value =
+          tags.before_string
+              ? Grammar::choice(
+                    {Grammar::sequence({*tags.before_string, raw_strings(schemas, raw)}),
+                     Grammar::sequence({tags.before_value, values(schemas, not_string)})})
+              : Grammar::sequence({tags.before_value, bare_values(schemas, raw)});
+      return Grammar::sequence({tags.before_name, name, value, tags.after_value});
     };
-    const auto named = [&](const std::string& name, const Schemas& schemas) {
-      return argument(Grammar::literal(name), schemas);
-    };
-    const auto additional = [&](const TextAutomaton& names, const Schemas& schemas) {
-      const TextAutomaton words = regex_automaton(R"([^\s<>]+)", Anchoring::whole_text, budget_);
-      return argument(names.intersection(words, budget_).spelled(one_of), schemas);
-    };
+    return arguments(schema, in_tags(argument));
+  }
+
+  Grammar element_arguments(const Json& schema, const Grammar& prefix,
+                            const std::string& delimiter) {
+    elements_ = {prefix, without_any({delimiter})};
+    return arguments(schema, element_members());
+  }
+
+ private:
+  static constexpr unsigned not_string = types::any & ~types::string;
+
+  Grammar arguments(const Json& schema, const MemberSyntax& syntax) {
     std::vector<Grammar> options;
     for (const Constraints& constraints : reader_.alternatives({&schema})) {
       if (constraints.values) {
@@ -70,18 +81,75 @@ class SchemaCompiler {
             "\"enum\" and \"const\" cannot be enforced on all of a function's arguments at once.");
       }
       if ((constraints.allowed_types & types::object) == 0) continue;
-      options.push_back(members(constraints, {{}, {}, named, additional}));
+      options.push_back(members(constraints, syntax));
     }
     return finish(Grammar::choice(std::move(options)));
   }
 
- private:
+  TextAutomaton without_any(const std::vector<std::string>& delimiters) {
+    TextAutomaton raw = TextAutomaton::without("", budget_);
+    for (const std::string& delimiter : delimiters) {
+      raw = raw.intersection(TextAutomaton::without(delimiter, budget_), budget_);
+    }
+    return raw;
+  }
+
+  // For members whose names stand in tags.
+  MemberSyntax in_tags(const std::function<Grammar(const Grammar& name, const Schemas&)>& write) {
+    const auto named = [write](const std::string& name, const Schemas& schemas) {
+      return write(Grammar::literal(name), schemas);
+    };
+    const auto additional = [this, write](const TextAutomaton& names, const Schemas& schemas) {
+      const TextAutomaton words =
+          regex_automaton(R"([^\s<>/][^\s<>]*)", Anchoring::whole_text, budget_);
+      return write(names.intersection(words, budget_).spelled(one_of), schemas);
+    };
+    return {{}, {}, named, additional};
+  }
+
+  // No grammar can make a name that the model invents the same in both tags.
+  Grammar element(const Grammar& name, const Grammar& content) const {
+    const Grammar end = Grammar::literal(">");
+    return Grammar::sequence({elements_->prefix, Grammar::literal("<"), name, end, content,
+                              elements_->prefix, Grammar::literal("</"), name, end});
+  }
+
+  MemberSyntax element_members() {
+    return in_tags([this](const Grammar& name, const Schemas& schemas) {
+      return element(name, rule_for(schemas));
+    });
+  }
+
+  Grammar constant(const Json& value) {
+    if (!elements_ || !(value.is_string() || value.is_structured())) return syntax_.constant(value);
+    if (value.is_string()) return raw_constant(value, elements_->raw);
+    std::vector<Grammar> parts;
+    for (auto entry = value.begin(); entry != value.end(); ++entry) {
+      budget_.spend(100);
+      parts.push_back(
+          element(Grammar::literal(value.is_array() ? "item" : entry.key()), constant(*entry)));
+    }
+    return Grammar::sequence(std::move(parts));
+  }
+
+  Grammar raw_constant(const Json& value, const TextAutomaton& raw) {
+    const auto& text = value.get_ref<const std::string&>();
+    budget_.spend(50 + text.size());
+    return raw.matches(text) ? Grammar::literal(text) : Grammar::choice({});
+  }
+
+  // Where nothing but its text says of which type a value is.
+  Grammar bare_values(const Schemas& schemas, const TextAutomaton& raw) {
+    return Grammar::choice(
+        {raw_strings(schemas, without_lookalikes(schemas, raw)), values(schemas, not_string)});
+  }
+
   // Rules get their bodies here, so that recursion in a schema is none in this code.
   Grammar finish(Grammar root) {
     while (!undefined_.empty()) {
       const auto [schemas, body] = std::move(undefined_.back());
       undefined_.pop_back();
-      *body = values(schemas, types::any);
+      *body = elements_ ? bare_values(schemas, elements_->raw) : values(schemas, types::any);
     }
     reader_.check_one_ofs();
     return rules_.finish(std::move(root));
@@ -111,7 +179,7 @@ class SchemaCompiler {
       budget_.spend(100);
       if (constraints.values) {
         for (const Json* value : listed_values(constraints, wanted)) {
-          options.push_back(syntax_.constant(*value));
+          options.push_back(constant(*value));
         }
         continue;
       }
@@ -124,7 +192,7 @@ class SchemaCompiler {
       }
       if (has(types::number)) options.push_back(number(constraints.numbers, !has(types::fraction)));
       if (has(types::string)) options.push_back(string(constraints));
-      if (has(types::array)) options.push_back(enclosed("[", items(constraints), "]"));
+      if (has(types::array)) options.push_back(array(constraints));
       if (has(types::object)) options.push_back(object(constraints));
     }
     return Grammar::choice(std::move(options));
@@ -157,8 +225,11 @@ class SchemaCompiler {
     }
     for (const auto& [type, pattern] : lookalikes) {
       if ((written & types::string) == 0 || (written & type) == 0) continue;
+      // An empty element is a list or an object before it is a string.
+      const bool blank = elements_ && (type == types::array || type == types::object);
       const TextAutomaton alike =
-          regex_automaton(fmt::format(R"(\s*({})\s*)", pattern), Anchoring::whole_text, budget_);
+          regex_automaton(fmt::format(R"(\s*({}){}\s*)", pattern, blank ? "?" : ""),
+                          Anchoring::whole_text, budget_);
       raw = raw.intersection(alike.complement(budget_), budget_);
     }
     return raw;
@@ -170,9 +241,7 @@ class SchemaCompiler {
     for (const Constraints& constraints : reader_.alternatives(schemas)) {
       if (constraints.values) {
         for (const Json* value : listed_values(constraints, types::string)) {
-          const auto& text = value->get_ref<const std::string&>();
-          budget_.spend(50 + text.size());
-          if (raw.matches(text)) options.push_back(Grammar::literal(text));
+          options.push_back(raw_constant(*value, raw));
         }
       } else if ((types_to_write(constraints) & types::string) != 0) {
         options.push_back(reader_.strings(constraints).intersection(raw, budget_).spelled(one_of));
@@ -186,12 +255,13 @@ class SchemaCompiler {
         {Grammar::literal(open), std::move(content), syntax_.padding(), Grammar::literal(close)});
   }
 
-  Grammar items(const Constraints& constraints) {
+  Grammar array(const Constraints& constraints) {
     const CountRange& count = constraints.item_count;
     const auto item = [&](size_t index) {
       budget_.spend(100);
-      return Grammar::sequence(
-          {index == 0 ? syntax_.padding() : syntax_.comma(), rule_for(constraints.of_item(index))});
+      const Grammar value = rule_for(constraints.of_item(index));
+      if (elements_) return element(Grammar::literal("item"), value);
+      return Grammar::sequence({index == 0 ? syntax_.padding() : syntax_.comma(), value});
     };
     // After these, all items are written alike.
     const size_t leading = std::min(std::max<size_t>(constraints.prefix_items, 1), count.most);
@@ -206,10 +276,11 @@ class SchemaCompiler {
     const Grammar rest =
         Grammar::repeat(item(leading), std::max(count.least, leading) - leading, most);
     graph.add_arc(vertex, GraphBuilder::end, graph.add_label(rest));
-    return graph.finish();
+    return elements_ ? graph.finish() : enclosed("[", graph.finish(), "]");
   }
 
   Grammar object(const Constraints& constraints) {
+    if (elements_) return members(constraints, element_members());
     const auto entry = [this](const auto& key, const Schemas& schemas) {
       return Grammar::sequence({syntax_.key(key), syntax_.colon(), rule_for(schemas)});
     };
@@ -300,6 +371,7 @@ class SchemaCompiler {
   Budget budget_{"the schema takes too long to compile"};
   SchemaReader reader_;
   JsonSyntax syntax_;
+  std::optional<ElementSyntax> elements_;  // in place of JSON
   RuleSet rules_;
   std::map<Schemas, Grammar> rules_by_schemas_;
   std::vector<std::pair<Schemas, Grammar*>> undefined_;
@@ -324,6 +396,11 @@ Grammar arguments_grammar(const Json& schema, const Notation& notation) {
 
 Grammar tagged_arguments_grammar(const Json& schema, const ArgumentTags& tags) {
   return grammar::SchemaCompiler(schema, {}).tagged_arguments(schema, tags);
+}
+
+Grammar element_arguments_grammar(const Json& schema, const Grammar& prefix,
+                                  const std::string& delimiter) {
+  return grammar::SchemaCompiler(schema, {}).element_arguments(schema, prefix, delimiter);
 }
 
 }  // namespace spillway

@@ -38,7 +38,15 @@ struct ArgumentTags {
   Grammar before_value;  //              ">\n"                  </arg_key><arg_value>
   Grammar after_value;   //              "\n</parameter>\n"     </arg_value>
   std::vector<std::string> delimiters = {};  // which a raw string cannot contain
+  // DeepSeek: stands for `before_value` if the value is a string, which may then look like
+  // anything.
+  std::optional<Grammar> before_string = std::nullopt;
 };
 Grammar tagged_arguments_grammar(const Json& schema, const ArgumentTags& tags);
+
+// MiniMax M3: each member of an object is PREFIX<NAME> VALUE PREFIX</NAME>, and each item of a list
+// is a member named "item". Strings are raw at every depth, and cannot contain `delimiter`.
+Grammar element_arguments_grammar(const Json& schema, const Grammar& prefix,
+                                  const std::string& delimiter);
 
 }  // namespace spillway

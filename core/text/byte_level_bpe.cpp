@@ -54,7 +54,8 @@ class ByteLevelBpe final : public Subwords {
       : vocabulary_(vocabulary),
         splitter_(vocabulary.splitting),
         index_(index_normal_tokens(vocabulary)),
-        merges_(vocabulary.merges, index_) {
+        merges_(splitter_.merges_by_id() ? std::span<const std::string>() : vocabulary.merges,
+                index_) {
     for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
       byte_tokens_[byte] = index_.find(spell_bytes(std::string(1, static_cast<char>(byte))));
     }
@@ -84,7 +85,7 @@ class ByteLevelBpe final : public Subwords {
         }
       }
       merger.merge(symbols, [this](const auto& left, const auto& right) {
-        return merges_.find(left.token, right.token);
+        return merge_of(left.token, right.token);
       });
       for (const PairMerger::Symbol& symbol : symbols) tokens.push_back(symbol.token);
     }
@@ -111,6 +112,13 @@ class ByteLevelBpe final : public Subwords {
   bool adds_bos_by_default() const override { return splitter_.adds_bos(); }
 
  private:
+  std::optional<PairMerger::Merge> merge_of(Token left, Token right) const {
+    if (!splitter_.merges_by_id()) return merges_.find(left, right);
+    const auto joined = index_.find(vocabulary_.spellings[left] + vocabulary_.spellings[right]);
+    if (!joined) return std::nullopt;
+    return PairMerger::Merge{static_cast<double>(*joined), *joined};
+  }
+
   const Vocabulary& vocabulary_;
   WordSplitter splitter_;
   PieceIndex index_;

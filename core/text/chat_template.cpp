@@ -35,8 +35,10 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, const std::string& replac
         "use an instruct model or --chat-template.");
   }
   plain_ = std::make_unique<jinja::Template>(source_);
-  if (replacement.empty() && !vocabulary.tool_template.empty()) {
-    with_tools_ = std::make_unique<jinja::Template>(vocabulary.tool_template);
+  const bool second = replacement.empty() && !vocabulary.tool_template.empty();
+  tool_source_ = template_for_tools(second ? vocabulary.tool_template : source_);
+  if (!tool_source_.empty() && tool_source_ != source_) {
+    with_tools_ = std::make_unique<jinja::Template>(tool_source_);
   }
 }
 
@@ -46,13 +48,13 @@ ChatPrompt ChatTemplate::apply(const Json& messages, const ChatOptions& options)
   const Vocabulary& vocabulary = tokenizer_.vocabulary();
   const bool has_tools = options.tools != nullptr && !options.tools->empty();
   const bool second = has_tools && with_tools_;
-  const std::string& source = second ? vocabulary.tool_template : source_;
+  const std::string& source = has_tools ? tool_source_ : source_;
   ChatPrompt prompt{.template_source = source};
   Dialect& dialect = prompt.reply.dialect = dialect_of(source);
   const Json settings = given_variables(options);
   Json history = plain_messages(messages);
   if (has_tools) {
-    if (source.find("tools") == std::string::npos) {
+    if (source.empty()) {
       refuse(
           "this model's chat template has no place for tools. Leave them out, or use a model that "
           "was trained to call them.");
@@ -66,7 +68,7 @@ ChatPrompt ChatTemplate::apply(const Json& messages, const ChatOptions& options)
     variables["tools"] = tools;
     variables["add_generation_prompt"] = new_turn;
     variables["messages"] = std::move(turns);
-    if (dialect.adapt != nullptr) dialect.adapt(variables);
+    dialect.adapt_variables(variables);
     const jinja::Dict values = template_variables(std::move(variables), vocabulary);
     return (second ? with_tools_ : plain_)->render(values, options.now);
   };

@@ -61,8 +61,9 @@ class ChatTemplate {
  private:
   const Tokenizer& tokenizer_;
   std::string source_;
+  std::string tool_source_;  // empty if it takes no tools
   std::unique_ptr<const jinja::Template> plain_;
-  std::unique_ptr<const jinja::Template> with_tools_;  // if the model has a second one
+  std::unique_ptr<const jinja::Template> with_tools_;  // if that is another template
 };
 
 }  // namespace spillway

@@ -41,7 +41,7 @@ Text before_thought(const Text& prompt, const Dialect& dialect) {
 
 // Markers that are control tokens stay text in a message.
 bool holds_thought(std::string_view content, const Dialect& dialect) {
-  return dialect.think_open == Dialect().think_open &&
+  return dialect.think_open.ends_with("think>") &&
          (trimmed(content).starts_with(dialect.think_open) ||
           content.find(dialect.think_close) != std::string_view::npos);
 }

@@ -29,16 +29,37 @@ struct Dialect {
     channels,  // harmony: a series of messages, each with a header
   };
   Layout layout = Layout::tags;
+  // Whose form its calls have.
+  enum class Family {
+    unknown,
+    deepseek_v3,
+    deepseek_v3_1,
+    dsml,
+    gemma4,
+    glm,
+    harmony,
+    kimi,
+    llama3,
+    minimax_m2,
+    minimax_m3,
+    mistral,
+    qwen
+  };
+  Family family = Family::unknown;
 
   std::string_view think_open = "<think>";
   std::string_view think_label;  // a word that follows `think_open`
   std::string_view think_close = "</think>";
   std::string_view think_padding = "\n";  // on the inner side of both
   bool thinks_anywhere = false;           // and not only at the start
+  std::vector<std::string_view> efforts;  // that the template tells apart, the least first
 
-  std::string_view call_open;   // with none, the calls are the whole answer
-  std::string_view call_close;  // with none, a call runs up to the next
-  std::string_view call_start;  // of a call's own text, if models tend to leave `call_open` out
+  std::string_view call_open;    // with none, the calls are the whole answer
+  std::string_view call_close;   // with none, a call runs up to the next
+  std::string_view call_start;   // of a call's own text, if models tend to leave `call_open` out
+  std::string_view tag_prefix;   // what sets a call's XML tags apart from text
+  bool values_in_lines = false;  // an XML value has a line break on either side
+  std::string tools_preamble;    // Jinja that lists the tools, for a template that does not
 
   // The calls in the marked text between those markers; none if it is malformed. Null where the
   // form of a call is not known.
@@ -46,13 +67,17 @@ struct Dialect {
                                       const ReplyFormat& format) = nullptr;
   // For a call that is still being written: see dialects/unfinished_call.hpp.
   std::string (*close_call)(std::string_view text, const ReplyFormat& format) = nullptr;
-  // Gives a template's variables the names and forms that its family expects.
   void (*adapt)(Json& variables) = nullptr;
 
+  // Gives a template's variables the names and forms that its family expects.
+  void adapt_variables(Json& variables) const;
   bool has_calls() const { return layout == Layout::channels || read_calls != nullptr; }
 };
 
 // The one that a chat template teaches its model.
 Dialect dialect_of(std::string_view template_source);
+
+// The template for a chat with tools. Empty if it has no place for them, and none can be made.
+std::string template_for_tools(const std::string& source);
 
 }  // namespace spillway

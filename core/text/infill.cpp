@@ -11,15 +11,15 @@ struct InfillTokens {
 
 constexpr InfillTokens families[] = {
     {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"},     // Qwen, CodeGemma
-    {"<fim_prefix>", "<fim_suffix>", "<fim_middle>"},           // StarCoder, Granite
+    {"<fim_prefix>", "<fim_suffix>", "<fim_middle>"},           // StarCoder, Granite, MiniMax
     {"<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"},     // DeepSeek
     {"▁<PRE>", "▁<SUF>", "▁<MID>"},                             // Code Llama
     {"<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>"},  // GLM
     {"[PREFIX]", "[SUFFIX]", ""}};                              // Codestral
 
-constexpr std::string_view end_spellings[] = {
-    "<|fim_pad|>", "<|file_sep|>", "<|repo_name|>", "<|file_separator|>",
-    "<fim_pad>",   "<file_sep>",   "▁<EOT>"};
+constexpr std::string_view end_spellings[] = {"<|fim_pad|>",        "<|file_sep|>", "<|repo_name|>",
+                                              "<|file_separator|>", "<fim_pad>",    "<file_sep>",
+                                              "<reponame>",         "▁<EOT>"};
 
 }  // namespace
 

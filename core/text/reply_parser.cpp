@@ -10,8 +10,13 @@
 namespace spillway {
 
 std::string ReplyFormat::marker(std::string_view spelling) const {
-  const std::string text(spelling);
-  return marker_tokens.contains(text) ? token_mark + text : text;
+  std::string marked;
+  for (; !spelling.empty(); spelling.remove_prefix(1)) {
+    const auto starts_here = [&](const std::string& token) { return spelling.starts_with(token); };
+    if (std::ranges::any_of(marker_tokens, starts_here)) marked += token_mark;
+    marked += spelling[0];
+  }
+  return marked;
 }
 
 const Json& ReplyFormat::function(std::string_view name) const {

@@ -27,7 +27,8 @@ struct ReplyFormat {
   bool continues() const { return start == Start::mid_thought || start == Start::mid_content; }
   bool starts_thinking() const { return start == Start::in_thought || start == Start::mid_thought; }
 
-  // A marker as marked text has it. Ordinary text serves only where there is no token for it.
+  // A marker as marked text has it. It may be text around tokens, and ordinary text serves only
+  // where there is no token.
   std::string marker(std::string_view spelling) const;
   // The offered function of that name, or JSON's null.
   const Json& function(std::string_view name) const;

@@ -19,6 +19,7 @@ class TagReader final : public ReplyReader {
         think_close_(format_.marker(dialect_.think_close)),
         call_open_(format_.marker(dialect_.call_open)),
         call_close_(format_.marker(dialect_.call_close)),
+        call_start_(format_.marker(dialect_.call_start)),
         reads_calls_(format_.tools && dialect_.has_calls()),
         state_(format_.starts_thinking() ? State::reasoning
                : format_.continues()     ? State::content
@@ -29,9 +30,7 @@ class TagReader final : public ReplyReader {
       content_ends_.push_back(call_open_);
       reasoning_ends_.push_back(call_open_);
     }
-    if (reads_calls_ && !dialect_.call_start.empty()) {
-      content_ends_.emplace_back(dialect_.call_start);
-    }
+    if (reads_calls_ && !call_start_.empty()) content_ends_.push_back(call_start_);
   }
 
   bool read(std::string& pending, bool last, ReplyParts& reply) override {
@@ -184,7 +183,7 @@ class TagReader final : public ReplyReader {
       last_false_end_ = end;
       ++false_ends_;
     }
-    const size_t marker_end = opened ? start : start + dialect_.call_start.size();
+    const size_t marker_end = opened ? start : start + call_start_.size();
     reply.content.append(pending, 0, marker_end);
     pending.erase(0, marker_end);
     return enter(State::content, pending, 0);
@@ -214,6 +213,7 @@ class TagReader final : public ReplyReader {
   std::string think_close_;
   std::string call_open_;
   std::string call_close_;
+  std::string call_start_;
   bool reads_calls_;
   std::vector<std::string> reasoning_ends_ = {think_close_};
   std::vector<std::string> content_ends_;

@@ -19,7 +19,12 @@ struct Family {
   bool prefers_whole_words = false;
   bool adds_bos = false;
   bool composes = false;
+  bool merges_by_id = false;
 };
+
+// The script itself. From 10.40 on, PCRE2's \p{Han} also matches the punctuation that goes with it.
+constexpr std::string_view han_script =
+    PCRE2_MAJOR * 100 + PCRE2_MINOR >= 1040 ? R"(\p{sc:Han})" : R"(\p{Han})";
 
 // The patterns are those of the first-named maker's tokenizer.json.
 std::vector<Family> known_families() {
@@ -35,12 +40,23 @@ std::vector<Family> known_families() {
     return contraction + "|" + lead + R"(\p{L}+|)" + number + R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)" +
            spaces;
   };
-  const auto cased = [&](const std::string& ending, const std::string& number) {
-    const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
-    const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+  const auto cased_words = [&](const std::string& upper, const std::string& lower,
+                               const std::string& ending) {
     return lead + upper + "*" + lower + "+" + ending + "|" + lead + upper + "+" + lower + "*" +
-           ending + "|" + number + R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)" + spaces;
+           ending + "|";
   };
+  const auto cased = [&](const std::string& ending, const std::string& number) {
+    return cased_words(R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])",
+                       ending) +
+           number + R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)" + spaces;
+  };
+  // Kimi's classes are those of `cased` less Han. PCRE2 cannot subtract, so they name all else.
+  const std::string han(han_script);
+  const std::string no_letter = R"([^\p{N}\p{P}\p{S}\p{Z}\p{C})" + han;
+  const std::string kimi =
+      han + "+|" +
+      cased_words(no_letter + R"(\p{Ll}])", no_letter + R"(\p{Lu}\p{Lt}])", contraction + "?") +
+      three_digits + R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)" + spaces;
 
   return {
       {{"gpt-2", "phi-2", "olmo", "mpt", "trillion", "mellum", "gigachat", "a.x-4.0", "exaone4",
@@ -52,7 +68,8 @@ std::vector<Family> known_families() {
        {gpt4(three_digits)},
        true,
        true},
-      {{"smaug-bpe", "dbrx", "glm4", "chatglm-bpe"}, {gpt4(three_digits)}},
+      {{"smaug-bpe", "dbrx", "chatglm-bpe"}, {gpt4(three_digits)}},
+      {{"glm4", "glm5"}, {gpt4(three_digits)}, true},
       {{"megrez", "stablelm2", "solar-open", "hunyuan", "grok-2", "kormo", "f2llmv2", "bailingmoe",
         "bailingmoe2", "llada-moe"},
        {gpt4(digit)}},
@@ -65,8 +82,11 @@ std::vector<Family> known_families() {
         "mellum2"},
        {digit, gpt2}},
       {{"tekken"}, {cased("", digit)}, true, true},
-      {{"gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"},
-       {cased(contraction + "?", three_digits)}},
+      {{"gpt-4o", "llama4", "kanana2", "talkie"}, {cased(contraction + "?", three_digits)}},
+      {.names = {"minimax-m2"},
+       .patterns = {cased(contraction + "?", three_digits)},
+       .composes = true},
+      {.names = {"kimi-k2"}, .patterns = {kimi}, .prefers_whole_words = true, .merges_by_id = true},
       {{"granite-embed-multi-97m"}, {cased(contraction + "?", three_digits)}, true},
       {{"seed-coder"},
        {contraction + "|" + lead + R"(\p{L}+|\p{N}| ?[^\s\p{L}\p{N}\r\n]+)" + spaces}},
@@ -168,6 +188,7 @@ WordSplitter::WordSplitter(std::string_view family) {
   prefers_whole_words_ = rules.prefers_whole_words;
   adds_bos_ = rules.adds_bos;
   composes_ = rules.composes;
+  merges_by_id_ = rules.merges_by_id;
 }
 
 WordSplitter::~WordSplitter() = default;

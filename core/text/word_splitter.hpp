@@ -21,6 +21,9 @@ class WordSplitter {
   bool adds_bos() const { return adds_bos_; }
   // The text is to be put in Normalization Form C first.
   bool composes() const { return composes_; }
+  // As in tiktoken, any two tokens that spell a third are joined, the lowest id first. A
+  // converter's list of merges only comes close to that.
+  bool merges_by_id() const { return merges_by_id_; }
 
  private:
   class Pattern;
@@ -28,6 +31,7 @@ class WordSplitter {
   bool prefers_whole_words_ = false;
   bool adds_bos_ = false;
   bool composes_ = false;
+  bool merges_by_id_ = false;
 };
 
 }  // namespace spillway

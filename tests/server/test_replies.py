@@ -115,7 +115,7 @@ def test_tools_are_refused_where_their_calls_could_not_be_read(tmp_path):
 
 
 def test_tools_are_refused_where_a_known_marker_holds_another_form_of_call(tmp_path):
-    source = data_file("newer-templates/MiniMax-M3.jinja").read_text()
+    source = data_file("newer-templates/MiniMax-M3.jinja").read_text().replace("invoke", "run")
     script = ["<mm:think>Hm.</mm:think>", "Yes."]
     with Server(write_scripted_model(tmp_path / "model.gguf", source, script)) as server:
         with pytest.raises(openai.BadRequestError, match="cannot be read"):

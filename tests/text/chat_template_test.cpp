@@ -43,18 +43,19 @@ class AgainstJinja2 : public testing::Test {
  protected:
   void SetUp() override { REQUIRE_OR_SKIP(fs::exists(oracle_python()), "the Python of ./check"); }
 
-  void add(const std::string& name, const std::string& source, const Json& messages,
+  void add(const std::string& name, const std::string& own_source, const Json& messages,
            const Json& tools = nullptr, std::optional<bool> thinking = {}, bool generate = true) {
     Json variables = {{"messages", messages}, {"tools", tools},
                       {"documents", nullptr}, {"bos_token", "<s>"},
                       {"eos_token", "</s>"},  {"add_generation_prompt", generate}};
     if (thinking) variables["enable_thinking"] = *thinking;
+    const std::string source = tools.empty() ? own_source : template_for_tools(own_source);
     const Dialect dialect = dialect_of(source);
     const auto adapted = [&](Json turns, const Json& offered) {
       Json given = variables;
       given["messages"] = std::move(turns);
       given["tools"] = offered;
-      if (dialect.adapt != nullptr) dialect.adapt(given);
+      dialect.adapt_variables(given);
       return given;
     };
     const auto render = [&](Json turns, const Json& offered) {
@@ -65,13 +66,34 @@ class AgainstJinja2 : public testing::Test {
     cases_.push_back({{"source", source}, {"variables", adapted(fitted, tools)}});
     names_.push_back(name);
     try {
-      ours_.push_back(ChatTemplate(with_template(source))
+      ours_.push_back(ChatTemplate(with_template(own_source))
                           .apply(messages, {&tools, thinking, nullptr, generate, fixed_time})
                           .text);
     } catch (const Failure& failure) {
       names_.back() += fmt::format(" ({})", failure.what());
       ours_.push_back(nullptr);
     }
+  }
+
+  // Returns how many there are.
+  int add_templates_in(const char* folder) {
+    const Json fixture = Json::parse(own_file("conversations.json"));
+    int templates = 0;
+    for (const auto& entry : fs::directory_iterator(data_file(folder))) {
+      if (entry.path().extension() != ".jinja") continue;
+      ++templates;
+      const std::string source = read_file(entry.path());
+      // Transformers would drop tools that a template ignores, where we refuse them.
+      const Json tools = template_for_tools(source).empty() ? Json() : fixture["tools"];
+      for (const auto& conversation : fixture["conversations"].items()) {
+        const std::string name = entry.path().stem().string() + ": " + conversation.key();
+        add(name, source, conversation.value());
+        add(name + ", tools", source, conversation.value(), tools);
+        add(name + ", thinking", source, conversation.value(), tools, true, false);
+        add(name + ", not thinking", source, conversation.value(), nullptr, false);
+      }
+    }
+    return templates;
   }
 
   // Returns the names of the cases that both refuse.
@@ -99,23 +121,13 @@ class AgainstJinja2 : public testing::Test {
 
 TEST_F(AgainstJinja2, All18TemplatesRenderByteForByte) {
   REQUIRE_TEST_DATA();
-  const Json fixture = Json::parse(own_file("conversations.json"));
-  int templates = 0;
-  for (const auto& entry : fs::directory_iterator(data_file("templates"))) {
-    if (entry.path().extension() != ".jinja") continue;
-    ++templates;
-    const std::string source = read_file(entry.path());
-    // Transformers would drop tools that a template ignores, where we refuse them.
-    const Json tools = source.find("tools") != std::string::npos ? fixture["tools"] : Json();
-    for (const auto& conversation : fixture["conversations"].items()) {
-      const std::string name = entry.path().stem().string() + ": " + conversation.key();
-      add(name, source, conversation.value());
-      add(name + ", tools", source, conversation.value(), tools);
-      add(name + ", thinking", source, conversation.value(), tools, true, false);
-      add(name + ", not thinking", source, conversation.value(), nullptr, false);
-    }
-  }
-  EXPECT_EQ(templates, 18);
+  EXPECT_EQ(add_templates_in("templates"), 18);
+  EXPECT_THAT(compare(), testing::IsEmpty());
+}
+
+TEST_F(AgainstJinja2, TheLargeModelsTemplatesRenderByteForByte) {
+  REQUIRE_TEST_DATA();
+  EXPECT_EQ(add_templates_in("newer-templates"), 21);
   EXPECT_THAT(compare(), testing::IsEmpty());
 }
 
@@ -126,7 +138,7 @@ TEST_F(AgainstJinja2, EachConstructBehavesAlike) {
     for (size_t at = 0; (at = line.find("¶")) != std::string::npos;) line.replace(at, 2, "\r\n");
     add(line, line, user_says("hi"));
   }
-  EXPECT_EQ(compare().size(), 15);
+  EXPECT_EQ(compare().size(), 17);
 }
 
 TEST(ChatTemplate, WritesOneBosWhetherOrNotTheTemplateDoes) {

@@ -32,6 +32,22 @@ std::vector<TemplateFamily> families() {
   const Strings mistral = {"[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]"};
   return {{"GLM-4.6", glm},
           {"GLM-4.7-Flash", glm},
+          {"GLM-5.2", glm},
+          {"GLM-5.3-Flash", glm},
+          {"deepseek-ai-DeepSeek-R1-0528", deepseek_markers()},
+          {"deepseek-ai-DeepSeek-V3-0324", deepseek_markers()},
+          {"deepseek-ai-DeepSeek-V3.1", deepseek_markers()},
+          {"deepseek-ai-DeepSeek-V3.2", deepseek_markers()},
+          {"deepseek-ai-DeepSeek-V4-Flash-0731", deepseek_markers()},
+          {"deepseek-ai-DeepSeek-V4.1-Flash", deepseek_markers()},
+          {"Kimi-K2-Instruct", kimi_markers()},
+          {"Kimi-K2-Thinking", kimi_markers()},
+          {"Kimi-K2.5", kimi_markers()},
+          {"MiMo-V2.5", qwen},
+          {"unbroken_xml", qwen},
+          {"MiniMax-M2", minimax_markers()},
+          {"MiniMax-M3", minimax_markers()},
+          {"Qwen3.8-Flash-Next", qwen},
           {"Mistral-Small-3.2-24B-Instruct-2506", mistral},
           {"mistralai-Ministral-3-14B-Reasoning-2512", mistral},
           {"mistralai-Mistral-Nemo-Instruct-2407", mistral},
@@ -207,6 +223,26 @@ TEST_P(ConstrainedCalls, TheTemplatesOwnCallIsAllowedUnlessItBreaksTheSchema) {
   }
 }
 
+// Its values are easily taken for one another where they have no quotes.
+TEST_P(ConstrainedCalls, NestedValuesAreReadAsTheTypesThatWereWritten) {
+  const ConstrainedModel model(GetParam(), Json::parse(R"([
+    {"type": "function", "function": {"name": "f", "description": "A", "strict": true,
+      "parameters": {"type": "object", "required": ["box", "fixed", "either"], "properties": {
+        "box": {"type": "object", "required": ["item", "rows"], "properties": {
+          "item": {"enum": ["1", "true", ""]},
+          "rows": {"type": "array", "maxItems": 1, "items": {"enum": [1, null]}}}},
+        "fixed": {"const": {"a": ["2", {}]}},
+        "either": {"type": ["integer", "string"], "minimum": 7, "maximum": 7,
+                   "pattern": "^[0-9x]$"}}}}}])"));
+  for (uint32_t seed = 0; seed < 20; ++seed) {
+    const ReplyParts reply = model.random_reply({.calls = {true, false}}, seed);
+    ASSERT_EQ(reply.calls.size(), 1) << seed << reply.content;
+    EXPECT_THAT(reply.calls[0].arguments,
+                testing::MatchesRegex(R"x(\{"box":\{"item":"(1|true)?","rows":\[(1|null)?\]\},)x"
+                                      R"x("fixed":\{"a":\["2",\{\}\]\},"either":(7|"[0-9x]")\})x"));
+  }
+}
+
 TEST(ConstrainedAnswers, FollowAFreeThoughtInEachTemplate) {
   REQUIRE_TEST_DATA();
   std::vector<TemplateFamily> all = families();
@@ -241,6 +277,22 @@ TEST(Infill, PutsEachTextAfterItsTokenAndKeepsItText) {
               testing::ElementsAre(256, 258, ' ', 'a', 259, '<', 's', '>', 260));
   EXPECT_THAT(Infill::of(Tokenizer(codestral)).value().prompt("a", "b"),
               testing::ElementsAre(256, 259, 'b', 258, ' ', 'a'));
+}
+
+TEST(Infill, KnowsTheTokensOfDeepSeekGlmAndMiniMax) {
+  for (const Strings& spellings : {Strings{"<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"},
+                                   Strings{"<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>"},
+                                   Strings{"<fim_prefix>", "<fim_suffix>", "<fim_middle>"}}) {
+    Vocabulary vocabulary = byte_vocabulary();
+    for (const std::string& name : spellings) add_token(vocabulary, name, TokenKind::control);
+    for (const char* name : {"<fim_pad>", "<reponame>"}) {
+      add_token(vocabulary, name, TokenKind::control);
+    }
+    const Tokenizer tokenizer(vocabulary);
+    const Infill infill = Infill::of(tokenizer).value();
+    EXPECT_THAT(infill.prompt("a", "b"), testing::ElementsAre(256, 258, 'a', 259, 'b', 260));
+    EXPECT_THAT(infill.end_tokens(), testing::ElementsAre(258, 259, 260, 261, 262));
+  }
 }
 
 }  // namespace

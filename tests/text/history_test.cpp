@@ -115,7 +115,7 @@ class Model {
   }
   std::string text(const char* messages) const { return prompt(Json::parse(messages)).text; }
   bool takes_tools() const {
-    return tokenizer_.vocabulary().chat_template.find("tools") != std::string::npos;
+    return !template_for_tools(tokenizer_.vocabulary().chat_template).empty();
   }
 
   void expect_all_shown(const std::string& shape, const Json& tools) const {
@@ -174,15 +174,20 @@ TEST_F(Histories, EveryTextOfEveryShapeReachesEveryPromptAsText) {
 }
 
 TEST_F(Histories, CallsAreReadOnlyInTheFormThatTheTemplateWrites) {
-  for (const auto& [folder, known] : {std::pair("templates", true), {"newer-templates", false}}) {
+  std::vector<std::string> without_tools;
+  for (const char* folder : {"templates", "newer-templates"}) {
     for (const fs::path& file : templates_in(folder)) {
       const Model model(file);
-      if (!model.takes_tools()) continue;
-      EXPECT_EQ(model.prompt(History("u").messages, history_tools()).reply.dialect.has_calls(),
-                known)
+      if (!model.takes_tools()) {
+        without_tools.push_back(file.stem());
+        continue;
+      }
+      EXPECT_TRUE(model.prompt(History("u").messages, history_tools()).reply.dialect.has_calls())
           << file;
     }
   }
+  EXPECT_THAT(without_tools,
+              testing::Each(testing::ContainsRegex("DeepSeek-(V3|R1|R1-Distill-.*)$")));
   // It has Qwen's marker, but another form within it.
   const TemporaryFolder folder;
   write_file(
@@ -230,6 +235,18 @@ TEST_F(Histories, ResultsFollowTheOrderOfTheirCalls) {
               EndsWith(R"([INST]A[/INST][TOOL_CALLS]f[ARGS]{}[TOOL_CALLS]g[ARGS])"
                        R"({"unparsed_arguments": "{\"a"}</s>[TOOL_RESULTS]F[/TOOL_RESULTS])"
                        "[TOOL_RESULTS]G[/TOOL_RESULTS]OK.</s>[INST]B[/INST]"));
+}
+
+TEST_F(Histories, GlmTakesManyLongResults) {
+  Json messages = History("u").messages;
+  messages.push_back({{"role", "assistant"}});
+  for (int call = 0; call < 16; ++call) {
+    const std::string id = std::to_string(call);
+    messages[1]["tool_calls"].push_back({{"id", id}, {"function", {{"name", "f"}}}});
+    messages.push_back(
+        {{"role", "tool"}, {"tool_call_id", id}, {"content", std::string(100'000, 'x')}});
+  }
+  EXPECT_GT(Model("newer-templates/GLM-5.3-Flash").prompt(messages).text.size(), 1'600'000);
 }
 
 TEST_F(Histories, AMessageMayQuoteWhatItsTemplateLooksFor) {

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 
 
 def raise_exception(message: str) -> NoReturn:
@@ -27,7 +27,9 @@ def tojson(value: object, ensure_ascii: bool = False, **layout: Any) -> str:
 
 @cache
 def compiled(source: str, now: int) -> Template:
-    environment = ImmutableSandboxedEnvironment(
+    # llama.cpp's templates for Kimi keep a queue, which transformers would not allow.
+    sandbox = SandboxedEnvironment if ".pop(" in source else ImmutableSandboxedEnvironment
+    environment = sandbox(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = tojson
@@ -39,7 +41,7 @@ def compiled(source: str, now: int) -> Template:
 def render(source: str, variables: dict[str, object], now: int) -> str | None:
     try:
         return compiled(source, now).render(variables)
-    except (TemplateError, SyntaxError, TypeError, ValueError, ArithmeticError):
+    except (TemplateError, SyntaxError, TypeError, ValueError, ArithmeticError, IndexError):
         return None
 
 

@@ -276,11 +276,28 @@ TEST(Tokenizer, KnowsWhatEndsEachFamilysTurn) {
       ElementsAre("<|return|>", "<|call|>"));
   EXPECT_THAT(turn_ends_among({"<|assistant|>", "<|user|>", "<|observation|>"}, TokenKind::control),
               ElementsAre("<|user|>", "<|observation|>"));
+  EXPECT_THAT(turn_ends_among({"[EOS]", "<|im_end|>", "<|im_middle|>", "[EOT]", "[PAD]",
+                               "<|tool_calls_section_end|>", "]~b]", "[e~[", "]!p~[",
+                               "<｜end▁of▁sentence｜>", "<｜▁pad▁｜>", "<｜tool▁calls▁end｜>"},
+                              TokenKind::control),
+              ElementsAre("[EOS]", "<|im_end|>", "[EOT]", "[e~[", "<｜end▁of▁sentence｜>"));
   for (const TokenKind kind : {TokenKind::normal, TokenKind::user_defined}) {
     EXPECT_THAT(turn_ends_among({"</s>", "<eos>", "<end_of_turn>", "<turn|>", "<tool_call|>",
                                  "<|tool_response>"},
                                 kind),
                 ElementsAre("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>"));
+  }
+}
+
+TEST(Tokenizer, NoUserSpellsMarkupOfOddShapesThatTheFileCallsUserDefined) {
+  for (const char* spelling :
+       {"｜DSML｜", "<dsml:", "]<]minimax[>[", "]<]image[>[", "]~b]", "]~!b[", "[e~[", "]!p~[",
+        "[PAD]", "<mm:think>", "<minimax:tool_call>"}) {
+    Vocabulary vocabulary = byte_vocabulary();
+    const Token token = add_token(vocabulary, spelling, TokenKind::user_defined);
+    const Tokenizer tokenizer(vocabulary);
+    EXPECT_THAT(tokenizer.encode(spelling), testing::Not(testing::Contains(token))) << spelling;
+    EXPECT_THAT(tokenizer.encode(spelling, {false, true}), ElementsAre(token)) << spelling;
   }
 }
 
@@ -351,6 +368,7 @@ TEST(WordSplitter, KnowsEachNameOfAFamily) {
       {"qwen2", "solar-open", "hunyuan", "grok-2", "kormo", "f2llmv2", "bailingmoe", "bailingmoe2",
        "llada-moe"},
       {"smollm", "codeshell", "exaone", "mellum2"},
+      {"glm4", "glm5"},
       {"gpt-4o", "minimax-m2", "kanana2", "talkie", "granite-embed-multi-97m"},
       {"deepseek-v3", "hunyuan-dense", "joyai-llm"}};
   for (const auto& names : groups) {
@@ -370,7 +388,7 @@ TEST(WordSplitter, KnowsWhiteSpaceAsUnicodeDoes) {
 TEST(WordSplitter, KeepsAllTheTextInEveryFamily) {
   const std::string text = "It's 12345 汉字かな\r\n\t é\xFF!? " + std::string(100'000, 'A');
   for (const char* family : {"gpt-2", "llama-bpe", "dbrx", "qwen2", "qwen35", "smollm", "tekken",
-                             "gpt-4o", "seed-coder", "deepseek-coder", "deepseek-v3"}) {
+                             "gpt-4o", "seed-coder", "deepseek-coder", "deepseek-v3", "kimi-k2"}) {
     std::string joined;
     for (const std::string_view word : WordSplitter(family).split(text)) joined += word;
     EXPECT_TRUE(joined == text) << family;

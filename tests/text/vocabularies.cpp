@@ -16,7 +16,37 @@ Vocabulary shared_vocabulary(std::string_view name) {
 }
 
 std::string shared_template(const std::string& name) {
-  return read_file(data_file("templates/" + name + ".jinja"));
+  for (const char* folder : {"templates", "newer-templates"}) {
+    const auto path = data_file(folder) / (name + ".jinja");
+    if (std::filesystem::exists(path)) return read_file(path);
+  }
+  return read_file(source_root() / "tests/text" / (name + ".jinja"));
+}
+
+std::vector<std::string> deepseek_markers() {
+  return {"<think>",
+          "</think>",
+          "<｜tool▁calls▁begin｜>",
+          "<｜tool▁calls▁end｜>",
+          "<｜tool▁call▁begin｜>",
+          "<｜tool▁call▁end｜>",
+          "<｜tool▁sep｜>",
+          "｜DSML｜"};
+}
+
+std::vector<std::string> kimi_markers() {
+  return {"<think>",
+          "</think>",
+          "<|tool_calls_section_begin|>",
+          "<|tool_calls_section_end|>",
+          "<|tool_call_begin|>",
+          "<|tool_call_argument_begin|>",
+          "<|tool_call_end|>"};
+}
+
+std::vector<std::string> minimax_markers() {
+  return {"<think>",     "</think>",    "<minimax:tool_call>", "</minimax:tool_call>", "<mm:think>",
+          "</mm:think>", "<tool_call>", "</tool_call>",        "]<]minimax[>["};
 }
 
 Vocabulary byte_vocabulary() {

@@ -10,7 +10,13 @@ namespace spillway::test {
 // One of llama-spm, llama-bpe, gpt-2 and qwen2, from the test data.
 Vocabulary shared_vocabulary(std::string_view name);
 
+// From the test data, or else a stand-in from this folder.
 std::string shared_template(const std::string& name);
+
+// The tokens that a family's answers are parsed by, over all its versions.
+std::vector<std::string> deepseek_markers();
+std::vector<std::string> kimi_markers();
+std::vector<std::string> minimax_markers();
 
 // A token for each byte, whose id is the byte, then <s> (256) and </s> (257).
 Vocabulary byte_vocabulary();

@@ -2,50 +2,12 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.hpp"
 #include "text/marked_text.hpp"
 
 namespace spillway {
-namespace {
-
-// References may form a cycle.
-constexpr size_t most_schemas_visited = 256;
-
-// "#/$defs/Unit", within the function's parameters.
-const Json& referred_schema(const Json& parameters, std::string_view path) {
-  const Json* schema = &parameters;
-  take(path, "#/");
-  while (const auto step = take_until(path, "/")) schema = &member(*schema, *step);
-  return member(*schema, path);
-}
-
-const char* type_of(const Json& value) { return number_in(value) ? "number" : value.type_name(); }
-
-}  // namespace
-
-std::set<std::string> allowed_types(const Json& parameters, std::string_view parameter) {
-  std::set<std::string> types;
-  std::vector<const Json*> schemas = {&member(member(parameters, "properties"), parameter)};
-  for (size_t index = 0; index < std::min(schemas.size(), most_schemas_visited); ++index) {
-    const Json& schema = *schemas[index];
-    for (const Json& type : member(schema, "type")) {  // a string iterates as itself
-      if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
-    }
-    for (const char* key : {"enum", "const"}) {
-      for (const Json& value : member(schema, key)) types.insert(type_of(value));
-    }
-    for (const char* key : {"anyOf", "oneOf", "allOf"}) {
-      for (const Json& part : member(schema, key)) {
-        if (schemas.size() < most_schemas_visited) schemas.push_back(&part);
-      }
-    }
-    if (const Json& path = member(schema, "$ref"); path.is_string()) {
-      schemas.push_back(&referred_schema(parameters, path.get_ref<const std::string&>()));
-    }
-  }
-  return types;
-}
 
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
@@ -70,6 +32,19 @@ std::optional<std::string_view> take_until(std::string_view& text, std::string_v
   const std::string_view before = text.substr(0, at);
   text.remove_prefix(at + end.size());
   return before;
+}
+
+std::optional<std::string_view> take_until_last(std::string_view& text, std::string_view end) {
+  const size_t at = text.rfind(end);
+  if (at == std::string_view::npos) return std::nullopt;
+  return std::exchange(text, text.substr(at + end.size())).substr(0, at);
+}
+
+std::optional<std::string_view> take_field(std::string_view& text, std::string_view close,
+                                           std::string_view next) {
+  const size_t early = text.substr(0, text.find(close)).find(next);
+  if (early == std::string_view::npos) return take_until(text, close);
+  return without_last_break(std::exchange(text, text.substr(early)).substr(0, early));
 }
 
 Json json_in(std::string_view text) {
@@ -144,14 +119,6 @@ std::optional<ToolCall> read_with_last_brace(
 
 std::vector<ToolCall> listed(std::optional<ToolCall> call) {
   return call ? std::vector{std::move(*call)} : std::vector<ToolCall>();
-}
-
-Json typed_argument(const Json& function, std::string_view parameter, std::string_view text) {
-  const std::set<std::string> types = allowed_types(member(function, "parameters"), parameter);
-  Json value = literal_in(text);
-  const bool fits = !value.is_string() && types.contains(type_of(value));
-  if (value.is_discarded() || (types.contains("string") && !fits)) return unmarked(text);
-  return value;
 }
 
 }  // namespace spillway

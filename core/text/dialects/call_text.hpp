@@ -16,6 +16,10 @@ std::string_view without_last_break(std::string_view text);
 bool take(std::string_view& text, std::string_view word);
 // Takes all up to and with the first `end`, and returns what came before it.
 std::optional<std::string_view> take_until(std::string_view& text, std::string_view end);
+std::optional<std::string_view> take_until_last(std::string_view& text, std::string_view end);
+// Takes the text up to `close`, or up to `next` if that comes first, as when `close` is left out.
+std::optional<std::string_view> take_field(std::string_view& text, std::string_view close,
+                                           std::string_view next);
 
 // A discarded value if the text is not JSON.
 Json json_in(std::string_view text);
@@ -36,10 +40,5 @@ std::optional<ToolCall> read_with_last_brace(
     const std::function<std::optional<ToolCall>(std::string_view)>& read);
 
 std::vector<ToolCall> listed(std::optional<ToolCall> call);
-
-// As JSON's type names, in which an integer is a number.
-std::set<std::string> allowed_types(const Json& parameters, std::string_view parameter);
-// For an argument without quotes, where only the function's schema tells "1" from the number.
-Json typed_argument(const Json& function, std::string_view parameter, std::string_view text);
 
 }  // namespace spillway

@@ -128,7 +128,8 @@ void adapt_for_gemma4(Json& variables) {
 }  // namespace
 
 Dialect gemma4_dialect() {
-  return {.think_open = "<|channel>",
+  return {.family = Dialect::Family::gemma4,
+          .think_open = "<|channel>",
           .think_label = "thought",
           .think_close = "<channel|>",
           .thinks_anywhere = true,

@@ -10,14 +10,6 @@
 namespace spillway {
 namespace {
 
-// Takes the text up to `close`, or up to `next` if that comes first, as when `close` is left out.
-std::optional<std::string_view> take_field(std::string_view& text, std::string_view close,
-                                           std::string_view next) {
-  const size_t early = text.substr(0, text.find(close)).find(next);
-  if (early == std::string_view::npos) return take_until(text, close);
-  return without_last_break(std::exchange(text, text.substr(early)).substr(0, early));
-}
-
 std::vector<ToolCall> read_glm_call(std::string_view text, CallEnd end, const ReplyFormat& format) {
   // Only a marker shows that there are no more arguments.
   if (end == CallEnd::nothing) return {};
@@ -29,6 +21,7 @@ std::vector<ToolCall> read_glm_call(std::string_view text, CallEnd end, const Re
   // A name alone is a whole call, and so would be any other words.
   if (name_end == text.size() && !format.offers(name)) return {};
   text.remove_prefix(name_end);
+  const ValueSchema schema(format.function(name));
   Json arguments = Json::object();
   while (take(text, key_open)) {
     const auto key = take_field(text, format.marker("</arg_key>"), value_open);
@@ -38,7 +31,7 @@ std::vector<ToolCall> read_glm_call(std::string_view text, CallEnd end, const Re
     if (!value && end != CallEnd::certain) return {};
     if (!value) value = without_last_break(std::exchange(text, {}));
     const std::string parameter = unmarked(trimmed(*key));
-    arguments[parameter] = typed_argument(format.function(name), parameter, *value);
+    arguments[parameter] = typed_value(schema.property(parameter).types(), *value);
   }
   return listed(trimmed(text).empty() ? call_of(name, arguments) : std::nullopt);
 }
@@ -53,18 +46,24 @@ std::string close_glm_call(std::string_view text, const ReplyFormat& format) {
   if (!key || !take(value, format.marker("<arg_value>"))) return {};
   const std::string before(text.substr(0, text.size() - value.size()));
   const std::string ends[] = {value_close, key_open};
-  const std::string closed = close_argument(function, unmarked(trimmed(*key)), value, ends);
+  const JsonTypes types = ValueSchema(function).property(unmarked(trimmed(*key))).types();
+  const std::string closed = close_argument(types, value, ends);
   return closed.empty() ? "" : before + closed + value_close;
 }
 
 }  // namespace
 
-Dialect glm_dialect() {
-  return {.think_padding = "",
-          .call_open = "<tool_call>",
-          .call_close = "</tool_call>",
-          .read_calls = read_glm_call,
-          .close_call = close_glm_call};
+Dialect glm_dialect(TemplateSource source) {
+  Dialect dialect = {.family = Dialect::Family::glm,
+                     .think_padding = "",
+                     .call_open = "<tool_call>",
+                     .call_close = "</tool_call>",
+                     .read_calls = read_glm_call,
+                     .close_call = close_glm_call};
+  // The templates take any other word for the greatest.
+  if (source.mentions("reasoning_effort")) dialect.efforts = {"high", "max"};
+  if (source.mentions("'low'")) dialect.efforts = {"low", "high", "max"};
+  return dialect;
 }
 
 }  // namespace spillway

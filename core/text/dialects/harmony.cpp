@@ -3,24 +3,11 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/error.hpp"
 #include "text/dialects/families.hpp"
 #include "text/messages.hpp"
 
 namespace spillway {
 namespace {
-
-// The model knows three efforts, and always reasons.
-void settle_effort(Json& variables) {
-  if (member(variables, "enable_thinking") == false) variables["reasoning_effort"] = "low";
-  if (!variables.contains("reasoning_effort")) return;
-  Json& effort = variables["reasoning_effort"];
-  if (effort == "none" || effort == "minimal") effort = "low";
-  if (effort == "xhigh" || effort == "max") effort = "high";
-  if (effort != "low" && effort != "medium" && effort != "high") {
-    refuse("reasoning_effort is {}, but this model takes low, medium or high.", json_text(effort));
-  }
-}
 
 // The template adds these to its own text, so they must be strings.
 void spell_out_tool(Json& function) {
@@ -70,7 +57,6 @@ Json with_preambles_placed(Json messages) {
 }
 
 void adapt_for_harmony(Json& variables) {
-  settle_effort(variables);
   for (Json& tool : variables["tools"]) spell_out_tool(tool["function"]);
   Json& messages = variables["messages"];
   messages = with_preambles_placed(std::move(messages));
@@ -87,9 +73,11 @@ void adapt_for_harmony(Json& variables) {
 
 Dialect harmony_dialect() {
   return {.layout = Dialect::Layout::channels,
+          .family = Dialect::Family::harmony,
           .think_open = "<|channel|>analysis<|message|>",
           .think_close = "<|end|><|start|>assistant<|channel|>final<|message|>",
           .think_padding = "",
+          .efforts = {"low", "medium", "high"},
           .adapt = adapt_for_harmony};
 }
 

@@ -35,7 +35,9 @@ std::vector<ToolCall> read_llama3_calls(std::string_view text, CallEnd /*end*/,
 }  // namespace
 
 Dialect llama3_dialect() {
-  return {.read_calls = read_llama3_calls, .close_call = close_json_call};
+  return {.family = Dialect::Family::llama3,
+          .read_calls = read_llama3_calls,
+          .close_call = close_json_call};
 }
 
 }  // namespace spillway

@@ -69,7 +69,8 @@ void adapt_for_mistral_reasoning(Json& variables) {
 }  // namespace
 
 Dialect mistral_dialect() {
-  return {.call_open = "[TOOL_CALLS]",
+  return {.family = Dialect::Family::mistral,
+          .call_open = "[TOOL_CALLS]",
           .read_calls = read_mistral_calls,
           .close_call = close_json_call,
           .adapt = adapt_for_mistral};

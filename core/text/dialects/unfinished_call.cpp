@@ -80,10 +80,9 @@ std::string close_json_call(std::string_view text, const ReplyFormat& /*format*/
   return close_json(text);
 }
 
-std::string close_argument(const Json& function, std::string_view parameter, std::string_view text,
+std::string close_argument(const JsonTypes& types, std::string_view text,
                            std::span<const std::string> ends) {
   text = without_last_break(text.substr(0, find_marker(text, ends, false).at));
-  const std::set<std::string> types = allowed_types(member(function, "parameters"), parameter);
   const std::string_view start = trimmed(text);
   const bool takes_text = types.contains("string");
   if (start.starts_with('{') || start.starts_with('[')) {

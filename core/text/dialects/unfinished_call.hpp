@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 
+#include "text/dialects/value_schema.hpp"
 #include "text/reply_parser.hpp"
 
 namespace spillway {
@@ -21,8 +22,8 @@ bool track_brackets(char next, std::string& closers);
 // Words may come before the first brace.
 std::string close_json(std::string_view text);
 std::string close_json_call(std::string_view text, const ReplyFormat& format);
-// For typed_argument. The value runs up to the first of `ends`.
-std::string close_argument(const Json& function, std::string_view parameter, std::string_view text,
+// For typed_value. The value runs up to the first of `ends`.
+std::string close_argument(const JsonTypes& types, std::string_view text,
                            std::span<const std::string> ends);
 
 // Cuts the last call's arguments at the placeholder. Gives nothing without one, or unless the

@@ -14,6 +14,9 @@ bool apply_test(std::string_view name, const Value& value, const Arguments& argu
 
 // Undefined if the value has no such method.
 Value bound_method(const Value& value, std::string_view name);
+// `append` or `pop` for the list that a namespace has under that name, and else undefined. They put
+// a new list there, so unlike Python's they leave any other name for the old one as it was.
+Value changing_method(const Value& names, const Value& list, std::string_view name);
 
 // `now` is what strftime_now formats.
 Dict global_functions(std::time_t now);

@@ -148,6 +148,7 @@ Node ExpressionParser::with_arguments(Node callee) {
     if (callee.children.size() > max_arguments) {
       refuse("it passes more than {} arguments", max_arguments);
     }
+    if (accept("**")) return adopt(callee, make(Kind::keywords, {}, expression()));
     if (!at({"="}, 1)) return adopt(callee, expression());
     const Value name = take_name();
     take();

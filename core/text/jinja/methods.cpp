@@ -1,8 +1,10 @@
-// The methods of Python's strings and dictionaries.
+// The methods of Python's strings, dictionaries and lists.
 #include <map>
 
+#include "base/error.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/formatting.hpp"
+#include "text/jinja/operators.hpp"
 
 namespace spillway::jinja {
 namespace {
@@ -112,6 +114,28 @@ Value bound_method(const Value& value, std::string_view name) {
   if (found == methods.end()) return {};
   return Value(Function([value, method = found->second](const Arguments& arguments) {
     return method(value, arguments);
+  }));
+}
+
+Value changing_method(const Value& names, const Value& list, std::string_view name) {
+  if (!names.is(Value::Type::names) || (name != "append" && name != "pop")) return {};
+  return Value(Function([names, list, appends = name == "append"](const Arguments& arguments) {
+    const Value before = item_of(names, list);
+    List items = before.list();
+    Value result = nullptr;
+    if (appends) {
+      items.push_back(arguments.get(0, ""));
+    } else {
+      const int64_t index = arguments.get(0, "", int64_t{-1}).integer();
+      if (index < -std::ssize(items) || index >= std::ssize(items)) {
+        refuse("it pops item {} of a list of {}", index, items.size());
+      }
+      const auto item = (index < 0 ? items.end() : items.begin()) + index;
+      result = *item;
+      items.erase(item);
+    }
+    names.assign(list, std::move(items));
+    return result;
   }));
 }
 

@@ -8,6 +8,7 @@
 #include "text/jinja/formatting.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/printing.hpp"
+#include "text/utf8.hpp"
 
 namespace spillway::jinja {
 namespace {
@@ -68,6 +69,10 @@ Value stored_item(const Value& value, const Value& key) {
     return found != nullptr ? *found : Value();
   }
   if (!key.is_integral() || !(value.is_list() || value.is(Value::Type::text))) return {};
+  // GLM's templates look at the start of each tool's result many times over.
+  if (value.is(Value::Type::text) && key.integer() == 0 && value.truthy()) {
+    return value.text().slice(0, first_character(value.text().view()).bytes);
+  }
   const auto length = static_cast<int64_t>(value.length());
   const int64_t index = key.integer() < 0 ? key.integer() + length : key.integer();
   if (index < 0 || index >= length) return {};

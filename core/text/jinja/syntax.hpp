@@ -24,6 +24,7 @@ struct Node {
     filter,       // input, arguments...; named by `value`
     test,         // input, arguments...; named by `value`
     keyword,      // an argument's value or a parameter's default; named by `value`
+    keywords,     // a mapping of arguments, after **
     negation,     // operand
     conjunction,  // left, right
     disjunction,  // left, right

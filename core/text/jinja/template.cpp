@@ -147,14 +147,28 @@ class Interpreter {
     return output_of(block, scope);
   }
 
+  // For ns.list.append and ns.list.pop, and else undefined.
+  static Value list_change(const Node& method, const Scope& scope) {
+    if (method.kind != Kind::attribute || method.children[0].kind != Kind::attribute) return {};
+    const Node& list = method.children[0];
+    if (list.children[0].kind != Kind::variable) return {};
+    return changing_method(scope.find(list.children[0].value), list.value, method.name());
+  }
+
   // Of a call, a filter or a test.
   Value apply(const Node& node, Scope& scope) {
     const Node& head = node.children[0];
-    const Value input = evaluate(head, scope);
+    const Value change = node.kind == Kind::call ? list_change(head, scope) : Value();
+    const Value input = change.defined() ? change : evaluate(head, scope);
     Arguments arguments;
     for (const Node& argument : std::span(node.children).subspan(1)) {
       if (argument.kind == Kind::keyword) {
         arguments.named.emplace_back(argument.value, evaluate(argument.children[0], scope));
+      } else if (argument.kind == Kind::keywords) {
+        const Value mapping = evaluate(argument.children[0], scope);
+        for (const auto& [name, value] : mapping.dict()) {
+          set_entry(arguments.named, name.text(), value);
+        }
       } else {
         arguments.positional.push_back(evaluate(argument, scope));
       }
