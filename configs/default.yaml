@@ -18,9 +18,10 @@ tiers:
   vram: auto             # caps all that the process takes, as --vram does
   ram: auto              # likewise, as --ram does
   warm_start: true       # fills the caches with the experts that earlier runs chose most
-  # `weights` caps the dense weights, and `experts` the cache of routed experts.
-  device: {weights: auto, experts: auto, ring: auto}
-  host: {plugin: storage-pinned, weights: auto, experts: auto, ring: auto}
+  # `weights` caps the dense weights, `experts` the cache of routed experts, and `state` what is
+  # kept of idle conversations.
+  device: {weights: auto, experts: auto, state: auto, ring: auto}
+  host: {plugin: storage-pinned, weights: auto, experts: auto, state: auto, ring: auto}
   storage:
     plugin: storage-mmap
     timeout: 60          # seconds after which a read that has not returned fails its pass

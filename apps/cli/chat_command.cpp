@@ -13,6 +13,7 @@ int chat_command(const Arguments& arguments) {
   flags.add("system", "TEXT", "A system prompt");
   flags.add("prompt,p", "TEXT", "The first message");
   flags.add("history", "FILE", "Keep what is typed in this file, for the next run's Up key");
+  add_cache_flags(flags);
   add_query_flags(flags);
   flags.parse(arguments);
 

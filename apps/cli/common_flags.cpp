@@ -72,6 +72,19 @@ void check_destination(const Flags& flags, const std::string& flag, std::string_
   refuse("{} exists and is no {}, so it stays. Choose another --{}.", path.string(), what, flag);
 }
 
+std::optional<CacheDirectory> cache_directory_from(const Flags& flags) {
+  const std::optional<Setting> size = flags.find("cache-dir-size");
+  if (!flags.has("cache-dir")) {
+    if (size) refuse("--cache-dir-size needs --cache-dir.");
+    return std::nullopt;
+  }
+  // An empty name is most likely a shell variable that was never set.
+  if (flags.text("cache-dir").empty()) refuse("--cache-dir needs the name of a folder.");
+  CacheDirectory directory{flags.path("cache-dir")};
+  if (size) directory.most_bytes = size->size();
+  return directory;
+}
+
 }  // namespace
 
 void add_pipeline_flags(Flags& flags) {
@@ -87,6 +100,14 @@ void add_pipeline_flags(Flags& flags) {
 void add_routing_flag(Flags& flags) {
   flags.add("record-routing", "FILE",
             "Write the experts that each token chooses, for `replay`. Turns drafts off");
+}
+
+void add_cache_flags(Flags& flags) {
+  flags.add("cache-dir", "DIR",
+            "Keep computed prompts here across restarts. It then holds what users wrote");
+  flags.add(
+      "cache-dir-size", "SIZE",
+      fmt::format("Cap that folder; {} by default", binary_size(CacheDirectory().most_bytes)));
 }
 
 Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& file,
@@ -137,7 +158,8 @@ RuntimeOptions runtime_options_from(const Flags& flags) {
   return {.trace = flags.path("trace"),
           .routing = flags.path("record-routing"),
           .progress = progress_bar(),
-          .checkpoint = check_interrupt};
+          .checkpoint = check_interrupt,
+          .cache_directory = cache_directory_from(flags)};
 }
 
 void add_sampling_flags(Flags& flags) {

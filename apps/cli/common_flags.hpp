@@ -9,6 +9,7 @@ namespace spillway::cli {
 
 void add_pipeline_flags(Flags& flags);
 void add_routing_flag(Flags& flags);
+void add_cache_flags(Flags& flags);
 // `file` stands in for --config. `defaults` come after the file and before the flags.
 Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& file = {},
                        std::vector<Override> defaults = {});

@@ -87,6 +87,7 @@ std::string as_json(const Output& whole, const std::string& reasoning,
                     const ExpertTotals& experts) {
   const Ending& ending = *whole.ending;
   Json stats{{"prompt_tokens", ending.prompt_tokens},
+             {"cached_tokens", ending.cached_tokens},
              {"generated_tokens", ending.generated_tokens},
              {"passes", passes},
              {"prompt_tokens_per_second", rate(totals.prompt_tokens, totals.prompt_seconds)},
@@ -137,6 +138,7 @@ int run_command(const Arguments& arguments) {
   flags.add_switch("chat", "The same as `spillway chat`");
   flags.add_switch("benchmark", "The same as `spillway bench`");
   add_routing_flag(flags);
+  add_cache_flags(flags);
   add_query_flags(flags);
   flags.parse(arguments);
   if (const auto status = divert(flags, arguments)) return *status;

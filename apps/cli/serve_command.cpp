@@ -73,6 +73,7 @@ int serve_command(const Arguments& arguments) {
             fmt::format("Send a silent stream a comment after this; {} by default",
                         options.heartbeat_seconds));
   flags.add_switch("special", "Read special tokens in the prompts of /v1/completions");
+  add_cache_flags(flags);
   add_query_flags(flags);
   flags.parse(arguments);
 

@@ -18,6 +18,10 @@ class Access {
   void check_origin(const HttpHead& head) const;
   // Returns which key it is, if there are several.
   std::optional<size_t> check_key(const HttpHead& head) const;
+  // The key that `check_key` has found, or "" if none is needed.
+  std::string_view secret(size_t key) const {
+    return keys_.empty() ? std::string_view() : keys_[key];
+  }
 
  private:
   std::vector<std::string> keys_;

@@ -13,10 +13,11 @@ namespace {
 
 constexpr std::string_view messages_path = "/v1/messages";
 
-// No salt reaches into another key's scope, since a number holds no colon.
-void confine_to_key(std::vector<Request>& choices, size_t key) {
+// By its text, since cached state outlasts the order of the keys. No salt reaches into another
+// key's scope, since a key holds no space.
+void confine_to_key(std::vector<Request>& choices, std::string_view secret) {
   for (Request& choice : choices) {
-    if (choice.cache_scope) choice.cache_scope = fmt::format("{}:{}", key, *choice.cache_scope);
+    if (choice.cache_scope) choice.cache_scope = fmt::format("{} {}", secret, *choice.cache_scope);
   }
 }
 
@@ -31,14 +32,14 @@ std::optional<Api> api_at(std::string_view path) {
 }
 
 Exchange read_exchange(Api api, Json body, const ServedModel& model, ResponseStore& store,
-                       size_t key) {
+                       size_t key, std::string_view secret) {
   ResponsePlan plan;
   if (api == Api::responses) body = chat_body_of_responses(body, store, key, plan);
   if (api == Api::messages)
     body = chat_body_of_messages(body, model.defaults.thinking.value_or(false));
   Query query =
       model.reader.read(api == Api::completions ? Endpoint::completions : Endpoint::chat, body);
-  confine_to_key(query.choices, key);
+  confine_to_key(query.choices, secret);
 
   const std::string& name = model.engine.name();
   std::unique_ptr<AnswerWriter> answer;

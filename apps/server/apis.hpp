@@ -19,9 +19,9 @@ struct Exchange {
   std::unique_ptr<AnswerWriter> answer;
 };
 
-// Cached prefixes and stored responses are those of `key` alone.
+// Cached prefixes and stored responses are those of `key` alone, whose text is `secret`.
 Exchange read_exchange(Api api, Json body, const ServedModel& model, ResponseStore& store,
-                       size_t key);
+                       size_t key, std::string_view secret);
 
 // In the form that the clients of this path read.
 std::string error_text(std::string_view path, const ApiError& error);

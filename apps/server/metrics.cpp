@@ -47,6 +47,14 @@ std::string Metrics::text(const GeneratorFigures& figures) const {
   add("sequences_waiting", figures.waiting, "Sequences that wait for room.");
   add("sequences_paused", figures.paused, "Sequences that wait for their client to read.");
   add("memory_bytes", anonymous_ram(), "Resident RAM, without mapped files.");
+  add("state_device_bytes", totals.state_bytes[Tier::device], "Cached state in VRAM.");
+  add("state_host_bytes", totals.state_bytes[Tier::ram], "RAM taken for cached state.");
+  text += metric_heading("cached_tokens_by_tier_total", "counter", "By where their state lay.");
+  for (const auto& [tier, name] :
+       {std::pair(Tier::device, "device"), {Tier::ram, "host"}, {Tier::storage, "storage"}}) {
+    text += fmt::format("spillway_cached_tokens_by_tier_total{{tier=\"{}\"}} {}\n", name,
+                        totals.cached_from[tier]);
+  }
 
   const std::lock_guard lock(mutex_);
   text += metric_heading("responses_total", "counter", "By HTTP status; 499 if the client left.");

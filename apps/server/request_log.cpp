@@ -16,12 +16,19 @@ std::string speed(uint64_t tokens, double seconds) {
   return fmt::format("{:.2f} s, {:.1f} tokens/s", seconds, static_cast<double>(tokens) / seconds);
 }
 
+std::string describe_reuse(const Timings& timings) {
+  if (timings.cached_tokens == 0) return "0 cached";
+  const TierTokens& from = timings.cached_from;
+  return fmt::format("{} cached: {} VRAM, {} RAM, {} drive", timings.cached_tokens,
+                     from[Tier::device], from[Tier::ram], from[Tier::storage]);
+}
+
 // Of a request that did not finish, the reuse is unknown, and so is the speed of its prefill.
 std::string describe(const Timings& timings, bool finished) {
   std::string text = fmt::format(": {} prompt tokens", timings.prompt_tokens);
   if (finished && timings.prefill_seconds) {
     text +=
-        fmt::format(" ({} cached) in {}", timings.cached_tokens,
+        fmt::format(" ({}) in {}", describe_reuse(timings),
                     speed(timings.prompt_tokens - timings.cached_tokens, *timings.prefill_seconds));
   }
   text += fmt::format("; {} generated", timings.generated_tokens);
@@ -48,7 +55,10 @@ void Timings::add(size_t choice, const Output& output, uint64_t made_ns) {
     decode_tokens += output.tokens.size();
     decode_seconds = seconds_between(first_ns_, made_ns);
   }
-  if (output.ending && choice % samples_ == 0) cached_tokens += output.ending->cached_tokens;
+  if (output.ending && choice % samples_ == 0) {
+    cached_tokens += output.ending->cached_tokens;
+    cached_from += output.ending->cached_from;
+  }
 }
 
 std::string Timings::json() const {

@@ -20,6 +20,7 @@ class Timings {
 
   uint64_t prompt_tokens = 0;
   uint64_t cached_tokens = 0;  // known when a choice ends
+  TierTokens cached_from;
   uint64_t generated_tokens = 0;
   // Until the first token, with any wait in the queue.
   std::optional<double> prefill_seconds;

@@ -218,7 +218,8 @@ void Routes::generate(HttpConnection& connection, Api api, Exchange& exchange,
   // The place comes first, so that a request beyond the queue costs nothing.
   Dispatcher::Ticket ticket(dispatcher_, client_of(record));
   read_json(connection, lease, [&](Json body) {
-    exchange = read_exchange(api, std::move(body), model, store_, record.key.value_or(0));
+    const size_t key = record.key.value_or(0);
+    exchange = read_exchange(api, std::move(body), model, store_, key, access_.secret(key));
     lease.resize(held_bytes(exchange.query) + exchange.answer->kept_bytes());
   });
   Query& query = exchange.query;

@@ -26,6 +26,12 @@ struct ImaginedMachine {
 // When bandwidths are measured. They are cached for all but `afresh`.
 enum class Survey { if_needed, always, afresh };
 
+// Where a Generator keeps what it has computed, for later runs.
+struct CacheDirectory {
+  std::filesystem::path path;
+  uint64_t most_bytes = uint64_t{32} << 30;
+};
+
 struct RuntimeOptions {
   std::filesystem::path trace;    // for a timeline
   std::filesystem::path routing;  // for a record of the experts that each token chose
@@ -34,6 +40,7 @@ struct RuntimeOptions {
   std::function<void()> checkpoint = [] {};
   Survey survey = Survey::if_needed;
   std::optional<ImaginedMachine> imagined;
+  std::optional<CacheDirectory> cache_directory;
 };
 
 }  // namespace spillway

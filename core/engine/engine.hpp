@@ -57,6 +57,7 @@ class Engine {
   // For the rest of this folder. Apps cannot include these types.
   Runtime& runtime() { return *runtime_; }
   StoredModel& stored() const { return *stored_; }
+  StoredModel* stored_draft() const { return stored_draft_.get(); }
   Executor& executor() { return *executor_; }
   Executor* draft_executor() { return draft_executor_.get(); }
   // Saves which experts are popular, if it has not done so for a while.

@@ -1,6 +1,7 @@
 #include "engine/generator.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/units.hpp"
 #include "engine/scheduler.hpp"
@@ -68,7 +69,9 @@ std::vector<Draft> Generator::State::make_drafts(uint64_t free_pages) {
 void Generator::State::run_pass(const Wanted& wanted) {
   try {
     scheduler.schedule_pass();
-    totals.cached_tokens = scheduler.cached_tokens();
+    totals.cached_from = scheduler.cached_tokens();
+    totals.cached_tokens =
+        std::reduce(totals.cached_from.values.begin(), totals.cached_from.values.end());
     if (wanted) snapshot_ = scheduler.snapshot();
     if (!snapshot_.empty()) wanted_ = wanted;
     run_scheduled_pass();
@@ -98,11 +101,13 @@ void Generator::State::run_scheduled_pass() {
   const std::vector<Draft> drafts = make_drafts(scheduler.free_pages());
 
   Pass pass;
+  std::vector<size_t> lengths;  // of the histories before it
   uint64_t prompt_tokens = 0;
   auto draft = drafts.begin();
   for (ActiveRequest& request : scheduler.running()) {
     Feed& feed = pass.feeds.emplace_back(
         Feed{&request.context->main, request.pending().first(request.scheduled_tokens)});
+    lengths.push_back(request.reply.history().size());
     feed.checkpoint = request.checkpoint();
     feed.chain_outputs = request.scheduled_outputs();
     if (request.scheduled_tokens == request.pending().size()) feed.branches = draft++->branches;
@@ -134,6 +139,11 @@ void Generator::State::run_scheduled_pass() {
     generated += request.reply.generated() - had;
     totals.drafted_tokens += feed->branches.size();
     output += feed++->outputs();
+  }
+  feed = pass.feeds.begin();
+  auto length = lengths.begin();
+  for (ActiveRequest& request : scheduler.running()) {
+    scheduler.keep_progress(request, feed++->checkpoint, *length++);
   }
   const bool typical = prompt_tokens == 0 && executor.totals().steady_passes > before.steady_passes;
   speculator_.end_round(
@@ -227,6 +237,7 @@ std::vector<Output> Generator::step(const Wanted& wanted) {
   if (idle()) return outputs;
   state_->run_pass(wanted);
   collect(scheduler.running());
+  state_->totals.state_bytes = scheduler.state_bytes();
   state_->engine.remember_experts(60);
   return outputs;
 }

@@ -15,6 +15,8 @@ class Engine;
 struct GeneratorTotals {
   uint64_t prompt_tokens = 0;  // computed
   uint64_t cached_tokens = 0;
+  TierTokens cached_from;
+  TierBytes state_bytes;  // held now, of running and idle conversations
   uint64_t generated_tokens = 0;
   uint64_t drafted_tokens = 0;
   uint64_t accepted_tokens = 0;
@@ -36,6 +38,8 @@ struct Owner {
 // One thread drives it. The engine outlives it.
 class Generator {
  public:
+  // Refuses a cache directory that it cannot use, and waits at its end for what it is writing
+  // there.
   explicit Generator(Engine& engine);
   ~Generator();
 

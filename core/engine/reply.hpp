@@ -20,7 +20,10 @@ class Reply {
   const SamplingSettings& sampling() const { return sampler_.settings(); }
   bool ended() const { return ended_; }
 
-  void note_cached(uint64_t tokens) { ending_.cached_tokens = tokens; }
+  void note_cached(uint64_t tokens, const TierTokens& from) {
+    ending_.cached_tokens = tokens;
+    ending_.cached_from = from;
+  }
   // The first place in the history whose logits are still needed.
   size_t first_output() const { return scoring_ ? prompt_logprobs_.size() : history_.size() - 1; }
   // Takes the logits at that place, which lies before the end of the prompt.

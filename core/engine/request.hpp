@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/tiers.hpp"
 #include "text/sampler.hpp"
 
 namespace spillway {
@@ -37,6 +38,7 @@ struct Request {
 void stop_in_content(Request& request, ReplyFormat& format);
 
 using RequestId = uint64_t;
+using TierTokens = Per<Tier, 3>;
 
 struct Ending {
   enum class Reason { stop, length, error };
@@ -46,6 +48,7 @@ struct Ending {
   uint64_t cached_tokens = 0;     // of the prompt, which were not computed again
   uint64_t generated_tokens = 0;  // without the token that ended the turn
   uint64_t logits_hash = 0;       // if asked for: of every logit that a token was sampled from
+  TierTokens cached_from;         // where the cached tokens lay
 };
 
 // What one pass added to one request.

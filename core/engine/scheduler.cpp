@@ -11,8 +11,12 @@ namespace {
 using State = ActiveRequest::State;
 using GroupId = std::pair<uint64_t, uint64_t>;
 
-// A chat's next prompt repeats this one but for the last few tokens, which open the reply.
-constexpr size_t reply_opening_tokens = 8;
+// The prefill in a pass that others' streams wait for. Weights that spill make each pass slow.
+constexpr uint64_t prefill_beside_streams = 512;
+constexpr uint64_t spilled_prefill_beside_streams = 1024;
+// Where experts come from the drive even a little prefill reads nearly all of them, so it takes a
+// whole pass, and the streams then get so many of their own.
+constexpr uint64_t passes_between_prefills = 32;
 
 GroupId group_of(const ActiveRequest& request) {
   return {request.owner.client, request.owner.group};
@@ -34,16 +38,6 @@ void cut_to_fair_shares(std::map<uint64_t, uint64_t>& demands, uint64_t room) {
 
 }  // namespace
 
-size_t ActiveRequest::checkpoint() const {
-  if (reply.generated() > 0 || !cache_scope) return 0;
-  const size_t start = context->main.chain().size();
-  const size_t end = less(reply.history().size(), reply_opening_tokens);
-  for (const size_t length : {std::min(shared_prefix, end), end}) {
-    if (length > start && length <= start + scheduled_tokens) return length;
-  }
-  return 0;
-}
-
 RequestScheduler::List& RequestScheduler::list_of(State state) {
   return state == State::running ? running_ : state == State::waiting ? waiting_ : paused_;
 }
@@ -55,6 +49,9 @@ void RequestScheduler::move(List::iterator request, State state) {
 
 void RequestScheduler::add(ActiveRequest request) {
   const RequestId id = request.reply.id();
+  if (request.cache_scope && executor_.footprint().kv().needs_checkpoints()) {
+    request.resume_points = ResumePoints(request.reply.history(), engine_.tokenizer());
+  }
   requests_[id] = waiting_.insert(waiting_.end(), std::move(request));
 }
 
@@ -62,9 +59,7 @@ void RequestScheduler::remove(RequestId id) {
   const auto found = requests_.extract(id);
   if (found.empty()) return;
   const auto request = found.mapped();
-  if (request->context && request->cache_scope) {
-    prefixes_.add(*request->cache_scope, std::move(*request->context));
-  }
+  set_aside_context(*request);
   list_of(request->state).erase(request);
 }
 
@@ -75,7 +70,7 @@ void RequestScheduler::set_paused(RequestId id, bool paused) {
 }
 
 void RequestScheduler::fail_running(const std::string& error, bool retry_alone) {
-  prefixes_ = {};
+  cache_.forget_device();
   for (const auto& entry : requests_) entry.second->context.reset();
   for (const bool shared = retry_alone && running_.size() > 1; shared && !running_.empty();) {
     running_.front().failed_at = running_.front().reply.generated();
@@ -86,19 +81,66 @@ void RequestScheduler::fail_running(const std::string& error, bool retry_alone) 
 
 void RequestScheduler::schedule_pass() {
   admit();
-  trim_prefixes();
+  trim_cache();
   const Limits& limits = executor_.limits();
-  for (uint64_t tokens = executor_.most_tokens();;) {
-    divide_tokens(tokens);
+  const bool shared = prefill_holds_up_a_stream();
+  const bool rest = shared && passes_to_rest_ > 0;
+  const bool reads_experts = executor_.memory().store().plan().expert_weights[Tier::storage] > 0;
+  passes_to_rest_ =
+      shared && !rest && reads_experts ? passes_between_prefills : less(passes_to_rest_, 1);
+  for (uint64_t tokens = shared ? most_tokens_beside_streams() : executor_.most_tokens();;) {
+    divide_tokens(tokens, rest);
     const uint64_t bytes = bytes_wanted();
     const bool fits = bytes <= limits.cache_bytes;
     if (fits && tokens <= executor_.most_tokens(bytes)) return;
+    if (!fits && cache_.spill_oldest()) continue;
     // A span is cut short before anyone is preempted for it.
-    if (tokens > limits.pass_tokens && (fits || prefixes_.size() == 0)) {
+    if (tokens > limits.pass_tokens) {
       tokens -= limits.pass_tokens;
     } else {
       free_some_cache();
     }
+  }
+}
+
+// The requests of one group, such as a batch, are done soonest with passes that are full.
+bool RequestScheduler::prefill_holds_up_a_stream() const {
+  return std::ranges::any_of(running_, [&](const ActiveRequest& prompt) {
+    return prompt.in_prefill() && std::ranges::any_of(running_, [&](const ActiveRequest& other) {
+             return !other.in_prefill() && group_of(other) != group_of(prompt);
+           });
+  });
+}
+
+uint64_t RequestScheduler::most_tokens_beside_streams() const {
+  const Plan& plan = executor_.memory().store().plan();
+  const uint64_t most = executor_.limits().pass_tokens;
+  if (plan.expert_weights[Tier::storage] > 0) return most;
+  return std::min(most, running_.size() + (plan.spills() ? spilled_prefill_beside_streams
+                                                         : prefill_beside_streams));
+}
+
+void RequestScheduler::keep_progress(ActiveRequest& request, size_t checkpoint, size_t sampled) {
+  if (!request.cache_scope) return;
+  Sequence& sequence = request.context->main;
+  const size_t end = sequence.chain().size();
+  const auto keep = [&](size_t length) {
+    cache_.add(*request.cache_scope, request.context->fork(length));
+    request.resume_points.note_kept(length);
+  };
+  const bool needs_checkpoints = executor_.footprint().kv().needs_checkpoints();
+  if (checkpoint > 0 && sequence.resumable(checkpoint) == checkpoint) keep(checkpoint);
+  sequence.drop_checkpoints();
+  if (request.reply.ended() || !(needs_checkpoints || cache_.outlasts_the_run())) return;
+  const size_t point = request.resume_points.after_pass(request.reply.history(), sampled, end);
+  const bool prompt_is_done =
+      sampled == request.reply.history().size() - request.reply.generated() &&
+      request.reply.generated() > 0;
+  if (needs_checkpoints && point > 0) {
+    keep(sequence.resumable(point) == point ? point : end);
+  } else if (!needs_checkpoints && (point > 0 || prompt_is_done)) {
+    // Whole pages, which the sequence need not copy to go on.
+    keep(end / SPW_PAGE_SLOTS * SPW_PAGE_SLOTS);
   }
 }
 
@@ -177,7 +219,12 @@ void RequestScheduler::admit() {
     if (request->state == State::waiting) {
       full = full || taken >= places || (taken > 0 && bytes + own_bytes > limits.cache_bytes);
       if (full || pending[group_of(*request)] >= most_tokens) continue;
-      if (!request->context && !find_context(*request)) continue;
+      try {
+        if (!request->context && !find_context(*request, taken)) continue;
+      } catch (...) {
+        move(request, State::running);  // so that the failure is its own too
+        throw;
+      }
     }
     move(request, State::running);
     ++taken;
@@ -187,34 +234,59 @@ void RequestScheduler::admit() {
   while (running_.size() > places) move(std::prev(running_.end()), State::waiting);
 }
 
-// Gives it the longest prefix that its scope has computed. False if a longer one is on its way.
-bool RequestScheduler::find_context(ActiveRequest& request) {
+// Gives it the longest prefix that its scope has computed. False if it has to wait for that.
+// The last `admitted` of those that run come before it in the fair order, and the others after it.
+bool RequestScheduler::find_context(ActiveRequest& request, uint64_t admitted) {
+  if (!request.cache_scope) {
+    request.context = cache_.empty_context();
+    return true;
+  }
+  if (request.reading && is_pending(*request.reading) && !running_.empty()) return false;
   // Logits are not kept, so the tokens that must give them are always computed.
   const auto tokens = request.reply.history().first(request.reply.first_output());
-  const auto& scope = request.cache_scope;
-  size_t held = scope ? prefixes_.longest(*scope, tokens) : 0;
+  PrefixCache::Match match = cache_.prefixes().find(*request.cache_scope, tokens);
+  const size_t seen = match.seen;
+  size_t held = match.length;
   const Context* donor = nullptr;
   for (const ActiveRequest& other : running_) {
     const size_t shared = request.shares_cache_with(other) ? other.context->reusable(tokens) : 0;
-    if (shared > held) std::tie(held, donor) = std::tuple(shared, &*other.context);
+    if (shared > 0 && shared >= held) std::tie(held, donor) = std::tuple(shared, &*other.context);
   }
   if (should_wait_for_prefix(request, tokens, held)) return false;
 
-  const size_t seen = scope ? prefixes_.longest_text(*scope, tokens) : 0;
-  request.shared_prefix = seen >= held + SPW_PAGE_SLOTS ? seen : 0;
+  TierTokens from;
   if (donor != nullptr) {
     request.context = donor->fork(held);
-  } else if (held > 0) {
-    request.context = prefixes_.take(*scope, tokens);
+    from[Tier::device] = held;
   } else {
-    request.context = Context{Sequence(executor_.cache())};
-    if (Executor* draft = engine_.draft_executor()) request.context->draft.emplace(draft->cache());
+    if (should_wait_for_drive(request, std::move(match))) return false;
+    const auto free_some = [&] {
+      if (free_idle_cache()) return true;
+      if (running_.size() == admitted) return admitted == 0 && cache_.spill_oldest(true);
+      preempt(std::prev(running_.end(), static_cast<ptrdiff_t>(admitted) + 1));
+      return true;
+    };
+    request.context = cache_.take(*request.cache_scope, tokens, free_some, from);
+    if (!request.context && admitted > 0) return false;
+    if (!request.context) request.context = cache_.empty_context();
+    held = request.context->main.chain().size();
   }
-  if (request.reply.generated() == 0) {
-    request.reply.note_cached(held);
-    cached_tokens_ += held;
+  request.reading.reset();
+  request.resume_points.start_at(held);
+  if (seen >= held + SPW_PAGE_SLOTS) request.resume_points.expect(seen);
+  // One that was preempted has only found its own tokens again.
+  if (!std::exchange(request.has_run, true)) {
+    request.reply.note_cached(held, from);
+    cached_tokens_ += from;
   }
   return true;
+}
+
+// The others go on while its pages are read into RAM.
+bool RequestScheduler::should_wait_for_drive(ActiveRequest& request, PrefixCache::Match match) {
+  if (request.reading || running_.empty() || !cache_.outlasts_the_run()) return false;
+  request.reading = cache_.prefixes().prefetch(std::move(match));
+  return is_pending(*request.reading);
 }
 
 // Another request is about to compute a page or more of the same text.
@@ -224,9 +296,7 @@ bool RequestScheduler::should_wait_for_prefix(const ActiveRequest& request,
     if (!request.shares_cache_with(other)) continue;
     const size_t shared = common_prefix(other.reply.history(), tokens);
     if (shared < held + SPW_PAGE_SLOTS || shared <= other.context->main.chain().size()) continue;
-    if (other.shared_prefix <= other.context->main.chain().size() || shared < other.shared_prefix) {
-      other.shared_prefix = shared;
-    }
+    other.resume_points.expect(shared);
     return true;
   }
   return false;
@@ -234,12 +304,18 @@ bool RequestScheduler::should_wait_for_prefix(const ActiveRequest& request,
 
 // Everyone moves by a token. Prefill gets the rest: equally by client, then equally by group, and
 // within a group by age.
-void RequestScheduler::divide_tokens(uint64_t tokens) {
+void RequestScheduler::divide_tokens(uint64_t tokens, bool long_prompts_rest) {
+  const auto wanted = [&](const ActiveRequest& request) -> uint64_t {
+    const size_t pending = request.pending().size();
+    if (long_prompts_rest && pending > prefill_beside_streams) return 0;
+    const size_t start = request.context->main.chain().size();
+    return request.resume_points.pass_end(start, start + pending) - start - 1;
+  };
   std::map<uint64_t, uint64_t> clients;
   std::map<uint64_t, std::map<uint64_t, uint64_t>> groups;
   for (const ActiveRequest& request : running_) {
-    clients[request.owner.client] += request.pending().size() - 1;
-    groups[request.owner.client][request.owner.group] += request.pending().size() - 1;
+    clients[request.owner.client] += wanted(request);
+    groups[request.owner.client][request.owner.group] += wanted(request);
   }
   cut_to_fair_shares(clients, tokens - running_.size());
   for (const auto& [client, share] : clients) cut_to_fair_shares(groups[client], share);
@@ -247,23 +323,40 @@ void RequestScheduler::divide_tokens(uint64_t tokens) {
   uint64_t outputs = executor_.limits().pass_outputs - running_.size();
   for (ActiveRequest& request : running_) {
     uint64_t& room = groups[request.owner.client][request.owner.group];
-    request.scheduled_tokens = 1 + std::min(request.pending().size() - 1, room);
+    request.scheduled_tokens = 1 + std::min(wanted(request), room);
     request.scheduled_tokens -= less(request.scheduled_outputs(), outputs + 1);
     outputs -= less(request.scheduled_outputs(), 1);
     room -= request.scheduled_tokens - 1;
   }
 }
 
-void RequestScheduler::free_some_cache() {
-  if (prefixes_.size() > 0) return prefixes_.drop_oldest();
+void RequestScheduler::set_aside_context(ActiveRequest& request) {
+  if (request.context && request.cache_scope) cache_.add(*request.cache_scope, *request.context);
+  request.context.reset();
+}
+
+bool RequestScheduler::free_idle_cache() {
+  if (cache_.spill_oldest()) return true;
   for (List* list : {&paused_, &waiting_}) {
     const auto holder = std::ranges::find_if(
         *list, [](const ActiveRequest& request) { return request.context.has_value(); });
-    if (holder != list->end()) return holder->context.reset();
+    if (holder == list->end()) continue;
+    set_aside_context(*holder);
+    return true;
   }
-  // One alone always fits, since the context is no longer than the cache.
-  running_.back().context.reset();
-  move(std::prev(running_.end()), State::waiting);
+  return false;
+}
+
+void RequestScheduler::preempt(List::iterator request) {
+  set_aside_context(*request);
+  move(request, State::waiting);
+}
+
+// One alone always fits, since the context is no longer than the cache, unless it must copy a page
+// that the prefix cache holds too.
+void RequestScheduler::free_some_cache() {
+  if (free_idle_cache() || (running_.size() == 1 && cache_.spill_oldest(true))) return;
+  preempt(std::prev(running_.end()));
 }
 
 uint64_t RequestScheduler::bytes_wanted() const {
@@ -275,20 +368,20 @@ uint64_t RequestScheduler::bytes_wanted() const {
   return executor_.footprint().kv().bytes(pages);
 }
 
-// Idle contexts may fill memory that no weight wants, and beyond that only a little.
-void RequestScheduler::trim_prefixes() {
-  const Footprint& footprint = executor_.footprint();
-  const uint64_t budget = executor_.memory().allowance().budgets.device_bytes;
-  const uint64_t taken = footprint.tiling().bytes + executor_.limits().workspace_bytes;
-  const uint64_t allowed = std::max(less(budget, taken) / 2, budget / 16);
-  uint64_t active = 0;
+void RequestScheduler::trim_cache() {
+  ContextCache::Active active;
   for (const auto& entry : requests_) {
-    if (const auto& context = entry.second->context) active += context->main.bytes();
+    const ActiveRequest& request = *entry.second;
+    if (!request.context) continue;
+    active.bytes += request.context->main.bytes();
+    active.pending_tokens += request.pending().size();
+    if (!request.context->draft) continue;
+    const KvShape& kv = engine_.draft_executor()->footprint().kv();
+    active.draft_bytes += request.context->draft->bytes();
+    active.most_draft_bytes +=
+        kv.bytes(kv.sequence_pages(request.reply.history().size() + most_branches, most_branches));
   }
-  const auto idle_bytes = [&] {
-    return less(footprint.kv().bytes(executor_.cache().used()), active);
-  };
-  while (prefixes_.size() > 0 && idle_bytes() > allowed) prefixes_.drop_oldest();
+  cache_.trim(active);
 }
 
 }  // namespace spillway

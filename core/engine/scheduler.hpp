@@ -6,11 +6,10 @@
 #include <map>
 
 #include "base/units.hpp"
-#include "engine/engine.hpp"
+#include "engine/context_cache.hpp"
 #include "engine/generator.hpp"
 #include "engine/reply.hpp"
-#include "pass/executor.hpp"
-#include "state/prefix_cache.hpp"
+#include "engine/resume_points.hpp"
 
 namespace spillway {
 
@@ -24,8 +23,10 @@ struct ActiveRequest {
   // Always while it runs, and afterwards for as long as the KV cache has room.
   std::optional<Context> context;
   uint64_t scheduled_tokens = 0;      // in the next pass
-  size_t shared_prefix = 0;           // how much of its prompt others are likely to begin with
   std::optional<uint64_t> failed_at;  // the tokens that it had generated when a shared pass failed
+  bool has_run = false;
+  ResumePoints resume_points;
+  std::optional<std::shared_future<void>> reading;  // its prefix from the drive, while it waits
 
   std::span<const Token> pending() const {
     return reply.history().subspan(context->main.chain().size());
@@ -36,7 +37,10 @@ struct ActiveRequest {
     return cache_scope && cache_scope == other.cache_scope;
   }
   // The length within the next pass that later requests are likeliest to go on from, or 0.
-  size_t checkpoint() const;
+  size_t checkpoint() const {
+    const size_t start = context->main.chain().size();
+    return resume_points.checkpoint(start, start + scheduled_tokens);
+  }
   // How many of the next pass's tokens give logits.
   uint64_t scheduled_outputs() const {
     return std::min(scheduled_tokens,
@@ -48,24 +52,29 @@ class RequestScheduler {
  public:
   using List = std::list<ActiveRequest>;
 
-  explicit RequestScheduler(Engine& engine) : engine_(engine), executor_(engine.executor()) {}
+  explicit RequestScheduler(Engine& engine)
+      : engine_(engine), executor_(engine.executor()), cache_(engine) {}
 
   void add(ActiveRequest request);
   // Each ignores an unknown request.
   void remove(RequestId id);
   void set_paused(RequestId id, bool paused);
-  // After a failure. A page may have been half moved, so nothing that was computed is reused.
+  // After a failure. A page may have been half moved, so nothing on the device is reused.
   // With `retry_alone`, several requests are each tried by themselves before they fail.
   void fail_running(const std::string& error, bool retry_alone = false);
 
   List& running() { return running_; }
   List& waiting() { return waiting_; }
   const List& paused() const { return paused_; }
-  uint64_t cached_tokens() const { return cached_tokens_; }
+  const TierTokens& cached_tokens() const { return cached_tokens_; }
+  TierBytes state_bytes() const { return cache_.bytes(); }
 
   // Admits whom there is room for and divides the pass's tokens. When the KV cache is full, the
-  // last in the fair order are preempted, and computed again later.
+  // last in the fair order are preempted, and their state spills like that of idle conversations.
   void schedule_pass();
+  // After the pass: caches what later requests may go on from. `checkpoint` is that of the
+  // request's feed, and the pass has sampled its history from `sampled` on.
+  void keep_progress(ActiveRequest& request, size_t checkpoint, size_t sampled);
   // How many pages of tokens would fit beside the scheduled pass.
   uint64_t free_pages() const;
 
@@ -79,22 +88,29 @@ class RequestScheduler {
   void move(List::iterator request, ActiveRequest::State state);
   std::vector<List::iterator> fair_order();
   void admit();
-  bool find_context(ActiveRequest& request);
+  bool find_context(ActiveRequest& request, uint64_t admitted);
   bool should_wait_for_prefix(const ActiveRequest& request, std::span<const Token> tokens,
                               size_t held);
-  void divide_tokens(uint64_t tokens);
+  bool should_wait_for_drive(ActiveRequest& request, PrefixCache::Match match);
+  bool prefill_holds_up_a_stream() const;
+  uint64_t most_tokens_beside_streams() const;
+  void divide_tokens(uint64_t tokens, bool long_prompts_rest);
+  void set_aside_context(ActiveRequest& request);
+  bool free_idle_cache();
+  void preempt(List::iterator request);
   void free_some_cache();
   uint64_t bytes_wanted() const;
-  void trim_prefixes();
+  void trim_cache();
 
   Engine& engine_;
   Executor& executor_;
+  ContextCache cache_;
   List running_;  // in the fair order
   List waiting_;
   List paused_;
   std::map<RequestId, List::iterator> requests_;
-  PrefixCache prefixes_;
-  uint64_t cached_tokens_ = 0;
+  TierTokens cached_tokens_;
+  uint64_t passes_to_rest_ = 0;
 };
 
 }  // namespace spillway

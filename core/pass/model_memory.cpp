@@ -4,12 +4,15 @@
 #include <cstring>
 #include <utility>
 
+#include "plan/state_room.hpp"
+
 namespace spillway {
 
 namespace {
 
 // A large workspace is kept this long after its last use, since evicted tiles are read again.
 constexpr uint64_t passes_before_shrinking = 4;
+constexpr uint64_t usual_conversation_tokens = 32768;
 
 std::optional<PrefetchPolicy> make_policy(Runtime& runtime) {
   const PluginChoice& choice = runtime.pipeline().prefetch;
@@ -54,9 +57,62 @@ void ModelMemory::fit(uint64_t workspace_bytes, const PageCounts& needed, bool n
   workspace_bytes = choose_workspace(workspace_bytes);
   const PageCounts pages = choose_pages(needed);
   if (arranged_for_ != bytes() || workspace_bytes != workspace_.size() ||
-      pages != cache_.backed()) {
+      pages != cache_.backed() || arranged_state_ram_ != state_ram_) {
     arrange(workspace_bytes, pages);
   }
+}
+
+// The plan already counts on the RAM that idle state will give up before the next pass.
+void ModelMemory::back_pages(const PageCounts& needed) {
+  const auto is_backed = [&](StateKind kind) { return needed[kind] <= cache_.pool(kind).backed(); };
+  if (std::ranges::all_of(all_state_kinds, is_backed)) return;
+  if (state_ram_ > 0) {
+    state_ram_ = std::min(state_ram_, state_ram_room(footprint_.kv().bytes(needed)));
+  }
+  arrange(std::min(workspace_.size(), allowance_.limits.workspace_bytes), choose_pages(needed));
+}
+
+ModelMemory::StateRoom ModelMemory::weigh_state_room(uint64_t demand) const {
+  const Pipeline& pipeline = runtime_.pipeline();
+  const Weights weights = footprint_.tiling().weights();
+  const Budgets& budgets = allowance_.budgets;
+  // `set_state_ram` rounds up by a sixteenth.
+  const auto unrounded = [](uint64_t bytes) { return bytes / 8 * 7; };
+  const uint64_t most = unrounded(most_spare_ram(weights, budgets, demand));
+  if (pipeline.ram_state || pipeline.ram_memory.empty() || most == 0) {
+    return {demand, pipeline.ram_state.value_or(0), most};
+  }
+  CostModel costs = costs_;
+  if (costs.bandwidths.drive == 0) costs.bandwidths.drive = usual_drive_bandwidth;
+  const KvShape& kv = footprint_.kv();
+  const uint64_t tokens = std::min(usual_conversation_tokens, allowance_.limits.context);
+  const uint64_t span = weights.experts.empty() ? allowance_.limits.pass_tokens : tokens;
+  const uint64_t worth =
+      ram_worth_keeping(weights, budgets, demand, costs,
+                        {tokens, kv.bytes(kv.sequence_pages(tokens, 1)), std::min(span, tokens)});
+  // Without a cap, what is spare is the whole machine's.
+  const uint64_t spare = spare_ram(weights, budgets, demand) / (pipeline.ram ? 1 : 2);
+  return {demand, unrounded(std::max(spare, worth)), most};
+}
+
+uint64_t ModelMemory::state_ram_room(uint64_t kv_bytes, uint64_t least) {
+  const Limits& limits = allowance_.limits;
+  const Budgets& budgets = allowance_.budgets;
+  // In steps, since each takes several plans to weigh.
+  kv_bytes = spw::round_up(kv_bytes + kv_bytes / 16, budgets.device_bytes / 128 + 1);
+  const uint64_t demand = std::min(
+      footprint_.demand(limits.workspace_bytes, {}).bytes + device_->budget.draft_bytes() +
+          std::min(kv_bytes, limits.cache_bytes),
+      less(budgets.device_bytes, least_device_bytes(footprint_.tiling().weights(), budgets)));
+  if (!state_room_ || state_room_->demand != demand) state_room_ = weigh_state_room(demand);
+  return std::min(std::max(state_room_->usual, least), state_room_->most);
+}
+
+// In steps, since each change may cost a new plan.
+void ModelMemory::set_state_ram(uint64_t bytes) {
+  const bool grows = bytes > state_ram_;
+  if (grows || bytes < state_ram_ - state_ram_ / 8) state_ram_ = bytes + bytes / 16;
+  if (grows && plan_number_ > 0) arrange(workspace_.size(), cache_.backed());
 }
 
 // Another program may have taken memory since the budgets were set, so the plan may have to shrink.
@@ -141,6 +197,8 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const PageCounts& pag
   budgets.device_bytes = std::min(budgets.device_bytes, budget.ceiling());
   Demand demand = footprint_.demand(workspace_bytes, pages);
   demand.bytes += is_draft ? 0 : budget.draft_bytes();
+  budgets.ram_bytes -=
+      std::min(state_ram_, most_spare_ram(store_.weights(), budgets, demand.bytes));
   Plan plan = plan_for(store_.weights(), budgets, costs_.bandwidths, demand);
   // Whatever shrinks goes first. If anything fails, the next pass starts over.
   bool replace = !std::exchange(arranged_for_, std::nullopt) || plan != store_.plan();
@@ -166,6 +224,7 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const PageCounts& pag
   workspace_.resize(workspace_bytes);
   for (const StateKind kind : all_state_kinds) cache_.pool(kind).resize(pages[kind]);
   arranged_for_ = budgets.device_bytes;
+  arranged_state_ram_ = state_ram_;
 }
 
 void ModelMemory::upload_vectors() {

@@ -47,8 +47,23 @@ class ModelMemory {
   bool prepare_drive(const Plan& plan);
   // Before each pass. A new shape may have the driver allocate, so free memory is checked for it.
   void fit(uint64_t workspace_bytes, const PageCounts& needed, bool new_shape);
+  // Between passes, for pages that come back from another tier.
+  void back_pages(const PageCounts& needed);
+
+  // The RAM that idle conversations may take beside a KV cache of that size. They get `least`
+  // whatever it costs the weights, as long as there is a plan.
+  uint64_t state_ram_room(uint64_t kv_bytes, uint64_t least = 0);
+  // What they have, or are about to take. The weights make way at once, and come back in a pass.
+  void set_state_ram(uint64_t bytes);
 
  private:
+  struct StateRoom {
+    uint64_t demand = 0;  // that it was worked out for
+    uint64_t usual = 0;
+    uint64_t most = 0;
+  };
+
+  StateRoom weigh_state_room(uint64_t demand) const;
   uint64_t choose_workspace(uint64_t needed);
   PageCounts choose_pages(const PageCounts& needed) const;
   void arrange(uint64_t workspace_bytes, const PageCounts& pages);
@@ -72,6 +87,9 @@ class ModelMemory {
   uint64_t plan_number_ = 0;
   uint64_t passes_ = 0;
   std::optional<uint64_t> arranged_for_;  // the device's bytes; empty after a failure
+  std::optional<StateRoom> state_room_;
+  uint64_t state_ram_ = 0;
+  uint64_t arranged_state_ram_ = 0;
   uint64_t small_passes_ = 0;
   uint64_t small_pass_bytes_ = 0;  // the most that those needed
 };

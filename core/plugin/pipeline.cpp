@@ -88,6 +88,8 @@ const std::map<std::string, Assign> value_keys = {
     {"tiers.device.ring", auto_size(&Pipeline::device_ring)},
     {"tiers.device.experts", auto_size(&Pipeline::device_experts)},
     {"tiers.host.experts", auto_size(&Pipeline::ram_experts)},
+    {"tiers.device.state", auto_size(&Pipeline::device_state)},
+    {"tiers.host.state", auto_size(&Pipeline::ram_state)},
     {"tiers.host.weights", auto_size(&Pipeline::ram_weights)},
     {"tiers.host.ring", auto_size(&Pipeline::ram_ring)},
     {"tiers.storage.timeout",

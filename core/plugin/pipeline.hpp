@@ -47,6 +47,8 @@ struct Pipeline {
   std::optional<uint64_t> ram_weights;
   std::optional<uint64_t> ram_ring;
   std::optional<uint64_t> ram_experts;
+  std::optional<uint64_t> device_state;  // of idle conversations
+  std::optional<uint64_t> ram_state;
   PluginChoice ram_memory;
   PluginChoice storage;
   PluginChoice streaming_storage;  // replaces `storage` when weights must be read in every pass

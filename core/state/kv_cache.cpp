@@ -14,6 +14,7 @@ Page::~Page() {
   pool_->free_ids_.push_back(id_);
 }
 
+std::byte* Page::address() const { return pool_->address(place()); }
 bool Page::shared() const { return pool_->entries_[id_].holders > 1; }
 int32_t Page::place() const { return static_cast<int32_t>(pool_->entries_[id_].place); }
 

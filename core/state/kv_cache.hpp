@@ -27,6 +27,7 @@ class Page {
   ~Page();
 
   explicit operator bool() const { return pool_ != nullptr; }
+  std::byte* address() const;  // on the device
   bool shared() const;
   int32_t place() const;
   // In the compute queue.

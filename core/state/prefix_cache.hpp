@@ -1,49 +1,55 @@
+// What one model has computed, for later requests of the same scope that begin alike.
 #pragma once
 
-#include <list>
-#include <optional>
 #include <string>
 
+#include "state/page_store.hpp"
 #include "state/sequence.hpp"
 
 namespace spillway {
 
-// What the main model, and any draft model, have computed of one text.
-struct Context {
-  Sequence main;
-  std::optional<Sequence> draft;
-
-  // How many of the first tokens it can spare the main model.
-  size_t reusable(std::span<const Token> tokens) const {
-    return main.resumable(common_prefix(main.chain(), tokens));
-  }
-  Context fork(size_t length) const;
-};
-
-// The contexts of requests that have ended, for later ones of the same scope that begin alike.
 class PrefixCache {
  public:
-  void add(const std::string& scope, Context context);
-  // The longest start of `tokens` that is held.
-  size_t longest(const std::string& scope, std::span<const Token> tokens) const;
-  // The longest that was once computed. It is longer where a sliding-window or recurrent layer no
-  // longer has its state there.
-  size_t longest_text(const std::string& scope, std::span<const Token> tokens) const;
-  // The one that is held. There must be one.
-  Context take(const std::string& scope, std::span<const Token> tokens);
+  // `model` is a hash of all that the state depends on besides the tokens.
+  PrefixCache(PageStore& store, KvCache& cache, const PrefixHash& model)
+      : store_(store), cache_(cache), model_(model) {}
 
-  size_t size() const { return entries_.size(); }
-  void drop_oldest() { entries_.pop_front(); }
+  // A later request can go on from its end, and from any start of it that needs no other window or
+  // recurrent state. It may have no branches.
+  void add(const std::string& scope, const Sequence& sequence);
+
+  struct Match {
+    size_t length = 0;  // the longest start of the tokens that a sequence can go on from
+    // The longest that was once computed. It is longer where a sliding-window or recurrent layer
+    // has no state there.
+    size_t seen = 0;
+    std::vector<KeyedPage> pages;
+  };
+  Match find(const std::string& scope, std::span<const Token> tokens) const;
+  // See PageStore.
+  std::shared_future<void> prefetch(Match match) { return store_.prefetch(cache_, match.pages); }
+
+  struct Taken {
+    Sequence sequence;
+    Per<Tier, 3> tokens;  // by where they lay
+  };
+  // Gives the KV cache so many free pages, or says that it cannot.
+  using MakeRoom = std::function<bool(const PageCounts&)>;
+  // Brings the longest match that proves sound to the device. Empty if there is no room for it.
+  std::optional<Taken> take(const std::string& scope, std::span<const Token> tokens,
+                            const MakeRoom& make_room);
 
  private:
-  struct Entry {
-    std::string scope;
-    Context context;
-  };
+  class Keys;
 
-  void drop_oldest_of_largest_scope();
+  size_t match_full_pages(Keys& keys, size_t length, std::vector<KeyedPage>& pages) const;
+  size_t last_state(Keys& keys, size_t length) const;
+  size_t match_window(Keys& keys, size_t length, std::vector<KeyedPage>& pages) const;
+  Taken assemble(std::span<const Token> chain, std::span<KeyedPage> pages) const;
 
-  std::list<Entry> entries_;  // the most recently used last
+  PageStore& store_;
+  KvCache& cache_;
+  PrefixHash model_;
 };
 
 }  // namespace spillway

@@ -13,19 +13,23 @@ constexpr std::array paged_kinds{StateKind::full, StateKind::windowed};
 
 }  // namespace
 
+Sequence::Sequence(KvCache& cache, std::span<const Token> chain, std::vector<Page> full,
+                   std::vector<Page> window, Page state, uint32_t logged)
+    : cache_(&cache),
+      chain_(chain.begin(), chain.end()),
+      full_(std::move(full)),
+      recent_{std::move(window), std::move(state)} {
+  if (recent_.state) recent_.settled = chain.size() - logged;
+}
+
 uint64_t Sequence::bytes() const {
   const auto held = [](const Page& page) { return static_cast<bool>(page); };
   const auto window = static_cast<uint64_t>(std::ranges::count_if(recent_.window, held));
   return cache_->shape().bytes({{{full_.size(), window, recent_.state ? 1U : 0U}}});
 }
 
-// The first that the token after `length` others sees.
-size_t Sequence::first_window_page(size_t length) const {
-  return less(length + 1, cache_->shape().window) / SPW_PAGE_SLOTS;
-}
-
 bool Sequence::reaches(const Recent& recent, size_t length) const {
-  const size_t first = first_window_page(length);
+  const size_t first = first_window_page(cache_->shape(), length);
   return length >= recent.settled && (first >= recent.window.size() || recent.window[first]);
 }
 
@@ -35,7 +39,7 @@ void Sequence::trim(Recent& recent, size_t length) const {
 }
 
 void Sequence::slide(Recent& recent, size_t length) const {
-  const size_t first = std::min(first_window_page(length), recent.window.size());
+  const size_t first = std::min(first_window_page(cache_->shape(), length), recent.window.size());
   std::fill_n(recent.window.begin(), first, Page());
 }
 
@@ -174,6 +178,10 @@ void Sequence::append_state(size_t tokens, size_t checkpoint) {
 void Sequence::end_pass() {
   source_state_ = {};
   slide(recent_, chain_.size());
+}
+
+size_t first_window_page(const KvShape& shape, size_t length) {
+  return less(length + 1, shape.window) / SPW_PAGE_SLOTS;
 }
 
 size_t common_prefix(std::span<const Token> one, std::span<const Token> other) {

@@ -22,6 +22,9 @@ struct Branch {
 class Sequence {
  public:
   explicit Sequence(KvCache& cache) : cache_(&cache) {}
+  // From what `pages`, `state` and `logged` gave.
+  Sequence(KvCache& cache, std::span<const Token> chain, std::vector<Page> full,
+           std::vector<Page> window, Page state, uint32_t logged);
 
   std::span<const Token> chain() const { return chain_; }
   std::span<const Branch> branches() const { return branches_; }
@@ -30,6 +33,9 @@ class Sequence {
   std::span<const Page> pages(StateKind kind) const {
     return kind == StateKind::full ? full_ : recent_.window;
   }
+  // The recurrent state, if any, and how many of the chain's last tokens it has yet to settle.
+  const Page& state() const { return recent_.state; }
+  uint32_t logged() const { return recent_.state ? chain_.size() - recent_.settled : 0; }
   // What its own pages take, those of its checkpoints aside.
   uint64_t bytes() const;
 
@@ -39,6 +45,7 @@ class Sequence {
   void truncate(size_t length);
   // A truncated copy, on the same pages until one of the two writes.
   Sequence fork(size_t length) const;
+  void drop_checkpoints() { checkpoints_.clear(); }
   // Moves a path of branches onto the chain, with their keys and values, and drops the others.
   void keep(std::span<const int32_t> path);
 
@@ -70,7 +77,6 @@ class Sequence {
   std::vector<Page>& pages_of(StateKind kind) {
     return kind == StateKind::full ? full_ : recent_.window;
   }
-  size_t first_window_page(size_t length) const;
   bool reaches(const Recent& recent, size_t length) const;
   // Lets go of the pages on both sides of the window at `length`, or only of those before it.
   void trim(Recent& recent, size_t length) const;
@@ -88,6 +94,8 @@ class Sequence {
   Page source_state_;  // held while a pass reads it
 };
 
+// The first that the token after `length` others sees.
+size_t first_window_page(const KvShape& shape, size_t length);
 size_t common_prefix(std::span<const Token> one, std::span<const Token> other);
 
 }  // namespace spillway

@@ -43,15 +43,18 @@ TEST_F(Stories, RequestsSharePassesAndGetWhatTheyWouldAlone) {
   EXPECT_EQ(engine.totals().passes, 49);
 }
 
-TEST_F(Stories, WhenTheCacheIsFullRequestsWaitOrAreComputedAgain) {
-  Engine engine(story_pipeline("stories260K", {{"tiers.vram", "600KiB"}}));
-  ASSERT_LT(engine.executor().limits().context, 12 * SPW_PAGE_SLOTS);
-  Generator generator(engine);
-  const auto requests = varied_requests(engine, 8, 200);
-  uint64_t prompts = 0;
-  for (const Request& request : requests) prompts += request.prompt.size();
-  expect_same_as_alone(requests, generate(generator, requests));
-  EXPECT_GT(generator.totals().prompt_tokens, prompts);
+TEST_F(Stories, WhenTheCacheIsFullRequestsWaitInRamOrAreComputedAgain) {
+  for (const bool has_ram : {true, false}) {
+    Engine engine(story_pipeline(
+        "stories260K", {{"tiers.vram", "600KiB"}, {"tiers.host.state", has_ram ? "auto" : "0"}}));
+    ASSERT_LT(engine.executor().limits().context, 12 * SPW_PAGE_SLOTS);
+    Generator generator(engine);
+    const auto requests = varied_requests(engine, 8, 200);
+    uint64_t prompts = 0;
+    for (const Request& request : requests) prompts += request.prompt.size();
+    expect_same_as_alone(requests, generate(generator, requests));
+    EXPECT_EQ(generator.totals().prompt_tokens <= prompts, has_ram);
+  }
 }
 
 TEST_F(Stories, ACommonPrefixIsComputedAndStoredOnce) {

@@ -77,10 +77,8 @@ def test_each_request_gets_a_line_of_log_without_its_text():
         refusal = server.await_line("")
     speed = r"in \d+\.\d\d s, \d+\.\d tokens/s"
     start = "127.0.0.1 key 2 POST /v1/completions"
-    for line, cached in zip(lines, [0, 4], strict=True):
-        pattern = (
-            rf"{start} 200: 5 prompt tokens \({cached} cached\) {speed}; 9 generated {speed}\n"
-        )
+    for line, cached in zip(lines, ["0 cached", "4 cached: 4 VRAM, 0 RAM, 0 drive"], strict=True):
+        pattern = rf"{start} 200: 5 prompt tokens \({cached}\) {speed}; 9 generated {speed}\n"
         assert re.fullmatch(pattern, line)
     assert refusal.startswith(f"{start} 400")
     assert "private" not in refusal

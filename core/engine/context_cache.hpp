@@ -1,0 +1,74 @@
+// Prefix caching for an engine's models: how much of each tier idle conversations may take.
+#pragma once
+
+#include "engine/engine.hpp"
+#include "engine/request.hpp"
+#include "pass/executor.hpp"
+#include "state/prefix_cache.hpp"
+
+namespace spillway {
+
+// What the main model, and any draft model, have computed of one text.
+struct Context {
+  Sequence main;
+  std::optional<Sequence> draft;
+
+  // How many of the first tokens it can spare the main model.
+  size_t reusable(std::span<const Token> tokens) const {
+    return main.resumable(common_prefix(main.chain(), tokens));
+  }
+  Context fork(size_t length) const;
+};
+
+class ContextCache {
+ public:
+  explicit ContextCache(Engine& engine);
+  ~ContextCache();
+
+  Context empty_context() const;
+  // Of the main model.
+  PrefixCache& prefixes() { return prefixes_; }
+  bool outlasts_the_run() const { return has_directory_; }
+  TierBytes bytes() const;
+
+  // A failure only loses the state.
+  void add(const std::string& scope, const Context& context);
+  // The longest start of the tokens that is cached, on the device. `free_some` is called until the
+  // KV cache has room for it. If that returns false, so that there is none, the result is empty.
+  std::optional<Context> take(const std::string& scope, std::span<const Token> tokens,
+                              const std::function<bool()>& free_some, TierTokens& from);
+
+  // See PageStore.
+  bool spill_oldest(bool even_if_shared = false) {
+    return store_.spill_oldest(executor_.cache(), even_if_shared);
+  }
+  void forget_device() { store_.forget_device(); }
+
+  // What the requests in hand have on the device.
+  struct Active {
+    uint64_t bytes = 0;
+    uint64_t pending_tokens = 0;  // that they are about to add
+    uint64_t draft_bytes = 0;
+    uint64_t most_draft_bytes = 0;  // once the draft model has caught up and guessed
+  };
+  // Before each pass: moves idle state down, and out, until each tier has no more than its share.
+  void trim(const Active& active);
+
+ private:
+  uint64_t idle_device_room() const;
+  uint64_t ram_room(uint64_t kv_bytes);
+  bool make_room(Executor& executor, const PageCounts& more,
+                 const std::function<bool()>& free_some);
+
+  const Pipeline& pipeline_;
+  Executor& executor_;
+  Executor* draft_executor_;
+  bool has_directory_;
+  uint64_t block_bytes_;
+  RamPages ram_;
+  PageStore store_;
+  PrefixCache prefixes_;
+  std::optional<PrefixCache> draft_prefixes_;
+};
+
+}  // namespace spillway
