@@ -57,7 +57,9 @@ uint64_t hash_format1_settings(const QueryDefaults& defaults, const Model& model
   HashChain chain;
   uint64_t bytes = 0;
   for (const Tensor& tensor : model.tensors) bytes += tensor.bytes();
-  chain.add(model.name, bytes, model.vectors[std::get<RmsNorm>(model.output.input).factor]);
+  // No model without that norm ever wrote this format.
+  const auto* norm = std::get_if<RmsNorm>(&model.output.input);
+  if (norm != nullptr) chain.add(model.name, bytes, model.vectors[norm->factor]);
   add_defaults(defaults, chain);
   for (const auto& [name, value] : skip.options) chain.add(name, value.items);
   return chain.hash();

@@ -78,7 +78,7 @@ std::vector<double> measure_similarity(Runtime& runtime, StoredModel& stored,
     const bool inside = block > 0 && block < model.blocks.size() &&
                         model.blocks[block].layer == model.blocks[block - 1].layer;
     if (inside) return;
-    const size_t hidden = model.hidden();
+    const size_t hidden = std::max(model.hidden(), model.streams_width());
     // The first token is left out: it soaks up attention, and is like no other.
     for (size_t token = done == 0 ? 1 : 0; block > 0 && token * hidden < residual.size(); ++token) {
       similarity[model.blocks[block - 1].layer] +=

@@ -39,6 +39,25 @@ std::optional<int64_t> ArchitectureKeys::listed(uint32_t layer, std::string_view
   return list->at(layer);
 }
 
+Metadata::Integers ArchitectureKeys::list(std::string_view key, size_t least) const {
+  auto items = metadata_.get<Metadata::Integers>(full(key));
+  if (items.size() < least) {
+    reject(key, fmt::format("a list of {}", items.size()), fmt::format("a list of {}", least));
+  }
+  return items;
+}
+
+std::optional<float> ArchitectureKeys::limit_in(uint32_t layer, std::string_view key) const {
+  const std::optional<Metadata::Reals> limits = find<Metadata::Reals>(key);
+  if (!limits) return std::nullopt;
+  if (limits->size() != 1 && limits->size() <= layer) {
+    reject(key, fmt::format("a list of {}", limits->size()), "a list with one for each layer");
+  }
+  const float limit = limits->at(limits->size() == 1 ? 0 : layer);
+  if (!(limit >= 0)) reject(key, limit, "0 or more");
+  return limit;
+}
+
 double ArchitectureKeys::positive(std::string_view key, std::optional<double> otherwise) const {
   using Limits = std::numeric_limits<float>;
   const double value = required(key, otherwise);

@@ -32,6 +32,10 @@ class ArchitectureKeys {
   uint32_t count(std::string_view key, int64_t most) const;
   // Nothing unless the key is a list, which then has an item for each layer.
   std::optional<int64_t> listed(uint32_t layer, std::string_view key) const;
+  // A list of at least `least` items.
+  Metadata::Integers list(std::string_view key, size_t least) const;
+  // Not negative. The key has one for all layers or for each.
+  std::optional<float> limit_in(uint32_t layer, std::string_view key) const;
 
   double positive(std::string_view key, std::optional<double> otherwise = {}) const;
   // For keys in which 0 means unset.

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "model/file_checks.hpp"
 #include "spillway/formats.hpp"
+#include "spillway/stream_operations.h"
 
 namespace spillway {
 
@@ -55,6 +56,23 @@ const Tensor& ModelBuilder::claim(const std::string& name, uint64_t rows, uint64
   return tensor;
 }
 
+void ModelBuilder::split(const std::string& stem, uint64_t columns,
+                         const std::vector<Part>& parts) {
+  if (!has(stem + ".weight")) return;
+  uint64_t rows = 0;
+  for (const Part& part : parts) {
+    if (has(part.stem + ".weight")) return;  // one of the two is then left over, and refused
+    rows += part.rows;
+  }
+  Tensor next = claim(stem + ".weight", rows, columns);
+  for (const Part& part : parts) {
+    next.name = part.stem + ".weight";
+    next.rows = part.rows;
+    unclaimed_[next.name] = &parts_.emplace_back(next);
+    next.offset += next.bytes();
+  }
+}
+
 TensorId ModelBuilder::matrix(const std::string& name, uint64_t rows, uint64_t columns) {
   model_.tensors.push_back(claim(name, rows, columns));
   return static_cast<TensorId>(model_.tensors.size() - 1);
@@ -78,6 +96,32 @@ VectorId ModelBuilder::small_matrix(const std::string& name, uint64_t rows, uint
   unread_.push_back({&claim(name, rows, columns), id, scale});
   model_.vectors.emplace_back();
   return id;
+}
+
+VectorId ModelBuilder::stacked(const std::vector<std::string>& names, uint64_t rows,
+                               uint64_t columns) {
+  const VectorId id = small_matrix(names[0], rows, columns);
+  for (size_t i = 1; i < names.size(); ++i) {
+    unread_.push_back({&claim(names[i], rows, columns), id, 1, i * rows * columns});
+  }
+  return id;
+}
+
+VectorId ModelBuilder::ones(uint64_t length) {
+  const auto [entry, is_new] = ones_.try_emplace(length, model_.vectors.size());
+  if (is_new) model_.vectors.emplace_back(length, 1.0F);
+  return entry->second;
+}
+
+uint32_t ModelBuilder::begin_streams() {
+  model_.streams = keys_.size("hyper_connection.count", SPW_MOST_STREAMS);
+  add_to_prologue(WriteStreams{.in = Activation::residual});
+  return model_.streams;
+}
+
+void ModelBuilder::end_streams(std::vector<Step> steps, bool normalized) {
+  model_.epilogue = std::move(steps);
+  has_output_norm_ = !normalized;
 }
 
 VectorId ModelBuilder::frequencies(const Rotary& rotary) {
@@ -110,18 +154,18 @@ RmsNorm ModelBuilder::norm(const std::string& stem, float scale) {
   return {Activation::residual, vector(stem + ".weight", sizes_.hidden, scale), sizes_.epsilon};
 }
 
-// The layers of one kind share a pool of pages.
-void ModelBuilder::check_cache_shapes() const {
-  std::map<bool, const Attention*> first;  // by whether it has a window
+void ModelBuilder::check_borrowed_caches() const {
+  std::map<uint32_t, const Attention*> of_layer;
   for (const Block& block : model_.blocks) {
     for (const Step& step : block.steps) {
       const auto* own = std::get_if<Attention>(&step);
       if (own == nullptr) continue;
-      const Attention& others = *first.emplace(own->window != 0, own).first->second;
+      of_layer[block.layer] = own;
+      const Attention& others = *of_layer.at(own->borrows_from.value_or(block.layer));
       if (own->kv_heads != others.kv_heads || own->head_size != others.head_size) {
         refuse(
-            "{}: layer {} has {} key heads of size {}, and earlier layers of its kind have {} of "
-            "size {}, which spillway does not support. Use another model.",
+            "{}: layer {} has {} key heads of size {}, and the layer whose keys it reads has {} of "
+            "size {}. Convert the model again.",
             files_.metadata.origin(), block.layer, own->kv_heads, own->head_size, others.kv_heads,
             others.head_size);
       }
@@ -130,10 +174,11 @@ void ModelBuilder::check_cache_shapes() const {
 }
 
 void ModelBuilder::add_output() {
-  check_cache_shapes();
+  check_borrowed_caches();
   const bool tied = !has("output.weight");
   model_.output = {
-      norm("output_norm", 1 / sizes_.logit_divisor),
+      has_output_norm_ ? Linear::Input(norm("output_norm", 1 / sizes_.logit_divisor))
+                       : Plain{Activation::residual},
       {tied ? Projection{model_.embedding, Activation::logits}
             : project("output", sizes_.hidden, model_.vocabulary(), Activation::logits)}};
   if (model_.output.projections[0].bias) unread_.back().scale /= sizes_.logit_divisor;
@@ -153,21 +198,26 @@ Model ModelBuilder::finish(ByteSource& source) && {
 }
 
 Model ModelBuilder::outline() && {
-  for (const UnreadVector& vector : unread_) {
-    model_.vectors[vector.id].resize(vector.tensor->rows * vector.tensor->columns);
-  }
+  size_vectors();
   return std::move(model_);
 }
 
+void ModelBuilder::size_vectors() {
+  for (const UnreadVector& vector : unread_) {
+    model_.vectors[vector.id].resize(vector.first + vector.tensor->rows * vector.tensor->columns);
+  }
+}
+
 void ModelBuilder::read_vectors(ByteSource& source) {
+  size_vectors();
   // Into the order of the files, so that a slow drive seeks one way.
   std::ranges::sort(unread_, {}, &UnreadVector::tensor);
   std::vector<std::byte> stored;
-  for (const auto& [tensor, id, scale] : unread_) {
+  for (const auto& [tensor, id, scale, first] : unread_) {
     stored.resize(tensor->bytes());
     source.read(tensor->shard, tensor->offset, stored);
-    std::vector<float>& values = model_.vectors[id];
-    values.resize(tensor->rows * tensor->columns);
+    const auto values =
+        std::span(model_.vectors[id]).subspan(first, tensor->rows * tensor->columns);
     spw::decode_row(tensor->type, stored.data(), values.size(), values.data());
     for (float& value : values) value *= scale;
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {

@@ -2,6 +2,7 @@
 // one that it never names is refused, since leaving it out would change the answer.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <string>
 #include <utility>
@@ -28,6 +29,13 @@ class ModelBuilder {
   // Whether the files have it, and it is yet to be named.
   bool has(const std::string& name) const { return unclaimed_.contains(name); }
   void leave_unused(const std::string& name) { unclaimed_.erase(name); }
+  // Where the files have `<stem>.weight`, its rows become these matrices, one after the other.
+  struct Part {
+    std::string stem;
+    uint64_t rows;
+  };
+  void split(const std::string& stem, uint64_t columns, const std::vector<Part>& parts);
+  uint64_t rows_of(const std::string& name) const { return lookup(name).rows; }
 
   TensorId matrix(const std::string& name, uint64_t rows, uint64_t columns);
   // `<stem>.0.weight` and so on, all of one type. The others follow the first, which is returned.
@@ -37,6 +45,9 @@ class ModelBuilder {
   VectorId vector(const std::string& name, uint64_t length, float scale = 1) {
     return small_matrix(name, 1, length, scale);
   }
+  // Small matrices of one shape, one after the other.
+  VectorId stacked(const std::vector<std::string>& names, uint64_t rows, uint64_t columns);
+  VectorId ones(uint64_t length);
   VectorId frequencies(const Rotary& rotary);
   // `<stem>.scale`, where the file has one: a factor for each of `count` matrices, as in NVFP4.
   std::optional<VectorId> weight_scale(const std::string& stem, uint64_t count);
@@ -48,6 +59,10 @@ class ModelBuilder {
 
   void add_to_prologue(Step step) { model_.prologue.push_back(std::move(step)); }
   void add(Block block) { model_.blocks.push_back(std::move(block)); }
+  // Each starts as the embedding. At the end these steps make a residual of them, which output_norm
+  // follows unless they have normalised it.
+  uint32_t begin_streams();
+  void end_streams(std::vector<Step> steps, bool normalized);
   // Comes after every block.
   void add_output();
 
@@ -61,11 +76,13 @@ class ModelBuilder {
     const Tensor* tensor;
     VectorId id;
     float scale;
+    uint64_t first = 0;  // of its elements in the vector
   };
 
   const Tensor& claim(const std::string& name, uint64_t rows, uint64_t columns);
   const Tensor& lookup(const std::string& name) const;
-  void check_cache_shapes() const;
+  void check_borrowed_caches() const;
+  void size_vectors();
   void read_vectors(ByteSource& source);
   void settle_frequencies(const Rotary& rotary, std::vector<float>& divisors) const;
 
@@ -74,7 +91,10 @@ class ModelBuilder {
   Hyperparameters sizes_;
   Model model_;
   std::map<std::string, const Tensor*> unclaimed_;
+  std::deque<Tensor> parts_;
   std::vector<UnreadVector> unread_;
+  std::map<uint64_t, VectorId> ones_;
+  bool has_output_norm_ = true;
   std::vector<std::pair<Rotary, VectorId>> rotaries_;  // each holds its divisors until the end
 };
 

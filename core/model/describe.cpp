@@ -16,12 +16,23 @@ struct Architecture {
 };
 
 constexpr std::array architectures = {
-    Architecture{"llama", describe_llama},           Architecture{"qwen2", describe_qwen2},
-    Architecture{"qwen3", describe_qwen3},           Architecture{"qwen3moe", describe_qwen3moe},
-    Architecture{"qwen35", describe_qwen35},         Architecture{"qwen35moe", describe_qwen35moe},
-    Architecture{"gpt-oss", describe_gpt_oss},       Architecture{"gemma3", describe_gemma3},
-    Architecture{"gemma4", describe_gemma4},         Architecture{"glm4moe", describe_glm4moe},
+    Architecture{"llama", describe_llama},
+    Architecture{"qwen2", describe_qwen2},
+    Architecture{"qwen3", describe_qwen3},
+    Architecture{"qwen3moe", describe_qwen3moe},
+    Architecture{"qwen35", describe_qwen35},
+    Architecture{"qwen35moe", describe_qwen35moe},
+    Architecture{"gpt-oss", describe_gpt_oss},
+    Architecture{"gemma3", describe_gemma3},
+    Architecture{"gemma4", describe_gemma4},
+    Architecture{"glm4moe", describe_glm4moe},
     Architecture{"granitemoe", describe_granitemoe},
+    Architecture{"qwen4exp", describe_qwen4exp},
+    Architecture{"glm5-next", describe_glm5_next},
+    Architecture{"glm5next", describe_glm5_next},  // as early files name it
+    Architecture{"deepseek2", describe_deepseek2},
+    Architecture{"deepseek32", describe_deepseek32},
+    Architecture{"glm-dsa", describe_glm_dsa},
 };
 
 ModelBuilder lay_out_steps(const ModelFiles& files) {

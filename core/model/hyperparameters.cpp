@@ -1,6 +1,7 @@
 #include "model/hyperparameters.hpp"
 
 #include <array>
+#include <cmath>
 
 #include "model/file_checks.hpp"
 
@@ -15,8 +16,8 @@ struct UnsupportedKey {
   std::string_view except_in{};  // an architecture
 };
 
-constexpr std::array<UnsupportedKey, 12> unsupported_keys = {{
-    {"expert_group_count", "groups of experts", 1},
+constexpr std::array<UnsupportedKey, 11> unsupported_keys = {{
+    {"attention.temperature_scale", "queries that grow with their position"},
     {"attention.max_alibi_bias", "ALiBi"},
     {"attention.clamp_kqv", "clamped attention"},
     {"attn_logit_softcapping", "capped attention scores"},
@@ -27,7 +28,6 @@ constexpr std::array<UnsupportedKey, 12> unsupported_keys = {{
     {"rope.scaling.attn_factor", "scaled rotary amplitudes", 1},
     {"rope.scaling.alpha", "NTK rotary scaling", 1},
     {"rope.scaling.yarn_ext_factor", "a variant of YaRN", 1},
-    {"rope.scaling.yarn_log_multiplier", "a variant of YaRN"},
 }};
 
 void check_supported(const ArchitectureKeys& keys) {
@@ -44,6 +44,28 @@ void check_supported(const ArchitectureKeys& keys) {
   if (!keys.find<bool>("attention.causal").value_or(true)) {
     keys.unsupported("attention in both directions", "attention.causal", false);
   }
+}
+
+void read_heads(const ArchitectureKeys& keys, Hyperparameters& sizes) {
+  const uint32_t heads = keys.size_in(0, "attention.head_count", most_heads);
+  constexpr std::string_view log_multiplier = "rope.scaling.yarn_log_multiplier";
+  const double multiplier = keys.positive_or(log_multiplier, 0);
+  if (!keys.find<int64_t>("attention.kv_lora_rank")) {
+    if (multiplier != 0) keys.unsupported("a variant of YaRN", log_multiplier, multiplier);
+    sizes.head_size = read_head_size(keys, "", sizes.hidden / heads);
+    sizes.rotary = read_rotary(keys, sizes.head_size, sizes.context);
+    return;
+  }
+  // With latent attention, key_length is the cache's in all but early files.
+  sizes.head_size = keys.size("attention.key_length_mla", most_head_size,
+                              keys.find<int64_t>("attention.key_length"));
+  if (keys.count("rope.dimension_count", sizes.head_size - 1) == 0) return;
+  sizes.rotary = read_rotary(keys, sizes.head_size, sizes.context);
+  if (!sizes.rotary.yarn || multiplier == 0) return;
+  // DeepSeek's YaRN sharpens the whole score, and not only its rotary part.
+  sizes.rotary.gain = 1;
+  sizes.score_gain =
+      static_cast<float>(std::pow(1 + multiplier * std::log(sizes.rotary.yarn->factor), 2));
 }
 
 // Granite multiplies each block's result by r before it joins the residual. Only RMS norms read the
@@ -82,10 +104,8 @@ Hyperparameters read_hyperparameters(const ArchitectureKeys& keys) {
   sizes.layers = stored_layers - sizes.unused_layers;
   sizes.context = keys.size("context_length", most_context);
   sizes.hidden = keys.size("embedding_length", most_width);
-  const uint32_t heads = keys.size_in(0, "attention.head_count", most_heads);
-  sizes.head_size = read_head_size(keys, "", sizes.hidden / heads);
+  read_heads(keys, sizes);
   sizes.window = keys.count("attention.sliding_window", most_context);
-  sizes.rotary = read_rotary(keys, sizes.head_size, sizes.context);
   sizes.epsilon = static_cast<float>(keys.positive("attention.layer_norm_rms_epsilon"));
   sizes.logit_cap = static_cast<float>(keys.positive_or("final_logit_softcapping", 0));
   read_scales(keys, sizes);

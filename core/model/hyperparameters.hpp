@@ -23,6 +23,7 @@ struct Hyperparameters {
   uint32_t head_size = 0;
   uint32_t window = 0;  // of the layers that have one
   Rotary rotary;
+  float score_gain = 1;  // of latent attention
   float epsilon = 0;
   float logit_cap = 0;
   float embedding_scale = 1;

@@ -13,6 +13,12 @@ std::vector<Layer> layers_of(ModelBuilder& model) {
   return layers;
 }
 
+std::vector<Step> joined(std::initializer_list<std::vector<Step>> parts) {
+  std::vector<Step> steps;
+  for (const std::vector<Step>& part : parts) steps.insert(steps.end(), part.begin(), part.end());
+  return steps;
+}
+
 uint32_t Layer::window(uint32_t period) const {
   constexpr std::string_view pattern = "attention.sliding_window_pattern";
   const ArchitectureKeys& keys = model_.keys();
@@ -68,12 +74,15 @@ void Layer::normalize_heads(Attention& attention) const {
   attention.key_norm = vector("attn_k_norm.weight", attention.head_size);
 }
 
-Linear Layer::query_key_value(const Attention& attention) const {
-  const uint64_t queries = uint64_t{attention.heads} * attention.head_size;
+Linear Layer::query_key_value(const Attention& attention, const Linear::Input& input) const {
+  const uint64_t queries =
+      uint64_t{attention.heads} * attention.head_size * (attention.gated ? 2 : 1);
   const uint64_t keys = uint64_t{attention.kv_heads} * attention.head_size;
-  return {norm("attn_norm"),
-          {project("attn_q", hidden(), attention.gated ? 2 * queries : queries, query),
-           project("attn_k", hidden(), keys, key), project("attn_v", hidden(), keys, value)}};
+  model_.split(named("attn_qkv"), hidden(),
+               {{named("attn_q"), queries}, {named("attn_k"), keys}, {named("attn_v"), keys}});
+  return {input,
+          {project("attn_q", hidden(), queries, query), project("attn_k", hidden(), keys, key),
+           project("attn_v", hidden(), keys, value)}};
 }
 
 Linear Layer::attention_output(const Attention& attention, Activation out) const {
@@ -86,14 +95,14 @@ Layer::GatedUnit Layer::dense_unit(int32_t curve) const {
           .curve = curve};
 }
 
-Linear Layer::gate_and_up(const GatedUnit& unit, const RmsNorm& input) const {
+Linear Layer::gate_and_up(const GatedUnit& unit, const Linear::Input& input) const {
   return {input,
           {project(fmt::format("ffn_gate{}", unit.suffix), hidden(), unit.width, gate),
            project(fmt::format("ffn_up{}", unit.suffix), hidden(), unit.width, up)}};
 }
 
 Linear Layer::down(const GatedUnit& unit, Activation out) const {
-  return {Glu{gate, up, unit.curve},
+  return {Glu{gate, up, unit.curve, 0, unit.limit},
           {project(fmt::format("ffn_down{}", unit.suffix), unit.width, hidden(), out)}};
 }
 
@@ -116,7 +125,23 @@ ExpertMatrix Layer::expert_matrix(std::string_view stem, uint32_t experts, uint6
   return matrix;
 }
 
-Experts Layer::experts(const RmsNorm& input) const {
+void Layer::read_groups(Experts& experts) const {
+  const ArchitectureKeys& keys = model_.keys();
+  const uint32_t groups = keys.count("expert_group_count", experts.count);
+  if (groups <= 1) return;
+  if (experts.count % groups != 0 || experts.count / groups < 2) {
+    keys.reject("expert_group_count", groups,
+                fmt::format("a divisor of the {} experts that leaves 2 in a group", experts.count));
+  }
+  experts.groups = groups;
+  experts.groups_used = keys.size("expert_group_used_count", groups);
+  if (experts.groups_used * (experts.count / groups) < experts.chosen) {
+    keys.reject("expert_group_used_count", experts.groups_used,
+                fmt::format("enough groups for {} experts", experts.chosen));
+  }
+}
+
+Experts Layer::experts(const Linear::Input& input) const {
   constexpr int64_t sigmoid_gating = 2;  // 1 is a softmax, and 0 is unset
   const ArchitectureKeys& keys = model_.keys();
   const uint32_t count = keys.size("expert_count", SPW_MOST_EXPERTS);
@@ -128,6 +153,7 @@ Experts Layer::experts(const RmsNorm& input) const {
       .normalize = keys.find<bool>("expert_weights_norm").value_or(true),
       .scale = static_cast<float>(keys.positive_or("expert_weights_scale", 1)),
       .input = input};
+  read_groups(experts);
 
   const uint64_t width = expert_width();
   auto& [gates, ups, downs] = experts.matrices;

@@ -31,7 +31,10 @@ class Layer {
   // Grouped-query attention, with the file's head size unless one is given.
   Attention attention(const Rotary& rotary, std::optional<uint32_t> head_size = {}) const;
   void normalize_heads(Attention& attention) const;
-  Linear query_key_value(const Attention& attention) const;
+  Linear query_key_value(const Attention& attention) const {
+    return query_key_value(attention, norm("attn_norm"));
+  }
+  Linear query_key_value(const Attention& attention, const Linear::Input& input) const;
   Linear attention_output(const Attention& attention, Activation out) const;
 
   // A gated unit's two halves. `suffix` follows its tensors' stems.
@@ -39,14 +42,15 @@ class Layer {
     uint32_t width;
     std::string_view suffix{};
     int32_t curve = SPW_CURVE_SILU;
+    float limit = 0;
   };
   GatedUnit dense_unit(int32_t curve = SPW_CURVE_SILU) const;
-  Linear gate_and_up(const GatedUnit& unit, const RmsNorm& input) const;
+  Linear gate_and_up(const GatedUnit& unit, const Linear::Input& input) const;
   Linear down(const GatedUnit& unit, Activation out) const;
 
   uint32_t expert_width() const;
   // The likeliest few by a softmax, weighted so as to sum to 1, unless the file says otherwise.
-  Experts experts(const RmsNorm& input) const;
+  Experts experts(const Linear::Input& input) const;
 
   void add_attention(std::vector<Step> steps) const;
   void add_feed_forward(std::vector<Step> steps) const;
@@ -56,6 +60,7 @@ class Layer {
   void add_swiglu(const RmsNorm& input) const;
 
  private:
+  void read_groups(Experts& experts) const;
   ExpertMatrix expert_matrix(std::string_view stem, uint32_t experts, uint64_t rows,
                              uint64_t columns) const;
 
@@ -64,5 +69,6 @@ class Layer {
 };
 
 std::vector<Layer> layers_of(ModelBuilder& model);
+std::vector<Step> joined(std::initializer_list<std::vector<Step>> parts);
 
 }  // namespace spillway

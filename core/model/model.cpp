@@ -2,14 +2,26 @@
 
 namespace spillway {
 
+namespace {
+
+std::optional<uint32_t> lender_of(const Step& step) {
+  if (const auto* attention = std::get_if<Attention>(&step)) return attention->borrows_from;
+  const auto* latent = std::get_if<LatentAttention>(&step);
+  if (latent == nullptr || !latent->selection) return std::nullopt;
+  return latent->selection->layer;
+}
+
+}  // namespace
+
 void Model::skip_borrowers(std::vector<bool>& skipped) const {
-  std::vector<bool> lacks_cache(layers);
+  std::vector<bool> lacks_attention(layers);
   for (size_t index = 0; index < skipped.size(); ++index) {
     for (const Step& step : blocks[index].steps) {
-      const auto* attention = std::get_if<Attention>(&step);
-      if (attention == nullptr) continue;
-      if (attention->borrows_from && lacks_cache[*attention->borrows_from]) skipped[index] = true;
-      lacks_cache[blocks[index].layer] = skipped[index];
+      const std::optional<uint32_t> lender = lender_of(step);
+      if (lender && lacks_attention[*lender]) skipped[index] = true;
+    }
+    if (blocks[index].kind == Block::Kind::attention) {
+      lacks_attention[blocks[index].layer] = skipped[index];
     }
   }
 }

@@ -28,11 +28,13 @@ struct Tensor {
 using TensorId = uint32_t;  // into Model::tensors
 using VectorId = uint32_t;  // into Model::vectors
 
-// The activations of a pass, each F32 with a row for each token. Only the first two
+// The activations of a pass, each F32 with a row for each token. Only those up to `layer_inputs`
 // outlive the block that writes them.
 enum class Activation {
-  residual,
-  layer_inputs,  // a slice for each layer, made from the tokens
+  residual,      // where there are streams, what a block reads of them
+  streams,       // a residual of several (hyper-connections)
+  selection,     // I32: the slots that an indexer chose
+  layer_inputs,  // made from the tokens, for layers to read
   query,         // of a DeltaNet: its queries, keys and values
   key,
   value,
@@ -44,6 +46,15 @@ enum class Activation {
   scores,  // a router's
   branch,  // a block's result, where more is done to it before it joins the residual
   side,    // and a second one
+  normed,  // the streams, each normalised
+  mixes,   // how a block reads and writes the streams
+  low_rank,
+  latent,
+  absorbed,  // queries in the latent's space
+  index_query,
+  index_key,
+  index_gates,
+  index_weights,
   logits
 };
 inline constexpr size_t activation_count = static_cast<size_t>(Activation::logits) + 1;
@@ -53,6 +64,7 @@ struct Projection {
   Activation out = Activation::residual;
   std::optional<VectorId> bias;
   bool accumulate = false;
+  uint64_t column = 0;            // where its part of `out` begins
   std::optional<VectorId> scale;  // of one element, which multiplies the weights
 };
 
@@ -67,20 +79,44 @@ struct RmsNorm {
 };
 struct Glu {
   Activation gate;
-  Activation up;
+  std::optional<Activation> up{};
   int32_t curve = SPW_CURVE_SILU;
   uint64_t up_column = 0;  // where its part of `up` begins
+  float limit = 0;
+};
+// SPW_PROJECT_HEADS: each head meets its own run of the matrix's rows.
+struct Heads {
+  Activation in;
+  uint32_t count;
+  uint32_t size;
 };
 
 struct Linear {
-  std::variant<Plain, RmsNorm, Glu> input;
+  using Input = std::variant<Plain, RmsNorm, Glu, Heads>;
+  Input input;
   std::vector<Projection> projections;
 };
 
-// Looks up each token's row.
+// Names rows of a table by hashes of a token and those before it.
+struct NgramHash {
+  struct Head {
+    uint32_t tokens = 0;  // that it hashes
+    uint64_t first_row = 0;
+    uint64_t rows = 0;
+  };
+  std::vector<uint64_t> multipliers;  // for the token, the one before it, and so on
+  std::vector<Head> heads;
+  int32_t boundary = 0;  // a token that hides those before it, and stands for them
+};
+
+// Looks up each token's row, or a row for each head of the hash. A hashed table is far too large to
+// load, and its rows are read as they are needed.
 struct Embed {
   TensorId table = 0;
   Activation out = Activation::residual;
+  std::optional<NgramHash> hash{};
+
+  uint64_t rows_per_token() const { return hash ? hash->heads.size() : 1; }
 };
 
 // SPW_BLEND, on the first `columns` of each.
@@ -96,6 +132,46 @@ struct Blend {
   float scale = 1;
   std::optional<VectorId> stored_scale;  // of one element, which multiplies `scale`
   float cap = 0;
+};
+
+// What the indexer of this or an earlier layer leaves in `selection`.
+struct Selection {
+  uint32_t layer = 0;
+  uint32_t budget = 0;
+  uint32_t pool = 1;
+
+  uint64_t width() const { return uint64_t{budget} + pool - 1; }
+};
+
+// SPW_INDEX, from the four activations named for it to selection.
+struct Indexer {
+  Selection selection;
+  uint32_t heads = 0;
+  uint32_t head_size = 0;
+  bool weighted = false;
+  std::optional<VectorId> frequencies;
+  bool rotary_halves = false;
+  float rotary_gain = 1;
+  std::optional<VectorId> query_norm;
+  std::optional<VectorId> pool_norm;
+  std::optional<VectorId> key_factor;
+  std::optional<VectorId> key_bias;
+  std::optional<VectorId> pool_bias;  // of the gates, where there are any
+  float epsilon = 0;
+};
+
+// SPW_LATENT_ATTENTION, from absorbed, query and latent to absorbed.
+struct LatentAttention {
+  uint32_t heads = 0;
+  uint32_t query_size = 0;
+  uint32_t latent_size = 0;
+  uint32_t rotary_size = 0;
+  float scale = 0;
+  std::optional<VectorId> frequencies;
+  float rotary_gain = 1;
+  VectorId norm = 0;
+  float epsilon = 0;
+  std::optional<Selection> selection;
 };
 
 // SPW_ATTENTION, from query, key and value to attended.
@@ -114,6 +190,7 @@ struct Attention {
   std::optional<VectorId> sinks;
   bool gated = false;
   std::optional<uint32_t> borrows_from;  // an earlier layer, whose keys and values it reads
+  std::optional<Selection> selection;
 };
 
 // SPW_DELTA_NET, from query, gate, decay and strength to attended.
@@ -129,10 +206,51 @@ struct DeltaNet {
   VectorId decay_bias = 0;
   VectorId norm = 0;
   float epsilon = 0;
+  float key_epsilon = 0;
+  bool decays_by_row = false;
+  float decay_floor = 0;
+  bool sigmoid_gate = false;
 
   uint64_t channels() const {
     return uint64_t{2} * key_heads * key_size + uint64_t{heads} * value_size;
   }
+  uint64_t decays() const { return uint64_t{heads} * (decays_by_row ? key_size : 1); }
+};
+
+// Columns of an activation. The same columns of `bias` and an element of `scales` go with them.
+struct StreamGates {
+  Activation in = Activation::mixes;
+  uint64_t first = 0;
+  uint64_t count = 0;
+  std::optional<VectorId> bias{};
+  std::optional<VectorId> scales{};
+  uint32_t scale = 0;
+};
+
+// SPW_READ_STREAMS, to the residual.
+struct ReadStreams {
+  Activation in = Activation::streams;
+  std::optional<StreamGates> gates{};
+  float epsilon = 0;
+};
+
+// SPW_WRITE_STREAMS.
+struct WriteStreams {
+  Activation in = Activation::branch;
+  std::optional<StreamGates> gates{};
+  std::optional<StreamGates> mixes{};
+  float epsilon = 0;
+  uint32_t iterations = 0;
+};
+
+// SPW_MATCH_STREAMS, from key, normed and value to key.
+struct MatchStreams {};
+
+// SPW_CONVOLVE, from normed to the streams.
+struct Convolution {
+  VectorId taps = 0;
+  uint32_t tap_count = 0;
+  uint32_t dilation = 1;
 };
 
 // One matrix of every expert. Each has an equal run of the tensor's rows, and this is part of it.
@@ -156,17 +274,22 @@ struct Experts {
   float scale = 1;
   std::optional<VectorId> choice_bias;
   std::optional<VectorId> factors;
+  uint32_t groups = 0;
+  uint32_t groups_used = 0;
 
-  RmsNorm input;
+  Linear::Input input;                   // the residual, plain or normalised
   std::array<ExpertMatrix, 3> matrices;  // gate, up and down
   int32_t curve = SPW_CURVE_SILU;
+  float limit = 0;
   Activation out = Activation::residual;  // added to if the residual, and otherwise replaced
 };
 
 // Each kind has a file in pass/steps.
-using Step = std::variant<Linear, Attention, Embed, Blend, DeltaNet, Experts>;
+using Step = std::variant<Linear, Attention, Embed, Blend, DeltaNet, Experts, Indexer,
+                          LatentAttention, ReadStreams, WriteStreams, MatchStreams, Convolution>;
 
-// Steps that read the residual and end by adding to it. A layer has one of each kind.
+// Steps that read the residual or the streams, and end by adding to them. A layer has one of each
+// kind.
 struct Block {
   enum class Kind { attention, feed_forward };
   Kind kind = Kind::attention;
@@ -179,6 +302,7 @@ struct Model {
   std::string architecture;
   uint32_t layers = 0;
   uint32_t trained_context = 0;
+  uint32_t streams = 0;  // where the residual has several
 
   std::vector<Tensor> tensors;
   // Norms, biases and rotary frequencies: small enough to be decoded at once and kept everywhere.
@@ -187,11 +311,13 @@ struct Model {
   TensorId embedding = 0;      // [vocabulary, hidden]
   std::vector<Step> prologue;  // embeds the tokens; no other steps do
   std::vector<Block> blocks;
-  Linear output;        // from the residual to the logits
-  float logit_cap = 0;  // as SPW_BLEND's
+  std::vector<Step> epilogue;  // from the streams to the residual
+  Linear output;               // from the residual to the logits
+  float logit_cap = 0;         // as SPW_BLEND's
 
   uint64_t vocabulary() const { return tensors[embedding].rows; }
   uint64_t hidden() const { return tensors[embedding].columns; }
+  uint64_t streams_width() const { return streams * hidden(); }
 
   // Those of the prologue and the blocks, in order.
   template <class Visit>
@@ -201,7 +327,7 @@ struct Model {
       for (const Step& step : block.steps) visit(step);
     }
   }
-  // A block that reads the keys and values of a skipped one is skipped with it.
+  // A block that reads the keys and values or the selection of a skipped one is skipped with it.
   void skip_borrowers(std::vector<bool>& skipped) const;
   void remove_blocks(std::vector<bool> skipped);
 };

@@ -268,7 +268,8 @@ void Executor::perform(const Program::Routed& routed) {
 void Executor::perform(const Program::Observe& observe) {
   const Model& model = footprint_.model();
   const spw_operand residual =
-      current_->activation(Activation::residual, current_->shape.tokens, model.hidden());
+      model.streams > 0 ? current_->activation(Activation::streams, model.streams_width())
+                        : current_->activation(Activation::residual, model.hidden());
   std::vector<float> values(residual.rows * residual.columns);
   device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_HOST, values.data(), residual.data,
                                             values.size() * sizeof(float)));

@@ -18,6 +18,14 @@ spw_attribute number(const char* name, Number value) {
   return {name, static_cast<double>(value)};
 }
 
+// Those that are 0 are left out, so that a kernel set need know only what a model uses.
+inline spw::Operation with_those_set(spw::Operation operation,
+                                     std::initializer_list<spw_attribute> attributes) {
+  std::ranges::copy_if(attributes, std::back_inserter(operation.attributes),
+                       [](const spw_attribute& attribute) { return attribute.value != 0; });
+  return operation;
+}
+
 struct OperationWriter {
   const Footprint& footprint;
   PassShape shape;
@@ -33,6 +41,22 @@ struct OperationWriter {
   // With a row for each token.
   spw_operand activation(Activation which, uint64_t columns) const {
     return activation(which, shape.tokens, columns);
+  }
+  spw_operand columns_of(Activation which, uint64_t first, uint64_t count) const {
+    spw_operand part = activation(which, count);
+    part.data = offset_from(part.data, first * sizeof(float));
+    return part;
+  }
+  spw_operand positions() const { return spw::integers(at(layout.positions), shape.tokens); }
+  spw_operand segments() const {
+    return spw::integers(at(layout.segments), shape.segments, sizeof(spw_segment) / 4);
+  }
+  spw_operand tables(StateKind kind) const {
+    return spw::integers(at(kind == StateKind::windowed ? layout.window_words : layout.words),
+                         shape.table_words);
+  }
+  spw_operand recurrences() const {
+    return spw::integers(at(layout.recurrences), shape.segments, sizeof(spw_delta_segment) / 4);
   }
   spw_operand vector(std::optional<VectorId> id, uint64_t rows = 1) const {
     if (!id) return spw::absent;
@@ -52,8 +76,9 @@ class Emitter {
   // These two take their weights from wherever they lie.
   virtual void project(const Linear& linear) = 0;
   virtual void compute(const Experts& experts) = 0;
-  // This layer's part of the pages of that kind.
-  virtual spw_operand state(StateKind kind, int32_t type, uint64_t columns) const = 0;
+  // One of this layer's parts of the pages of that kind.
+  virtual spw_operand state(StateKind kind, uint32_t part, int32_t type,
+                            uint64_t columns) const = 0;
 
   const OperationWriter& writer;
 };

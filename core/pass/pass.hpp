@@ -29,7 +29,8 @@ struct Pass {
 
   // For calibration. One for each block, or empty; a sequence must skip the same ones throughout.
   std::vector<bool> skipped;
-  // Gets the residual [tokens, hidden] as it enters each block, and at last as it leaves them.
+  // Gets the residual, or all of its streams, as it enters each block, and at last as it leaves
+  // them.
   std::function<void(size_t block, std::span<const float> residual)> observe;
 };
 

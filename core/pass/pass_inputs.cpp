@@ -2,8 +2,10 @@
 
 #include <bit>
 #include <cstring>
+#include <unordered_map>
 
 #include "base/units.hpp"
+#include "pass/ngram_rows.hpp"
 
 namespace spillway {
 
@@ -36,7 +38,7 @@ void PassInputs::upload(const Pass& pass, const OperationWriter& device) {
   const PassShape& shape = device.shape;
   const uint64_t input_bytes = layout.inputs_end - layout.positions;
   uint64_t bytes = input_bytes;
-  for (const auto& lookup : layout.lookups) bytes += shape.tokens * lookup.stride;
+  for (const auto& lookup : layout.lookups) bytes += lookup.count * lookup.stride;
   std::byte* const inputs = staging_.reserve(bytes);
   const auto at = [&](uint64_t offset) { return inputs + (offset - layout.positions); };
   tokens_.resize(shape.tokens);
@@ -54,40 +56,53 @@ void PassInputs::upload(const Pass& pass, const OperationWriter& device) {
   };
   std::byte* rows = inputs + input_bytes;
   for (const auto& lookup : layout.lookups) {
-    const uint64_t count = locate_rows(
-        device, lookup, table_at<const std::byte*>(at(lookup.addresses), shape.tokens), rows);
+    const std::optional<NgramHash>& hash = lookup.step->hash;
+    const uint64_t count =
+        locate_rows(device, lookup, hash ? ngram_rows(*hash, pass) : token_rows(device.model),
+                    table_at<const std::byte*>(at(lookup.addresses), lookup.count), rows);
     if (count > 0) send(lookup.rows, rows, count * lookup.stride);
     rows += count * lookup.stride;
   }
   send(layout.positions, inputs, input_bytes);
 }
 
+std::vector<uint64_t> PassInputs::token_rows(const Model& model) const {
+  for (const Token token : tokens_) {
+    if (static_cast<uint64_t>(token) < model.vocabulary()) continue;
+    refuse("the model has no token {}: it has {}.", token, model.vocabulary());
+  }
+  return {tokens_.begin(), tokens_.end()};
+}
+
 uint64_t PassInputs::locate_rows(const OperationWriter& device, const Workspace::Lookup& lookup,
+                                 std::span<const uint64_t> wanted,
                                  std::span<const std::byte*> addresses, std::byte* rows) {
-  const Tensor& table = device.model.tensors[lookup.table];
-  const Tiling::Cut& cut = device.footprint.tiling().cuts[lookup.table];
+  const Tensor& table = device.model.tensors[lookup.step->table];
+  const Tiling::Cut& cut = device.footprint.tiling().cuts[lookup.step->table];
   std::vector<ReadJob::Read> reads;
-  uint64_t count = 0;
-  for (size_t i = 0; i < tokens_.size(); ++i) {
-    const auto row = static_cast<uint64_t>(tokens_[i]);
-    if (row >= table.rows) refuse("the model has no token {}: it has {}.", tokens_[i], table.rows);
-    const TileId tile = cut.first + row / cut.rows;
-    const uint64_t within = row % cut.rows * table.row_bytes;
-    if (const std::byte* resident = store_.at_home(tile, Tier::device)) {
-      addresses[i] = resident + within;
-      continue;
-    }
-    const uint64_t staged = count++ * lookup.stride;
+  const auto find = [&](uint64_t row, Tier tier) -> const std::byte* {
+    const std::byte* tile =
+        cut.count > 0 ? store_.at_home(cut.first + row / cut.rows, tier) : nullptr;
+    return tile != nullptr ? tile + row % cut.rows * table.row_bytes : nullptr;
+  };
+  std::unordered_map<uint64_t, uint64_t> staged_at;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const uint64_t row = wanted[i];
+    addresses[i] = find(row, Tier::device);
+    if (addresses[i] != nullptr) continue;
+    const auto [entry, is_new] = staged_at.try_emplace(row, staged_at.size() * lookup.stride);
+    const uint64_t staged = entry->second;
     addresses[i] = device.workspace + lookup.rows + staged;
-    if (const std::byte* in_ram = store_.at_home(tile, Tier::ram)) {
-      std::memcpy(rows + staged, in_ram + within, table.row_bytes);
+    if (!is_new) continue;
+    if (const std::byte* in_ram = find(row, Tier::ram)) {
+      std::memcpy(rows + staged, in_ram, table.row_bytes);
     } else {
       reads.push_back(
           {{table.shard, table.offset + row * table.row_bytes, table.row_bytes}, rows + staged});
     }
   }
   if (!reads.empty()) store_.drive().gather(reads);
-  return count;
+  return staged_at.size();
 }
 
 }  // namespace spillway

@@ -28,9 +28,11 @@ class PassInputs {
   void upload(const Pass& pass, const OperationWriter& device);
 
  private:
+  std::vector<uint64_t> token_rows(const Model& model) const;
   // Returns how many rows it put in `rows`.
   uint64_t locate_rows(const OperationWriter& device, const Workspace::Lookup& lookup,
-                       std::span<const std::byte*> addresses, std::byte* rows);
+                       std::span<const uint64_t> wanted, std::span<const std::byte*> addresses,
+                       std::byte* rows);
 
   const WeightStore& store_;
   PinnedBuffer staging_;

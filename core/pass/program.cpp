@@ -91,9 +91,9 @@ class ProgramWriter : public Emitter {
 
   std::byte* resident(const TileUse& use) const { return store_.at_home(use.tile, Tier::device); }
 
-  spw_operand state(StateKind kind, int32_t type, uint64_t columns) const override {
+  spw_operand state(StateKind kind, uint32_t part, int32_t type, uint64_t columns) const override {
     const KvCache& cache = context_.memory.cache();
-    return cache.pool(kind).operand(cache.shape().step_of_layer.at({layer_, kind}), type, columns);
+    return cache.pool(kind).operand(cache.shape().offsets.at({layer_, kind, part}), type, columns);
   }
 
   void compute(const Experts& experts) override {
@@ -134,7 +134,7 @@ class ProgramWriter : public Emitter {
       const std::vector<TileUse> uses = router.uses();
       if (!std::ranges::all_of(uses, [&](const TileUse& use) { return resident(use) != nullptr; }))
         break;
-      run(router.input());
+      if (auto input = router.input()) run(std::move(*input));
       for (const TileUse& use : uses) run(router.project(use, resident(use)));
       run(ExpertOperations{writer, later, ahead}.route());
       runs.push_back(make_run(run_));
@@ -158,7 +158,7 @@ class ProgramWriter : public Emitter {
 
     const bool shared = !cpu_run.operations.empty();
     if (shared) add(std::move(download));
-    run(device.input());
+    if (auto input = device.input()) run(std::move(*input));
     for (const TileUse& use : uses) {
       if (resident(use) != nullptr) run(device.project(use, resident(use)));
     }
@@ -178,7 +178,7 @@ class ProgramWriter : public Emitter {
       for (size_t i = 0; i < from.size(); ++i) {
         download.copies.push_back(copy_matrix(SPW_COPY_TO_HOST, to[i], from[i]));
       }
-      share.operations.push_back(own(cpu.input()).view());
+      if (auto input = cpu.input()) share.operations.push_back(own(std::move(*input)).view());
     }
     if (use.projection->accumulate) {
       download.copies.push_back(copy_matrix(SPW_COPY_TO_HOST, cpu.target(use), device.target(use)));

@@ -2,10 +2,14 @@
 
 #include "pass/steps/attention.hpp"
 #include "pass/steps/blend.hpp"
+#include "pass/steps/convolution.hpp"
 #include "pass/steps/delta_net.hpp"
 #include "pass/steps/embed.hpp"
 #include "pass/steps/experts.hpp"
+#include "pass/steps/indexer.hpp"
+#include "pass/steps/latent_attention.hpp"
 #include "pass/steps/linear.hpp"
+#include "pass/steps/streams.hpp"
 
 namespace spillway {
 
@@ -34,7 +38,7 @@ class Measurer : public Emitter {
   }
   void project(const Linear& linear) override {
     const LinearOperations operations{writer, linear};
-    measure(operations.input());
+    if (const auto input = operations.input()) measure(*input);
     for (const TileUse& use : operations.uses()) {
       // The first tile of a tensor is its largest.
       if (use.first_row == 0) measure(operations.project(use, nullptr));
@@ -43,7 +47,8 @@ class Measurer : public Emitter {
   void compute(const Experts& experts) override {
     measure(ExpertOperations{writer, experts}.compute(nullptr));
   }
-  spw_operand state(StateKind kind, int32_t type, uint64_t columns) const override {
+  spw_operand state(StateKind kind, uint32_t /*part*/, int32_t type,
+                    uint64_t columns) const override {
     return {nullptr, most_pool_pages, columns, writer.footprint.kv().pages[kind].bytes(), type};
   }
 
@@ -74,6 +79,7 @@ void emit_output(Emitter& out) {
   const OperationWriter& w = out.writer;
   const uint64_t outputs = w.shape.outputs;
   if (outputs == 0) return;
+  emit_steps(w.model.epilogue, out);
   if (outputs < w.shape.tokens) {
     out.run({SPW_SELECT,
              {spw::floats(w.at(w.layout.selected), outputs, w.model.hidden()),
@@ -105,6 +111,9 @@ Footprint footprint_of(const Model& model, const KernelSet& kernels, const Pipel
     const Phase phase =
         block.kind == Block::Kind::attention ? Phase::attention : Phase::feed_forward;
     for (const Step& step : block.steps) add(needs_of_step(step, model, type), block.layer, phase);
+  }
+  for (const Step& step : model.epilogue) {
+    add(needs_of_step(step, model, type), model.layers, Phase::feed_forward);
   }
   add(needs_of(model.output, model, type), model.layers, Phase::output);
   Footprint footprint(model, std::move(steps), pipeline,

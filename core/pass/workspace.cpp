@@ -42,14 +42,16 @@ Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const
       widths[step.phase][which] = std::max(widths[step.phase][which], columns);
     };
     for (const auto& [which, columns] : step.writes) widen(which, columns);
-    if (step.reads.table)
-      lookups.push_back({*step.reads.table, take(shape.tokens * sizeof(void*))});
+    if (step.reads.rows != nullptr) {
+      const uint64_t count = shape.tokens * step.reads.rows->rows_per_token();
+      lookups.push_back({step.reads.rows, count, take(count * sizeof(void*))});
+    }
     if (step.reads.experts) chosen = std::max(chosen, shape.tokens * step.reads.experts->chosen);
     const uint64_t rows = step.phase == Phase::output ? shape.outputs : shape.tokens;
     if (step.reads.projections == nullptr || rows == 0) continue;
     for (const Projection& projection : step.reads.projections->projections) {
       const Tensor& tensor = model.tensors[projection.weights];
-      if (step.phase != Phase::output) widen(projection.out, tensor.rows);
+      if (step.phase != Phase::output) widen(projection.out, projection.column + tensor.rows);
       packed_bytes = std::max(
           packed_bytes,
           kernels.packed_bytes(rows, tensor.columns, weight_types(model, *step.reads.projections)));
@@ -88,8 +90,8 @@ Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const
 
   begin_phase(Phase::prologue);
   for (Lookup& lookup : lookups) {
-    lookup.stride = spw::round_up(model.tensors[lookup.table].row_bytes, 16);
-    lookup.rows = take(shape.tokens * lookup.stride);
+    lookup.stride = spw::round_up(model.tensors[lookup.step->table].row_bytes, 16);
+    lookup.rows = take(lookup.count * lookup.stride);
   }
 
   begin_phase(Phase::attention);

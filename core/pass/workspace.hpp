@@ -18,7 +18,8 @@ struct Workspace {
 
   // The rows of one embedding table. Those that are not resident last until the first block.
   struct Lookup {
-    TensorId table = 0;
+    const Embed* step = nullptr;
+    uint64_t count = 0;
     uint64_t addresses = 0;
     uint64_t rows = 0;
     uint64_t stride = 0;

@@ -76,7 +76,7 @@ Limits Footprint::limits(const Budgets& budgets, uint64_t pass_tokens, uint64_t 
             fixed_bytes() + draft.fixed_bytes + limits.workspace_bytes + both_caches(1));
   uint64_t spare = room - fixed - limits.workspace_bytes;
   for (const PageShape& page : kv_.pages.values) {
-    if (page.steps > 0) spare = std::min(spare, most_pool_pages * page.bytes());
+    if (page.bytes() > 0) spare = std::min(spare, most_pool_pages * page.bytes());
   }
   for (uint64_t step = most_pool_pages / 2 * SPW_PAGE_SLOTS; step >= SPW_PAGE_SLOTS; step /= 2) {
     if (both_caches(limits.context + step) <= spare) limits.context += step;

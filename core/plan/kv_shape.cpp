@@ -2,27 +2,28 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
-
 namespace spillway {
 
 KvShape::KvShape(std::span<const StepNeeds> steps, int32_t cache_type) : type(cache_type) {
+  // By their size, so that a slot moves in few copies.
+  std::multimap<uint64_t, std::pair<uint32_t, StepNeeds::State>> states;
   for (const StepNeeds& step : steps) {
-    for (const StepNeeds::State& state : step.states) {
-      window = std::max(window, state.window);
-      PageShape& page = pages[state.kind];
-      step_of_layer[{step.layer, state.kind}] =
-          state.borrows_from ? step_of_layer.at({*state.borrows_from, state.kind}) : page.steps;
-      if (state.borrows_from) continue;
-      if (page.steps > 0 && page.slot_bytes != state.slot_bytes) {
-        refuse(
-            "layer {} keeps a cache of another size than the layers like it, which is not "
-            "supported.",
-            step.layer);
-      }
-      const bool paged = state.kind != StateKind::recurrent;
-      page = {page.steps + 1, paged ? SPW_PAGE_SLOTS : 1U, state.slot_bytes};
+    for (const StepNeeds::State& state : step.states)
+      states.insert({state.slot_bytes, {step.layer, state}});
+  }
+  for (const auto& [slot_bytes, kept] : states) {
+    const auto& [layer, state] = kept;
+    window = std::max(window, state.window);
+    PageShape& page = pages[state.kind];
+    offsets[{layer, state.kind, state.part}] =
+        state.borrows_from ? offsets.at({*state.borrows_from, state.kind, state.part})
+                           : page.bytes();
+    if (state.borrows_from) continue;
+    page.slots = state.kind == StateKind::recurrent ? 1 : SPW_PAGE_SLOTS;
+    if (page.runs.empty() || page.runs.back().slot_bytes != slot_bytes) {
+      page.runs.push_back({page.bytes(), 0, slot_bytes});
     }
+    ++page.runs.back().parts;
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <tuple>
 
 #include "plan/step_needs.hpp"
 
@@ -15,14 +16,21 @@ using PageCounts = Per<StateKind, all_state_kinds.size()>;
 // Only addresses are set aside for a pool, but even those end somewhere.
 inline constexpr uint64_t most_pool_pages = 1U << 19;
 
-// A page is [step][slot], for the steps of one kind.
+// A page is [part][slot], with a part for each state of one kind that a step keeps.
 struct PageShape {
-  uint64_t steps = 0;
+  // Neighbouring parts with slots of one size.
+  struct Run {
+    uint64_t offset = 0;
+    uint64_t parts = 0;
+    uint64_t slot_bytes = 0;
+  };
   uint64_t slots = 0;
-  uint64_t slot_bytes = 0;
+  std::vector<Run> runs;
 
-  uint64_t step_bytes() const { return slots * slot_bytes; }
-  uint64_t bytes() const { return steps * step_bytes(); }
+  uint64_t bytes() const {
+    return runs.empty() ? 0
+                        : runs.back().offset + runs.back().parts * slots * runs.back().slot_bytes;
+  }
 };
 
 inline uint64_t pages_for(uint64_t slots) { return spw::divide_up(slots, SPW_PAGE_SLOTS); }
@@ -33,7 +41,7 @@ inline constexpr uint64_t most_checkpoints = 2;
 struct KvShape {
   KvShape(std::span<const StepNeeds> steps, int32_t cache_type);
 
-  bool has(StateKind kind) const { return pages[kind].steps > 0; }
+  bool has(StateKind kind) const { return !pages[kind].runs.empty(); }
   bool needs_checkpoints() const { return has(StateKind::windowed) || has(StateKind::recurrent); }
   uint64_t bytes(const PageCounts& counts) const;
   // What each further token costs, however long the sequence is.
@@ -48,7 +56,8 @@ struct KvShape {
   int32_t type;
   uint64_t window = 0;
   Per<StateKind, all_state_kinds.size(), PageShape> pages;
-  std::map<std::pair<uint32_t, StateKind>, uint64_t> step_of_layer;  // within its kind's pages
+  // By layer, kind and StepNeeds::State::part: where that state lies in a page.
+  std::map<std::tuple<uint32_t, StateKind, uint32_t>, uint64_t> offsets;
 };
 
 }  // namespace spillway

@@ -15,7 +15,7 @@ enum class Phase { prologue, attention, feed_forward, output };
 struct StepNeeds {
   struct Reads {
     const Linear* projections = nullptr;
-    std::optional<TensorId> table;  // by rows
+    const Embed* rows = nullptr;
     std::optional<ExpertLayer> experts;
   };
   // Activations with their widths, besides the outputs of the projections.
@@ -25,6 +25,7 @@ struct StepNeeds {
     uint64_t slot_bytes = 0;
     uint64_t window = 0;
     std::optional<uint32_t> borrows_from;  // an earlier layer
+    uint32_t part = 0;                     // tells apart a layer's states of one kind
   };
   using States = std::vector<State>;
 

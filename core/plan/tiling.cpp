@@ -17,10 +17,11 @@ uint64_t usual_tile_bytes(const Model& model) {
   return std::clamp(bytes / 32, 64 * KiB, 32 * MiB);
 }
 
-// As even as they can be, in the multiples that kernels like.
-uint64_t rows_per_tile(const Tensor& tensor, uint64_t tile_bytes) {
-  const uint64_t most = std::max<uint64_t>(tile_bytes / tensor.row_bytes, 1);
-  const uint64_t unit = most >= 1024 ? 256 : most >= 64 ? 16 : 1;
+// As even as they can be, in whole heads or else in the multiples that kernels like.
+uint64_t rows_per_tile(const Tensor& tensor, uint64_t tile_bytes, const Heads* heads) {
+  const uint64_t least = heads != nullptr ? tensor.rows / heads->count : 1;
+  const uint64_t most = std::max(tile_bytes / tensor.row_bytes, least);
+  const uint64_t unit = heads != nullptr ? least : most >= 1024 ? 256 : most >= 64 ? 16 : 1;
   const uint64_t count = spw::divide_up(tensor.rows, most / unit * unit);
   return spw::round_up(spw::divide_up(tensor.rows, count), unit);
 }
@@ -32,11 +33,12 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
   Tiling tiling{.cuts = std::vector<Tiling::Cut>(model.tensors.size()),
                 .tile_bytes = tile_bytes.value_or(usual_tile_bytes(model))};
   uint32_t step = 0;
-  const auto cut = [&](TensorId id, uint32_t layer, TileRole role) {
+  const auto cut = [&](TensorId id, uint32_t layer, TileRole role, const Heads* heads) {
     const Tensor& tensor = model.tensors[id];
     Tiling::Cut& made = tiling.cuts[id];
     if (made.count > 0) return;
-    made = {static_cast<TileId>(tiling.tiles.size()), 0, rows_per_tile(tensor, tiling.tile_bytes)};
+    made = {static_cast<TileId>(tiling.tiles.size()), 0,
+            rows_per_tile(tensor, tiling.tile_bytes, heads)};
     for (uint64_t row = 0; row < tensor.rows; row += made.rows, ++made.count) {
       if (tiling.tiles.size() == most_tiles) {
         refuse("tiles of {} would be more than {} for this model. Raise tiers.tile.",
@@ -62,12 +64,14 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
     if (next.reads.projections == nullptr) continue;
     for (const Projection& projection : next.reads.projections->projections) {
       const bool wide = projection.out == Activation::gate || projection.out == Activation::up;
-      cut(projection.weights, next.layer, wide ? TileRole::shareable : TileRole::ordinary);
+      cut(projection.weights, next.layer, wide ? TileRole::shareable : TileRole::ordinary,
+          std::get_if<Heads>(&next.reads.projections->input));
     }
     ++step;
   }
   for (const StepNeeds& next : steps) {
-    if (next.reads.table) cut(*next.reads.table, model.layers, TileRole::lookup);
+    if (next.reads.rows == nullptr || next.reads.rows->hash) continue;
+    cut(next.reads.rows->table, model.layers, TileRole::lookup, nullptr);
   }
   return tiling;
 }

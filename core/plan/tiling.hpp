@@ -17,7 +17,7 @@ struct Tiling {
   };
 
   std::vector<Tile> tiles;
-  std::vector<Cut> cuts;  // one for each tensor; empty for one that no step uses
+  std::vector<Cut> cuts;  // one for each tensor; empty for a hashed table
   uint64_t tile_bytes = 0;
   std::vector<ExpertLayer> experts;
   std::vector<StepCost> costs;

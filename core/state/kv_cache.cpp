@@ -20,18 +20,20 @@ int32_t Page::place() const { return static_cast<int32_t>(pool_->entries_[id_].p
 
 void Page::copy_slots(uint64_t to_slot, const Page& from, uint64_t from_slot,
                       uint64_t count) const {
-  const PageShape& shape = pool_->shape_;
-  pool_->device_.copy(
-      SPW_QUEUE_COMPUTE,
-      make_copy(SPW_COPY_WITHIN_DEVICE, pool_->address(place()) + to_slot * shape.slot_bytes,
-                pool_->address(from.place()) + from_slot * shape.slot_bytes,
-                count * shape.slot_bytes, shape.steps, shape.step_bytes(), shape.step_bytes()));
+  for (const auto& [offset, parts, slot_bytes] : pool_->shape_.runs) {
+    const uint64_t part_bytes = pool_->shape_.slots * slot_bytes;
+    pool_->device_.copy(
+        SPW_QUEUE_COMPUTE,
+        make_copy(SPW_COPY_WITHIN_DEVICE, pool_->address(place()) + offset + to_slot * slot_bytes,
+                  pool_->address(from.place()) + offset + from_slot * slot_bytes,
+                  count * slot_bytes, parts, part_bytes, part_bytes));
+  }
 }
 
-PagePool::PagePool(Device& device, PageShape shape, uint64_t most_bytes)
+PagePool::PagePool(Device& device, const PageShape& shape, uint64_t most_bytes)
     : device_(device.kernels),
       shape_(shape),
-      most_pages_(shape.steps > 0 ? std::min(most_bytes / shape.bytes(), most_pool_pages) : 0),
+      most_pages_(shape.bytes() > 0 ? std::min(most_bytes / shape.bytes(), most_pool_pages) : 0),
       region_(device, most_pages_ * shape.bytes()) {}
 
 void PagePool::resize(uint64_t pages) {
@@ -72,8 +74,8 @@ Page PagePool::allocate() {
   return {*this, id};
 }
 
-spw_operand PagePool::operand(uint64_t step, int32_t type, uint64_t columns) const {
-  return {region_.data() + step * shape_.step_bytes(), most_pages_, columns, shape_.bytes(), type};
+spw_operand PagePool::operand(uint64_t offset, int32_t type, uint64_t columns) const {
+  return {region_.data() + offset, most_pages_, columns, shape_.bytes(), type};
 }
 
 KvCache::KvCache(Device& device, const KvShape& shape, uint64_t most_bytes) : shape_(shape) {

@@ -43,7 +43,7 @@ class Page {
 
 class PagePool {
  public:
-  PagePool(Device& device, PageShape shape, uint64_t most_bytes);
+  PagePool(Device& device, const PageShape& shape, uint64_t most_bytes);
 
   uint64_t used() const { return entries_.size() - free_ids_.size(); }
   uint64_t backed() const { return owners_.size(); }
@@ -51,7 +51,7 @@ class PagePool {
   void resize(uint64_t pages);
   // There must be a backed page that is not used.
   Page allocate();
-  spw_operand operand(uint64_t step, int32_t type, uint64_t columns) const;
+  spw_operand operand(uint64_t offset, int32_t type, uint64_t columns) const;
 
  private:
   friend class Page;

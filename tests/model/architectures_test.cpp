@@ -123,6 +123,49 @@ TEST(Architectures, AYarnAttnFactorBelow1LeavesThePapersGain) {
                   1 + 0.3F * std::numbers::ln2_v<float>);
 }
 
+TEST(Architectures, ALayerThatSharesAnIndexerIsSkippedWithIt) {
+  const Model model = ConvertedFiles("glm-dsa").describe();
+  std::vector<bool> skipped(8);
+  skipped[4] = true;
+  model.skip_borrowers(skipped);
+  EXPECT_THAT(skipped, testing::ElementsAre(0, 0, 0, 0, 1, 0, 1, 0));
+}
+
+TEST(Architectures, EarlyGlm5FilesGoByAnotherName) {
+  ConvertedFiles glm("glm5-next");
+  const Metadata::Entries entries = glm.files.metadata.entries();
+  for (const auto& [key, value] : entries) {
+    if (key.starts_with("glm5-next.")) glm.files.metadata.set("glm5next" + key.substr(9), value);
+  }
+  glm.files.metadata.set("general.architecture", std::string("glm5next"));
+  EXPECT_EQ(steps_of_kind<Indexer>(glm.describe()).size(), 2);
+}
+
+TEST(Architectures, DeepSeekV3GetsItsGroupsWhereTheFileLacksThem) {
+  ConvertedFiles deepseek("deepseek2");
+  Metadata without_groups;
+  for (const auto& [key, value] : deepseek.files.metadata.entries()) {
+    if (key.find("expert_group") == std::string::npos) without_groups.set(key, value);
+  }
+  deepseek.files.metadata = without_groups;
+  EXPECT_EQ(steps_of_kind<Experts>(deepseek.describe()).at(0).groups, 0);
+  deepseek.set("expert_count", 256);
+  for (Tensor& tensor : deepseek.files.tensors) {
+    const auto is = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
+    if (is("_exps") || is("gate_inp")) tensor.rows = tensor.rows / 12 * 256;
+    if (is("exp_probs_b")) tensor.columns = 256;
+    if (is("token_embd") || tensor.name == "output.weight") tensor.rows = 129280;
+  }
+  const Experts experts = steps_of_kind<Experts>(outline_model(deepseek.files)).at(0);
+  EXPECT_EQ(std::pair(experts.groups, experts.groups_used), std::pair(8U, 4U));
+}
+
+TEST(Architectures, AFileWithOnlyTheUnsplitLatentMatrixIsRefusedWithTheRemedy) {
+  ConvertedFiles deepseek("deepseek2");
+  tensor_named(deepseek.files, "blk.0.attn_k_b.weight").name = "blk.0.attn_kv_b.weight";
+  EXPECT_THAT(refusal_of([&] { deepseek.describe(); }), has_all({"attn_kv_b", "a newer file"}));
+}
+
 TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
   using List = Metadata::Integers;
   const std::vector<std::tuple<std::string, std::string, Metadata::Value, std::string>> cases = {
@@ -161,7 +204,25 @@ TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
       {"gemma4", "attention.value_length_swa", 32, "values of another size"},
       {"gemma4", "rope.dimension_count_swa", 32, "dimension_count_swa is 32"},
       {"gemma4", "embedding_length_per_layer_input", 0, "change the answer"},
-      {"glm4moe", "expert_group_count", 2, "groups of experts"},
+      {"glm4moe", "expert_group_count", 3, "expert_group_count is 3, but must be a divisor"},
+      {"qwen4exp", "hyper_connection.count", 9, "count is 9, but must be from 1 to 8"},
+      {"qwen4exp", "attention.compress_ratios", List{0, 0, 0, 0, 0}, "compress_ratios is 0"},
+      {"qwen4exp", "attention.indexer.top_k", 18, "a multiple of the 4 tokens"},
+      {"qwen4exp", "ple.head_offsets", List{0, 1}, "must be a list of 4"},
+      {"qwen4exp", "ple.head_offsets", List{0, 0, 0, 500}, "within the table's"},
+      {"qwen4exp", "ple.head_vocab_sizes", List{0, 1, 1, 1}, "within the table's"},
+      {"qwen4exp", "ple.layers", List{0, 2}, "several n-gram tables"},
+      {"qwen4exp", "ple.layers", List{}, "change the answer"},
+      {"glm5-next", "attention.indexer.kpool_select_tail", false, "leaves out the newest tokens"},
+      {"glm5-next", "attention.indexer.kpool", 65, "kpool is 65, but must be from 1 to 64"},
+      {"glm5-next", "kda.gate_lower_bound", 5.0, "must be from -1000 to 0"},
+      {"glm5-next", "swiglu_clamp_exp", -1.0, "must be 0 or more"},
+      {"deepseek2", "expert_group_used_count", 5, "used_count is 5, but must be from 1 to 4"},
+      {"deepseek2", "expert_used_count", 7, "enough groups for 7 experts"},
+      {"deepseek2", "rope.dimension_count", 48, "dimension_count is 48"},
+      {"deepseek2", "attention.temperature_scale", 0.1, "queries that grow with their position"},
+      {"glm-dsa", "attention.indexer.types", List{0, 0, 1, 0}, "must be true for layer 0"},
+      {"glm-dsa", "attention.indexer.types", List{1, 1, 1, 0}, "lacks the tensor blk.1.indexer"},
       {"glm4moe", "expert_gating_func", 4, "expert_gating_func is 4"},
       {"glm4moe", "expert_weights_scale", HUGE_VAL, "expert_weights_scale is inf"},
       {"glm4moe", "leading_dense_block_count", 2, "lacks the tensor blk.1.ffn_gate.weight"},

@@ -12,10 +12,6 @@ namespace {
 
 constexpr size_t whole_prompt = 160;
 
-JsonDocument expected_of(const std::string& name) {
-  return {name, read_file(converted_model_path(name).replace_extension(".json"))};
-}
-
 // Activations meet quantised weights in 8 bits, which would hide small faults of the architecture.
 void decode_mxfp4(Tensor& tensor, std::string& bytes) {
   if (tensor.type == SPW_TYPE_MXFP4) decode_to_f32(tensor, bytes);
@@ -34,12 +30,12 @@ class Converted : public OnEachKernelSet {
   }
 
   void expect_match(const std::string& name) const {
-    const JsonDocument expected = expected_of(name);
+    const JsonDocument expected = read_converted_expected(name);
     expect_match(converted_model_path(name), expected.root(), allowed_error(expected.root()));
   }
 
   void expect_reconfigured_match(const std::string& original, const std::string& name) const {
-    const JsonDocument expected = expected_of(name);
+    const JsonDocument expected = read_converted_expected(name);
     const SavedModel model(original);
     write_file(model.path() / "config.json", expected.root()["config"].text_or());
     expect_match(model.path(), expected.root(), allowed_error(expected.root()));
@@ -64,7 +60,7 @@ TEST_P(Converted, MixturesFromSafetensorsMatchFromEveryTier) {
   const std::vector<std::vector<Override>> placements = {
       {}, {small_device}, {small_device, {"tiers.host.experts", "80KiB"}}};
   for (const char* name : {"mixtral", "qwen3moe", "qwen3moe-fused", "granitemoe"}) {
-    const JsonDocument expected = expected_of(name);
+    const JsonDocument expected = read_converted_expected(name);
     for (const std::vector<Override>& placement : placements) {
       Engine engine(pipeline_for(converted_model_path(name).replace_extension(), placement));
       EXPECT_LE(worst_error(engine, expected.root(), 120), allowed_error(expected.root()))
@@ -75,7 +71,7 @@ TEST_P(Converted, MixturesFromSafetensorsMatchFromEveryTier) {
 
 TEST_P(Converted, ExpertsThatTheHostSharesMatch) {
   for (const char* name : {"mixtral", "qwen3moe", "qwen35moe", "gemma4moe", "glm4moe"}) {
-    const JsonDocument expected = expected_of(name);
+    const JsonDocument expected = read_converted_expected(name);
     Engine engine(pipeline_for(converted_model_path(name), {{"tiers.device.experts", "15KiB"},
                                                             {"kernels.host.plugin", "kernels-cpu"},
                                                             {"kernels.host.share", "0.7"}}));
@@ -92,13 +88,13 @@ TEST_P(Converted, ExpertsThatTheHostSharesMatch) {
 TEST_P(Converted, GptOssMatches) {
   const TemporaryFolder folder;
   rewrite_gguf(converted_model_path("gpt-oss"), folder / "model.gguf", decode_mxfp4);
-  const JsonDocument expected = expected_of("gpt-oss");
+  const JsonDocument expected = read_converted_expected("gpt-oss");
   expect_match(folder / "model.gguf", expected.root(), allowed_error(expected.root()));
 }
 
 // 8-bit activations keep as many bits as bfloat16 does, of a block's largest.
 TEST_P(Converted, GptOssInMxfp4Matches) {
-  const JsonDocument expected = expected_of("gpt-oss");
+  const JsonDocument expected = read_converted_expected("gpt-oss");
   expect_match(converted_model_path("gpt-oss"), expected.root(),
                expected.root()["bfloat16_error"].get<double>());
 }
@@ -119,7 +115,7 @@ class Broken : public OnEachKernelSet {
     const TemporaryFolder folder;
     rewrite_gguf(converted_model_path(name), folder / "model.gguf", edit, keys);
     Engine engine(pipeline_for(folder / "model.gguf"));
-    const JsonDocument expected = expected_of(name);
+    const JsonDocument expected = read_converted_expected(name);
     return worst_error(engine, expected.root(), whole_prompt) /
            expected.root()["bfloat16_error"].get<double>();
   }
@@ -185,7 +181,20 @@ TEST_P(Broken, EverySettingMatters) {
       {"glm4moe", "glm4moe.expert_weights_norm", false},
       {"glm4moe", "glm4moe.expert_weights_scale", 1.0},
       {"glm4moe", "glm4moe.rope.scaling.yarn_attn_factor", 0.0},
-      {"glm4moe", "glm4moe.rope.dimension_count", 16}};
+      {"glm4moe", "glm4moe.rope.dimension_count", 16},
+      {"qwen4exp", "qwen4exp.attention.indexer.top_k", 20},
+      {"qwen4exp", "qwen4exp.attention.compress_ratios", 2},
+      {"qwen4exp", "qwen4exp.ple.eos_token_id", 327},
+      {"qwen4exp", "qwen4exp.ple.layer_multipliers", Metadata::Integers{3, 5, 7}},
+      {"glm5-next", "glm5-next.attention.indexer.top_k", 160},
+      {"glm5-next", "glm5-next.kda.gate_lower_bound", 0.0},
+      {"glm5-next", "glm5-next.hyper_connection.sinkhorn_iterations", 1},
+      {"glm5-next", "glm5-next.swiglu_clamp_exp", 0.0},
+      {"glm5-next", "glm5-next.swiglu_clamp_shexp", 0.0},
+      {"deepseek2", "deepseek2.expert_group_count", 1},
+      {"deepseek2", "deepseek2.rope.scaling.yarn_log_multiplier", 0.0},
+      {"glm-dsa", "glm-dsa.attention.indexer.top_k", 13},
+      {"glm-dsa", "glm-dsa.attention.indexer.types", Metadata::Integers{1, 0, 0, 0}}};
   for (const auto& [name, key, value] : edits) {
     EXPECT_GT(error_with(name, decode_mxfp4, {{key, value}}), 1) << name << " with another " << key;
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "pass/executor.hpp"
+#include "support/converted_model.hpp"
 #include "support/saved_model.hpp"
 
 namespace spillway::test {
@@ -28,6 +29,10 @@ double OnEachKernelSet::allowed_error(const JsonValue& expected) {
 
 JsonDocument read_expected(const std::string& relative) {
   return {relative, read_file(saved_model_path(relative))};
+}
+
+JsonDocument read_converted_expected(const std::string& name) {
+  return {name, read_file(converted_model_path(name).replace_extension(".json"))};
 }
 
 std::vector<Token> tokens_in(const JsonValue& list) {

@@ -28,6 +28,8 @@ class OnEachKernelSet : public testing::TestWithParam<std::string> {
 
 // A file of tests/oracle/fixtures.
 JsonDocument read_expected(const std::string& relative);
+// What transformers computes with a model of tests/oracle/converted.
+JsonDocument read_converted_expected(const std::string& name);
 std::vector<Token> tokens_in(const JsonValue& list);
 
 // The logits at each token. The first `at_once` share a pass, and the others take one each.

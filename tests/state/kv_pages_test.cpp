@@ -51,11 +51,12 @@ class MarkedCache {
 
   Token& mark(const Sequence& sequence, StateKind kind, size_t slot) {
     const PageShape& page = shape_.pages[kind];
-    const spw_operand last_step = cache_.pool(kind).operand(page.steps - 1, shape_.type, 0);
+    const uint64_t slot_bytes = page.runs.back().slot_bytes;
+    const spw_operand last_step =
+        cache_.pool(kind).operand(page.bytes() - page.slots * slot_bytes, shape_.type, 0);
     const int32_t place = sequence.pages(kind)[slot / SPW_PAGE_SLOTS].place();
     return *reinterpret_cast<Token*>(static_cast<std::byte*>(last_step.data) +
-                                     place * page.bytes() +
-                                     slot % SPW_PAGE_SLOTS * page.slot_bytes);
+                                     place * page.bytes() + slot % SPW_PAGE_SLOTS * slot_bytes);
   }
 
   const KvShape& shape_;

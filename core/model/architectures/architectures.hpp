@@ -16,5 +16,10 @@ void describe_gpt_oss(ModelBuilder& model);
 void describe_gemma3(ModelBuilder& model);
 void describe_gemma4(ModelBuilder& model);
 void describe_glm4moe(ModelBuilder& model);
+void describe_qwen4exp(ModelBuilder& model);
+void describe_glm5_next(ModelBuilder& model);
+void describe_deepseek2(ModelBuilder& model);
+void describe_deepseek32(ModelBuilder& model);
+void describe_glm_dsa(ModelBuilder& model);
 
 }  // namespace spillway

@@ -1,4 +1,4 @@
-// Gated DeltaNet: linear attention with a recurrent state.
+// Gated DeltaNet and KDA: linear attention with a recurrent state.
 #pragma once
 
 #include "pass/operation_writer.hpp"
@@ -6,8 +6,8 @@
 namespace spillway {
 
 inline uint64_t state_floats(const DeltaNet& net) {
-  return spw_delta_state_floats(net.channels(), net.tap_count, net.heads, net.key_size,
-                                net.value_size);
+  return spw_decaying_state_floats(net.channels(), net.tap_count, net.heads, net.key_size,
+                                   net.value_size, net.decays());
 }
 
 inline StepNeeds needs_of(const DeltaNet& net, const Model& /*model*/, int32_t /*cache_type*/) {
@@ -22,17 +22,18 @@ inline void emit(const DeltaNet& net, Emitter& out) {
   using enum Activation;
   const OperationWriter& w = out.writer;
   const uint64_t values = uint64_t{net.heads} * net.value_size;
-  out.run(
+  out.run(with_those_set(
       {SPW_DELTA_NET,
        {w.activation(attended, values), w.activation(query, net.channels()),
-        w.activation(gate, values), w.activation(decay, net.heads),
+        w.activation(gate, values), w.activation(decay, net.decays()),
         w.activation(strength, net.heads),
-        out.state(StateKind::recurrent, SPW_TYPE_F32, state_floats(net)),
-        spw::integers(w.at(w.layout.recurrences), w.shape.segments, sizeof(spw_delta_segment) / 4),
+        out.state(StateKind::recurrent, 0, SPW_TYPE_F32, state_floats(net)), w.recurrences(),
         w.vector(net.taps, net.channels()), w.vector(net.rates), w.vector(net.decay_bias),
         w.vector(net.norm)},
        {number("key_size", net.key_size), number("value_size", net.value_size),
-        number("epsilon", net.epsilon), number("tiled_heads", net.tiled_heads)}});
+        number("epsilon", net.epsilon), number("tiled_heads", net.tiled_heads)}},
+      {number("key_epsilon", net.key_epsilon), number("decay_floor", net.decay_floor),
+       number("sigmoid_gate", net.sigmoid_gate)}));
 }
 
 }  // namespace spillway

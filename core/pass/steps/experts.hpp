@@ -38,22 +38,29 @@ struct ExpertOperations {
       spw::floats(w.at(w.layout.expert_outputs), w.shape.tokens* experts.chosen, w.model.hidden());
 
   spw::Operation route() const {
-    return {SPW_ROUTE,
-            {weights, choices, w.activation(Activation::scores, experts.count),
-             w.vector(experts.choice_bias), w.vector(experts.factors)},
-            {number("sigmoid", experts.sigmoid), number("normalize", experts.normalize),
-             number("scale", experts.scale)}};
+    return with_those_set(
+        {SPW_ROUTE,
+         {weights, choices, w.activation(Activation::scores, experts.count),
+          w.vector(experts.choice_bias), w.vector(experts.factors)},
+         {number("sigmoid", experts.sigmoid), number("normalize", experts.normalize),
+          number("scale", experts.scale)}},
+        {number("groups", experts.groups), number("groups_used", experts.groups_used),
+         // DeepSeek V2 ranks a group by its best expert, and its successors by the best two.
+         number("group_best", experts.groups == 0 ? 0
+                              : experts.sigmoid   ? 2
+                                                  : 1)});
   }
 
   spw::Operation compute(void* table) const {
+    const auto* norm = std::get_if<RmsNorm>(&experts.input);
     spw::Operation operation{
         SPW_EXPERTS,
         {outputs,
-         w.activation(experts.input.in, w.model.hidden()),
-         w.vector(experts.input.factor),
+         w.activation(Activation::residual, w.model.hidden()),
+         norm != nullptr ? w.vector(norm->factor) : spw::absent,
          choices,
          {table, experts.count, 3, 3 * sizeof(void*), SPW_TYPE_ADDRESS}},
-        {number("epsilon", experts.input.epsilon), number("curve", experts.curve)}};
+        {number("epsilon", norm != nullptr ? norm->epsilon : 0), number("curve", experts.curve)}};
     for (const ExpertMatrix& matrix : experts.matrices) {
       const Tensor& tensor = w.model.tensors[matrix.weights];
       operation.operands.push_back(
@@ -65,7 +72,7 @@ struct ExpertOperations {
     for (const ExpertMatrix& matrix : experts.matrices) {
       operation.operands.push_back(w.vector(matrix.scale, experts.count));
     }
-    return operation;
+    return with_those_set(std::move(operation), {number("limit", experts.limit)});
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pass/operation_writer.hpp"
+#include "spillway/sparse_operations.h"
 #include "spillway/weight_types.hpp"
 
 namespace spillway {
@@ -27,6 +28,7 @@ struct LinearOperations {
   spw_operand packed{w.at(w.layout.packed), is_output ? w.shape.outputs : w.shape.tokens,
                      w.model.tensors[linear.projections[0].weights].columns, 0, SPW_TYPE_PACKED};
   uint64_t types = weight_types(w.model, linear);
+  const Heads* heads = std::get_if<Heads>(&linear.input);
 
   std::vector<TileUse> uses() const {
     std::vector<TileUse> all;
@@ -41,23 +43,25 @@ struct LinearOperations {
     return all;
   }
 
-  // What `input` reads.
+  // What it reads, besides what it adds to.
   std::vector<spw_operand> sources() const {
     const auto source = [&](Activation which) {
       return packed.rows < w.shape.tokens
                  ? spw::floats(w.at(w.layout.selected), packed.rows, packed.columns)
                  : w.activation(which, packed.columns);
     };
+    if (heads != nullptr) return {w.activation(heads->in, uint64_t{heads->count} * heads->size)};
     if (const auto* norm = std::get_if<RmsNorm>(&linear.input)) return {source(norm->in)};
     if (const auto* gated = std::get_if<Glu>(&linear.input)) {
-      spw_operand up = source(gated->up);
-      up.data = offset_from(up.data, gated->up_column * sizeof(float));
-      return {source(gated->gate), up};
+      if (!gated->up) return {source(gated->gate)};
+      return {source(gated->gate), w.columns_of(*gated->up, gated->up_column, packed.columns)};
     }
     return {source(std::get<Plain>(linear.input).in)};
   }
 
-  spw::Operation input() const {
+  // Heads are read as they are.
+  std::optional<spw::Operation> input() const {
+    if (heads != nullptr) return std::nullopt;
     spw::Operation operation{SPW_PACK, sources()};
     operation.operands.insert(operation.operands.begin(), packed);
     if (const auto* norm = std::get_if<RmsNorm>(&linear.input)) {
@@ -67,28 +71,38 @@ struct LinearOperations {
     } else if (const auto* gated = std::get_if<Glu>(&linear.input)) {
       operation.name = SPW_GLU;
       operation.attributes.push_back(number("curve", gated->curve));
+      operation = with_those_set(std::move(operation), {number("limit", gated->limit)});
     }
     return spw::with_weight_types(std::move(operation), types);
   }
 
   // The columns that one tile writes.
   spw_operand target(const TileUse& use) const {
-    spw_operand out = w.activation(use.projection->out, packed.rows, use.rows);
-    out.data = offset_from(out.data, use.first_row * sizeof(float));
+    spw_operand out =
+        w.columns_of(use.projection->out, use.projection->column + use.first_row, use.rows);
+    out.rows = packed.rows;
     return out;
   }
 
   spw::Operation project(const TileUse& use, std::byte* weights) const {
     const Tensor& tensor = w.model.tensors[use.projection->weights];
+    const spw_operand tile{weights, use.rows, tensor.columns, tensor.row_bytes, tensor.type};
+    if (heads != nullptr) {
+      static_assert(int{SPW_HEADS_WEIGHTS} == SPW_PROJECT_WEIGHTS, "a streamed tile goes there");
+      const uint64_t rows = tensor.rows / heads->count;
+      return {SPW_PROJECT_HEADS,
+              {target(use),
+               w.columns_of(heads->in, use.first_row / rows * heads->size,
+                            use.rows / rows * heads->size),
+               tile},
+              {number("heads", use.rows / rows)}};
+    }
     spw_operand bias = w.vector(use.projection->bias);
     if (use.projection->bias) {
       bias = spw::floats(offset_from(bias.data, use.first_row * sizeof(float)), 1, use.rows);
     }
     spw::Operation operation{SPW_PROJECT,
-                             {target(use),
-                              packed,
-                              {weights, use.rows, tensor.columns, tensor.row_bytes, tensor.type},
-                              bias},
+                             {target(use), packed, tile, bias},
                              {number("accumulate", use.projection->accumulate)}};
     if (const auto scale = use.projection->scale) {
       operation.attributes.push_back(number("scale", w.model.vectors[*scale][0]));
