@@ -1,2 +1,3 @@
-add_executable(bench-attention main.cpp)
+spillway_sources(sources)
+add_executable(bench-attention ${sources})
 target_link_libraries(bench-attention PRIVATE spillway_conformance)

@@ -33,7 +33,7 @@ ExpertStage stage_of(const Fields& fields, int first, int second) {
   return {{matrix_of(fields, first), matrix_of(fields, second)},
           fields.rows(first),
           fields.columns(first),
-          fields.whole("curve"),
+          fields.curve(),
           first != second};
 }
 
@@ -75,13 +75,14 @@ void launch_grouped(Launcher& launcher, const Fields& fields, const ExpertStage&
   const Choices choices = choices_of(fields);
   const spw_operand inner{parts.inner, 0, 0, gated.rows * sizeof(uint16_t), SPW_TYPE_BF16};
   launch(launcher, SortJob{parts.sorted, choices});
-  launch(launcher, PackJob{.kind = PackKind::rms_norm,
-                           .out = {.tokens = fields.rows(SPW_EXPERTS_IN),
-                                   .columns = gated.columns,
-                                   .bf16 = parts.tokens},
-                           .in = fields[SPW_EXPERTS_IN],
-                           .factor = fields[SPW_EXPERTS_FACTOR],
-                           .epsilon = fields.real("epsilon")});
+  launch(launcher,
+         PackJob{.kind = fields.has(SPW_EXPERTS_FACTOR) ? PackKind::rms_norm : PackKind::plain,
+                 .out = {.tokens = fields.rows(SPW_EXPERTS_IN),
+                         .columns = gated.columns,
+                         .bf16 = parts.tokens},
+                 .in = fields[SPW_EXPERTS_IN],
+                 .factor = fields[SPW_EXPERTS_FACTOR],
+                 .epsilon = fields.real("epsilon")});
   launch(launcher, GroupedMatmulJob{gated, choices, parts.sorted, inner, parts.tokens});
   launch(launcher,
          GroupedMatmulJob{down, choices, parts.sorted, fields[SPW_EXPERTS_OUT], parts.inner});
@@ -109,7 +110,8 @@ void launch_route(Launcher& launcher, const Fields& fields) {
                   fields.vector(SPW_ROUTE_BIAS), fields.vector(SPW_ROUTE_FACTORS),
                   fields.rows(SPW_ROUTE_SCORES), fields.columns(SPW_ROUTE_SCORES),
                   fields.columns(SPW_ROUTE_WEIGHTS), fields.real("scale"),
-                  fields.whole("sigmoid") != 0, fields.whole("normalize") != 0});
+                  fields.whole("sigmoid") != 0, fields.whole("normalize") != 0,
+                  fields.whole("groups"), fields.whole("groups_used"), fields.whole("group_best")});
 }
 
 void launch_mix(Launcher& launcher, const Fields& fields) {

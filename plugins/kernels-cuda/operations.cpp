@@ -1,10 +1,13 @@
 #include "operations.hpp"
 
+#include "attention.hpp"
+#include "device/head_jobs.hpp"
 #include "experts.hpp"
 #include "fields.hpp"
 #include "projection.hpp"
 #include "spillway/operation_rules.hpp"
 #include "spillway/operations.hpp"
+#include "streams.hpp"
 
 namespace spw::cuda {
 namespace {
@@ -13,44 +16,10 @@ namespace {
 constexpr uint64_t most_extent = 1 << 22;
 constexpr uint64_t most_expert_extent = 1 << 19;
 
-AttentionJob attention_job(const Fields& fields) {
-  const int head_size = fields.whole("head_size");
-  const int kv_heads = fields.whole("kv_heads") > 0 ? fields.whole("kv_heads")
-                                                    : fields.columns(SPW_ATTENTION_KEY) / head_size;
-  const float rotary_gain = fields.real("rotary_gain");
-  const spw_operand& cache = fields[SPW_ATTENTION_CACHE];
-  return {.out = fields[SPW_ATTENTION_OUT],
-          .query = fields[SPW_ATTENTION_QUERY],
-          .key = fields[SPW_ATTENTION_KEY],
-          .value = fields[SPW_ATTENTION_VALUE],
-          .pages = cache,
-          .positions = fields[SPW_ATTENTION_POSITIONS],
-          .segments = fields[SPW_ATTENTION_SEGMENTS],
-          .tables = static_cast<const int32_t*>(fields[SPW_ATTENTION_TABLES].data),
-          .frequencies = fields.vector(SPW_ATTENTION_FREQUENCIES),
-          .query_norm = fields.vector(SPW_ATTENTION_QUERY_NORM),
-          .key_norm = fields.vector(SPW_ATTENTION_KEY_NORM),
-          .sinks = fields.vector(SPW_ATTENTION_SINKS),
-          .tokens = fields.rows(SPW_ATTENTION_OUT),
-          .segment_count = fields.rows(SPW_ATTENTION_SEGMENTS),
-          .heads = fields.columns(SPW_ATTENTION_OUT) / head_size,
-          .kv_heads = kv_heads,
-          .head_size = head_size,
-          .rotary_pairs = fields.columns(SPW_ATTENTION_FREQUENCIES),
-          .slot_bytes = static_cast<int>(spw_kv_slot_bytes(cache.type, kv_heads, head_size)),
-          .slot_bound = fields.whole("slot_bound"),
-          .window = fields.whole("window"),
-          .scale = fields.real("scale"),
-          .epsilon = fields.real("epsilon"),
-          .rotary_gain = rotary_gain == 0 ? 1 : rotary_gain,
-          .rotary_halves = fields.whole("rotary_halves") != 0,
-          .gated = fields.whole("gated") != 0,
-          .eight_bits = cache.type == SPW_TYPE_KV_Q8};
-}
-
 DeltaJob delta_job(const Fields& fields) {
   const int channels = fields.columns(SPW_DELTA_MIXED);
   const int key_size = fields.whole("key_size");
+  const int heads = fields.columns(SPW_DELTA_STRENGTH);
   return {.out = fields[SPW_DELTA_OUT],
           .mixed = fields[SPW_DELTA_MIXED],
           .gate = fields[SPW_DELTA_GATE],
@@ -66,12 +35,16 @@ DeltaJob delta_job(const Fields& fields) {
           .segment_count = fields.rows(SPW_DELTA_SEGMENTS),
           .channels = channels,
           .tap_count = fields.columns(SPW_DELTA_TAPS),
-          .heads = fields.columns(SPW_DELTA_DECAY),
+          .heads = heads,
           .key_heads = (channels - fields.columns(SPW_DELTA_OUT)) / (2 * key_size),
           .key_size = key_size,
           .value_size = fields.whole("value_size"),
+          .head_decays = fields.columns(SPW_DELTA_DECAY) / heads,
           .epsilon = fields.real("epsilon"),
-          .tiled_heads = fields.whole("tiled_heads") != 0};
+          .key_epsilon = fields.real_or("key_epsilon", fields.real("epsilon")),
+          .decay_floor = fields.real("decay_floor"),
+          .tiled_heads = fields.whole("tiled_heads") != 0,
+          .sigmoid_gate = fields.whole("sigmoid_gate") != 0};
 }
 
 BlendJob blend_job(const Fields& fields) {
@@ -85,7 +58,23 @@ BlendJob blend_job(const Fields& fields) {
           .group = fields.whole("group"),
           .epsilon = fields.real("epsilon"),
           .scale = fields.real("scale"),
-          .cap = fields.real("cap")};
+          .cap = fields.real("cap"),
+          .wide_factor = fields.columns(SPW_BLEND_FACTOR) > fields.whole("group")};
+}
+
+HeadsJob heads_job(const Fields& fields) {
+  const spw_operand& weights = fields[SPW_HEADS_WEIGHTS];
+  const int heads = fields.whole("heads");
+  return {.out = fields[SPW_HEADS_OUT],
+          .in = fields[SPW_HEADS_IN],
+          .weights = static_cast<const char*>(weights.data),
+          .row_bytes = format_info(weights.type).row_bytes(weights.columns),
+          .type = weights.type,
+          .tokens = fields.rows(SPW_HEADS_OUT),
+          .heads = heads,
+          .rows = fields.rows(SPW_HEADS_WEIGHTS) / heads,
+          .columns = fields.columns(SPW_HEADS_WEIGHTS),
+          .in_head_size = fields.columns(SPW_HEADS_IN) / heads};
 }
 
 void launch_single(Launcher& launcher, const spw_operation& operation, void* scratch) {
@@ -93,6 +82,20 @@ void launch_single(Launcher& launcher, const spw_operation& operation, void* scr
   const Fields fields(operation);
   if (name == SPW_ATTENTION) {
     launch(launcher, attention_job(fields), scratch);
+  } else if (name == SPW_LATENT_ATTENTION) {
+    launch(launcher, latent_job(fields), scratch);
+  } else if (name == SPW_INDEX) {
+    launch(launcher, index_job(fields), scratch);
+  } else if (name == SPW_PROJECT_HEADS) {
+    launch(launcher, heads_job(fields), scratch);
+  } else if (name == SPW_READ_STREAMS) {
+    launch(launcher, read_streams_job(fields));
+  } else if (name == SPW_WRITE_STREAMS) {
+    launch(launcher, write_streams_job(fields));
+  } else if (name == SPW_MATCH_STREAMS) {
+    launch(launcher, match_streams_job(fields));
+  } else if (name == SPW_CONVOLVE) {
+    launch(launcher, convolve_job(fields));
   } else if (name == SPW_ROUTE) {
     launch_route(launcher, fields);
   } else if (name == SPW_EXPERTS) {
@@ -121,7 +124,7 @@ void launch_single(Launcher& launcher, const spw_operation& operation, void* scr
                                                : PackKind::plain;
     launch(launcher, PackJob{kind, packed_operand(launcher.gpu(), operation, SPW_PACK_OUT),
                              fields[SPW_PACK_IN], fields[SPW_PACK_FACTOR], fields.real("epsilon"),
-                             fields.whole("curve")});
+                             fields.curve()});
   }
 }
 
@@ -135,23 +138,34 @@ void check_supported(const spw_operation& operation) {
                                        std::to_string(value) + "; the GPU's kernels take up to " +
                                        std::to_string(most));
   };
-  limit("a head size", Fields(operation).whole("head_size"), most_head_size);
-  limit("a context", Fields(operation).whole("slot_bound"), 1 << slot_bits);
+  const Fields fields(operation);
+  limit("a head size", fields.whole("head_size"), most_head_size);
+  limit("a context", fields.whole("slot_bound"), 1 << slot_bits);
   const std::string_view name = operation.name;
-  const bool recurs = name == SPW_DELTA_NET;
   for (size_t i = 0; i < operation.operand_count; ++i) {
-    if (!recurs || i != SPW_DELTA_STATES)
-      limit("a width", operand(operation, i).columns, most_extent);
+    const bool states = (name == SPW_DELTA_NET && i == SPW_DELTA_STATES) ||
+                        (name == SPW_CONVOLVE && i == SPW_CONVOLVE_STATES);
+    if (!states) limit("a width", fields[i].columns, most_extent);
   }
-  limit("a height", operand(operation, 0).rows, most_extent);
+  limit("a height", fields[0].rows, most_extent);
   if (name == SPW_ATTENTION) {
-    limit("a head count", attention_job(Fields(operation)).heads, UINT16_MAX);
+    limit("a head count", attention_job(fields).heads, UINT16_MAX);
+  } else if (name == SPW_LATENT_ATTENTION) {
+    limit("a key size", fields[SPW_LATENT_KEY].columns, most_head_size);
+    limit("a head count", latent_job(fields).heads, UINT16_MAX);
+  } else if (name == SPW_INDEX) {
+    limit("a head size", fields[SPW_INDEX_KEY].columns, most_head_size);
+    limit("a head count", index_job(fields).heads, UINT16_MAX);
+  } else if (name == SPW_PROJECT_HEADS) {
+    const HeadsJob job = heads_job(fields);
+    limit("a head size", std::max(job.rows, job.columns), HeadsJob::most_size);
+    limit("a head count", job.heads, UINT16_MAX);
   } else if (name == SPW_EXPERTS) {
-    const spw_operand& gate = operand(operation, SPW_EXPERTS_GATE);
+    const spw_operand& gate = fields[SPW_EXPERTS_GATE];
     limit("a width", std::max(gate.rows, gate.columns), most_expert_extent);
   }
-  if (!recurs) return;
-  const DeltaJob job = delta_job(Fields(operation));
+  if (name != SPW_DELTA_NET) return;
+  const DeltaJob job = delta_job(fields);
   limit("a key size", job.key_size, most_delta_size);
   limit("a value size", job.value_size, most_delta_size);
   limit("a head count", 2 * job.key_heads + job.heads, UINT16_MAX);
@@ -162,9 +176,13 @@ void check_supported(const spw_operation& operation) {
 
 uint64_t scratch_bytes(const Gpu& gpu, const spw_operation& operation) {
   const std::string_view name = operation.name;
-  if (name == SPW_DELTA_NET) return delta_scratch_bytes(delta_job(Fields(operation)));
-  if (name == SPW_ATTENTION) return attention_scratch_bytes(gpu, attention_job(Fields(operation)));
-  if (name == SPW_EXPERTS) return experts_scratch_bytes(Fields(operation));
+  const Fields fields(operation);
+  if (name == SPW_DELTA_NET) return delta_scratch_bytes(delta_job(fields));
+  if (name == SPW_ATTENTION) return attention_scratch_bytes(gpu, attention_job(fields));
+  if (name == SPW_LATENT_ATTENTION) return attention_scratch_bytes(gpu, latent_job(fields));
+  if (name == SPW_INDEX) return index_scratch_bytes(index_job(fields));
+  if (name == SPW_PROJECT_HEADS) return heads_scratch_bytes(gpu, heads_job(fields));
+  if (name == SPW_EXPERTS) return experts_scratch_bytes(fields);
   return name == SPW_PROJECT ? projection_scratch_bytes(gpu, operation) : 0;
 }
 

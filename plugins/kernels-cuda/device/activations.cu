@@ -10,13 +10,6 @@ namespace {
 constexpr int row_threads = 256;
 constexpr int slice_columns = 4 * row_threads;
 
-// Four columns of a row, with zeros beyond its end.
-__device__ __forceinline__ float4 load_four(const float* row, int column, int columns, bool whole) {
-  if (whole) return column < columns ? *reinterpret_cast<const float4*>(row + column) : float4{};
-  const auto at = [&](int i) { return column + i < columns ? row[column + i] : 0.0F; };
-  return {at(0), at(1), at(2), at(3)};
-}
-
 __device__ __forceinline__ float inverse_rms(const float* row, int columns, bool whole,
                                              float epsilon) {
   constexpr int batch = 4;
@@ -117,7 +110,9 @@ __global__ void __launch_bounds__(row_threads) pack(const __grid_constant__ Pack
     const float4 in = load_four(row, slice + own, columns, whole);
     float x[4] = {in.x, in.y, in.z, in.w};
     if constexpr (Kind != PackKind::plain) {
-      const float4 loaded = load_four(factors, slice + own, columns, whole);
+      const float4 loaded = Kind == PackKind::glu && job.factor.data == nullptr
+                                ? float4{1, 1, 1, 1}
+                                : load_four(factors, slice + own, columns, whole);
       const float factor[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
       if (Kind == PackKind::rms_norm && slice == first) {
         norm = inverse_rms(row, columns, whole, job.epsilon);
@@ -154,6 +149,7 @@ __global__ void __launch_bounds__(most_blend_threads) blend(const __grid_constan
   for (int start = blockIdx.y * span; start < job.columns; start += gridDim.y * span) {
     const int count = min(span, job.columns - start);
     const float* in = job.in[token] + start;
+    const float* factor = job.factor + (job.wide_factor ? start : 0);
     float terms[blend_batch];
     float factors[blend_batch];
     float addends[blend_batch];
@@ -162,7 +158,7 @@ __global__ void __launch_bounds__(most_blend_threads) blend(const __grid_constan
       for (int i = 0; i < blend_batch; ++i) {
         const int at = first + i * threads;
         terms[i] = at < count ? in[at] : 0;
-        factors[i] = at < count && job.factor != nullptr ? job.factor[at] : 1;
+        factors[i] = at < count && job.factor != nullptr ? factor[at] : 1;
         addends[i] = at < count && job.addend.data != nullptr ? job.addend[token][start + at] : 0;
       }
     };

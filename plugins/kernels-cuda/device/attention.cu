@@ -1,15 +1,14 @@
-// Attention's steps around the tensor-core kernel, and a plain kernel for the other head sizes.
+// The steps before and after attention's sums, and which kernel works those out.
 #include <algorithm>
 
-#include "cache.cuh"
+#include "slot_list.cuh"
 #include "spillway/plugin.hpp"
+#include "warp_vector.cuh"
 
 namespace spw::cuda {
 namespace {
 
 constexpr int head_warps = 4;
-// What a warp of the plain kernel writes of a head.
-constexpr int slice_size = 256;
 
 // A head spread over a warp. Lane l holds pairs l, l + 32 and so on, and zeros beyond the end.
 template <int Pairs>
@@ -50,13 +49,12 @@ struct Head {
     }
   }
 
-  // Returns the scale. For 16 bits it is a power of two, which adds no rounding.
+  // Returns the scale.
   __device__ float store(void* out, bool eight_bits) {
     unsigned largest = 0;
     for_each([&](float value, int) { largest = max(largest, magnitude_bits(value)); });
     largest = lane_max(largest);
-    float scale = eight_bits ? __uint_as_float(largest) / 127
-                             : __uint_as_float(largest & 0x7f800000U) * 0x1p-10F;
+    float scale = eight_bits ? __uint_as_float(largest) / 127 : half_scale(largest);
     if (scale < least_scale) scale = least_scale;
     const float inverse = 1 / scale;
     for_each([&](float value, int at) {
@@ -73,14 +71,6 @@ struct Head {
   int places[2 * Pairs];
   float values[2 * Pairs] = {};
 };
-
-// The cosine and sine, times `gain`. A float has too few digits for the angle at a late position.
-__device__ __forceinline__ float2 rotation_at(int position, float frequency, float gain) {
-  const double turns = position * static_cast<double>(frequency) * 0.15915494309189535;
-  float2 result;
-  sincospif(2 * static_cast<float>(turns - rint(turns)), &result.y, &result.x);
-  return {result.x * gain, result.y * gain};
-}
 
 // The query heads, and then the parts of a slot that are to be filled.
 __host__ __device__ inline int heads_to_prepare(const AttentionJob& job) {
@@ -132,69 +122,26 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const At
   }
 }
 
-// A warp takes a query head. Its lanes score 32 slots, and then share the elements of the values.
-__global__ void __launch_bounds__(head_warps* warp_lanes) attend_plainly(const AttentionJob job) {
+// A token's first warp fills its slot, and each of the others rotates a query head.
+__global__ void __launch_bounds__(head_warps* warp_lanes) prepare_latents(const AttentionJob job) {
+  __shared__ float elements[most_head_size];
   admit_next_kernel();
-  await_earlier_kernels();
   const int token = blockIdx.x;
-  const int head = blockIdx.y * head_warps + threadIdx.x / warp_lanes;
-  if (head >= job.heads) return;
-  const int lane = threadIdx.x % warp_lanes;
-  const int key_part = head / (job.heads / job.kv_heads);
-  const int value_part = job.kv_heads + key_part;
+  const int head = static_cast<int>(blockIdx.y * head_warps + threadIdx.x / warp_lanes) - 1;
+  const int position = *job.positions[token];
+  const Rotary rotary{job.frequencies, job.rotary_pairs, job.rotary_gain, false};
   const spw_segment segment = segment_of_token(job, token);
-  const int i = token - segment.first_token;
-  const float* query = query_head(job, token, head);
-  const auto element = [&](const char* slot, int part, int at) -> float {
-    const char* start = slot + part_offset(job, part);
-    if (job.eight_bits) return reinterpret_cast<const int8_t*>(start)[at];
-    return __half2float(reinterpret_cast<const __half*>(start)[at]);
-  };
-  const auto scale = [&](const char* slot, int part) {
-    return *reinterpret_cast<const float*>(slot + scale_offset(job, part));
-  };
-
-  float top = -FLT_MAX;
-  float total = 0;
-  float sums[slice_size / warp_lanes] = {};
-  const int oldest = oldest_slot(job, segment, i);
-  for (int first = oldest - oldest % warp_lanes; first <= segment.first_slot + i;
-       first += warp_lanes) {
-    const unsigned seen = seen_slots(job, segment, i, oldest, first);
-    const char* slots = slot_address(job, segment, first);
-    float score = -INFINITY;
-    if (seen >> lane & 1) {
-      const char* slot = slots + lane * job.slot_bytes;
-      float dot = 0;
-      for (int at = 0; at < job.head_size; ++at) dot += query[at] * element(slot, key_part, at);
-      score = dot * scale(slot, key_part) * job.scale;
-    }
-    const float new_top = max(top, lane_max(score));
-    const float fade = expf(top - new_top);
-    const float weight = expf(score - new_top);
-    top = new_top;
-    total = total * fade + lane_sum(weight);
-#pragma unroll
-    for (float& sum : sums) sum *= fade;
-    for (unsigned rest = seen; rest != 0; rest &= rest - 1) {
-      const int entry = __ffs(rest) - 1;
-      const char* slot = slots + entry * job.slot_bytes;
-      const float factor = __shfl_sync(all_lanes, weight, entry) * scale(slot, value_part);
-#pragma unroll
-      for (int j = 0; j < slice_size / warp_lanes; ++j) {
-        const int at = blockIdx.z * slice_size + j * warp_lanes + lane;
-        if (at < job.head_size) sums[j] += factor * element(slot, value_part, at);
-      }
-    }
+  char* slot = slot_address(job, segment, segment.first_slot + token - segment.first_token);
+  await_earlier_kernels();
+  if (head >= 0) {
+    if (head < job.heads) rotate_pairs(rotary_query(job, token, head), rotary, position);
+    return;
   }
-  total += sink_weight(job, head, top * log2_e);
-#pragma unroll
-  for (int j = 0; j < slice_size / warp_lanes; ++j) {
-    const int at = blockIdx.z * slice_size + j * warp_lanes + lane;
-    if (at >= job.head_size) break;
-    const float gate = job.gated ? output_gate(job, token, head, at) : 1;
-    job.out[token][head * job.head_size + at] = sums[j] / total * gate;
-  }
+  const WarpVector key{elements, key_size(job)};
+  key.load(job.key[token]);
+  WarpVector{elements, job.head_size}.normalise(job.key_norm, job.epsilon);
+  rotate_pairs(elements + job.head_size, rotary, position);
+  key.store_cached(slot);
 }
 
 // A block takes a query head, and a thread one element of it.
@@ -240,13 +187,33 @@ __global__ void __launch_bounds__(most_flash_size) join_splits(const AttentionJo
 // Points the job's scratch at `base`, and returns its size.
 uint64_t lay_out_scratch(const Gpu& gpu, AttentionJob& job, void* base) {
   const uint64_t rows = static_cast<uint64_t>(job.tokens) * job.heads;
-  const uint64_t partial_rows = std::min(rows * most_splits, most_partial_rows(gpu, job.head_size));
+  const uint64_t partial_rows =
+      std::min(rows * most_splits,
+               gathers(job) ? most_gathered_rows(gpu) : most_partial_rows(gpu, job.head_size));
   ScratchLayout layout(base);
-  layout.take(job.half_queries, rows * job.head_size);
-  layout.take(job.query_scales, rows);
+  if (!gathers(job)) {
+    layout.take(job.half_queries, rows * job.head_size);
+    layout.take(job.query_scales, rows);
+  }
   layout.take(job.partial_outs, partial_rows * job.head_size);
   layout.take(job.partial_sums, partial_rows);
   return layout.bytes();
+}
+
+void launch_preparation(Launcher& launcher, const AttentionJob& job) {
+  constexpr int threads = head_warps * warp_lanes;
+  if (job.latent) {
+    const int warps = 1 + (job.rotary_pairs > 0 ? job.heads : 0);
+    launcher(prepare_latents, dim3(job.tokens, units_for(warps, head_warps)), threads, job);
+    return;
+  }
+  // With many tokens a warp takes several heads, and works out their angles once.
+  const int block_heads = job.tokens > launcher.gpu().processors ? 4 * head_warps : head_warps;
+  launcher(job.head_size <= 128   ? prepare_heads<2>
+           : job.head_size <= 256 ? prepare_heads<4>
+           : job.head_size <= 512 ? prepare_heads<8>
+                                  : prepare_heads<most_head_size / 2 / warp_lanes>,
+           dim3(job.tokens, units_for(heads_to_prepare(job), block_heads)), threads, job);
 }
 
 }  // namespace
@@ -258,27 +225,15 @@ uint64_t attention_scratch_bytes(const Gpu& gpu, const AttentionJob& job) {
 
 void launch(Launcher& launcher, AttentionJob job, void* scratch) {
   const Gpu& gpu = launcher.gpu();
-  const bool flash = flash_takes(job.head_size);
-  if (flash) {
-    lay_out_scratch(gpu, job, scratch);
-    job.splits = flash_splits(gpu, job);
-  }
-  constexpr int threads = head_warps * warp_lanes;
-  // With many tokens a warp takes several heads, and works out their angles once.
-  const int block_heads = job.tokens > gpu.processors ? 4 * head_warps : head_warps;
-  launcher(job.head_size <= 128   ? prepare_heads<2>
-           : job.head_size <= 256 ? prepare_heads<4>
-           : job.head_size <= 512 ? prepare_heads<8>
-                                  : prepare_heads<most_head_size / 2 / warp_lanes>,
-           dim3(job.tokens, units_for(heads_to_prepare(job), block_heads)), threads, job);
-  if (!flash) {
-    launcher(
-        attend_plainly,
-        dim3(job.tokens, units_for(job.heads, head_warps), units_for(job.head_size, slice_size)),
-        threads, job);
+  if (!(gathers(job) ? gathered_takes(job) : flash_takes(job.head_size))) {
+    launch_preparation(launcher, job);
+    launch_plain(launcher, job);
     return;
   }
-  launch_flash(launcher, job);
+  lay_out_scratch(gpu, job, scratch);
+  job.splits = gathers(job) ? gathered_splits(gpu, job) : flash_splits(gpu, job);
+  launch_preparation(launcher, job);
+  (gathers(job) ? launch_gathered : launch_flash)(launcher, job);
   if (job.splits == 1) return;
   launcher(join_splits, dim3(job.tokens, job.heads), round_up(job.head_size, warp_lanes), job);
 }

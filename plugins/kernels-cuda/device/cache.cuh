@@ -1,7 +1,7 @@
 // The paged cache, and which slots a token sees.
 //
 // A slot is 2 * kv_heads parts, keys first, and then a scale for each part. An element stands for
-// its value times that scale.
+// its value times that scale. A slot of latent attention is one part and its scale.
 #pragma once
 
 #include <cfloat>
@@ -14,6 +14,12 @@ inline constexpr float log2_e = 1.4426950408889634F;
 // No scale is smaller, so that its inverse can be summed.
 inline constexpr float least_scale = 0x1p-60F;
 
+// The scale of 16-bit elements with these largest `magnitude_bits`. It is a power of two, which
+// adds no rounding.
+__device__ __forceinline__ float half_scale(unsigned largest) {
+  return max(__uint_as_float(largest & 0x7f800000U) * 0x1p-10F, least_scale);
+}
+
 __device__ __forceinline__ int part_offset(const AttentionJob& job, int part) {
   return part * job.head_size * (job.eight_bits ? 1 : 2);
 }
@@ -22,15 +28,11 @@ __device__ __forceinline__ int scale_offset(const AttentionJob& job, int part) {
   return part_offset(job, 2 * job.kv_heads) + part * 4;
 }
 
-__device__ __forceinline__ char* slot_address(const AttentionJob& job, const spw_segment& segment,
+template <class Job>
+__device__ __forceinline__ char* slot_address(const Job& job, const spw_segment& segment,
                                               unsigned slot) {
   return job.pages[job.tables[segment.pages + slot / SPW_PAGE_SLOTS]] +
          slot % SPW_PAGE_SLOTS * job.slot_bytes;
-}
-
-__device__ __forceinline__ spw_segment segment_of_token(const AttentionJob& job, int token) {
-  return *job.segments[find_segment(job.segment_count, token,
-                                    [&](int index) { return job.segments[index]->first_token; })];
 }
 
 // The window hides the slots below this one from the segment's token `i`.
@@ -42,8 +44,9 @@ __device__ __forceinline__ int oldest_slot(const AttentionJob& job, const spw_se
 }
 
 // Bit b says whether the segment's token `i`, with that `oldest_slot`, sees slot first + b.
-__device__ __forceinline__ unsigned seen_slots(const AttentionJob& job, const spw_segment& segment,
-                                               int i, int oldest, int first) {
+template <class Job>
+__device__ __forceinline__ unsigned seen_slots(const Job& job, const spw_segment& segment, int i,
+                                               int oldest, int first) {
   const int count = segment.first_slot + i + 1 - first;
   const int hidden = max(oldest - first, 0);
   if (count <= 0 || hidden >= 32) return 0;

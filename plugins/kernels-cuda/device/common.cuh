@@ -55,9 +55,34 @@ __device__ __forceinline__ unsigned magnitude_bits(float value) {
   return __float_as_uint(value) & 0x7fffffffU;
 }
 
+// Ordered as the values are, with -0 as 0. NaN is not allowed.
+__device__ __forceinline__ unsigned ordered_bits(float value) {
+  const unsigned bits = __float_as_uint(value + 0.0F);
+  return bits >> 31 ? ~bits : bits | 1U << 31;
+}
+
+__device__ __forceinline__ float nan_lowest(float value) { return fmaxf(value, -INFINITY); }
+
 __device__ __forceinline__ unsigned bf16_pair(float low, float high) {
   const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
   return pair.x | unsigned{pair.y} << 16;
+}
+
+// Four columns of a row, with zeros beyond its end.
+__device__ __forceinline__ float4 load_four(const float* row, int column, int columns, bool whole) {
+  if (whole) return column < columns ? *reinterpret_cast<const float4*>(row + column) : float4{};
+  const auto at = [&](int i) { return column + i < columns ? row[column + i] : 0.0F; };
+  return {at(0), at(1), at(2), at(3)};
+}
+
+// Two neighbouring columns, at once where they are aligned.
+__device__ __forceinline__ void store_two(float* to, float2 two) {
+  if (reinterpret_cast<uint64_t>(to) % 8 == 0) {
+    *reinterpret_cast<float2*>(to) = two;
+  } else {
+    to[0] = two.x;
+    to[1] = two.y;
+  }
 }
 
 // Where a group of 8-bit activations lies in its row. Neighbouring lanes read groups that are 2 or

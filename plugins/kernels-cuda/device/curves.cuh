@@ -1,7 +1,7 @@
 // The curves of gated units, as operations.h defines them.
 #pragma once
 
-#include "spillway/operations.h"
+#include "jobs.hpp"
 
 namespace spw::cuda {
 
@@ -14,11 +14,13 @@ __device__ __forceinline__ float clamped(float x, float low, float high) {
 }
 
 // Each is gate * sigmoid(some slope) * factor, because (1 + tanh(x)) / 2 is sigmoid(2 x).
-__device__ __forceinline__ float gated_unit(int curve, float gate, float factor) {
+__device__ __forceinline__ float gated_unit(Curve curve, float gate, float factor) {
+  gate = clamped(gate, -INFINITY, curve.limit);
+  factor = clamped(factor, -curve.limit, curve.limit);
   float slope = gate;
-  if (curve == SPW_CURVE_GELU) {
+  if (curve.kind == SPW_CURVE_GELU) {
     slope = 1.5957691216F * gate * fmaf(0.044715F * gate, gate, 1);
-  } else if (curve == SPW_CURVE_CLAMPED) {
+  } else if (curve.kind == SPW_CURVE_CLAMPED) {
     gate = clamped(gate, -INFINITY, 7);
     factor = clamped(factor, -7, 7) + 1;
     slope = 1.702F * gate;

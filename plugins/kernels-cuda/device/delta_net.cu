@@ -4,7 +4,7 @@
 // An entry is a logged token or one of the segment's own. A state holds, in this order:
 //   the memory   [heads, value_size, key_size]
 //   the inputs   [taps - 1 + SPW_MOST_LOGGED, channels], of the last settled and the logged entries
-//   the factors  [SPW_MOST_LOGGED, heads, 2], of the logged entries
+//   the factors  [SPW_MOST_LOGGED, heads, head_decays + 1], of the logged entries
 #include "curves.cuh"
 #include "segments.cuh"
 #include "tensor_cores.cuh"
@@ -39,7 +39,8 @@ struct Entries : spw_delta_segment {
     return token < 0 ? inputs(source, row) : job.mixed[first_token + token];
   }
   __device__ float* logged_factors(int state, int entry, int head) const {
-    return inputs(state, past() + SPW_MOST_LOGGED) + (entry * job.heads + head) * 2;
+    return inputs(state, past() + SPW_MOST_LOGGED) +
+           (entry * job.heads + head) * (job.head_decays + 1);
   }
 
   __device__ float4* directions(int entry, int part) const {
@@ -47,6 +48,9 @@ struct Entries : spw_delta_segment {
   }
   __device__ float2* factors(int entry, int head) const {
     return job.factors + scratch_row(entry) * job.heads + head;
+  }
+  __device__ float4* row_decays(int entry, int head) const {
+    return job.row_decays + (scratch_row(entry) * job.heads + head) * head_fours;
   }
   // A token's values wait in its row of the output.
   __device__ float* values(int entry, int head) const {
@@ -61,16 +65,25 @@ struct Entries : spw_delta_segment {
   int log_row;
 };
 
-// The share of the memory that an entry keeps, and the strength with which it writes.
-__device__ float2 entry_factors(const DeltaJob& job, const Entries& entries, int entry, int head) {
-  if (entry < entries.logged) {
-    const float* pair = entries.logged_factors(entries.source, entry, head);
-    return {pair[0], pair[1]};
-  }
-  const int token = entries.first_token + entry - entries.logged;
-  const float step = job.decay[token][head] + job.decay_bias[head];
+// The share that an entry keeps of a head's memory, or of one row where each has its own decay.
+__device__ __forceinline__ float kept_share(const DeltaJob& job, const Entries& entries, int entry,
+                                            int head, int row) {
+  if (entry < entries.logged) return entries.logged_factors(entries.source, entry, head)[row];
+  const int at = head * job.head_decays + row;
+  const float step =
+      job.decay[entries.first_token + entry - entries.logged][at] + job.decay_bias[at];
+  if (job.decay_floor != 0) return expf(job.decay_floor * sigmoid(-job.rates[head] * step));
   const float softplus = step > 20 ? step : log1pf(expf(step));
-  return {expf(job.rates[head] * softplus), sigmoid(job.strength[token][head])};
+  return expf(job.rates[head] * softplus);
+}
+
+// The share that an entry keeps of all rows alike, and the strength with which it writes.
+__device__ float2 entry_factors(const DeltaJob& job, const Entries& entries, int entry, int head) {
+  const float strength =
+      entry < entries.logged
+          ? entries.logged_factors(entries.source, entry, head)[job.head_decays]
+          : sigmoid(job.strength[entries.first_token + entry - entries.logged][head]);
+  return {job.head_decays == 1 ? kept_share(job, entries, entry, head, 0) : 1, strength};
 }
 
 // A warp calls this, with a lane for each entry.
@@ -85,8 +98,24 @@ __device__ __forceinline__ void prepare_factors(const DeltaJob& job, const Entri
   __syncwarp();
   if (!logs) return;
   float* to = entries.logged_factors(entries.target, lane, head);
-  to[0] = pair.x;
-  to[1] = pair.y;
+  if (job.head_decays == 1) to[0] = pair.x;
+  to[job.head_decays] = pair.y;
+}
+
+// A thread takes one row of the memory. It moves the log's entries down in order, so in place too.
+__device__ __forceinline__ void prepare_row_decays(const DeltaJob& job, const Entries& entries,
+                                                   int first, int count, int head) {
+  const int row = threadIdx.x;
+  const bool live = row < job.key_size;
+  for (int entry = first; entry < first + count; ++entry) {
+    reinterpret_cast<float*>(entries.row_decays(entry, head))[row] =
+        live ? kept_share(job, entries, entry, head, row) : 0;
+  }
+  if (first != 0 || !live) return;
+  for (int entry = entries.settled; entry < entries.total(); ++entry) {
+    entries.logged_factors(entries.target, entry - entries.settled, head)[row] =
+        kept_share(job, entries, entry, head, row);
+  }
 }
 
 // A block takes a run of entries and one query, key or value head, and a thread one channel.
@@ -119,7 +148,9 @@ __global__ void __launch_bounds__(delta_threads) convolve(const __grid_constant_
   for (int row = 0; first == 0 && row < past + entries.logged; ++row) {
     prefetch_line(entries.input_row(row) + channel);
   }
-  if (head >= 0 && own < 2) prefetch_line((own == 0 ? job.rates : job.decay_bias) + head);
+  if (head >= 0 && own < 2) {
+    prefetch_line(own == 0 ? job.rates + head : job.decay_bias + head * job.head_decays);
+  }
   await_earlier_kernels();
 
   for (int row = 0; row < past + count; ++row) {
@@ -127,6 +158,7 @@ __global__ void __launch_bounds__(delta_threads) convolve(const __grid_constant_
                       live && (entries.source >= 0 || first + row >= past));
   }
   if (head >= 0 && own < warp_lanes) prepare_factors(job, entries, first, count, head);
+  if (head >= 0 && job.head_decays > 1) prepare_row_decays(job, entries, first, count, head);
   finish_copies();
 
   const auto keep_inputs = [&](int state, int begin, int end) {
@@ -155,7 +187,7 @@ __global__ void __launch_bounds__(delta_threads) convolve(const __grid_constant_
   __syncthreads();
   for (int entry = own / warp_lanes; entry < count; entry += delta_warps) {
     const float4 x = reinterpret_cast<const float4*>(rows[entry])[own % warp_lanes];
-    const float squares = lane_sum(x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w) + job.epsilon;
+    const float squares = lane_sum(x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w) + job.key_epsilon;
     const float factor = rsqrtf(part < job.key_heads ? squares * job.key_size : squares);
     entries.directions(first + entry, part)[own % warp_lanes] = {x.x * factor, x.y * factor,
                                                                  x.z * factor, x.w * factor};
@@ -167,12 +199,14 @@ constexpr int column_lanes = 8;
 constexpr int lane_fours = head_fours / column_lanes;
 constexpr int block_columns = 2 * delta_threads / column_lanes;
 
-// What a block of the recurrence needs of some entries.
+// What a block of the recurrence needs of some entries. With `ByRow`, each row has its own decay.
+template <bool ByRow>
 struct Stage {
-  static constexpr int size = 16;
+  static constexpr int size = ByRow ? 8 : 16;
 
   float4 queries[size][head_fours];
   float4 keys[size][head_fours];
+  float4 decays[ByRow ? size : 1][head_fours];
   float values[size][block_columns];
   float2 factors[size];
 };
@@ -189,9 +223,11 @@ struct StageLoader {
     factors = entries.factors(threadIdx.x, head);
   }
 
-  __device__ __forceinline__ void fill(Stage& stage, const Entries& entries, int first) const {
+  template <bool ByRow>
+  __device__ __forceinline__ void fill(Stage<ByRow>& stage, const Entries& entries,
+                                       int first) const {
     const DeltaJob& job = entries.job;
-    const int count = min(Stage::size, entries.total() - first);
+    const int count = min(Stage<ByRow>::size, entries.total() - first);
     const int column = blockIdx.z * block_columns + lane;
     const int keys = job.key_heads * head_fours;
 #pragma unroll 1
@@ -199,6 +235,10 @@ struct StageLoader {
       const float4* query = queries + int64_t{first + i} * (2 * keys);
       start_copy<float4>(&stage.queries[i][lane], query, true);
       start_copy<float4>(&stage.keys[i][lane], query + keys, true);
+      if constexpr (ByRow) {
+        start_copy<float4>(&stage.decays[i][lane], entries.row_decays(first + i, blockIdx.y) + lane,
+                           true);
+      }
       start_copy<float>(&stage.values[i][lane], entries.values(first + i, blockIdx.y) + column,
                         column < job.value_size);
     }
@@ -239,10 +279,25 @@ struct Memory {
     }
   }
 
+  __device__ __forceinline__ void fade(const float4* decays) {
+#pragma unroll
+    for (int i = 0; i < lane_fours; ++i) {
+      const float4 kept = decays[i * column_lanes + lane()];
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        float4& s = fours[side][i];
+        s = {kept.x * s.x, kept.y * s.y, kept.z * s.z, kept.w * s.w};
+      }
+    }
+  }
+
   // Returns what the query reads from column(lane() % 2). That is what it reads from the old memory
   // and from the change, so all sums go between the lanes at once.
-  __device__ __forceinline__ float advance(const Stage& stage, int entry) {
-    const auto [kept, strength] = stage.factors[entry];
+  template <bool ByRow>
+  __device__ __forceinline__ float advance(const Stage<ByRow>& stage, int entry) {
+    if constexpr (ByRow) fade(stage.decays[entry]);
+    const auto [head_kept, strength] = stage.factors[entry];
+    const float kept = ByRow ? 1 : head_kept;
     const float values[2] = {stage.values[entry][pair()], stage.values[entry][pair() + 1]};
     float4 keys[lane_fours];
     float recalls[2] = {};
@@ -285,8 +340,10 @@ struct Memory {
 };
 
 // The grid is segments by heads by runs of columns.
+template <bool ByRow>
 __global__ void __launch_bounds__(delta_threads, 3) recur(const __grid_constant__ DeltaJob job) {
-  __shared__ Stage stages[2];
+  constexpr int stage_size = Stage<ByRow>::size;
+  __shared__ Stage<ByRow> stages[2];
   admit_next_kernel();
   const Entries entries(job, blockIdx.x);
   const StageLoader loader(job, entries);
@@ -309,14 +366,14 @@ __global__ void __launch_bounds__(delta_threads, 3) recur(const __grid_constant_
   const int snapshot_after = entries.snapshot >= 0 ? entries.snapshot_after : -1;
 
   for (int done = 0; done < entries.total();) {
-    const int turn = done / Stage::size;
-    if (done % Stage::size == 0) {
+    const int turn = done / stage_size;
+    if (done % stage_size == 0) {
       finish_copies();
       __syncthreads();
-      loader.fill(stages[(turn + 1) % 2], entries, done + Stage::size);
+      loader.fill(stages[(turn + 1) % 2], entries, done + stage_size);
     }
     // The inner loop has no branch, so that one entry's sums overlap the next one's.
-    int stop = min((turn + 1) * Stage::size, entries.total());
+    int stop = min((turn + 1) * stage_size, entries.total());
     if (entries.settled > done) stop = min(stop, entries.settled);
     if (snapshot_after > done) stop = min(stop, snapshot_after);
     char* to =
@@ -324,7 +381,7 @@ __global__ void __launch_bounds__(delta_threads, 3) recur(const __grid_constant_
                                 blockIdx.y * job.value_size + column);
 #pragma unroll 2
     for (; done < stop; ++done, to += job.out.stride) {
-      const float read = memory.advance(stages[turn % 2], done % Stage::size);
+      const float read = memory.advance(stages[turn % 2], done % stage_size);
       if (writes && done >= entries.logged) *reinterpret_cast<float*>(to) = read;
     }
     if (done == entries.settled) keep(entries.target);
@@ -362,7 +419,8 @@ __global__ void __launch_bounds__(delta_threads) gate_heads(const DeltaJob job) 
 #pragma unroll
   for (int i = 0; i < each; ++i) {
     const int at = i * warp_lanes + lane;
-    if (at < job.value_size) out[at] = reads[i] * norm * factors[i] * silu(gates[i]);
+    const float gate = (job.sigmoid_gate ? 1 : gates[i]) / (1 + expf(-gates[i]));
+    if (at < job.value_size) out[at] = reads[i] * norm * factors[i] * gate;
   }
 }
 
@@ -372,6 +430,8 @@ uint64_t lay_out_scratch(DeltaJob& job, void* base) {
   ScratchLayout layout(base);
   layout.take(job.directions, (logged + job.tokens) * 2 * job.key_heads * head_fours);
   layout.take(job.factors, (logged + job.tokens) * job.heads);
+  if (job.head_decays > 1)
+    layout.take(job.row_decays, (logged + job.tokens) * job.heads * head_fours);
   layout.take(job.logged_values, logged * job.heads * job.value_size);
   return layout.bytes();
 }
@@ -384,7 +444,8 @@ void launch(Launcher& launcher, DeltaJob job, void* scratch) {
   lay_out_scratch(job, scratch);
   const int runs = job.tokens / run_tokens + job.segment_count;
   launcher(convolve, dim3(runs, 2 * job.key_heads + job.heads), delta_threads, job);
-  launcher(recur, dim3(job.segment_count, job.heads, units_for(job.value_size, block_columns)),
+  launcher(job.head_decays > 1 ? recur<true> : recur<false>,
+           dim3(job.segment_count, job.heads, units_for(job.value_size, block_columns)),
            delta_threads, job);
   launcher(gate_heads, dim3(job.tokens, units_for(job.heads, delta_warps)), delta_threads, job);
 }

@@ -17,6 +17,9 @@ struct RouteJob {
   float scale;
   bool sigmoid;
   bool normalize;
+  int groups;
+  int groups_used;
+  int group_best;
 };
 void launch(Launcher& launcher, const RouteJob& job);
 
@@ -66,13 +69,13 @@ struct ExpertStage {
   ExpertMatrix halves[2];
   int rows;
   int columns;
-  int curve;
+  Curve curve;
   bool gated;
 };
 
 // A stage for `count` pairs from `first`, each of which reads its expert for itself. The gated
-// stage normalises its token and writes row pair - first, which the other reads. That one must be
-// launched right behind it.
+// stage normalises its token if there is a factor, and writes row pair - first, which the other
+// reads. That one must be launched right behind it.
 struct PairJob {
   ExpertStage stage;
   Choices choices;

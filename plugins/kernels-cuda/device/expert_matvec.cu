@@ -3,57 +3,17 @@
 #include "curves.cuh"
 #include "dots.cuh"
 #include "expert_jobs.hpp"
+#include "staging.cuh"
 
 namespace spw::cuda {
 namespace {
 
-constexpr int block_threads = 256;
+constexpr int block_threads = staging_threads;
 constexpr int half_threads = block_threads / 2;
 constexpr int block_warps = block_threads / warp_lanes;
 constexpr int row_lanes = 16;  // that share two rows
 constexpr int half_rows = half_threads / row_lanes * paired_rows;
-constexpr int staged_columns = block_threads * group_weights;
 constexpr uint64_t prefetched_bytes = 512;  // of each row
-
-// The forms of `Packed`, for a stretch of one row.
-struct Staged {
-  int4 quants[block_threads];
-  float2 scales[block_threads];
-  alignas(16) float floats[staged_columns];
-};
-
-// A group of a row, with zeros beyond its end.
-__device__ __forceinline__ void load_group(float (&x)[group_weights], const float* from, int left) {
-  if (left >= group_weights && reinterpret_cast<uint64_t>(from) % 16 == 0) {
-#pragma unroll
-    for (int i = 0; i < group_weights; i += 4) {
-      const float4 four = *reinterpret_cast<const float4*>(from + i);
-      x[i] = four.x, x[i + 1] = four.y, x[i + 2] = four.z, x[i + 3] = four.w;
-    }
-  } else {
-#pragma unroll
-    for (int i = 0; i < group_weights; ++i) x[i] = i < left ? from[i] : 0;
-  }
-}
-
-__device__ __forceinline__ void stage_quants(Staged& staged, const float (&x)[group_weights]) {
-  unsigned bits = 0;
-#pragma unroll
-  for (const float value : x) bits = max(bits, magnitude_bits(value));
-  const float largest = __uint_as_float(bits);
-  const float inverse = largest > 1e-35F ? 127 / largest : 0;
-  int words[4] = {};
-  int sum = 0;
-#pragma unroll
-  for (int i = 0; i < group_weights; ++i) {
-    const int quant = __float2int_rn(x[i] * inverse);
-    words[i / 4] |= (quant & 255) << i % 4 * 8;
-    sum += quant;
-  }
-  const float step = largest * (1.0F / 127);
-  staged.quants[group_place(threadIdx.x)] = {words[0], words[1], words[2], words[3]};
-  staged.scales[group_place(threadIdx.x)] = {step, step * sum};
-}
 
 // Stages this thread's group, times the factor. Returns the sum of the squares before that.
 __device__ __forceinline__ float stage_group(Staged& staged, const PairJob& job, const float* row,
@@ -63,7 +23,7 @@ __device__ __forceinline__ float stage_group(Staged& staged, const PairJob& job,
   float x[group_weights];
   load_group(x, row + column, left);
   float squares = 0;
-  if (job.stage.gated) {
+  if (job.factor != nullptr) {
     float factors[group_weights];
     load_group(factors, job.factor + column, left);
 #pragma unroll
@@ -73,10 +33,8 @@ __device__ __forceinline__ float stage_group(Staged& staged, const PairJob& job,
     }
   }
   stage_quants(staged, x);
-  constexpr uint64_t float_types = FormatList<F32, F16, BF16>::mask;
   if ((float_types >> job.stage.halves[0].type | float_types >> job.stage.halves[1].type) & 1) {
-#pragma unroll
-    for (int i = 0; i < group_weights; ++i) staged.floats[threadIdx.x * group_weights + i] = x[i];
+    stage_floats(staged, x);
   }
   return squares;
 }
@@ -89,7 +47,7 @@ __global__ void __launch_bounds__(block_threads, 3)
   if (stage.gated) {
     const int ahead = threadIdx.x * 8;
     if (ahead < 3 * job.choices.expert_count) prefetch_line(job.choices.table + ahead);
-    if (2 * ahead < stage.columns) prefetch_line(job.factor + 2 * ahead);
+    if (job.factor != nullptr && 2 * ahead < stage.columns) prefetch_line(job.factor + 2 * ahead);
     await_earlier_kernels();
   }
   admit_next_kernel();
@@ -127,8 +85,7 @@ __global__ void __launch_bounds__(block_threads, 3)
     if (threadIdx.x % warp_lanes == 0) warp_squares[threadIdx.x / warp_lanes] = squares;
     __syncthreads();
     const int columns = min(staged_columns, stage.columns - first);
-    add_products(matrix.type, {1, columns, 0, staged.quants, staged.scales, staged.floats}, share,
-                 sums);
+    add_products(matrix.type, staged.packed(columns), share, sums);
 #pragma unroll
     for (const char*& next : share.rows) {
       next += staged_columns / ExpertMatrix::run_columns * matrix.run_bytes;
@@ -143,7 +100,8 @@ __global__ void __launch_bounds__(block_threads, 3)
   }
   // The norm is one number for the whole row, so it may come after the products.
   squares = lane_sum<block_warps>(warp_squares[threadIdx.x % block_warps]);
-  const float total = fmaf(sum, rsqrtf(squares / stage.columns + job.epsilon), bias);
+  const float norm = job.factor != nullptr ? rsqrtf(squares / stage.columns + job.epsilon) : 1;
+  const float total = fmaf(sum, norm, bias);
   __shared__ float ups[half_threads];
   if (half == 1) ups[threadIdx.x - half_threads] = total;
   __syncthreads();

@@ -48,19 +48,9 @@ struct HalfTile {
     }
   }
 
-  // Each thread turns the bytes that it fetched into F16: 0x6400 + n is 1024 + n.
+  // Each thread turns the bytes that it fetched into F16.
   __device__ __forceinline__ void widen() {
-    for_own([&](int row, int chunk) {
-      const uint2 bytes = *reinterpret_cast<uint2*>(at(row, chunk));
-      const auto pair = [](unsigned word, unsigned selector) {
-        const unsigned biased = __byte_perm(word ^ 0x80808080U, 0x64, selector);
-        const __half2 exact =
-            __hsub2(reinterpret_cast<const __half2&>(biased), __float2half2_rn(1152));
-        return reinterpret_cast<const unsigned&>(exact);
-      };
-      *at(row, chunk) = {pair(bytes.x, 0x4140), pair(bytes.x, 0x4342), pair(bytes.y, 0x4140),
-                         pair(bytes.y, 0x4342)};
-    });
+    for_own([&](int row, int chunk) { widen_bytes(at(row, chunk)); });
   }
 
   // A slot that no token sees may hold NaN, which a weight of 0 would not remove.

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cmath>
 #include <cstdint>
 
 #include "spillway/formats.hpp"
@@ -120,13 +121,18 @@ struct Packed {
 
 enum class PackKind { plain, rms_norm, glu };
 
+struct Curve {
+  int kind = SPW_CURVE_SILU;
+  float limit = INFINITY;
+};
+
 struct PackJob {
   PackKind kind;
   Packed out;
   Rows<const float> in;
   Rows<const float> factor;
   float epsilon;
-  int curve = SPW_CURVE_SILU;
+  Curve curve = {};
 };
 void launch(Launcher& launcher, const PackJob& job);
 
@@ -142,6 +148,7 @@ struct BlendJob {
   float epsilon;
   float scale;
   float cap;
+  bool wide_factor;  // with a part for each group
 };
 void launch(Launcher& launcher, const BlendJob& job);
 
@@ -220,6 +227,13 @@ void launch(Launcher& launcher, const spw_copy& copy);
 inline constexpr int most_head_size = 1024;
 inline constexpr int slot_bits = 25;  // of a slot's number in its sequence
 
+struct Rotary {
+  const float* frequencies;
+  int pairs;
+  float gain;
+  bool halves;
+};
+
 struct AttentionJob {
   Rows<float> out;
   Rows<float> query;
@@ -233,6 +247,8 @@ struct AttentionJob {
   const float* query_norm;
   const float* key_norm;
   const float* sinks;
+  Rows<const int32_t> selection;
+  int selection_size;  // 0 without one
   int tokens;
   int segment_count;
   int heads;
@@ -248,6 +264,12 @@ struct AttentionJob {
   bool rotary_halves;
   bool gated;
   bool eight_bits;
+
+  // Latent attention has one KV head, whose key goes on for 2 * rotary_pairs columns beyond
+  // `head_size`. The part before them is the value, and `query` is the absorbed one.
+  bool latent;
+  Rows<float> rotary_queries;  // each head's columns end with its rotary ones
+  int rotary_head_size;
 
   // Scratch, which `launch` lays out. Without `half_queries`, queries are rotated in place.
   uint16_t* half_queries;  // [tokens, heads, head_size]
@@ -281,12 +303,17 @@ struct DeltaJob {
   int key_heads;
   int key_size;
   int value_size;
+  int head_decays;  // 1, or `key_size`
   float epsilon;
+  float key_epsilon;
+  float decay_floor;
   bool tiled_heads;
+  bool sigmoid_gate;
 
   // Scratch, which `launch` lays out. Each segment has SPW_MOST_LOGGED entries more than tokens.
   float4* directions;    // [entries, 2 * key_heads, most_delta_size / 4]: queries, then keys
   float2* factors;       // [entries, heads]
+  float4* row_decays;    // [entries, heads, most_delta_size / 4], where a head has several
   float* logged_values;  // [segments, SPW_MOST_LOGGED, heads * value_size]
 };
 uint64_t delta_scratch_bytes(DeltaJob job);

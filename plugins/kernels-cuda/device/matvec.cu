@@ -10,6 +10,8 @@ namespace {
 constexpr int block_warps = 4;
 constexpr int warp_rows = paired_rows;
 constexpr int warp_columns = 2048;  // a piece of the largest size for each lane
+constexpr int few_blocks = 32;
+constexpr int line_bytes = 64;
 
 template <int Tokens, int Blocks>
 __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
@@ -33,6 +35,14 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
   const int out_row = thread / Tokens;
   const int out_token = blockIdx.y * Tokens + thread % Tokens;
   const bool writes = out_row < rows && out_token < in.tokens;
+  // A few long rows have too few loads in flight to hide the memory's latency.
+  if (gridDim.x <= few_blocks) {
+#pragma unroll 1
+    for (unsigned at = thread * line_bytes; at < rows * tile.row_bytes;
+         at += blockDim.x * line_bytes) {
+      prefetch_line(weights + at);
+    }
+  }
   await_earlier_kernels();
   const float earlier = writes && tile.accumulate ? tile.out[out_token][first_row + out_row] : 0;
 

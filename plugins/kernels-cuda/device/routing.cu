@@ -8,8 +8,6 @@ namespace {
 
 constexpr int mix_threads = 256;
 
-__device__ __forceinline__ float nan_lowest(float value) { return fmaxf(value, -INFINITY); }
-
 // Each warp goes over all scores, which spares the block a barrier.
 __device__ __forceinline__ float softmax_of(float score, const float* scores) {
   float peak = -INFINITY;
@@ -22,6 +20,33 @@ __device__ __forceinline__ float softmax_of(float score, const float* scores) {
     total += expf(scores[i] - peak);
   }
   return expf(score - peak) / lane_sum(total);
+}
+
+// Whether this thread's expert is in one of the best groups. The whole block calls this, and lends
+// it two arrays, of which others may still be reading the second.
+__device__ __forceinline__ bool in_used_group(const RouteJob& job, float merit, float* merits,
+                                              float* worths) {
+  const int own = threadIdx.x;
+  const int size = job.experts / job.groups;
+  merits[own] = merit;
+  __syncthreads();
+  if (own < job.groups) {
+    float best = -INFINITY;
+    float second = -INFINITY;
+    for (int i = own * size; i < (own + 1) * size; ++i) {
+      second = max(second, min(best, merits[i]));
+      best = max(best, merits[i]);
+    }
+    worths[own] = job.group_best == 1 ? best : nan_lowest(best + second);
+  }
+  __syncthreads();
+  if (own >= job.experts) return false;
+  const int group = own / size;
+  int rank = 0;
+  for (int other = 0; other < job.groups; ++other) {
+    rank += worths[other] > worths[group] || (worths[other] == worths[group] && other < group);
+  }
+  return rank < job.groups_used;
 }
 
 // A block takes a token. Each thread has an expert, and counts those that come before it.
@@ -40,9 +65,10 @@ __global__ void __launch_bounds__(SPW_MOST_EXPERTS) route(const RouteJob job) {
   __syncthreads();
   const float p = job.sigmoid ? sigmoid(score) : softmax_of(score, scores);
   const float key = real && job.bias != nullptr ? nan_lowest(p + bias) : score;
-  keys[expert] = key;
+  const bool eligible = job.groups <= 1 || in_used_group(job, nan_lowest(p + bias), keys, scores);
+  keys[expert] = eligible ? key : NAN;  // which comes before nothing
   __syncthreads();
-  int rank = 0;
+  int rank = eligible ? 0 : job.k;
   for (int first = 0; first < blockDim.x; first += warp_lanes) {
 #pragma unroll
     for (int i = 0; i < warp_lanes; ++i) {

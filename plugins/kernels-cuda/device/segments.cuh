@@ -16,4 +16,11 @@ __device__ __forceinline__ int find_segment(int count, int target, Start start) 
   return found;
 }
 
+// The whole warp calls this.
+template <class Job>
+__device__ __forceinline__ auto segment_of_token(const Job& job, int token) {
+  return *job.segments[find_segment(job.segment_count, token,
+                                    [&](int index) { return job.segments[index]->first_token; })];
+}
+
 }  // namespace spw::cuda

@@ -81,6 +81,18 @@ __device__ __forceinline__ unsigned half_pair(float low, float high) {
   return reinterpret_cast<const unsigned&>(pair);
 }
 
+// Turns the signed bytes in the first half of a chunk into F16: 0x6400 + n is 1024 + n.
+__device__ __forceinline__ void widen_bytes(uint4* chunk) {
+  const uint2 bytes = *reinterpret_cast<uint2*>(chunk);
+  const auto pair = [](unsigned word, unsigned selector) {
+    const unsigned biased = __byte_perm(word ^ 0x80808080U, 0x64, selector);
+    const __half2 exact = __hsub2(reinterpret_cast<const __half2&>(biased), __float2half2_rn(1152));
+    return reinterpret_cast<const unsigned&>(exact);
+  };
+  *chunk = {pair(bytes.x, 0x4140), pair(bytes.x, 0x4342), pair(bytes.y, 0x4140),
+            pair(bytes.y, 0x4342)};
+}
+
 __device__ __forceinline__ float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -15,8 +15,7 @@ static_assert(teams >= SPW_MOST_TOP_K);
 using Key = unsigned long long;
 
 __device__ __forceinline__ Key key_of(float value, int column) {
-  const unsigned bits = __float_as_uint(value + 0.0F);
-  return Key{bits >> 31 ? ~bits : bits | 1U << 31} << 32 | static_cast<unsigned>(~column);
+  return Key{ordered_bits(value)} << 32 | static_cast<unsigned>(~column);
 }
 
 __device__ __forceinline__ float value_of(Key key) {
@@ -35,7 +34,7 @@ __device__ __forceinline__ void sweep(const float* row, int columns, Visitor vis
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
       const int column = first + i * sweep_threads;
-      if (column < columns) visit(fmaxf(values[i], -INFINITY), column);
+      if (column < columns) visit(nan_lowest(values[i]), column);
     }
   }
 }
