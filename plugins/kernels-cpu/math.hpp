@@ -86,6 +86,12 @@ struct Rotation {
   bool halves;
 };
 
+// There are none where `pool` is 0.
+struct Entries {
+  Pages pages;
+  uint64_t pool;
+};
+
 struct Attention {
   spw_operand out, query, key, value, query_norm, key_norm, sinks, selection;
   Pages pages;
@@ -94,6 +100,12 @@ struct Attention {
   float scale, epsilon;
   bool gated;
   bool latent;  // a value is the start of its key
+  float query_growth;
+  uint64_t growth_period;
+  bool head_selections;
+  // Of `compressed_attention`, whose selection is of the entries.
+  bool compressed;
+  Entries entries;
 
   uint64_t query_step() const { return gated ? 2 * head_size : head_size; }  // from head to head
 };
@@ -111,12 +123,29 @@ struct Index {
   Rotation rotation;
   uint64_t pool, budget;
   float epsilon;
+  bool of_entries;  // `key` then only gives the size
 
   // Of a token's whole pools, unless it takes them all.
   uint64_t pools_to_score(uint64_t token) const {
     const uint64_t pools = (*row_of<const int32_t>(pages.positions, token) + uint64_t{1}) / pool;
     return pools * pool > budget ? pools : 0;
   }
+};
+
+struct BlockIndex {
+  spw_operand out, query, key, query_norm, key_norm;
+  Pages pages;
+  Rotation rotation;
+  uint64_t block, blocks, local;
+  float epsilon;
+};
+
+struct Compression {
+  spw_operand values, gates, bias, norm;
+  Pages pages;
+  Entries entries;
+  Rotation rotation;
+  float epsilon;
 };
 
 // Attention takes at most this many tokens, and this many heads of one KV head, at a time.
@@ -161,6 +190,16 @@ struct Math {
   void (*store_index)(const Index&, uint64_t token);
   void (*close_pool)(const Index&, uint64_t token);
   void (*score_pools)(const Index&, uint64_t token, Range pools, float* scores);
+  void (*store_block_key)(const BlockIndex&, uint64_t token);
+  // Each head's scores lie `stride` after the last one's.
+  void (*score_blocks)(const BlockIndex&, uint64_t token, Range blocks, float* scores,
+                       uint64_t stride);
+  void (*store_pool_inputs)(const Compression&, uint64_t token);
+  void (*make_entry)(const Compression&, uint64_t token);
+  void (*turn_entry_queries)(const Index&, uint64_t token);
+  // Before and after `attend`.
+  void (*store_compressed)(const Attention&, uint64_t token);
+  void (*turn_back)(const Attention&, uint64_t token);
   void (*read_streams)(const Streams&, uint64_t token);
   void (*write_streams)(const Streams&, uint64_t token);
   void (*match_streams)(const Streams&, uint64_t token);

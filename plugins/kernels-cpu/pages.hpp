@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "math.hpp"
+#include "spillway/compressed_operations.h"
 
 namespace cpu {
 
@@ -25,6 +26,11 @@ inline std::byte* slot_address(const Pages& pages, const spw_segment& segment, u
   return row_of<std::byte>(pages.cache, page) + slot % SPW_PAGE_SLOTS * pages.slot_bytes;
 }
 
+inline std::byte* entry_address(const Entries& entries, const spw_segment& segment,
+                                uint64_t entry) {
+  return slot_address(entries.pages, segment, spw_entry_slot(entry, entries.pool));
+}
+
 // The slots of a token and of those before it, by their positions.
 class Path {
  public:
@@ -32,6 +38,7 @@ class Path {
       : pages_(pages), segment_(segment_of(pages, token)), token_(token) {}
 
   bool is_padding() const { return segment_ == nullptr; }
+  const spw_segment& segment() const { return *segment_; }
   uint64_t position() const { return *row_of<const int32_t>(pages_.positions, token_); }
   std::byte* own_address() const {
     return slot_address(pages_, *segment_, segment_->first_slot + token_ - segment_->first_token);

@@ -25,7 +25,10 @@ Router::Router(const spw_operation& operation)
       scores_(operation.operands[SPW_ROUTE_SCORES]),
       bias_(spw::operand(operation, SPW_ROUTE_BIAS)),
       factors_(spw::operand(operation, SPW_ROUTE_FACTORS)),
+      table_(spw::operand(operation, SPW_ROUTE_TABLE)),
+      tokens_(spw::operand(operation, SPW_ROUTE_TOKENS)),
       sigmoid_(spw::attribute(operation, "sigmoid") != 0),
+      root_softplus_(spw::attribute(operation, "root_softplus") != 0),
       normalize_(spw::attribute(operation, "normalize") != 0),
       scale_(spw::attribute(operation, "scale")),
       groups_(whole_attribute(operation, "groups")),
@@ -41,10 +44,13 @@ uint64_t Router::list_candidates(const float* worths, int32_t* experts) const {
   float group_worths[SPW_MOST_EXPERTS];
   int32_t groups[SPW_MOST_EXPERTS];
   for (uint64_t group = 0; group < groups_; ++group) {
-    float best[2] = {};
-    std::partial_sort_copy(worths + group * size, worths + (group + 1) * size, best,
-                           best + group_best_, std::greater());
-    group_worths[group] = ordered(best[0] + best[1]);
+    float best = -INFINITY;
+    float second = -INFINITY;
+    for (uint64_t i = group * size; i < (group + 1) * size; ++i) {
+      second = std::max(second, std::min(best, worths[i]));
+      best = std::max(best, worths[i]);
+    }
+    group_worths[group] = ordered(group_best_ == 2 ? best + second : best);
     groups[group] = static_cast<int32_t>(group);
   }
   sort_best(groups, groups_used_, groups_, group_worths);
@@ -58,6 +64,13 @@ void Router::find_chances(const float* scores, float* chances) const {
   const uint64_t experts = scores_.columns;
   if (sigmoid_) {
     for (uint64_t i = 0; i < experts; ++i) chances[i] = 1 / (1 + std::exp(-scores[i]));
+    return;
+  }
+  if (root_softplus_) {
+    for (uint64_t i = 0; i < experts; ++i) {
+      const float tail = std::log1p(std::exp(-std::abs(scores[i])));
+      chances[i] = std::sqrt(std::max(scores[i], 0.0F) + tail);
+    }
     return;
   }
   // Where the peak is infinite, those that equal it share the whole probability.
@@ -82,7 +95,11 @@ void Router::route(uint64_t token) const {
   }
 
   int32_t order[SPW_MOST_EXPERTS];
-  sort_best(order, k, list_candidates(is_given(bias_) ? ranks : chances, order), ranks);
+  if (is_given(table_)) {
+    std::copy_n(row_of(table_, *row_of<const int32_t>(tokens_, token)), k, order);
+  } else {
+    sort_best(order, k, list_candidates(is_given(bias_) ? ranks : chances, order), ranks);
+  }
   std::copy_n(order, k, row_of<int32_t>(choices_, token));
 
   double chosen = 0;

@@ -15,8 +15,8 @@ class Router {
   // Lists the experts that may be chosen, and returns their number.
   uint64_t list_candidates(const float* worths, int32_t* experts) const;
 
-  spw_operand weights_, choices_, scores_, bias_, factors_;
-  bool sigmoid_, normalize_;
+  spw_operand weights_, choices_, scores_, bias_, factors_, table_, tokens_;
+  bool sigmoid_, root_softplus_, normalize_;
   double scale_;
   uint64_t groups_, groups_used_, group_best_;
 };

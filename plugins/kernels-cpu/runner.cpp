@@ -8,9 +8,9 @@
 #include "delta_net.hpp"
 #include "index.hpp"
 #include "route.hpp"
+#include "spillway/compressed_operations.h"
 #include "spillway/formats.hpp"
 #include "spillway/plugin.hpp"
-#include "spillway/sparse_operations.h"
 #include "spillway/stream_operations.h"
 #include "spillway/weight_types.hpp"
 
@@ -57,7 +57,8 @@ uint64_t Runner::scratch_bytes(const spw_operation& operation) {
   if (name == SPW_EXPERTS) return Experts::scratch_bytes(operation);
   if (name == SPW_DELTA_NET) return DeltaNet(operation, nullptr).scratch_bytes();
   if (name == SPW_LATENT_ATTENTION) return latent_scratch_bytes(operation);
-  if (name == SPW_INDEX) return index_scratch_bytes(operation);
+  if (name == SPW_INDEX || name == SPW_INDEX_ENTRIES) return index_scratch_bytes(operation);
+  if (name == SPW_INDEX_BLOCKS) return block_index_scratch_bytes(operation);
   if (name == SPW_PROJECT_HEADS) {
     return whole_attribute(operation, "heads") * head_layout(operation).token_bytes() *
            std::min(head_tokens, operation.operands[SPW_HEADS_OUT].rows);
@@ -99,6 +100,14 @@ bool Runner::run(std::span<const spw_operation> operations, void* scratch) {
       run_latent_attention(math_, pool_, operation, scratch);
     } else if (name == SPW_INDEX) {
       run_index(math_, pool_, operation, scratch);
+    } else if (name == SPW_INDEX_BLOCKS) {
+      run_block_index(math_, pool_, operation, scratch);
+    } else if (name == SPW_INDEX_ENTRIES) {
+      run_entry_index(math_, pool_, operation, scratch);
+    } else if (name == SPW_COMPRESS) {
+      run_compress(math_, pool_, operation);
+    } else if (name == SPW_COMPRESSED_ATTENTION) {
+      run_compressed_attention(math_, pool_, operation);
     } else if (name == SPW_PROJECT_HEADS) {
       project_heads(operation, scratch);
     } else if (name == SPW_CONVOLVE) {

@@ -142,6 +142,12 @@ void check_supported(const spw_operation& operation) {
   limit("a head size", fields.whole("head_size"), most_head_size);
   limit("a context", fields.whole("slot_bound"), 1 << slot_bits);
   const std::string_view name = operation.name;
+  for (const char* lacked : {"index_blocks", "compress", "index_entries", "compressed_attention",
+                             "value_size", "query_growth", "head_selections", "root_softplus"}) {
+    if (name != lacked && attribute(operation, lacked) == 0) continue;
+    throw Failure(SPW_UNSUPPORTED, std::string("the GPU's kernels lack ") + lacked);
+  }
+  if (name == SPW_ROUTE) limit("a table's width", fields[SPW_ROUTE_TABLE].columns, 0);
   for (size_t i = 0; i < operation.operand_count; ++i) {
     const bool states = (name == SPW_DELTA_NET && i == SPW_DELTA_STATES) ||
                         (name == SPW_CONVOLVE && i == SPW_CONVOLVE_STATES);

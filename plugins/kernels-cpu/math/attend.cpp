@@ -18,17 +18,26 @@ struct SlotBlock {
   const std::byte* slots[block_slots];
   uint64_t count = 0;
   const std::byte* following = nullptr;  // where the next block is likely to lie
+
+  void close(uint64_t filled, const std::byte* next) {
+    std::fill(slots + filled, std::end(slots), slots[filled - 1]);
+    count = filled;
+    following = next;
+  }
 };
 
 // Walks through the slots that a token sees.
 class VisibleSlots {
  public:
   VisibleSlots() = default;
-  VisibleSlots(const Attention& job, uint64_t token) : segment_(segment_of(job.pages, token)) {
+  VisibleSlots(const Attention& job, uint64_t token, uint64_t kv_head)
+      : segment_(segment_of(job.pages, token)) {
     if (segment_ == nullptr) return;
     if (is_given(job.selection)) {
-      selection_ = row_of<const int32_t>(job.selection, token);
-      end_ = std::find(selection_, selection_ + job.selection.columns, -1) - selection_;
+      const uint64_t length = job.selection.columns / (job.head_selections ? job.kv_heads : 1);
+      selection_ = row_of<const int32_t>(job.selection, token) +
+                   (job.head_selections ? kv_head * length : 0);
+      end_ = std::find(selection_, selection_ + length, -1) - selection_;
       return;
     }
     const uint64_t index = token - segment_->first_token;
@@ -57,9 +66,7 @@ class VisibleSlots {
       if (sees(job)) block.slots[count++] = address(job);
     }
     if (count == 0) return false;
-    std::fill(block.slots + count, std::end(block.slots), block.slots[count - 1]);
-    block.count = count;
-    block.following = slot_ < end_ ? address(job) : block.slots[0];
+    block.close(count, slot_ < end_ ? address(job) : block.slots[0]);
     return true;
   }
 
@@ -80,6 +87,43 @@ class VisibleSlots {
   uint64_t end_ = 0;
   uint64_t mask_ = 0;
   uint64_t room_ = block_slots;  // in the next block: a window may start within a page
+};
+
+// The same for compressed attention: the window, and then the entries.
+class WindowAndEntries {
+ public:
+  WindowAndEntries() = default;
+  WindowAndEntries(const Attention& job, uint64_t token, uint64_t /*kv_head*/)
+      : segment_(segment_of(job.pages, token)) {
+    if (segment_ == nullptr) return;
+    const uint64_t following = *row_of<const int32_t>(job.pages.positions, token) + uint64_t{1};
+    window_ = {following - std::min(following, job.window), following};
+    if (job.entries.pool > 0) entries_.end = following / job.entries.pool;
+    if (!is_given(job.selection)) return;
+    selection_ = row_of<const int32_t>(job.selection, token);
+    entries_.end = std::find(selection_, selection_ + job.selection.columns, -1) - selection_;
+  }
+
+  bool is_padding() const { return segment_ == nullptr; }
+
+  bool next(const Attention& job, SlotBlock& block) {
+    uint64_t count = 0;
+    for (; count < block_slots && window_.size() > 0; ++count) {
+      block.slots[count] = slot_address(job.pages, *segment_, window_.begin++);
+    }
+    for (; count < block_slots && entries_.size() > 0; ++count, ++entries_.begin) {
+      const uint64_t entry = selection_ != nullptr ? selection_[entries_.begin] : entries_.begin;
+      block.slots[count] = entry_address(job.entries, *segment_, entry);
+    }
+    if (count > 0) block.close(count, block.slots[0]);
+    return count > 0;
+  }
+
+ private:
+  const spw_segment* segment_ = nullptr;
+  const int32_t* selection_ = nullptr;
+  Range window_;
+  Range entries_;  // or places in the selection
 };
 
 // The running softmax of a head. Its weighted values add up in the output itself.
@@ -234,13 +278,12 @@ void finish_head(const Attention& job, uint64_t token, uint64_t head, float tota
   }
 }
 
-}  // namespace
-
-void attend(const Attention& job, Range tokens, Range heads) {
-  VisibleSlots visible[most_attending_tokens];
+template <class Slots>
+void attend_to(const Attention& job, Range tokens, Range heads) {
+  Slots visible[most_attending_tokens];
   Softmax softmaxes[most_attending_tokens][most_attending_heads];
   for (uint64_t t = 0; t < tokens.size(); ++t) {
-    visible[t] = VisibleSlots(job, tokens.begin + t);
+    visible[t] = Slots(job, tokens.begin + t, heads.begin / (job.heads / job.kv_heads));
     std::fill_n(row_of(job.out, tokens.begin + t) + heads.begin * job.value_size,
                 heads.size() * job.value_size, 0.0F);
     for (uint64_t h = 0; h < heads.size() && is_given(job.sinks); ++h) {
@@ -265,6 +308,13 @@ void attend(const Attention& job, Range tokens, Range heads) {
       if (total != 0) finish_head(job, tokens.begin + t, heads.begin + h, total);
     }
   }
+}
+
+}  // namespace
+
+void attend(const Attention& job, Range tokens, Range heads) {
+  if (job.compressed) return attend_to<WindowAndEntries>(job, tokens, heads);
+  attend_to<VisibleSlots>(job, tokens, heads);
 }
 
 }  // namespace cpu::ISA

@@ -13,7 +13,9 @@ inline uint64_t scale_offset(uint64_t head) { return head * sizeof(float); }
 
 template <class Element>
 uint64_t head_offset(const Attention& job, uint64_t head) {
-  return scale_offset(job.latent ? 1 : 2 * job.kv_heads) + head * job.head_size * sizeof(Element);
+  const uint64_t keys = std::min(head, job.kv_heads);
+  return scale_offset(job.latent ? 1 : 2 * job.kv_heads) +
+         (keys * job.head_size + (head - keys) * job.value_size) * sizeof(Element);
 }
 
 template <class Element>
@@ -35,5 +37,25 @@ void store_vector(const float* in, uint64_t size, std::byte* scale, std::byte* e
     for (uint64_t j = 0; j < count; ++j) out[i + j] = static_cast<Element>(quants[j]);
   }
 }
+
+// One of a slot's vectors of `spw_cached_vector_bytes`: its scale and then its elements.
+class Cached {
+ public:
+  Cached() = default;
+  explicit Cached(std::byte* slot, uint64_t index = 0, uint64_t size = 0)
+      : start_(slot + index * spw_cached_vector_bytes(size)) {}
+
+  void store(const float* in, uint64_t size) const {
+    store_vector<int16_t>(in, size, start_, start_ + sizeof(float));
+  }
+  float scale() const { return read<float>(start_); }
+  Floats unscaled(uint64_t first, uint64_t count) const {
+    return load(reinterpret_cast<const int16_t*>(start_ + sizeof(float)) + first, count);
+  }
+  Floats values(uint64_t first, uint64_t count) const { return unscaled(first, count) * scale(); }
+
+ private:
+  std::byte* start_ = nullptr;
+};
 
 }  // namespace cpu::ISA

@@ -38,7 +38,13 @@ void rotate_pairs(float* __restrict first, float* __restrict second, const float
   }
 }
 
-inline void rotate(const Rotation& rotation, uint64_t position,
+// The last columns of heads of that size, which the rotation turns.
+inline TokenHeads last_columns(const Rotation& rotation, float* row, uint64_t columns,
+                               uint64_t size) {
+  return {row + size - 2 * rotation.frequencies.columns, columns, size};
+}
+
+inline void rotate(const Rotation& rotation, double position,
                    std::initializer_list<TokenHeads> all_heads) {
   constexpr uint64_t pairs_at_once = 64;
   const uint64_t pairs = rotation.frequencies.columns;
@@ -47,8 +53,7 @@ inline void rotate(const Rotation& rotation, uint64_t position,
     float cosines[pairs_at_once];
     float sines[pairs_at_once];
     for (uint64_t i = 0; i < count; ++i) {
-      const double angle =
-          static_cast<double>(position) * row_of(rotation.frequencies, 0)[first + i];
+      const double angle = position * row_of(rotation.frequencies, 0)[first + i];
       cosines[i] = static_cast<float>(rotation.gain * std::cos(angle));
       sines[i] = static_cast<float>(rotation.gain * std::sin(angle));
     }

@@ -3,32 +3,15 @@
 #include "cache.hpp"
 #include "functions.hpp"
 #include "heads.hpp"
-#include "spillway/sparse_operations.h"
 
 namespace cpu::ISA {
 namespace {
 
 enum class Part { pool_key, key, gates };
 
-// One of a slot's vectors, which is its scale and then its elements.
-class Cached {
- public:
-  Cached() = default;
-  Cached(const Index& job, std::byte* slot, Part part)
-      : start_(slot + static_cast<uint64_t>(part) * spw_cached_vector_bytes(job.key.columns)) {}
-
-  void store(const float* in, uint64_t size) const {
-    store_vector<int16_t>(in, size, start_, start_ + sizeof(float));
-  }
-  float scale() const { return read<float>(start_); }
-  Floats unscaled(uint64_t first, uint64_t count) const {
-    return load(reinterpret_cast<const int16_t*>(start_ + sizeof(float)) + first, count);
-  }
-  Floats values(uint64_t first, uint64_t count) const { return unscaled(first, count) * scale(); }
-
- private:
-  std::byte* start_ = nullptr;
-};
+Cached part_of(const Index& job, std::byte* slot, Part part) {
+  return Cached(slot, static_cast<uint64_t>(part), job.key.columns);
+}
 
 void layer_norm(const Index& job, float* key) {
   const uint64_t size = job.key.columns;
@@ -45,7 +28,7 @@ void pool_keys(const Index& job, std::byte* const* slots, float* out) {
   for (uint64_t i = 0; i < size; i += lanes) {
     Floats gates[SPW_MOST_POOLED] = {};
     for (uint64_t place = 0; place < job.pool && is_given(job.gates); ++place) {
-      gates[place] = Cached(job, slots[place], Part::gates).values(i, size - i) +
+      gates[place] = part_of(job, slots[place], Part::gates).values(i, size - i) +
                      load(row_of(job.pool_bias, place) + i, size - i);
     }
     Floats peak = gates[0];
@@ -55,7 +38,7 @@ void pool_keys(const Index& job, std::byte* const* slots, float* out) {
     for (uint64_t place = 0; place < job.pool; ++place) {
       const Floats weight = exponential(gates[place] - peak);
       weights += weight;
-      keys = multiply_add(Cached(job, slots[place], Part::key).values(i, size - i), weight, keys);
+      keys = multiply_add(part_of(job, slots[place], Part::key).values(i, size - i), weight, keys);
     }
     write(out + i, keys / weights, size - i);
   }
@@ -94,9 +77,9 @@ void store_index(const Index& job, uint64_t token) {
   rotate(job.rotation, path.position(), {queries});
   if (is_given(job.key_factor)) layer_norm(job, row_of(job.key, token));
   if (job.pool == 1) return;
-  Cached(job, path.own_address(), Part::key).store(row_of(job.key, token), size);
+  part_of(job, path.own_address(), Part::key).store(row_of(job.key, token), size);
   if (!is_given(job.gates)) return;
-  Cached(job, path.own_address(), Part::gates).store(row_of(job.gates, token), size);
+  part_of(job, path.own_address(), Part::gates).store(row_of(job.gates, token), size);
 }
 
 void close_pool(const Index& job, uint64_t token) {
@@ -111,7 +94,7 @@ void close_pool(const Index& job, uint64_t token) {
   }
   normalise(one_head(key), job.pool_norm, job.epsilon);
   rotate(job.rotation, first, {one_head(key)});
-  Cached(job, path.own_address(), Part::pool_key).store(key, job.key.columns);
+  part_of(job, path.own_address(), Part::pool_key).store(key, job.key.columns);
 }
 
 void score_pools(const Index& job, uint64_t token, Range pools, float* scores) {
@@ -120,8 +103,9 @@ void score_pools(const Index& job, uint64_t token, Range pools, float* scores) {
   for (uint64_t first = pools.begin; first < pools.end; first += 4) {
     Cached keys[4];
     for (uint64_t k = 0; k < 4; ++k) {
-      keys[k] = {job, path.address(std::min(first + k + 1, pools.end) * job.pool - 1),
-                 Part::pool_key};
+      const uint64_t pool = std::min(first + k, pools.end - 1);
+      keys[k] = Cached(job.of_entries ? entry_address({job.pages, job.pool}, path.segment(), pool)
+                                      : path.address((pool + 1) * job.pool - 1));
     }
     FourFloats four{};
     uint64_t head = 0;

@@ -10,8 +10,17 @@ template <class Element>
 void store_heads(const Attention& job, uint64_t token, std::byte* slot) {
   for (uint64_t head = 0; head < (job.latent ? 1 : 2 * job.kv_heads); ++head) {
     const float* in = row_of(head < job.kv_heads ? job.key : job.value, token);
-    store_vector<Element>(in + head % job.kv_heads * job.head_size, job.head_size,
-                          slot + scale_offset(head), slot + head_offset<Element>(job, head));
+    const uint64_t size = head < job.kv_heads ? job.head_size : job.value_size;
+    store_vector<Element>(in + head % job.kv_heads * size, size, slot + scale_offset(head),
+                          slot + head_offset<Element>(job, head));
+  }
+}
+
+void grow_queries(const Attention& job, const TokenHeads& queries, uint64_t position) {
+  const uint64_t periods = position / job.growth_period;
+  const float factor = 1 + job.query_growth * std::log1p(static_cast<float>(periods));
+  for (uint64_t start = 0; start < queries.columns; start += queries.step) {
+    for (uint64_t i = 0; i < job.head_size; ++i) queries.row[start + i] *= factor;
   }
 }
 
@@ -26,6 +35,7 @@ void store(const Attention& job, uint64_t token) {
   normalise(queries, job.query_norm, job.epsilon);
   normalise(keys, job.key_norm, job.epsilon);
   rotate(job.rotation, path.position(), {queries, keys});
+  if (job.query_growth != 0) grow_queries(job, queries, path.position());
   if (!stores) return;
   if (job.pages.cache.type == SPW_TYPE_KV_Q8)
     return store_heads<int8_t>(job, token, path.own_address());

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <initializer_list>
 
+#include "spillway/compressed_operations.h"
 #include "spillway/formats.hpp"
 #include "spillway/operations.hpp"
 #include "spillway/plugin.hpp"
-#include "spillway/sparse_operations.h"
 #include "spillway/stream_operations.h"
 #include "spillway/weight_types.hpp"
 
@@ -36,6 +37,10 @@ class OperationRules {
     if (name == SPW_MATCH_STREAMS) return match_streams();
     if (name == SPW_CONVOLVE) return convolve();
     if (name == SPW_INDEX) return index();
+    if (name == SPW_INDEX_BLOCKS) return index_blocks();
+    if (name == SPW_COMPRESS) return compress();
+    if (name == SPW_INDEX_ENTRIES) return index_entries();
+    if (name == SPW_COMPRESSED_ATTENTION) return compressed_attention();
     if (name == SPW_LATENT_ATTENTION) return latent_attention();
     if (name == SPW_PROJECT_HEADS) return project_heads();
     require(name == SPW_ATTENTION, "an unknown name");
@@ -130,6 +135,35 @@ class OperationRules {
     if (has(index)) is(index, SPW_TYPE_I32, at(0).rows, std::max<uint64_t>(at(index).columns, 1));
   }
 
+  uint64_t even_size(uint64_t size) const {
+    require(size > 0 && size % 2 == 0, "a head size that is not even and positive");
+    return size;
+  }
+
+  // How many of that size the operand has.
+  uint64_t has_heads(size_t index, uint64_t size) const {
+    const uint64_t heads = std::max<uint64_t>(at(index).columns / size, 1);
+    is(index, SPW_TYPE_F32, at(0).rows, heads * size);
+    return heads;
+  }
+
+  void has_frequencies(size_t index, uint64_t size) const {
+    is(index, SPW_TYPE_F32, 1, std::min(at(index).columns, size / 2));
+  }
+
+  uint64_t compressed_pool() const {
+    const uint64_t pool = count("pool");
+    require(std::has_single_bit(pool) && pool <= SPW_MOST_COMPRESSED,
+            "a pool that is too large or not a power of two");
+    return pool;
+  }
+
+  // And the tables that follow them.
+  void has_entries(size_t index) const {
+    is(index, SPW_TYPE_KV_F16, at(index).rows, SPW_PAGE_SLOTS);
+    is(index + 1, SPW_TYPE_I32, at(index + 1).rows, 1);
+  }
+
   void embed() const {
     knows(2, {"type"});
     is(SPW_EMBED_OUT, SPW_TYPE_F32, at(0).rows, at(0).columns);
@@ -190,7 +224,12 @@ class OperationRules {
   }
 
   void route() const {
-    knows(5, {"sigmoid", "normalize", "scale", "groups", "groups_used", "group_best"});
+    knows(SPW_ROUTE_TOKENS + 1, {"sigmoid", "root_softplus", "normalize", "scale", "groups",
+                                 "groups_used", "group_best"});
+    require(count("sigmoid") == 0 || count("root_softplus") == 0, "two ways to score");
+    require(has(SPW_ROUTE_TABLE) == has(SPW_ROUTE_TOKENS), "a table or tokens alone");
+    is_optional(SPW_ROUTE_TABLE, at(SPW_ROUTE_TABLE).rows, at(0).columns);
+    if (has(SPW_ROUTE_TOKENS)) is(SPW_ROUTE_TOKENS, SPW_TYPE_I32, at(0).rows, 1);
     const uint64_t experts = at(SPW_ROUTE_SCORES).columns;
     is_choice(at(0).columns, experts);
     is(SPW_ROUTE_WEIGHTS, SPW_TYPE_F32, at(0).rows, at(0).columns);
@@ -272,41 +311,46 @@ class OperationRules {
 
   void attention() const {
     knows(13, {"head_size", "kv_heads", "scale", "epsilon", "rotary_halves", "rotary_gain",
-               "window", "gated", "slot_bound"});
-    const uint64_t size = count("head_size");
+               "window", "gated", "slot_bound", "value_size", "query_growth", "growth_period",
+               "head_selections"});
+    const uint64_t size = even_size(count("head_size"));
+    const uint64_t value_size = count("value_size") > 0 ? even_size(count("value_size")) : size;
+    require(count("value_size") == 0 || (value_size < size && count("gated") == 0),
+            "values of their own size that are gated, or no smaller than the keys");
     const uint64_t tokens = at(0).rows;
-    const uint64_t keys =
-        count("kv_heads") > 0 ? count("kv_heads") * size : at(SPW_ATTENTION_KEY).columns;
-    require(size > 0 && size % 2 == 0, "a head size that is not even and positive");
-    require(keys > 0 && keys % size == 0 && at(0).columns % keys == 0, "heads that do not divide");
+    const uint64_t kv_heads =
+        count("kv_heads") > 0 ? count("kv_heads") : at(SPW_ATTENTION_KEY).columns / size;
+    require(kv_heads > 0 && at(0).columns % (kv_heads * value_size) == 0,
+            "heads that do not divide");
     count("window");
-    is(SPW_ATTENTION_OUT, SPW_TYPE_F32, tokens, at(0).columns);
-    is(SPW_ATTENTION_QUERY, SPW_TYPE_F32, tokens, at(0).columns * (count("gated") > 0 ? 2 : 1));
-    is_optional(SPW_ATTENTION_KEY, tokens, keys);
-    is_optional(SPW_ATTENTION_VALUE, tokens, keys);
+    require(attribute(operation_, "query_growth") == 0 || count("growth_period") > 0,
+            "queries that grow without a period");
+    const uint64_t heads = has_heads(SPW_ATTENTION_OUT, value_size);
+    is(SPW_ATTENTION_QUERY, SPW_TYPE_F32, tokens, heads * size * (count("gated") > 0 ? 2 : 1));
+    is_optional(SPW_ATTENTION_KEY, tokens, kv_heads * size);
+    is_optional(SPW_ATTENTION_VALUE, tokens, kv_heads * value_size);
     require(at(SPW_ATTENTION_KEY).type == at(SPW_ATTENTION_VALUE).type, "a key or a value alone");
-    is_optional(SPW_ATTENTION_SINKS, 1, at(0).columns / size);
+    is_optional(SPW_ATTENTION_SINKS, 1, heads);
     has_pages(SPW_ATTENTION_CACHE,
               at(SPW_ATTENTION_CACHE).type == SPW_TYPE_KV_Q8 ? SPW_TYPE_KV_Q8 : SPW_TYPE_KV_F16);
-    is(SPW_ATTENTION_FREQUENCIES, SPW_TYPE_F32, 1,
-       std::min(at(SPW_ATTENTION_FREQUENCIES).columns, size / 2));
+    has_frequencies(SPW_ATTENTION_FREQUENCIES, size);
     is_optional(SPW_ATTENTION_QUERY_NORM, 1, size);
     is_optional(SPW_ATTENTION_KEY_NORM, 1, size);
     may_select(SPW_ATTENTION_SELECTION);
     require(!has(SPW_ATTENTION_SELECTION) || count("window") == 0, "a selection and a window");
+    require(count("head_selections") == 0 || at(SPW_ATTENTION_SELECTION).columns % kv_heads == 0,
+            "a selection that its heads do not divide");
   }
 
   void index() const {
     knows(15, {"pool", "budget", "epsilon", "rotary_halves", "rotary_gain", "slot_bound"});
     const uint64_t tokens = at(0).rows;
-    const uint64_t size = at(SPW_INDEX_KEY).columns;
+    const uint64_t size = even_size(at(SPW_INDEX_KEY).columns);
     const uint64_t pool = count("pool");
     require(pool > 0 && pool <= SPW_MOST_POOLED, "too small or too large a pool");
     require(count("budget") > 0 && count("budget") % pool == 0, "a budget that is not whole pools");
-    require(size > 0 && size % 2 == 0, "a head size that is not even and positive");
-    const uint64_t heads = std::max<uint64_t>(at(SPW_INDEX_QUERY).columns / size, 1);
+    const uint64_t heads = has_heads(SPW_INDEX_QUERY, size);
     is(SPW_INDEX_OUT, SPW_TYPE_I32, tokens, count("budget") + pool - 1);
-    is(SPW_INDEX_QUERY, SPW_TYPE_F32, tokens, heads * size);
     is(SPW_INDEX_KEY, SPW_TYPE_F32, tokens, size);
     is_optional(SPW_INDEX_WEIGHTS, tokens, heads);
     has_pages(SPW_INDEX_CACHE, SPW_TYPE_KV_F16);
@@ -317,6 +361,63 @@ class OperationRules {
     require(has(SPW_INDEX_KEY_FACTOR) == has(SPW_INDEX_KEY_BIAS), "a factor or a bias alone");
     require(has(SPW_INDEX_GATES) == has(SPW_INDEX_POOL_BIAS), "gates or their bias alone");
     require(pool > 1 || !has(SPW_INDEX_GATES), "gates for pools of one token");
+  }
+
+  void index_blocks() const {
+    knows(SPW_BLOCKS_KEY_NORM + 1,
+          {"block", "blocks", "local", "epsilon", "rotary_halves", "rotary_gain", "slot_bound"});
+    const uint64_t size = even_size(at(SPW_BLOCKS_KEY).columns);
+    const uint64_t heads = has_heads(SPW_BLOCKS_QUERY, size);
+    require(count("local") <= count("blocks"), "more local blocks than blocks");
+    is(SPW_BLOCKS_OUT, SPW_TYPE_I32, at(0).rows, heads * count("blocks") * count("block"));
+    is(SPW_BLOCKS_KEY, SPW_TYPE_F32, at(0).rows, size);
+    has_pages(SPW_BLOCKS_CACHE, SPW_TYPE_KV_F16);
+    has_frequencies(SPW_BLOCKS_FREQUENCIES, size);
+    is(SPW_BLOCKS_QUERY_NORM, SPW_TYPE_F32, 1, size);
+    is(SPW_BLOCKS_KEY_NORM, SPW_TYPE_F32, 1, size);
+  }
+
+  void compress() const {
+    knows(SPW_COMPRESS_NORM + 1, {"pool", "epsilon"});
+    const uint64_t size = even_size(at(SPW_COMPRESS_NORM).columns);
+    const uint64_t width = one_of(SPW_COMPRESS_VALUES, 2 * size, size);
+    is(SPW_COMPRESS_VALUES, SPW_TYPE_F32, at(0).rows, width);
+    is(SPW_COMPRESS_GATES, SPW_TYPE_F32, at(0).rows, width);
+    has_pages(SPW_COMPRESS_CACHE, SPW_TYPE_KV_F16);
+    has_entries(SPW_COMPRESS_ENTRIES);
+    has_frequencies(SPW_COMPRESS_FREQUENCIES, size);
+    is(SPW_COMPRESS_BIAS, SPW_TYPE_F32, compressed_pool(), width);
+    is(SPW_COMPRESS_NORM, SPW_TYPE_F32, 1, size);
+  }
+
+  void index_entries() const {
+    knows(SPW_ENTRIES_FREQUENCIES + 1, {"pool", "slot_bound"});
+    compressed_pool();
+    const uint64_t heads = has_heads(SPW_ENTRIES_WEIGHTS, 1);
+    const uint64_t size = even_size(at(SPW_ENTRIES_QUERY).columns / heads);
+    is(SPW_ENTRIES_OUT, SPW_TYPE_I32, at(0).rows, at(0).columns);
+    is(SPW_ENTRIES_QUERY, SPW_TYPE_F32, at(0).rows, heads * size);
+    has_pages(SPW_ENTRIES_CACHE, SPW_TYPE_KV_F16);
+    has_frequencies(SPW_ENTRIES_FREQUENCIES, size);
+  }
+
+  void compressed_attention() const {
+    knows(SPW_COMPRESSED_SELECTION + 1, {"window", "pool", "scale", "epsilon", "slot_bound"});
+    require(count("window") > 0, "no window");
+    const uint64_t size = even_size(at(SPW_COMPRESSED_KEY).columns);
+    const uint64_t heads = has_heads(SPW_COMPRESSED_OUT, size);
+    is(SPW_COMPRESSED_QUERY, SPW_TYPE_F32, at(0).rows, heads * size);
+    is(SPW_COMPRESSED_KEY, SPW_TYPE_F32, at(0).rows, size);
+    has_pages(SPW_COMPRESSED_CACHE, SPW_TYPE_KV_F16);
+    has_frequencies(SPW_COMPRESSED_FREQUENCIES, size);
+    is(SPW_COMPRESSED_NORM, SPW_TYPE_F32, 1, size);
+    is(SPW_COMPRESSED_SINKS, SPW_TYPE_F32, 1, heads);
+    may_select(SPW_COMPRESSED_SELECTION);
+    if (!has(SPW_COMPRESSED_ENTRIES)) {
+      return require(!has(SPW_COMPRESSED_SELECTION), "a selection without entries");
+    }
+    compressed_pool();
+    has_entries(SPW_COMPRESSED_ENTRIES);
   }
 
   void latent_attention() const {

@@ -3,7 +3,8 @@
  * A result depends only on the operation's own operands and attributes: never on addresses, on
  * the size of the scratch memory, or on which operations share its run.
  *
- * stream_operations.h and sparse_operations.h have those that only some architectures use. */
+ * stream_operations.h, sparse_operations.h and compressed_operations.h have those that only some
+ * architectures use. */
 #ifndef SPILLWAY_OPERATIONS_H
 #define SPILLWAY_OPERATIONS_H
 
@@ -139,12 +140,14 @@ enum { SPW_PROJECT_OUT, SPW_PROJECT_IN, SPW_PROJECT_WEIGHTS, SPW_PROJECT_BIAS };
 
 /* Chooses k of e experts for each token, with k <= SPW_MOST_CHOICES and e <= SPW_MOST_EXPERTS.
  *
- * 1. p = softmax(scores), or their sigmoid when `sigmoid` is 1. NaN counts as -infinity.
+ * 1. p = softmax(scores), or their sigmoid when `sigmoid` is 1, or sqrt(softplus(scores)) when
+ *    `root_softplus` is 1. NaN counts as -infinity.
  * 2. The choices are the k largest of p + bias, largest first and equal ones in the order of their
  *    columns. Without a bias the scores themselves are compared. They are always k distinct ones.
  *    Where `groups` is above 1, the experts form that many equal runs, and a group's worth is the
  *    sum of its `group_best` (1 or 2) largest p + bias. Only the experts of the `groups_used` best
- *    groups are chosen from, of equal groups the earlier.
+ *    groups are chosen from, of equal groups the earlier. With a table, the choices are instead
+ *    the row that the token's number names, which holds k distinct whole numbers below e.
  * 3. Their weights are their p, divided by its sum over the k when `normalize` is 1, times `scale`,
  *    times the expert's factor. A sum below 2^-14 counts as that. */
 #define SPW_ROUTE "route"
@@ -155,7 +158,9 @@ enum {
   SPW_ROUTE_CHOICES, /* I32 [T, k], dense */
   SPW_ROUTE_SCORES,  /* F32 [T, e] */
   SPW_ROUTE_BIAS,    /* optional F32 [1, e] */
-  SPW_ROUTE_FACTORS  /* optional F32 [1, e] */
+  SPW_ROUTE_FACTORS, /* optional F32 [1, e] */
+  SPW_ROUTE_TABLE,   /* optional F32 [vocabulary, k] */
+  SPW_ROUTE_TOKENS   /* I32 [T, 1], with a table */
 };
 
 /* The feed-forward networks of the experts that are at hand. For choice j of token t, with
@@ -194,18 +199,22 @@ enum { SPW_MIX_OUT, SPW_MIX_IN, SPW_MIX_WEIGHTS };
 
 /* Attention over the paged cache, with attributes `head_size` (d, even), `kv_heads`, `scale`,
  * `epsilon`, `rotary_halves`, `rotary_gain`, `window`, `gated` and `slot_bound`. `kv_heads` may be
- * left out where there is a key. Query head h uses KV head h / (heads / kv_heads).
+ * left out where there is a key. Query head h uses KV head h / (heads / kv_heads). Unless
+ * `value_size` is 0, the heads of value and out have that even size v < d, there are no gates, and
+ * a slot is as long as for a head size of (d + v) / 2.
  *
  * 1. Where a norm is given, each query or key head is RMS-normalised and multiplied by it.
  * 2. Pair i of each query and key head, for i < r, is turned by position * frequencies[i]. Pairs
  *    are (i, i + r) when `rotary_halves` is 1, and (2i, 2i + 1) when it is 0. Unless `rotary_gain`
- *    is 0, those pairs are multiplied by it.
+ *    is 0, those pairs are multiplied by it. Unless `query_growth` is 0, the whole query is
+ *    multiplied by 1 + `query_growth` * ln(1 + floor(position / `growth_period`)).
  * 3. Every token's key and value are stored in its slot. Where both are absent, an earlier
  *    operation has stored them.
  * 4. out = softmax(`scale` * query . keys) . values, over the slots that the token sees. A head's
  *    sink takes part in the softmax as one more scaled score, whose value is zero. With a
  *    selection, which rules out a window, the token sees only the slots that its row lists: some
- *    of those that it would see otherwise, in rising order, and then -1 up to the row's end.
+ *    of those that it would see otherwise, in rising order, and then -1 up to the row's end. When
+ *    `head_selections` is 1, a row is such a list for each KV head, all of one length.
  * 5. When `gated` is 1, each query head is followed by d gates, and out is multiplied by their
  *    sigmoid.
  *

@@ -55,6 +55,32 @@ static inline uint64_t spw_index_slot_bytes(uint64_t size, uint64_t pool, int ga
   return (pool == 1 ? 1 : gated ? 3 : 2) * spw_cached_vector_bytes(size);
 }
 
+/* Chooses the slots that each KV head attends to, by blocks, as in MiniMax Sparse Attention. A
+ * token's path is cut into blocks of `block` positions, the last of which may be short.
+ *
+ * 1. The key and each query head are RMS-normalised with `epsilon`, multiplied by their norms, and
+ *    turned as in `attention`, by `rotary_halves` and `rotary_gain`. The key is stored in its slot.
+ * 2. A head's score of a block is the largest query . key of the block's tokens. NaN counts as
+ *    -infinity, and -0 as 0.
+ * 3. Each head chooses `blocks` blocks: the last `local` ones, and those of the others with the
+ *    highest scores, of equal ones the earlier. Its part of the row of `out` lists their slots in
+ *    rising order, and then -1 up to its end.
+ *
+ * Query and key may be overwritten. */
+#define SPW_INDEX_BLOCKS "index_blocks"
+enum {
+  SPW_BLOCKS_OUT,         /* I32 [T, heads * blocks * block] */
+  SPW_BLOCKS_QUERY,       /* F32 [T, heads * d] */
+  SPW_BLOCKS_KEY,         /* F32 [T, d], with d even */
+  SPW_BLOCKS_CACHE,       /* KV_F16 [most pages, SPW_PAGE_SLOTS] of spw_cached_vector_bytes(d) */
+  SPW_BLOCKS_POSITIONS,   /* I32 [T, 1] */
+  SPW_BLOCKS_SEGMENTS,    /* I32 [segments, 8] */
+  SPW_BLOCKS_TABLES,      /* I32 [at most this many, 1] */
+  SPW_BLOCKS_FREQUENCIES, /* F32 [1, r], 2r <= d */
+  SPW_BLOCKS_QUERY_NORM,  /* F32 [1, d] */
+  SPW_BLOCKS_KEY_NORM     /* F32 [1, d] */
+};
+
 /* Attention in which all heads share one cached vector of each token: a latent of c columns, which
  * is also the value, and 2r rotary columns. The latent is even, and r may be 0.
  *
