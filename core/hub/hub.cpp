@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 struct CachedCopy {
   std::string commit;
-  std::string entry;  // as in Selection
+  std::string entry;  // as in ChosenFiles
 
   fs::path path(const RepositoryCache& cache) const {
     return entry.empty() ? cache.snapshot(commit) : cache.snapshot(commit) / entry;
@@ -42,7 +42,7 @@ std::vector<CachedCopy> cached_copies(const ModelName& name, const RepositoryCac
 // A model's files on the hub, from which only its headers are read.
 class RemoteFiles final : public ByteSource {
  public:
-  RemoteFiles(Repository& repository, const Selection& selection)
+  RemoteFiles(Repository& repository, const ChosenFiles& selection)
       : repository_(repository), selection_(selection) {}
 
   ModelFiles headers() { return read_model_files(*this, path_of(selection_.entry)); }
@@ -67,7 +67,7 @@ class RemoteFiles final : public ByteSource {
   }
 
   Repository& repository_;
-  const Selection& selection_;
+  const ChosenFiles& selection_;
 };
 
 // Finds a model in the cache, or brings it there.
@@ -151,7 +151,7 @@ class Fetch {
     return CachedCopy{listing_.commit, selection_.entry}.path(cache_);
   }
 
-  Selection select() {
+  ChosenFiles select() {
     return select_files(name_, listing_, [this](const RepositoryFile& file) {
       download({file});
       return read_cached_text(cache_.has_blob(file) ? cache_.blob(file)
@@ -198,7 +198,7 @@ class Fetch {
   const HubProgress& progress_;
   Repository repository_;
   Listing listing_;
-  Selection selection_;
+  ChosenFiles selection_;
   RemoteFiles remote_{repository_, selection_};
   uint64_t done_ = 0;
   uint64_t total_ = 0;

@@ -38,9 +38,9 @@ const RepositoryFile& required_file(const ModelName& name, const Listing& listin
   return found->second;
 }
 
-Selection select_gguf(const ModelName& name, const Listing& listing) {
+ChosenFiles select_gguf(const ModelName& name, const Listing& listing) {
   const std::vector<std::string> shards = choose_gguf(name, listing);
-  Selection selection{.entry = shards.front()};
+  ChosenFiles selection{.entry = shards.front()};
   for (const std::string& path : shards) {
     selection.files.push_back(required_file(name, listing, path));
   }
@@ -48,9 +48,9 @@ Selection select_gguf(const ModelName& name, const Listing& listing) {
   return selection;
 }
 
-Selection select_folder(const ModelName& name, const Listing& listing,
-                        const std::function<std::string(const RepositoryFile&)>& read) {
-  Selection selection;
+ChosenFiles select_folder(const ModelName& name, const Listing& listing,
+                          const std::function<std::string(const RepositoryFile&)>& read) {
+  ChosenFiles selection;
   const auto add = [&](std::string_view path) {
     selection.files.push_back(required_file(name, listing, path));
   };
@@ -101,8 +101,8 @@ std::string ModelName::text() const {
                      quant.empty() ? "" : ":", quant);
 }
 
-Selection select_files(const ModelName& name, const Listing& listing,
-                       const std::function<std::string(const RepositoryFile&)>& read) {
+ChosenFiles select_files(const ModelName& name, const Listing& listing,
+                         const std::function<std::string(const RepositoryFile&)>& read) {
   const bool has_folder =
       listing.files.contains(folder_file::weights) || listing.files.contains(folder_file::index);
   if (has_folder && name.quant.empty()) return select_folder(name, listing, read);

@@ -34,13 +34,13 @@ struct Listing {
   std::map<std::string, RepositoryFile, std::less<>> files;  // by path
 };
 
-struct Selection {
+struct ChosenFiles {
   std::vector<RepositoryFile> files;  // the one that makes the others usable comes last
   std::string entry;                  // the GGUF file to open, or empty for the folder
 };
 
 // `read` gives the text of a small file. Refuses a listing without the whole model.
-Selection select_files(const ModelName& name, const Listing& listing,
-                       const std::function<std::string(const RepositoryFile&)>& read);
+ChosenFiles select_files(const ModelName& name, const Listing& listing,
+                         const std::function<std::string(const RepositoryFile&)>& read);
 
 }  // namespace spillway

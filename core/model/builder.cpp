@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "model/file_checks.hpp"
+#include "model/head_prologue.hpp"
 #include "spillway/formats.hpp"
 #include "spillway/stream_operations.h"
 
@@ -14,20 +15,40 @@ std::string in_layer(uint32_t layer, std::string_view name) {
   return fmt::format("blk.{}.{}", layer, name);
 }
 
-ModelBuilder::ModelBuilder(const ModelFiles& files)
+ModelBuilder::ModelBuilder(const ModelFiles& files, bool draft_head)
     : files_(files), keys_(files.metadata), sizes_(read_hyperparameters(keys_)) {
   for (const Tensor& tensor : files.tensors) unclaimed_[tensor.name] = &tensor;
   model_.architecture = files.metadata.get<std::string>("general.architecture");
   model_.name = files.metadata.find<std::string>("general.name").value_or(model_.architecture);
-  model_.layers = sizes_.layers;
+  // Its first files state a head that they lack, and that their count of layers leaves out.
+  if (keys_.are_of("deepseek4") && !has(in_head("nextn.eh_proj.weight"))) {
+    sizes_.layers += std::exchange(sizes_.unused_layers, 0);
+  }
+  model_.is_head = draft_head;
+  model_.layers = sizes_.layers + (draft_head ? 1 : 0);
   model_.trained_context = sizes_.context;
   model_.logit_cap = sizes_.logit_cap;
-  model_.embedding = matrix("token_embd.weight", lookup("token_embd.weight").rows, sizes_.hidden);
+  leave_layers_unused(model_.layers, sizes_.layers + sizes_.unused_layers);
+  if (draft_head) leave_layers_unused(0, sizes_.layers);
+  const std::string table =
+      first_present({in_head("nextn.embed_tokens"), "token_embd"}) + ".weight";
+  model_.embedding = matrix(table, rows_of(table), sizes_.hidden);
   model_.prologue.emplace_back(Embed{model_.embedding});
   sizes_.rotary.stored_divisors = has("rope_freqs.weight");
+}
 
-  for (uint32_t i = 0; i < sizes_.unused_layers; ++i) {
-    const std::string prefix = in_layer(sizes_.layers + i, "");
+std::string ModelBuilder::in_head(std::string_view name) const {
+  return in_layer(sizes_.layers, name);
+}
+
+std::string ModelBuilder::first_present(const std::vector<std::string>& stems) const {
+  return *std::find_if(stems.begin(), stems.end() - 1,
+                       [&](const std::string& stem) { return has(stem + ".weight"); });
+}
+
+void ModelBuilder::leave_layers_unused(uint32_t first, uint32_t end) {
+  for (uint32_t layer = first; layer < end; ++layer) {
+    const std::string prefix = in_layer(layer, "");
     auto next = unclaimed_.lower_bound(prefix);
     while (next != unclaimed_.end() && next->first.starts_with(prefix)) {
       next = unclaimed_.erase(next);
@@ -98,6 +119,17 @@ VectorId ModelBuilder::small_matrix(const std::string& name, uint64_t rows, uint
   return id;
 }
 
+VectorId ModelBuilder::vector(const std::string& name, uint64_t length, float scale) {
+  const uint64_t rows = weights_of(name) == length ? rows_of(name) : 1;
+  return small_matrix(name, rows, length / rows, scale);
+}
+
+VectorId ModelBuilder::choice_table(const std::string& name, uint32_t choices, uint32_t count) {
+  const VectorId id = small_matrix(name, vocabulary(), choices);
+  unread_.back().choices_among = count;
+  return id;
+}
+
 VectorId ModelBuilder::stacked(const std::vector<std::string>& names, uint64_t rows,
                                uint64_t columns) {
   const VectorId id = small_matrix(names[0], rows, columns);
@@ -115,7 +147,7 @@ VectorId ModelBuilder::ones(uint64_t length) {
 
 uint32_t ModelBuilder::begin_streams() {
   model_.streams = keys_.size("hyper_connection.count", SPW_MOST_STREAMS);
-  add_to_prologue(WriteStreams{.in = Activation::residual});
+  if (!is_head()) add_to_prologue(WriteStreams{.in = Activation::residual});
   return model_.streams;
 }
 
@@ -175,13 +207,22 @@ void ModelBuilder::check_borrowed_caches() const {
 
 void ModelBuilder::add_output() {
   check_borrowed_caches();
-  const bool tied = !has("output.weight");
+  if (is_head()) {
+    for (Step& step : join_hidden_state(*this, streams())) add_to_prologue(std::move(step));
+  }
+  const std::string last_norm = first_present(
+      {in_head("nextn.shared_head_norm"), in_head("layer_output_norm"), "output_norm"});
+  const std::string output = first_present({in_head("nextn.shared_head_head"), "output"});
   model_.output = {
-      has_output_norm_ ? Linear::Input(norm("output_norm", 1 / sizes_.logit_divisor))
+      has_output_norm_ ? Linear::Input(norm(last_norm, 1 / sizes_.logit_divisor))
                        : Plain{Activation::residual},
-      {tied ? Projection{model_.embedding, Activation::logits}
-            : project("output", sizes_.hidden, model_.vocabulary(), Activation::logits)}};
+      {has(output + ".weight") ? project(output, sizes_.hidden, vocabulary(), Activation::logits)
+                               : Projection{model_.embedding, Activation::logits}}};
   if (model_.output.projections[0].bias) unread_.back().scale /= sizes_.logit_divisor;
+  if (is_head()) {
+    leave_unused(in_head("layer_output_norm.weight"));
+    std::erase_if(unclaimed_, [](const auto& entry) { return !entry.first.starts_with("blk."); });
+  }
   if (!unclaimed_.empty()) {
     refuse(
         "{} has the tensor {}, which is no part of a {} model of {} layers. Ignoring it would "
@@ -213,17 +254,39 @@ void ModelBuilder::read_vectors(ByteSource& source) {
   // Into the order of the files, so that a slow drive seeks one way.
   std::ranges::sort(unread_, {}, &UnreadVector::tensor);
   std::vector<std::byte> stored;
-  for (const auto& [tensor, id, scale, first] : unread_) {
+  for (const UnreadVector& vector : unread_) {
+    const auto& [tensor, id, scale, first, choices_among] = vector;
     stored.resize(tensor->bytes());
     source.read(tensor->shard, tensor->offset, stored);
     const auto values =
         std::span(model_.vectors[id]).subspan(first, tensor->rows * tensor->columns);
-    spw::decode_row(tensor->type, stored.data(), values.size(), values.data());
+    if (tensor->type == gguf_i32) {
+      const auto* numbers = reinterpret_cast<const int32_t*>(stored.data());
+      std::copy_n(numbers, values.size(), values.begin());
+    } else {
+      spw::decode_row(tensor->type, stored.data(), values.size(), values.data());
+    }
+    if (choices_among > 0) check_choices(vector, values);
     for (float& value : values) value *= scale;
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
       refuse("{} is damaged: {} holds a NaN or an infinity. Download it again.",
              files_.metadata.origin(), tensor->name);
     }
+  }
+}
+
+void ModelBuilder::check_choices(const UnreadVector& table, std::span<const float> values) const {
+  const uint64_t choices = table.tensor->columns;
+  for (uint64_t i = 0; i < values.size(); ++i) {
+    const float choice = values[i];
+    const auto earlier = values.subspan(i - i % choices, i % choices);
+    if (choice >= 0 && choice < static_cast<float>(table.choices_among) &&
+        choice == std::floor(choice) && std::ranges::count(earlier, choice) == 0) {
+      continue;
+    }
+    refuse("{}: {} gives token {} the expert {}, but each needs {} different ones below {}.",
+           files_.metadata.origin(), table.tensor->name, i / choices, choice, choices,
+           table.choices_among);
   }
 }
 

@@ -15,13 +15,17 @@ namespace spillway {
 
 class ModelBuilder {
  public:
-  // Starts the prologue with the tokens' embedding.
-  explicit ModelBuilder(const ModelFiles& files);
+  // Starts the prologue with the tokens' embedding. A draft head has only the layer after the last.
+  explicit ModelBuilder(const ModelFiles& files, bool draft_head = false);
 
   const ModelFiles& files() const { return files_; }
   const ArchitectureKeys& keys() const { return keys_; }
   const Hyperparameters& sizes() const { return sizes_; }
   uint64_t vocabulary() const { return model_.vocabulary(); }
+  uint32_t streams() const { return model_.streams; }
+  bool is_head() const { return model_.is_head; }
+  std::string in_head(std::string_view name) const;
+  void set_hidden_state(Model::HiddenState state) { model_.hidden_state = state; }
 
   // For an architecture that always has windowed layers.
   void require_window() const { keys_.size("attention.sliding_window", most_context); }
@@ -36,15 +40,19 @@ class ModelBuilder {
   };
   void split(const std::string& stem, uint64_t columns, const std::vector<Part>& parts);
   uint64_t rows_of(const std::string& name) const { return lookup(name).rows; }
+  uint64_t weights_of(const std::string& name) const {
+    return rows_of(name) * lookup(name).columns;
+  }
 
   TensorId matrix(const std::string& name, uint64_t rows, uint64_t columns);
   // `<stem>.0.weight` and so on, all of one type. The others follow the first, which is returned.
   TensorId matrices_alike(const std::string& stem, uint32_t count, uint64_t rows, uint64_t columns);
   // Its rows follow each other, multiplied by `scale`.
   VectorId small_matrix(const std::string& name, uint64_t rows, uint64_t columns, float scale = 1);
-  VectorId vector(const std::string& name, uint64_t length, float scale = 1) {
-    return small_matrix(name, 1, length, scale);
-  }
+  // The file may have cut it into rows.
+  VectorId vector(const std::string& name, uint64_t length, float scale = 1);
+  // For each token, so many distinct numbers below `count`.
+  VectorId choice_table(const std::string& name, uint32_t choices, uint32_t count);
   // Small matrices of one shape, one after the other.
   VectorId stacked(const std::vector<std::string>& names, uint64_t rows, uint64_t columns);
   VectorId ones(uint64_t length);
@@ -76,11 +84,16 @@ class ModelBuilder {
     const Tensor* tensor;
     VectorId id;
     float scale;
-    uint64_t first = 0;  // of its elements in the vector
+    uint64_t first = 0;          // of its elements in the vector
+    uint32_t choices_among = 0;  // for a table of choices
   };
 
   const Tensor& claim(const std::string& name, uint64_t rows, uint64_t columns);
   const Tensor& lookup(const std::string& name) const;
+  void leave_layers_unused(uint32_t first, uint32_t end);
+  // The first of these that the files have, or else the last.
+  std::string first_present(const std::vector<std::string>& stems) const;
+  void check_choices(const UnreadVector& table, std::span<const float> values) const;
   void check_borrowed_caches() const;
   void size_vectors();
   void read_vectors(ByteSource& source);

@@ -1,5 +1,6 @@
 #include "model/describe.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.hpp"
@@ -33,9 +34,14 @@ constexpr std::array architectures = {
     Architecture{"deepseek2", describe_deepseek2},
     Architecture{"deepseek32", describe_deepseek32},
     Architecture{"glm-dsa", describe_glm_dsa},
+    Architecture{"deepseek4", describe_deepseek4},
+    Architecture{"minimax-m2", describe_minimax_m2},
+    Architecture{"minimax-m3", describe_minimax_m3},
+    Architecture{"mimo2", describe_mimo2},
+    Architecture{"mistral3", describe_mistral3},
 };
 
-ModelBuilder lay_out_steps(const ModelFiles& files) {
+ModelBuilder lay_out_steps(const ModelFiles& files, ModelPart part) {
   const std::string& path = files.metadata.origin();
   if (files.tensors.empty()) {
     refuse("{} has no weights, so it can only tokenize. Use the model's full file.", path);
@@ -45,11 +51,14 @@ ModelBuilder lay_out_steps(const ModelFiles& files) {
     refuse("{} is an add-on to a model (general.type is {}). Use the model's own file.", path,
            kind);
   }
+  if (part == ModelPart::main && is_only_a_draft_head(files)) {
+    refuse("{} is only a draft head. Run its model, and give this file as --draft-model.", path);
+  }
   const auto name = files.metadata.get<std::string>("general.architecture");
   std::string supported;
   for (const Architecture& architecture : architectures) {
     if (architecture.name == name) {
-      ModelBuilder builder(files);
+      ModelBuilder builder(files, part == ModelPart::draft_head);
       architecture.describe(builder);
       builder.add_output();
       return builder;
@@ -62,10 +71,25 @@ ModelBuilder lay_out_steps(const ModelFiles& files) {
 
 }  // namespace
 
-Model describe_model(const ModelFiles& files, ByteSource& source) {
-  return lay_out_steps(files).finish(source);
+bool has_draft_head(const ModelFiles& files) {
+  return std::ranges::any_of(files.tensors, [](const Tensor& tensor) {
+    return tensor.name.ends_with(".nextn.eh_proj.weight");
+  });
 }
 
-Model outline_model(const ModelFiles& files) { return lay_out_steps(files).outline(); }
+bool is_only_a_draft_head(const ModelFiles& files) {
+  const auto in_first_layer = [](const Tensor& tensor) {
+    return tensor.name.starts_with(in_layer(0, ""));
+  };
+  return has_draft_head(files) && std::ranges::none_of(files.tensors, in_first_layer);
+}
+
+Model describe_model(const ModelFiles& files, ByteSource& source, ModelPart part) {
+  return lay_out_steps(files, part).finish(source);
+}
+
+Model outline_model(const ModelFiles& files, ModelPart part) {
+  return lay_out_steps(files, part).outline();
+}
 
 }  // namespace spillway

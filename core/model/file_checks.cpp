@@ -70,7 +70,9 @@ void check_document_size(const std::string& path, uint64_t bytes) {
 
 Tensor make_tensor(const std::string& path, std::string name, uint32_t type,
                    std::span<const uint64_t> dimensions) {
-  const spw::FormatInfo format = spw::format_info(static_cast<int32_t>(type));
+  const bool numbers_experts = type == gguf_i32 && name.ends_with(".ffn_gate_tid2eid.weight");
+  const spw::FormatInfo format =
+      spw::format_info(numbers_experts ? SPW_TYPE_F32 : static_cast<int32_t>(type));
   if (format.block_weights == 0) {
     std::string supported;
     spw::Formats::for_each([&](auto block) {

@@ -11,6 +11,7 @@
 
 namespace spillway {
 
+inline constexpr int32_t gguf_i32 = 26;  // a tensor type, but not one of weights
 // Far above any real model, and low enough that a damaged header is refused in a moment.
 inline constexpr uint64_t most_header_bytes = 64 * MiB;
 inline constexpr uint64_t most_keys = 1 << 16;

@@ -17,7 +17,7 @@ struct UnsupportedKey {
 };
 
 constexpr std::array<UnsupportedKey, 11> unsupported_keys = {{
-    {"attention.temperature_scale", "queries that grow with their position"},
+    {"attention.temperature_scale", "queries that grow with their position", 0, "mistral3"},
     {"attention.max_alibi_bias", "ALiBi"},
     {"attention.clamp_kqv", "clamped attention"},
     {"attn_logit_softcapping", "capped attention scores"},
@@ -51,7 +51,9 @@ void read_heads(const ArchitectureKeys& keys, Hyperparameters& sizes) {
   constexpr std::string_view log_multiplier = "rope.scaling.yarn_log_multiplier";
   const double multiplier = keys.positive_or(log_multiplier, 0);
   if (!keys.find<int64_t>("attention.kv_lora_rank")) {
-    if (multiplier != 0) keys.unsupported("a variant of YaRN", log_multiplier, multiplier);
+    if (multiplier != 0 && !keys.are_of("mistral3")) {
+      keys.unsupported("a variant of YaRN", log_multiplier, multiplier);
+    }
     sizes.head_size = read_head_size(keys, "", sizes.hidden / heads);
     sizes.rotary = read_rotary(keys, sizes.head_size, sizes.context);
     return;
@@ -89,7 +91,8 @@ uint32_t read_head_size(const ArchitectureKeys& keys, std::string_view suffix, u
   const std::string of_values = fmt::format("attention.value_length{}", suffix);
   const uint32_t size = keys.size(of_keys, most_head_size, otherwise);
   if (size % 2 != 0) keys.reject(of_keys, size, "even");
-  if (const uint32_t value_size = keys.size(of_values, most_head_size, size); value_size != size) {
+  const uint32_t value_size = keys.size(of_values, most_head_size, size);
+  if (value_size != size && !keys.are_of("mimo2")) {
     keys.unsupported("values of another size than its keys", of_values, value_size);
   }
   return size;

@@ -4,7 +4,6 @@ namespace spillway {
 
 Indexer indexer_sizes(ModelBuilder& model, const Layer& layer, uint32_t pool,
                       const Rotary& rotary) {
-  constexpr uint32_t most_budget = 1 << 16;
   const ArchitectureKeys& keys = model.keys();
   Indexer indexer{
       .selection = {layer.index(), keys.size("attention.indexer.top_k", most_budget), pool},

@@ -34,9 +34,10 @@ std::vector<Step> LatentLayers::sparse(const Layer& layer, Activation out,
                                        const Sparsity& sparsity) {
   const ArchitectureKeys& keys = model_.keys();
   constexpr std::string_view types = "attention.indexer.types";
-  const bool chooses = keys.find<Metadata::Integers>(types)
-                           ? keys.list(types, model_.sizes().layers)[layer.index()] != 0
-                           : sparsity.chooses;
+  const bool chooses =
+      model_.is_head() || (keys.find<Metadata::Integers>(types)
+                               ? keys.list(types, model_.sizes().layers)[layer.index()] != 0
+                               : sparsity.chooses);
   keys.size("attention.q_lora_rank", most_width);
   Projections projections = project(layer);
   if (chooses) {

@@ -8,6 +8,7 @@ namespace spillway {
 using enum Activation;
 
 std::vector<Layer> layers_of(ModelBuilder& model) {
+  if (model.is_head()) return {{model, model.sizes().layers}};
   std::vector<Layer> layers;
   for (uint32_t i = 0; i < model.sizes().layers; ++i) layers.emplace_back(model, i);
   return layers;
@@ -78,16 +79,17 @@ Linear Layer::query_key_value(const Attention& attention, const Linear::Input& i
   const uint64_t queries =
       uint64_t{attention.heads} * attention.head_size * (attention.gated ? 2 : 1);
   const uint64_t keys = uint64_t{attention.kv_heads} * attention.head_size;
+  const uint64_t values = attention.kv_heads * attention.value_size();
   model_.split(named("attn_qkv"), hidden(),
-               {{named("attn_q"), queries}, {named("attn_k"), keys}, {named("attn_v"), keys}});
+               {{named("attn_q"), queries}, {named("attn_k"), keys}, {named("attn_v"), values}});
   return {input,
           {project("attn_q", hidden(), queries, query), project("attn_k", hidden(), keys, key),
-           project("attn_v", hidden(), keys, value)}};
+           project("attn_v", hidden(), values, value)}};
 }
 
 Linear Layer::attention_output(const Attention& attention, Activation out) const {
-  const uint64_t queries = uint64_t{attention.heads} * attention.head_size;
-  return {Plain{attended}, {project("attn_output", queries, hidden(), out)}};
+  const uint64_t values = attention.heads * attention.value_size();
+  return {Plain{attended}, {project("attn_output", values, hidden(), out)}};
 }
 
 Layer::GatedUnit Layer::dense_unit(int32_t curve) const {
@@ -143,15 +145,19 @@ void Layer::read_groups(Experts& experts) const {
 
 Experts Layer::experts(const Linear::Input& input) const {
   constexpr int64_t sigmoid_gating = 2;  // 1 is a softmax, and 0 is unset
+  constexpr int64_t root_softplus_gating = 4;
   const ArchitectureKeys& keys = model_.keys();
+  const bool root_softplus = keys.find<int64_t>("expert_gating_func") == root_softplus_gating;
   const uint32_t count = keys.size("expert_count", SPW_MOST_EXPERTS);
   Experts experts{
       .count = count,
       .chosen = keys.size("expert_used_count", std::min<uint32_t>(count, SPW_MOST_CHOICES)),
       .router = {input, {project("ffn_gate_inp", hidden(), count, scores)}},
-      .sigmoid = keys.count("expert_gating_func", sigmoid_gating) == sigmoid_gating,
+      .sigmoid =
+          !root_softplus && keys.count("expert_gating_func", sigmoid_gating) == sigmoid_gating,
       .normalize = keys.find<bool>("expert_weights_norm").value_or(true),
       .scale = static_cast<float>(keys.positive_or("expert_weights_scale", 1)),
+      .root_softplus = root_softplus,
       .input = input};
   read_groups(experts);
 

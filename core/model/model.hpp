@@ -34,6 +34,7 @@ enum class Activation {
   residual,      // where there are streams, what a block reads of them
   streams,       // a residual of several (hyper-connections)
   selection,     // I32: the slots that an indexer chose
+  received,      // a draft head's: the hidden state of the token before
   layer_inputs,  // made from the tokens, for layers to read
   query,         // of a DeltaNet: its queries, keys and values
   key,
@@ -55,6 +56,9 @@ enum class Activation {
   index_key,
   index_gates,
   index_weights,
+  pool_values,
+  pool_gates,
+  own_selection,  // I32: as `selection`, for one block
   logits
 };
 inline constexpr size_t activation_count = static_cast<size_t>(Activation::logits) + 1;
@@ -119,7 +123,7 @@ struct Embed {
   uint64_t rows_per_token() const { return hash ? hash->heads.size() : 1; }
 };
 
-// SPW_BLEND, on the first `columns` of each.
+// SPW_BLEND, on so many `columns` of each.
 struct Blend {
   Activation out = Activation::residual;
   Activation in = Activation::residual;
@@ -132,13 +136,17 @@ struct Blend {
   float scale = 1;
   std::optional<VectorId> stored_scale;  // of one element, which multiplies `scale`
   float cap = 0;
+  uint64_t out_column = 0;  // where they begin
+  uint64_t in_column = 0;
 };
 
-// What the indexer of this or an earlier layer leaves in `selection`.
+// What the indexer of this or an earlier layer has chosen.
 struct Selection {
   uint32_t layer = 0;
   uint32_t budget = 0;
   uint32_t pool = 1;
+  uint32_t lists = 1;  // for a token: one, or one for each KV head
+  Activation in = Activation::selection;
 
   uint64_t width() const { return uint64_t{budget} + pool - 1; }
 };
@@ -158,6 +166,56 @@ struct Indexer {
   std::optional<VectorId> key_bias;
   std::optional<VectorId> pool_bias;  // of the gates, where there are any
   float epsilon = 0;
+};
+
+// SPW_INDEX_BLOCKS, from index_query and index_key.
+struct BlockIndexer {
+  Selection selection;
+  uint32_t block = 0;
+  uint32_t local = 0;
+  uint32_t head_size = 0;
+  VectorId frequencies = 0;
+  bool rotary_halves = false;
+  float rotary_gain = 1;
+  VectorId query_norm = 0;
+  VectorId key_norm = 0;
+  float epsilon = 0;
+};
+
+// SPW_COMPRESS.
+struct Compressor {
+  bool for_index = false;  // from index_key and index_gates, and not pool_values and pool_gates
+  uint32_t size = 0;
+  uint32_t pool = 0;
+  bool overlaps = false;
+  VectorId frequencies = 0;
+  VectorId bias = 0;
+  VectorId norm = 0;
+  float epsilon = 0;
+
+  uint64_t width() const { return uint64_t{size} * (overlaps ? 2 : 1); }
+};
+
+// SPW_INDEX_ENTRIES, from index_query and index_weights. Its budget counts entries.
+struct EntryIndexer {
+  Selection selection;
+  uint32_t pool = 0;
+  uint32_t heads = 0;
+  uint32_t head_size = 0;
+  VectorId frequencies = 0;
+};
+
+// SPW_COMPRESSED_ATTENTION, from query and latent to attended.
+struct CompressedAttention {
+  uint32_t heads = 0;
+  uint32_t head_size = 0;
+  uint32_t window = 0;
+  uint32_t pool = 0;  // 0 without entries
+  VectorId frequencies = 0;
+  VectorId norm = 0;
+  VectorId sinks = 0;
+  float epsilon = 0;
+  std::optional<Selection> selection;
 };
 
 // SPW_LATENT_ATTENTION, from absorbed, query and latent to absorbed.
@@ -191,6 +249,11 @@ struct Attention {
   bool gated = false;
   std::optional<uint32_t> borrows_from;  // an earlier layer, whose keys and values it reads
   std::optional<Selection> selection;
+  uint32_t smaller_values = 0;  // their size, unless it is the keys'
+  float query_growth = 0;
+  uint32_t growth_period = 0;
+
+  uint64_t value_size() const { return smaller_values > 0 ? smaller_values : head_size; }
 };
 
 // SPW_DELTA_NET, from query, gate, decay and strength to attended.
@@ -276,6 +339,8 @@ struct Experts {
   std::optional<VectorId> factors;
   uint32_t groups = 0;
   uint32_t groups_used = 0;
+  bool root_softplus = false;
+  std::optional<VectorId> choices_by_token;  // [vocabulary, chosen]
 
   Linear::Input input;                   // the residual, plain or normalised
   std::array<ExpertMatrix, 3> matrices;  // gate, up and down
@@ -286,7 +351,8 @@ struct Experts {
 
 // Each kind has a file in pass/steps.
 using Step = std::variant<Linear, Attention, Embed, Blend, DeltaNet, Experts, Indexer,
-                          LatentAttention, ReadStreams, WriteStreams, MatchStreams, Convolution>;
+                          LatentAttention, ReadStreams, WriteStreams, MatchStreams, Convolution,
+                          BlockIndexer, Compressor, EntryIndexer, CompressedAttention>;
 
 // Steps that read the residual or the streams, and end by adding to them. A layer has one of each
 // kind.
@@ -315,9 +381,18 @@ struct Model {
   Linear output;               // from the residual to the logits
   float logit_cap = 0;         // as SPW_BLEND's
 
+  // What a draft head goes on from: the last streams, or the residual with or without the output's
+  // norm. A head has the same, for its next guess.
+  enum class HiddenState { normed, residual, streams };
+  HiddenState hidden_state = HiddenState::normed;
+  bool is_head = false;
+
   uint64_t vocabulary() const { return tensors[embedding].rows; }
   uint64_t hidden() const { return tensors[embedding].columns; }
   uint64_t streams_width() const { return streams * hidden(); }
+  uint64_t hidden_state_width() const {
+    return hidden_state == HiddenState::streams ? streams_width() : hidden();
+  }
 
   // Those of the prologue and the blocks, in order.
   template <class Visit>

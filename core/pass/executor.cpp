@@ -1,6 +1,8 @@
 #include "pass/executor.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "pass/steps.hpp"
@@ -318,6 +320,27 @@ std::span<const float> Executor::logits(uint64_t output) {
 
 std::span<const ScoredToken> Executor::top_tokens(uint64_t output) {
   return std::span(top_tokens_).subspan(output * current_->shape.top_k, current_->shape.top_k);
+}
+
+void Executor::read_hidden_states(uint64_t from_end, uint64_t count, std::vector<float>& states) {
+  const Model& model = footprint_.model();
+  const uint64_t width = model.hidden_state_width();
+  const spw_operand all =
+      current_->activation(model.hidden_state == Model::HiddenState::streams ? Activation::streams
+                                                                             : Activation::residual,
+                           width);
+  downloaded_output_.reset();
+  const auto* rows = reinterpret_cast<const float*>(download(
+      offset_from(all.data, (all.rows - from_end - count) * all.stride), count * all.stride));
+  states.insert(states.end(), rows, rows + count * width);
+  if (model.hidden_state != Model::HiddenState::normed) return;
+  const auto& norm = std::get<RmsNorm>(model.output.input);
+  for (float* row = states.data() + states.size() - count * width; count > 0;
+       --count, row += width) {
+    const float squares = std::inner_product(row, row + width, row, 0.F);
+    const float inverse = 1 / std::sqrt(squares / static_cast<float>(width) + norm.epsilon);
+    for (uint64_t i = 0; i < width; ++i) row[i] *= inverse * model.vectors[norm.factor][i];
+  }
 }
 
 void Executor::account(const Program& program, uint64_t start_ns, bool loading) {

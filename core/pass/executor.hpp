@@ -39,6 +39,10 @@ class Executor {
   std::span<const float> logits(uint64_t output);
   // The likeliest tokens, with the logarithms of their probabilities.
   std::span<const ScoredToken> top_tokens(uint64_t output);
+  // Appends to `states` those of so many tokens, which end `from_end` tokens before the last pass
+  // does. That pass had outputs, and of a span only the last chunk is kept: `kept_states` tokens.
+  void read_hidden_states(uint64_t from_end, uint64_t count, std::vector<float>& states);
+  uint64_t kept_states() const { return current_->shape.outputs > 0 ? current_->shape.tokens : 0; }
 
  private:
   struct Prepared {

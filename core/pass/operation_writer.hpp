@@ -47,6 +47,7 @@ struct OperationWriter {
     part.data = offset_from(part.data, first * sizeof(float));
     return part;
   }
+  spw_operand tokens() const { return spw::integers(at(layout.tokens), shape.tokens); }
   spw_operand positions() const { return spw::integers(at(layout.positions), shape.tokens); }
   spw_operand segments() const {
     return spw::integers(at(layout.segments), shape.segments, sizeof(spw_segment) / 4);

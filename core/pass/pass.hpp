@@ -25,7 +25,8 @@ struct Feed {
 // Outputs are numbered through the feeds, in the order of their tokens.
 struct Pass {
   std::vector<Feed> feeds;
-  uint64_t top_k = 0;  // also find this many of each output's likeliest tokens
+  uint64_t top_k = 0;               // also find this many of each output's likeliest tokens
+  std::span<const float> received;  // a draft head's: for each token, the hidden state before it
 
   // For calibration. One for each block, or empty; a sequence must skip the same ones throughout.
   std::vector<bool> skipped;

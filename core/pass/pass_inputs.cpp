@@ -37,11 +37,11 @@ void PassInputs::upload(const Pass& pass, const OperationWriter& device) {
   const Workspace& layout = device.layout;
   const PassShape& shape = device.shape;
   const uint64_t input_bytes = layout.inputs_end - layout.positions;
-  uint64_t bytes = input_bytes;
+  uint64_t bytes = input_bytes + pass.received.size_bytes();
   for (const auto& lookup : layout.lookups) bytes += lookup.count * lookup.stride;
   std::byte* const inputs = staging_.reserve(bytes);
   const auto at = [&](uint64_t offset) { return inputs + (offset - layout.positions); };
-  tokens_.resize(shape.tokens);
+  tokens_ = table_at<Token>(at(layout.tokens), shape.tokens);
   fill_tables(pass, device.footprint.kv(),
               {tokens_, table_at<int32_t>(at(layout.positions), shape.tokens),
                table_at<int32_t>(at(layout.outputs), shape.outputs),
@@ -55,6 +55,11 @@ void PassInputs::upload(const Pass& pass, const OperationWriter& device) {
         SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_DEVICE, device.workspace + offset, source, count));
   };
   std::byte* rows = inputs + input_bytes;
+  if (!pass.received.empty()) {
+    std::memcpy(rows, pass.received.data(), pass.received.size_bytes());
+    send(layout.activations[Activation::received], rows, pass.received.size_bytes());
+    rows += pass.received.size_bytes();
+  }
   for (const auto& lookup : layout.lookups) {
     const std::optional<NgramHash>& hash = lookup.step->hash;
     const uint64_t count =

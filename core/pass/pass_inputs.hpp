@@ -36,7 +36,7 @@ class PassInputs {
 
   const WeightStore& store_;
   PinnedBuffer staging_;
-  std::vector<Token> tokens_;
+  std::span<Token> tokens_;  // in `staging_`
 };
 
 }  // namespace spillway

@@ -2,6 +2,8 @@
 
 #include "pass/steps/attention.hpp"
 #include "pass/steps/blend.hpp"
+#include "pass/steps/block_indexer.hpp"
+#include "pass/steps/compressed_attention.hpp"
 #include "pass/steps/convolution.hpp"
 #include "pass/steps/delta_net.hpp"
 #include "pass/steps/embed.hpp"
@@ -120,7 +122,10 @@ Footprint footprint_of(const Model& model, const KernelSet& kernels, const Pipel
                       [&kernels](const Footprint& self, const PassShape& shape) {
                         return measure(self, kernels, shape, Measurer::Scope::measure_all);
                       });
-  measure(footprint, kernels, chain_shape(2, 1, 2), Measurer::Scope::check_all);
+  // Some operations run only in a long context.
+  for (const uint64_t context : {2, 1 << 20}) {
+    measure(footprint, kernels, chain_shape(2, 1, context), Measurer::Scope::check_all);
+  }
   return footprint;
 }
 

@@ -31,6 +31,7 @@ Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const
   };
 
   positions = take(shape.tokens * sizeof(int32_t));
+  tokens = take(shape.tokens * sizeof(int32_t));
   outputs = take(shape.outputs * sizeof(int32_t));
   segments = take(shape.segments * sizeof(spw_segment));
   recurrences = take(shape.segments * sizeof(spw_delta_segment));

@@ -27,6 +27,7 @@ struct Workspace {
 
   // The inputs come first, so that one copy brings them all.
   uint64_t positions = 0;
+  uint64_t tokens = 0;
   uint64_t outputs = 0;
   uint64_t segments = 0;
   uint64_t recurrences = 0;

@@ -14,6 +14,7 @@ KvShape::KvShape(std::span<const StepNeeds> steps, int32_t cache_type) : type(ca
   for (const auto& [slot_bytes, kept] : states) {
     const auto& [layer, state] = kept;
     window = std::max(window, state.window);
+    chains_only = chains_only || state.chains_only || state.kind == StateKind::recurrent;
     PageShape& page = pages[state.kind];
     offsets[{layer, state.kind, state.part}] =
         state.borrows_from ? offsets.at({*state.borrows_from, state.kind, state.part})

@@ -55,6 +55,7 @@ struct KvShape {
 
   int32_t type;
   uint64_t window = 0;
+  bool chains_only = false;  // a sequence's branches cannot fork
   Per<StateKind, all_state_kinds.size(), PageShape> pages;
   // By layer, kind and StepNeeds::State::part: where that state lies in a page.
   std::map<std::tuple<uint32_t, StateKind, uint32_t>, uint64_t> offsets;

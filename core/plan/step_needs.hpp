@@ -26,6 +26,7 @@ struct StepNeeds {
     uint64_t window = 0;
     std::optional<uint32_t> borrows_from;  // an earlier layer
     uint32_t part = 0;                     // tells apart a layer's states of one kind
+    bool chains_only = false;              // its slots must be those of their positions
   };
   using States = std::vector<State>;
 

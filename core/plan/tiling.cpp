@@ -70,7 +70,8 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
     ++step;
   }
   for (const StepNeeds& next : steps) {
-    if (next.reads.rows == nullptr || next.reads.rows->hash) continue;
+    // A draft head reads its few rows, rather than hold a second copy of its model's table.
+    if (next.reads.rows == nullptr || next.reads.rows->hash || model.is_head) continue;
     cut(next.reads.rows->table, model.layers, TileRole::lookup, nullptr);
   }
   return tiling;

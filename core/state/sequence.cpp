@@ -112,7 +112,7 @@ PageCounts Sequence::pages_to_append(uint64_t tokens, size_t checkpoint, uint64_
 }
 
 bool Sequence::can_append(std::span<const Branch> branches) const {
-  if (!cache_->shape().has(StateKind::recurrent)) {
+  if (!cache_->shape().chains_only) {
     return branches_.size() + branches.size() <= most_branches;
   }
   auto last = static_cast<int32_t>(branches_.size()) - 1;

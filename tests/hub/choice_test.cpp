@@ -10,8 +10,8 @@ namespace {
 using Paths = std::vector<std::string>;
 using Choices = std::vector<std::pair<std::string, std::string>>;  // what is asked for, and meant
 
-Selection choose(const std::string& quant, const Paths& paths,
-                 const std::map<std::string, uint64_t>& sizes = {}) {
+ChosenFiles choose(const std::string& quant, const Paths& paths,
+                   const std::map<std::string, uint64_t>& sizes = {}) {
   Listing listing;
   for (const std::string& path : paths) listing.files[path] = {path};
   for (const auto& [path, bytes] : sizes) listing.files[path] = {path, bytes};

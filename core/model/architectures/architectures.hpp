@@ -21,5 +21,10 @@ void describe_glm5_next(ModelBuilder& model);
 void describe_deepseek2(ModelBuilder& model);
 void describe_deepseek32(ModelBuilder& model);
 void describe_glm_dsa(ModelBuilder& model);
+void describe_deepseek4(ModelBuilder& model);
+void describe_minimax_m2(ModelBuilder& model);
+void describe_minimax_m3(ModelBuilder& model);
+void describe_mimo2(ModelBuilder& model);
+void describe_mistral3(ModelBuilder& model);
 
 }  // namespace spillway

@@ -24,7 +24,7 @@ void restore_v3_groups(const ModelBuilder& model, std::vector<Step>& steps) {
 // Where the file does not say, only a sigmoid's experts have a bias.
 void add_deepseek_feed_forward(ModelBuilder& model, const Layer& layer) {
   std::vector<Step> steps = balanced_feed_forward(model, layer, layer.norm("ffn_norm"), residual,
-                                                  layer.has("exp_probs_b.bias"));
+                                                  {.sigmoid = layer.has("exp_probs_b.bias")});
   restore_v3_groups(model, steps);
   layer.add_feed_forward(std::move(steps));
 }

@@ -5,8 +5,9 @@
 namespace spillway {
 
 void describe_glm4moe(ModelBuilder& model) {
-  const bool normalized_heads = model.has(in_layer(0, "attn_q_norm.weight"));  // not in Air
-  for (const Layer& layer : layers_of(model)) {
+  const std::vector<Layer> layers = layers_of(model);
+  const bool normalized_heads = layers[0].has("attn_q_norm.weight");  // not in Air
+  for (const Layer& layer : layers) {
     Attention attention = layer.attention(model.sizes().rotary);
     if (normalized_heads) layer.normalize_heads(attention);
     layer.add_plain_attention(attention);

@@ -2,6 +2,7 @@
 // without positions, on streams that a doubly stochastic matrix mixes (mHC).
 #include "model/architectures/architectures.hpp"
 #include "model/balanced_experts.hpp"
+#include "model/hyper_connections.hpp"
 #include "model/latent_layers.hpp"
 #include "spillway/sparse_operations.h"
 
@@ -59,26 +60,6 @@ std::vector<Step> kda(ModelBuilder& model, const Layer& layer) {
           Linear{Plain{attended}, {layer.project("attn_output", inner, hidden, branch)}}};
 }
 
-// One projection of all streams says how the block reads them, writes them and mixes them.
-std::vector<Step> within_streams(ModelBuilder& model, const Layer& layer, const std::string& stem,
-                                 uint64_t count, const std::vector<Step>& block) {
-  const ArchitectureKeys& keys = model.keys();
-  const uint64_t width = count * layer.hidden();
-  const uint64_t rows = (2 + count) * count;
-  const Linear project{RmsNorm{streams, model.ones(width), model.sizes().epsilon},
-                       {layer.project(stem + "_fn", width, rows, mixes)}};
-  const VectorId bias = layer.vector(stem + "_base.weight", rows);
-  const VectorId scales = layer.vector(stem + "_scale.weight", 3);
-  const auto epsilon = static_cast<float>(keys.positive("hyper_connection.epsilon"));
-  return joined(
-      {{project, ReadStreams{.gates = {{mixes, 0, count, bias, scales, 0}}, .epsilon = epsilon}},
-       block,
-       {WriteStreams{.gates = {{mixes, count, count, bias, scales, 1}},
-                     .mixes = {{mixes, 2 * count, count * count, bias, scales, 2}},
-                     .epsilon = epsilon,
-                     .iterations = keys.size("hyper_connection.sinkhorn_iterations", 1000)}}});
-}
-
 }  // namespace
 
 void describe_glm5_next(ModelBuilder& model) {
@@ -88,15 +69,22 @@ void describe_glm5_next(ModelBuilder& model) {
     keys.unsupported("attention that leaves out the newest tokens", tail, false);
   }
   const uint32_t pool = keys.size("attention.indexer.kpool", SPW_MOST_POOLED);
-  const uint32_t count = model.begin_streams();
   LatentLayers attention(model);
+  // A draft head has a plain residual.
+  if (model.is_head()) {
+    const Layer layer = layers_of(model)[0];
+    layer.add_attention(attention.sparse(layer, residual, {.pool = pool}));
+    return layer.add_feed_forward(
+        balanced_feed_forward(model, layer, layer.norm("ffn_norm"), residual));
+  }
+  model.begin_streams();
   for (const Layer& layer : layers_of(model)) {
     const bool recurrent = keys.listed(layer.index(), "attention.head_count_kv") == 0;
     layer.add_attention(within_streams(
-        model, layer, "hc_attn", count,
+        model, layer.named("hc_attn"),
         recurrent ? kda(model, layer) : attention.sparse(layer, branch, {.pool = pool})));
     layer.add_feed_forward(
-        within_streams(model, layer, "hc_ffn", count,
+        within_streams(model, layer.named("hc_ffn"),
                        balanced_feed_forward(model, layer, layer.norm("ffn_norm"), branch)));
   }
   model.end_streams({ReadStreams{}}, false);

@@ -31,7 +31,7 @@ DeltaNet delta_net_sizes(const ArchitectureKeys& keys) {
 }
 
 void add_token_mixer(ModelBuilder& model, const Layer& layer) {
-  if (is_recurrent(model.keys(), layer.index())) {
+  if (is_recurrent(model, layer)) {
     return layer.add_attention(
         qwen_recurrence(model, layer, layer.norm("attn_norm"), residual, false));
   }
@@ -40,9 +40,11 @@ void add_token_mixer(ModelBuilder& model, const Layer& layer) {
 
 }  // namespace
 
-bool is_recurrent(const ArchitectureKeys& keys, uint32_t layer) {
-  if (const auto flag = keys.listed(layer, "attention.recurrent_layers")) return *flag != 0;
-  return (layer + 1) % keys.size("full_attention_interval", most_layers, 4) != 0;
+bool is_recurrent(const ModelBuilder& model, const Layer& layer) {
+  const ArchitectureKeys& keys = model.keys();
+  if (model.is_head()) return false;
+  if (const auto flag = keys.listed(layer.index(), "attention.recurrent_layers")) return *flag != 0;
+  return (layer.index() + 1) % keys.size("full_attention_interval", most_layers, 4) != 0;
 }
 
 std::vector<Step> qwen_recurrence(ModelBuilder& model, const Layer& layer,

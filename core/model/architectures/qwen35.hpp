@@ -6,7 +6,7 @@
 
 namespace spillway {
 
-bool is_recurrent(const ArchitectureKeys& keys, uint32_t layer);
+bool is_recurrent(const ModelBuilder& model, const Layer& layer);
 std::vector<Step> qwen_recurrence(ModelBuilder& model, const Layer& layer,
                                   const Linear::Input& input, Activation out, bool sigmoid_gate);
 Attention qwen_attention(const ModelBuilder& model, const Layer& layer);

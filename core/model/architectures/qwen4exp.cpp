@@ -61,7 +61,9 @@ class Qwen4 {
                                      qwen_mixture(model_, layer, Plain{residual}, side),
                                      {add_side}}));
     }
-    model_.end_streams(read("output_hc", false), true);
+    model_.set_hidden_state(Model::HiddenState::streams);
+    model_.end_streams(
+        read(model_.is_head() ? model_.in_head("nextn.hc_head") : "output_hc", false), true);
   }
 
  private:
@@ -88,7 +90,7 @@ class Qwen4 {
   }
 
   std::vector<Step> token_mixer(const Layer& layer) {
-    if (is_recurrent(keys_, layer.index())) {
+    if (is_recurrent(model_, layer)) {
       return qwen_recurrence(model_, layer, Plain{residual}, branch, true);
     }
     const uint32_t block =

@@ -41,10 +41,13 @@ struct ExpertOperations {
     return with_those_set(
         {SPW_ROUTE,
          {weights, choices, w.activation(Activation::scores, experts.count),
-          w.vector(experts.choice_bias), w.vector(experts.factors)},
+          w.vector(experts.choice_bias), w.vector(experts.factors),
+          w.vector(experts.choices_by_token, w.model.vocabulary()),
+          experts.choices_by_token ? w.tokens() : spw::absent},
          {number("sigmoid", experts.sigmoid), number("normalize", experts.normalize),
           number("scale", experts.scale)}},
-        {number("groups", experts.groups), number("groups_used", experts.groups_used),
+        {number("root_softplus", experts.root_softplus), number("groups", experts.groups),
+         number("groups_used", experts.groups_used),
          // DeepSeek V2 ranks a group by its best expert, and its successors by the best two.
          number("group_best", experts.groups == 0 ? 0
                               : experts.sigmoid   ? 2

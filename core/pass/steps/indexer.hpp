@@ -12,8 +12,12 @@ inline uint64_t most_selected(const std::optional<Selection>& selection) {
   return selection ? selection->width() : UINT64_MAX;
 }
 
+inline std::pair<Activation, uint64_t> written(const Selection& selection) {
+  return {selection.in, selection.lists * selection.width()};
+}
+
 inline spw_operand selection_rows(const OperationWriter& w, const Selection& selection) {
-  spw_operand rows = w.activation(Activation::selection, selection.width());
+  spw_operand rows = w.activation(selection.in, written(selection).second);
   rows.type = SPW_TYPE_I32;
   return rows;
 }
@@ -27,7 +31,7 @@ inline spw_operand selected(const OperationWriter& w, const std::optional<Select
 inline StepNeeds needs_of(const Indexer& indexer, const Model& /*model*/, int32_t /*cache_type*/) {
   const uint32_t pool = indexer.selection.pool;
   return {{},
-          {{Activation::selection, indexer.selection.width()}},
+          {written(indexer.selection)},
           {{.slot_bytes = spw_index_slot_bytes(indexer.head_size, pool, indexer.pool_bias ? 1 : 0),
             .part = index_part}},
           {.per_seen_token = 2.0 * indexer.heads * indexer.head_size / pool}};
