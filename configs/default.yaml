@@ -33,4 +33,5 @@ policies:
   skip: {plugin: none}
   # Unless you name it yourself, this plugin drafts only when weights are streamed.
   # A number in nodes or depth turns self-tuning off; `children: 1` makes a chain.
-  draft: {plugin: draft-lookup, nodes: auto, depth: auto, children: auto}
+  # `head` is the model's own draft head: true, false, or auto for while it saves time.
+  draft: {plugin: draft-lookup, head: auto, nodes: auto, depth: auto, children: auto}

@@ -7,10 +7,11 @@
 #include "engine/popularity.hpp"
 #include "engine/sampling_defaults.hpp"
 #include "engine/skipping.hpp"
-#include "engine/stored_model.hpp"
+#include "engine/stored_head.hpp"
 #include "engine/vocabulary_reader.hpp"
-#include "pass/executor.hpp"
+#include "model/describe.hpp"
 #include "pass/steps.hpp"
+#include "speculate/draft_head.hpp"
 
 namespace spillway {
 
@@ -65,13 +66,7 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
     refuse("{} has {} tokens in its vocabulary, and embeddings for only {}.", stored_->path,
            tokenizer_.size(), model().vocabulary());
   }
-  if (!pipeline.draft_model.empty()) {
-    // A drive that is bound to a driver holds the main model alone.
-    stored_draft_ = std::make_unique<StoredModel>(*runtime_, read_pipeline().storage,
-                                                  pipeline.draft_model, locate);
-    check_same_vocabulary(tokenizer_.vocabulary(), read_vocabulary(stored_draft_->files.metadata),
-                          stored_draft_->path);
-  }
+  open_drafts(locate);
   if (!pipeline.skip.empty()) skip_blocks(*this);
   context_ = pipeline.context.value_or(model().trained_context);
   const auto measure = [&](const Model& model) {
@@ -83,7 +78,7 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
   std::array<Allowance, 2> allowances;
   auto& [main, draft] = allowances;
   try {
-    allowances = divide(runtime_->budgets());
+    allowances = divide(make_room_for_head(runtime_->budgets()));
   } catch (const Failure& failure) {
     throw Failure(failure.status(), failure.what() + caps_that_work());
   }
@@ -97,7 +92,8 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
   // Bandwidths are measured only if some choice may depend on them.
   const PageCounts fullest = footprint_->kv().sequence_pages(context_, main.limits.pass_tokens);
   if (plan_for(footprint_->demand(main.limits.workspace_bytes, fullest)).spills() ||
-      uses_draft_policy_ || stored_draft_ || runtime_->options().survey != Survey::if_needed) {
+      uses_draft_policy_ || stored_draft_ || draft_head_ ||
+      runtime_->options().survey != Survey::if_needed) {
     main.bandwidths = runtime_->bandwidths();
   }
   if (first.reads && !stored_->downloaded && main.bandwidths.drive == 0) {
@@ -116,6 +112,55 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
   if (!stored_draft_) return;
   draft_executor_ =
       std::make_unique<Executor>(*runtime_, *draft_footprint_, stored_draft_->drive, draft);
+}
+
+void Engine::open_drafts(const ModelLocator& locate) {
+  const Pipeline& asked = pipeline();
+  if (asked.draft_model.empty()) {
+    if (!asked.draft_head.value_or(!asked.draft.empty())) return;
+    unless_head_is_optional([&] {
+      stored_head_ = find_head(*runtime_, *stored_, nullptr);
+      if (stored_head_ || !asked.draft_head) return;
+      refuse("policies.draft.head is on, but {} has no draft head and none lies beside it.",
+             stored_->path);
+    });
+    return;
+  }
+  // A drive that is bound to a driver holds the main model alone.
+  const PluginChoice storage = read_pipeline().storage;
+  auto files = std::make_unique<OpenedFiles>(*runtime_, storage, asked.draft_model, locate);
+  if (is_only_a_draft_head(files->files)) {
+    stored_head_ = find_head(*runtime_, *stored_, std::move(files));
+    return;
+  }
+  stored_draft_ =
+      std::make_unique<StoredModel>(*runtime_, storage, asked.draft_model, files->locator());
+  check_same_vocabulary(tokenizer_.vocabulary(), read_vocabulary(stored_draft_->files.metadata),
+                        stored_draft_->path);
+}
+
+// A head only saves time, so one that nobody has asked for never stops a model.
+void Engine::unless_head_is_optional(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Failure& failure) {
+    if (pipeline().draft_head || !pipeline().draft_model.empty()) throw;
+    debug("going on without the draft head: {}", failure.what());
+  }
+}
+
+Budgets Engine::make_room_for_head(Budgets budgets) {
+  if (!stored_head_) return budgets;
+  unless_head_is_optional([&] {
+    Budgets rest = budgets;
+    auto head = std::make_unique<DraftHead>(
+        *runtime_, footprint_of(stored_head_->model, runtime_->device().kernels, pipeline()),
+        stored_head_->drive, rest);
+    divide(rest);
+    draft_head_ = std::move(head);
+    budgets = rest;
+  });
+  return budgets;
 }
 
 Engine::~Engine() { remember_experts(0); }

@@ -13,11 +13,13 @@
 
 namespace spillway {
 
+class DraftHead;
 class Executor;
 class Footprint;
 class Runtime;
 struct Allowance;
 struct Budgets;
+struct StoredHead;
 struct StoredModel;
 
 // Refuses all that is wrong or unsupported. No weight moves until the first pass, or `load`.
@@ -60,6 +62,7 @@ class Engine {
   StoredModel* stored_draft() const { return stored_draft_.get(); }
   Executor& executor() { return *executor_; }
   Executor* draft_executor() { return draft_executor_.get(); }
+  DraftHead* draft_head() { return draft_head_.get(); }
   // Saves which experts are popular, if it has not done so for a while.
   void remember_experts(double every_seconds);
   // Unless the user has asked for it, the policy drafts only where a pass is slow.
@@ -69,16 +72,21 @@ class Engine {
   std::array<Allowance, 2> divide(Budgets budgets);
   std::string caps_that_work();
   void fit_context(uint64_t fits);
+  void open_drafts(const ModelLocator& locate);
+  void unless_head_is_optional(const std::function<void()>& work);
+  Budgets make_room_for_head(Budgets budgets);
 
   std::unique_ptr<Runtime> runtime_;
   std::unique_ptr<StoredModel> stored_;
   Tokenizer tokenizer_;
   SamplingSettings sampling_defaults_;
   std::unique_ptr<StoredModel> stored_draft_;
+  std::unique_ptr<StoredHead> stored_head_;
   std::unique_ptr<Footprint> footprint_;
   std::unique_ptr<Footprint> draft_footprint_;
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<Executor> draft_executor_;
+  std::unique_ptr<DraftHead> draft_head_;
   uint64_t context_ = 0;
   uint64_t draft_bytes_ = 0;  // of the device, at its fullest
   bool uses_draft_policy_ = false;

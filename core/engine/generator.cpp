@@ -20,9 +20,14 @@ class Generator::State {
   explicit State(Engine& owner)
       : engine(owner),
         scheduler(owner),
-        speculator_(owner.runtime(), owner.executor(), owner.draft_executor(), owner.tokenizer(),
-                    owner.uses_draft_policy()) {}
+        speculator_(owner.runtime(), owner.executor(), owner.draft_executor(), owner.draft_head(),
+                    owner.tokenizer(), owner.uses_draft_policy()) {}
 
+  ~State() {
+    if (engine.draft_head() != nullptr) engine.draft_head()->forget_all();
+  }
+
+  void remove(RequestId request);
   void run_pass(const Wanted& wanted);
   void checkpoint();
 
@@ -34,8 +39,11 @@ class Generator::State {
  private:
   void run_scheduled_pass();
   std::vector<Draft> make_drafts(uint64_t free_pages);
-  // Samples along the tree for as long as it holds the sample. Returns how many branches held.
-  uint64_t follow(ActiveRequest& request, const Draft& draft, uint64_t first_output);
+  // Samples along the tree for as long as it holds the sample. Returns the branches that held.
+  std::vector<int32_t> follow(ActiveRequest& request, const Draft& draft, uint64_t first_output);
+  // Of the tokens that a feed has added to its sequence's chain.
+  void hand_states_to_head(RequestId request, const Pass& pass, const Feed& feed,
+                           std::span<const int32_t> path);
 
   Speculator speculator_;
   // Both are empty unless a pass is in progress and can be abandoned.
@@ -55,7 +63,7 @@ std::vector<Draft> Generator::State::make_drafts(uint64_t free_pages) {
     drafts.push_back({request.reply.history(), request.reply.generated(), &request.reply.sampling(),
                       less(request.reply.tokens_left(), 1),
                       request.context->draft ? &*request.context->draft : nullptr,
-                      request.reply.forced_tokens()});
+                      request.reply.forced_tokens(), request.reply.id()});
   }
   const Limits& limits = engine.executor().limits();
   // Each tree may begin a page of its own.
@@ -126,16 +134,17 @@ void Generator::State::run_scheduled_pass() {
     const uint64_t scored = feed->chain_outputs - (reached_end ? 1 : 0);
     const uint64_t had = request.reply.generated();
     const Draft* const own = reached_end ? &*draft++ : nullptr;
+    std::vector<int32_t> path;
     try {
       for (uint64_t i = 0; i < scored; ++i) request.reply.score(executor.logits(output + i));
-      if (own != nullptr && !request.reply.ended()) {
-        accepted += follow(request, *own, output + scored);
-      }
+      if (own != nullptr && !request.reply.ended()) path = follow(request, *own, output + scored);
     } catch (const Failure& failure) {
       // Logits that cannot be sampled end only their own request, and leave nothing to reuse.
       request.reply.end(Ending::Reason::error, failure.what());
       request.context->main.truncate(0);
     }
+    if (!request.reply.ended()) hand_states_to_head(request.reply.id(), pass, *feed, path);
+    accepted += path.size();
     generated += request.reply.generated() - had;
     totals.drafted_tokens += feed->branches.size();
     output += feed++->outputs();
@@ -161,8 +170,8 @@ void Generator::State::run_scheduled_pass() {
   }
 }
 
-uint64_t Generator::State::follow(ActiveRequest& request, const Draft& draft,
-                                  uint64_t first_output) {
+std::vector<int32_t> Generator::State::follow(ActiveRequest& request, const Draft& draft,
+                                              uint64_t first_output) {
   std::vector<int32_t> path;
   std::vector<Token> truth;
   for (int32_t at = -1;; path.push_back(at)) {
@@ -175,7 +184,36 @@ uint64_t Generator::State::follow(ActiveRequest& request, const Draft& draft,
   }
   request.context->main.keep(path);
   speculator_.learn(draft, truth);
-  return path.size();
+  return path;
+}
+
+void Generator::State::hand_states_to_head(RequestId request, const Pass& pass, const Feed& feed,
+                                           std::span<const int32_t> path) {
+  Executor& executor = engine.executor();
+  DraftHead* const head = engine.draft_head();
+  if (head == nullptr || !head->wants_states(executor, request)) return;
+  uint64_t from_end = 0;
+  uint64_t tokens = 0;
+  for (const Feed& other : pass.feeds) {
+    tokens += other.tokens();
+    if (&other > &feed) from_end += other.tokens();
+  }
+  // A span's last chunk has an unknown part of each of several feeds.
+  const uint64_t kept = executor.kept_states();
+  if (kept == 0 || (kept < tokens && pass.feeds.size() > 1)) return;
+  const uint64_t count = std::min(
+      {feed.chain.size(), kept - from_end - feed.branches.size(), HeadContext::recalled_tokens});
+  std::vector<float> states;
+  executor.read_hidden_states(from_end + feed.branches.size(), count, states);
+  for (const int32_t branch : path) {
+    executor.read_hidden_states(from_end + feed.branches.size() - 1 - branch, 1, states);
+  }
+  head->add_states(request, feed.sequence->chain().size() - path.size() - count, states);
+}
+
+void Generator::State::remove(RequestId request) {
+  scheduler.remove(request);
+  if (engine.draft_head() != nullptr) engine.draft_head()->forget(request);
 }
 
 Generator::Generator(Engine& engine) : state_(std::make_unique<State>(engine)) {}
@@ -210,7 +248,7 @@ RequestId Generator::submit(Request request, Owner owner) {
   return state_->next_id++;
 }
 
-void Generator::cancel(RequestId request) { state_->scheduler.remove(request); }
+void Generator::cancel(RequestId request) { state_->remove(request); }
 void Generator::set_paused(RequestId request, bool paused) {
   state_->scheduler.set_paused(request, paused);
 }
@@ -229,7 +267,7 @@ std::vector<Output> Generator::step(const Wanted& wanted) {
     for (auto request = requests.begin(); request != requests.end();) {
       Reply& reply = request++->reply;
       if (auto output = reply.take_output()) outputs.push_back(std::move(*output));
-      if (reply.ended()) scheduler.remove(reply.id());
+      if (reply.ended()) state_->remove(reply.id());
     }
   };
   // Those that asked for no tokens.

@@ -10,6 +10,13 @@ struct OpenedFiles {
   OpenedFiles(Runtime& runtime, const PluginChoice& storage, const std::string& name,
               const ModelLocator& locate);
 
+  // Finds the same files again, without asking the hub.
+  ModelLocator locator() const {
+    return [this](const std::string& /*name*/) {
+      return ModelLocation{path, downloaded ? std::nullopt : std::optional(files)};
+    };
+  }
+
   DriveQueue drive;
   std::string path;
   ModelFiles files;

@@ -24,7 +24,10 @@ class DeviceBudget {
   // two do not trade tiles back and forth.
   uint64_t draft_bytes() const { return draft_bytes_; }
   void claim_for_draft(uint64_t bytes);
+  void release_draft() { draft_bytes_ = 0; }
   std::function<void()> make_way;
+  // Set by a draft that can do without its share, which it then releases unless it is running.
+  std::function<void()> dismiss_draft;
 
  private:
   friend class Lease;

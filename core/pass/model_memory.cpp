@@ -57,7 +57,8 @@ void ModelMemory::fit(uint64_t workspace_bytes, const PageCounts& needed, bool n
   workspace_bytes = choose_workspace(workspace_bytes);
   const PageCounts pages = choose_pages(needed);
   if (arranged_for_ != bytes() || workspace_bytes != workspace_.size() ||
-      pages != cache_.backed() || arranged_state_ram_ != state_ram_) {
+      pages != cache_.backed() || arranged_state_ram_ != state_ram_ ||
+      arranged_draft_bytes_ > device_->budget.draft_bytes()) {
     arrange(workspace_bytes, pages);
   }
 }
@@ -196,6 +197,10 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const PageCounts& pag
   Budgets budgets = allowance_.budgets;
   budgets.device_bytes = std::min(budgets.device_bytes, budget.ceiling());
   Demand demand = footprint_.demand(workspace_bytes, pages);
+  const bool is_short = budgets.device_bytes < allowance_.budgets.device_bytes ||
+                        demand.kv_bytes + budget.draft_bytes() > allowance_.limits.cache_bytes;
+  if (!is_draft && is_short && budget.dismiss_draft) budget.dismiss_draft();
+  if (!is_draft) arranged_draft_bytes_ = budget.draft_bytes();
   demand.bytes += is_draft ? 0 : budget.draft_bytes();
   budgets.ram_bytes -=
       std::min(state_ram_, most_spare_ram(store_.weights(), budgets, demand.bytes));

@@ -90,6 +90,7 @@ class ModelMemory {
   std::optional<StateRoom> state_room_;
   uint64_t state_ram_ = 0;
   uint64_t arranged_state_ram_ = 0;
+  uint64_t arranged_draft_bytes_ = 0;
   uint64_t small_passes_ = 0;
   uint64_t small_pass_bytes_ = 0;  // the most that those needed
 };

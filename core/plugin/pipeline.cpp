@@ -100,6 +100,8 @@ const std::map<std::string, Assign> value_keys = {
        }
      }},
     {"policies.draft.model", model_name(&Pipeline::draft_model)},
+    {"policies.draft.head",
+     [](Pipeline& to, const Setting& from) { to.draft_head = from.unless_auto(&Setting::flag); }},
     {"policies.draft.nodes", auto_count(&Pipeline::draft_nodes, 1024)},
     {"policies.draft.children", auto_count(&Pipeline::draft_children, SPW_MOST_TOP_K)},
     {"policies.draft.depth", auto_count(&Pipeline::draft_depth, 128)}};

@@ -58,6 +58,7 @@ struct Pipeline {
   PluginChoice skip;
   PluginChoice draft;
   std::string draft_model;
+  std::optional<bool> draft_head;  // empty for where it pays
   std::optional<uint64_t> draft_nodes;
   std::optional<uint64_t> draft_depth;
   std::optional<uint64_t> draft_children;  // the most guesses after one token; 1 makes a chain

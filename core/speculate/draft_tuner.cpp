@@ -12,6 +12,8 @@ constexpr uint32_t shortest_rest = 16;
 constexpr uint32_t longest_rest = 256;
 // Changing the size of a pass has costs that no forecast shows, so a gain must be clear.
 constexpr double least_gain = 1.05;
+// Up to here each token brings experts of its own, so every size is priced.
+constexpr uint64_t exact_tokens = 8;
 
 size_t size_class(uint64_t tokens) { return std::bit_width(tokens - 1); }
 
@@ -19,7 +21,7 @@ size_t size_class(uint64_t tokens) { return std::bit_width(tokens - 1); }
 
 double DraftTuner::pass_seconds(uint64_t tokens) const {
   const double ratio = ratios_[size_class(tokens)];
-  const uint64_t rounded = tokens <= 8 ? tokens : std::bit_ceil(tokens);
+  const uint64_t rounded = tokens <= exact_tokens ? tokens : std::bit_ceil(tokens);
   return forecast_(rounded) * (ratio > 0 ? ratio : last_ratio_);
 }
 
@@ -43,8 +45,9 @@ DraftTuner::Choice DraftTuner::choose(std::span<const float> scores, uint64_t pl
   const double plain = best.tokens_per_second;
   for (size_t nodes = 1; nodes <= scores.size(); ++nodes) {
     kept += scores[nodes - 1];
-    if (!std::has_single_bit(plain_tokens + nodes) && nodes < scores.size()) continue;
-    const double speed = kept / (draft_seconds + pass_seconds(plain_tokens + nodes));
+    const uint64_t tokens = plain_tokens + nodes;
+    if (tokens > exact_tokens && !std::has_single_bit(tokens) && nodes < scores.size()) continue;
+    const double speed = kept / (draft_seconds + pass_seconds(tokens));
     if (speed > std::max(best.tokens_per_second, plain * least_gain)) best = {nodes, speed};
   }
   return best;
@@ -54,6 +57,10 @@ bool DraftTuner::use_model() {
   if (resting_ == 0) return true;
   --resting_;
   return false;
+}
+
+bool DraftTuner::model_keeps_losing() const {
+  return resting_ > shortest_rest && resting_ == last_rest_;
 }
 
 void DraftTuner::record_model_round(double seconds_saved) {

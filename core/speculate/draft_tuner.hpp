@@ -28,6 +28,8 @@ class DraftTuner {
   // Once for each round. A model that loses time rests, for longer each time.
   bool use_model();
   void record_model_round(double seconds_saved);
+  // Whether the last round has ended a second trial in a row that lost time.
+  bool model_keeps_losing() const;
 
  private:
   std::function<double(uint64_t)> forecast_;

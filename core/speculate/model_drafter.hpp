@@ -1,8 +1,8 @@
-// Grows draft trees with a small model, one pass of it at a time.
+// Grows draft trees with a small model or a draft head, one pass of it at a time.
 #pragma once
 
-#include "pass/executor.hpp"
 #include "speculate/draft_tree.hpp"
+#include "speculate/head_context.hpp"
 
 namespace spillway {
 
@@ -16,6 +16,8 @@ struct Draft {
   // What a constraint says must come next. The tree then grows from its end, and `history` and
   // `generated` come to include it.
   std::vector<Token> forced;
+  uint64_t request = 0;
+  HeadContext* head = nullptr;  // which then owns `sequence`
   std::vector<Token> forced_history;
 
   DraftTree tree;
@@ -35,8 +37,9 @@ class ModelDrafter {
   ModelDrafter(Executor& executor, uint64_t vocabulary)
       : executor_(executor), vocabulary_(vocabulary) {}
 
-  // Brings each draft's sequence up to its history, and guesses the next token. A draft for which
-  // the model has no room loses its sequence.
+  // Brings each draft's sequence nearly up to its history, and then guesses the next token. In
+  // both, a draft for which the model has no room loses its sequence.
+  void catch_up(std::span<Draft> drafts);
   void start(std::span<Draft> drafts, uint64_t children);
   // Guesses what follows each node. A node's parent has been expanded, or comes before it here.
   // Returns false, and does nothing, when the model has no room.
@@ -46,6 +49,8 @@ class ModelDrafter {
 
  private:
   bool catch_up(Draft& draft);
+  // A head's states at the outputs of the pass that it has just run.
+  void keep_guessed_states(const Pass& pass, std::span<Draft* const> drafts);
   void add_children(Draft& draft, int32_t parent, std::span<const ScoredToken> top);
 
   Executor& executor_;

@@ -20,8 +20,8 @@ constexpr uint64_t most_policy_guesses = 256;
 // The share of a node's chance that its children bring into the tree, as a rule.
 constexpr double offspring_share = 0.7;
 
-bool is_recurrent(const Executor* executor) {
-  return executor != nullptr && executor->footprint().kv().has(StateKind::recurrent);
+bool takes_only_chains(const Executor* executor) {
+  return executor != nullptr && executor->footprint().kv().chains_only;
 }
 
 // Of each draft, the path that always takes the best child. A parent ranks before its children.
@@ -60,20 +60,20 @@ void put_forced_first(Draft& draft) {
 
 }  // namespace
 
-Speculator::Speculator(Runtime& runtime, Executor& main, Executor* draft,
+Speculator::Speculator(Runtime& runtime, Executor& main, Executor* draft, DraftHead* head,
                        const Tokenizer& tokenizer, bool uses_policy)
     : main_(main),
       draft_(draft),
+      head_(head),
       tokenizer_(tokenizer),
       pipeline_(runtime.pipeline()),
       self_tuning_(!pipeline_.draft_nodes && !pipeline_.draft_depth),
-      chains_only_(is_recurrent(&main) || is_recurrent(draft)),
+      chains_only_(takes_only_chains(&main) || takes_only_chains(draft)),
       tuner_([&main](uint64_t tokens) { return main.prediction(tokens).seconds; }) {
   if (uses_policy) {
     policy_ = runtime.plugins().create(pipeline_.draft);
     policy_->table<spw_draft>(SPW_DRAFT_INTERFACE);
   }
-  if (draft != nullptr) model_.emplace(*draft, main.footprint().model().vocabulary());
 }
 
 void Speculator::propose(std::span<Draft> drafts, uint64_t plain_tokens, uint64_t most_nodes) {
@@ -83,7 +83,8 @@ void Speculator::propose(std::span<Draft> drafts, uint64_t plain_tokens, uint64_
     if (chains_only_) draft.most_depth = std::min<uint64_t>(draft.most_depth, SPW_MOST_LOGGED);
     forced += take_forced(draft, most_nodes - forced);
   }
-  if (model_ || policy_) guess(drafts, plain_tokens + forced, most_nodes - forced);
+  if (draft_ != nullptr || head_ != nullptr || policy_)
+    guess(drafts, plain_tokens + forced, most_nodes - forced);
   std::ranges::for_each(drafts, put_forced_first);
 }
 
@@ -101,7 +102,8 @@ void Speculator::guess(std::span<Draft> drafts, uint64_t plain_tokens, uint64_t 
                  self_tuning_ ? most_tuned_depth : pipeline_.draft_depth.value_or(usual_depth));
     if (policy_) ask_policy(draft, std::min(most_nodes, most_policy_guesses));
   }
-  if (model_ && (!self_tuning_ || tuner_.use_model())) grow(drafts, most_nodes);
+  if (draft_ != nullptr && (!self_tuning_ || tuner_.use_model())) grow(*draft_, drafts, most_nodes);
+  if (head_ != nullptr) ask_head(drafts, most_nodes);
 
   std::vector<NodeOfDraft> ranked = rank(drafts, most_nodes);
   if (self_tuning_) ranked.resize(choose(ranked).nodes);
@@ -140,7 +142,23 @@ void Speculator::ask_policy(Draft& draft, uint64_t most_nodes) {
   }
 }
 
-void Speculator::grow(std::span<Draft> drafts, uint64_t most_nodes) {
+void Speculator::ask_head(std::span<Draft> drafts, uint64_t most_nodes) {
+  const auto is_known = [&](const Draft& draft) {
+    return draft.most_depth > 0 && head_->context_of(draft.request) != nullptr;
+  };
+  if (std::ranges::none_of(drafts, is_known) || (self_tuning_ && !tuner_.use_model())) return;
+  head_->run(main_, [&](Executor& executor) {
+    for (Draft& draft : drafts) {
+      draft.head = head_->context_of(draft.request);
+      if (draft.head == nullptr) continue;
+      draft.sequence = draft.head->sequence_for(draft.history, executor.cache());
+    }
+    if (std::ranges::any_of(drafts, &Draft::sequence)) grow(executor, drafts, most_nodes);
+  });
+}
+
+void Speculator::grow(Executor& drafter, std::span<Draft> drafts, uint64_t most_nodes) {
+  ModelDrafter model(drafter, main_.footprint().model().vocabulary());
   const uint64_t aim = self_tuning_ ? std::min(most_nodes, 2 * recent_nodes_ + 7) : most_nodes;
   const uint64_t levels = std::ranges::max(drafts, {}, &Draft::most_depth).most_depth;
   if (levels == 0) return;
@@ -148,37 +166,35 @@ void Speculator::grow(std::span<Draft> drafts, uint64_t most_nodes) {
   // Twice a level's share of the tree, since some that look good now will not make the cut.
   const uint64_t width =
       std::min({std::max(std::bit_ceil(2 * aim / std::min(levels, usual_depth)), drafts.size()),
-                uint64_t{128}, model_->most_nodes_at_once()});
-  model_->start(drafts, children);
+                uint64_t{128}, model.most_nodes_at_once()});
   // Catching up with a prompt is not counted: it is done once, and says nothing about a round.
+  model.catch_up(drafts);
   const uint64_t start_ns = now_ns();
-  double level_seconds = 0;
+  model.start(drafts, children);
   for (uint64_t level = 1; level < levels; ++level) {
-    round_.model_seconds = seconds_since(start_ns) + level_seconds;
+    round_.model_seconds = seconds_since(start_ns);
+    const double level_seconds = seconds_since(start_ns) / static_cast<double>(level);
     const std::vector<NodeOfDraft> ranked = rank(drafts, std::max(most_nodes, level * width));
     std::vector<NodeOfDraft> frontier;
     double promise = 0;
     for (size_t place = 0; place < ranked.size() && frontier.size() < width; ++place) {
       const NodeOfDraft& next = ranked[place];
-      if (!can_expand(next)) continue;
+      if (!can_expand(next, drafter.footprint().model().vocabulary())) continue;
       frontier.push_back(next);
       if (place < aim) promise += offspring_share * next.node().score;
     }
     if (frontier.empty()) break;
     if (self_tuning_) {
       const auto best = std::span(ranked).first(std::min<size_t>(ranked.size(), most_nodes));
-      // Even a first level has a price, though none has been timed.
       if (promise < std::max(level_seconds * choose(best).tokens_per_second, 0.02)) break;
     }
-    if (!model_->expand(frontier, children)) break;
-    level_seconds = seconds_since(start_ns) / static_cast<double>(level);
+    if (!model.expand(frontier, children)) break;
   }
-  round_.model_seconds = seconds_since(start_ns) + level_seconds;
+  round_.model_seconds = seconds_since(start_ns);
 }
 
-bool Speculator::can_expand(const NodeOfDraft& candidate) const {
+bool Speculator::can_expand(const NodeOfDraft& candidate, uint64_t vocabulary) const {
   const Draft& draft = *candidate.draft;
-  const auto vocabulary = draft_->footprint().model().vocabulary();
   if (draft.sequence == nullptr || candidate.node().draft_branch >= 0 ||
       candidate.node().depth >= draft.most_depth) {
     return false;
@@ -237,7 +253,9 @@ void Speculator::end_round(uint64_t accepted, std::optional<double> seconds) {
   accepted = less(accepted, round_.forced_hits);
   const double passes = 1 + static_cast<double>(accepted) / static_cast<double>(round_.sequences);
   const double plain = round_.nodes > 0 ? tuner_.pass_seconds(round_.plain_tokens) : *seconds;
-  tuner_.record_model_round(passes * plain - *seconds - *round_.model_seconds);
+  const double without = plain * (1 - (head_ != nullptr ? head_->rent() : 0));
+  tuner_.record_model_round(passes * without - *seconds - *round_.model_seconds);
+  if (head_ != nullptr && !pipeline_.draft_head && tuner_.model_keeps_losing()) head_->rest();
 }
 
 }  // namespace spillway

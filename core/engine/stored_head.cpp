@@ -1,0 +1,53 @@
+#include "engine/stored_head.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "model/describe.hpp"
+
+namespace spillway {
+
+namespace {
+
+bool suits(const Model& head, const Model& main) {
+  return head.architecture == main.architecture && head.layers == main.layers + 1 &&
+         head.vocabulary() == main.vocabulary() &&
+         head.hidden_state_width() == main.hidden_state_width();
+}
+
+// The converter names a head "mtp-", the model's name and a type. Of several, the smallest.
+std::string head_beside(const std::filesystem::path& model) {
+  std::pair<uintmax_t, std::string> best{UINTMAX_MAX, ""};
+  std::error_code unlisted;
+  for (const auto& entry : std::filesystem::directory_iterator(
+           std::filesystem::absolute(model, unlisted).parent_path(), unlisted)) {
+    const std::string stem = entry.path().stem();
+    if (!stem.starts_with("mtp-") || entry.path().extension() != ".gguf") continue;
+    const std::string name =
+        stem.substr(4, stem.rfind('-') > 4 ? stem.rfind('-') - 4 : stem.size());
+    if (!model.filename().string().starts_with(name)) continue;
+    best = std::min(best, {entry.file_size(unlisted), entry.path()});
+  }
+  return best.second;
+}
+
+}  // namespace
+
+std::unique_ptr<StoredHead> find_head(Runtime& runtime, StoredModel& main,
+                                      std::unique_ptr<OpenedFiles> own_files) {
+  if (!own_files && !has_draft_head(main.files)) {
+    const std::string path = head_beside(main.path);
+    if (path.empty()) return nullptr;
+    own_files = std::make_unique<OpenedFiles>(runtime, read_pipeline().storage, path, nullptr);
+  }
+  OpenedFiles& source = own_files ? *own_files : main;
+  Model head = source.downloaded ? describe_model(source.files, source.drive, ModelPart::draft_head)
+                                 : outline_model(source.files, ModelPart::draft_head);
+  if (!suits(head, main.model)) {
+    refuse("{} is the draft head of another model than {}.", source.path, main.path);
+  }
+  return std::make_unique<StoredHead>(
+      StoredHead{std::move(own_files), source.drive, std::move(head)});
+}
+
+}  // namespace spillway
