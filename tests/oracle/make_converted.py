@@ -11,9 +11,11 @@ import json
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import draft_heads
 import make_fixtures as common
 import numpy as np
 import safetensors.torch
@@ -287,7 +289,7 @@ def tokens_without_ties(model, keys):
     return tokens
 
 
-def save_as_published(model, packed, keys, folder):
+def save_as_published(model, packed, folder):
     """With MXFP4 experts, and with a layer that predicts the token after the next."""
     model.to(torch.bfloat16).save_pretrained(folder)
     tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
@@ -295,20 +297,7 @@ def save_as_published(model, packed, keys, folder):
         del tensors[name]
         tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
 
-    layers, hidden = keys["num_hidden_layers"], keys["hidden_size"]
-    extra = None
-    if "mtp_num_hidden_layers" in keys:
-        extra, joint = "mtp.layers.0.", "mtp.fc"
-        norms = ["mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm"]
-    if "num_nextn_predict_layers" in keys:
-        extra = f"model.layers.{layers}."
-        joint, *norms = (extra + name for name in ("eh_proj", "enorm", "hnorm", "shared_head.norm"))
-    if extra:
-        last = f"layers.{layers - 1}."
-        for name in [name for name in tensors if last in name]:
-            tensors[extra + name.split(last)[1]] = torch.zeros_like(tensors[name])
-        tensors[f"{joint}.weight"] = torch.zeros(hidden, 2 * hidden)
-        tensors |= {f"{norm}.weight": torch.zeros(hidden) for norm in norms}
+    tensors |= draft_heads.published_tensors(model, partial(seeded_tensor, model.config.model_type))
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
 
 
@@ -347,13 +336,17 @@ def chat_tokenizer(model_type: str, folder: Path) -> transformers.PreTrainedToke
     return tokenizer
 
 
-def write_model(name, llama_cpp, folder):
-    model_type, changes = MODELS[name]
-    keys = SMALL | changes
-    if model_type == "qwen3_5_moe_text":
+def config_keys(name: str, tokenizer: transformers.PreTrainedTokenizerBase) -> dict:
+    keys = SMALL | MODELS[name][1]
+    if name == "qwen35moe":
         del keys["intermediate_size"]
+    return keys | {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+
+
+def write_model(name, llama_cpp, folder):
+    model_type = MODELS[name][0]
     tokenizer = chat_tokenizer(model_type, folder)
-    keys |= {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+    keys = config_keys(name, tokenizer)
 
     model, packed = seeded_model(model_type, keys)
     expected = common.expected_logits(model, tokens_without_ties(model, keys), POSITIONS)
@@ -362,7 +355,7 @@ def write_model(name, llama_cpp, folder):
         keep_folder(model, tokenizer, name)
     if not FOLDERS.get(name, True):
         return
-    save_as_published(model, packed, keys, folder)
+    save_as_published(model, packed, folder)
 
     import conversion.base
 

@@ -1,6 +1,5 @@
 """Draws a text in which rounding changes no choice of experts, of their groups or of keys."""
 
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,8 +8,9 @@ from unittest import mock
 
 import numpy as np
 import torch
-from make_converted import ROUTING_MARGIN, TOKENS
-from transformers import PreTrainedModel
+from draft_heads import source_of
+from make_converted import ROUTING_MARGIN
+from torch.nn import Module
 
 # As ROUTING_MARGIN. An indexer ranks up to 160 scores, which lie closer together than a router's.
 INDEXER_MARGIN = 0.08
@@ -23,25 +23,25 @@ ORDINARY_TOKENS = np.arange(3, 320)
 class Choice:
     """The best `count` of each token's scores, of which those ruled out are -inf."""
 
-    scores: torch.Tensor  # tokens x candidates
+    scores: torch.Tensor  # tokens x heads x candidates
     count: int
     margin: float
 
     def chosen(self) -> torch.Tensor:
-        least = self.scores.topk(self.count).values[:, -1:]
+        least = self.scores.topk(self.count).values[..., -1:]
         return (self.scores >= least) & self.scores.isfinite()
 
     def clearance(self) -> torch.Tensor:
         """For each token, in margins. It is 0 where an indexer's ReLU ties scores at 0."""
         scores = self.scores.masked_fill(self.scores.isinf(), torch.nan)
         spread = (scores - scores.nanmean(-1, keepdim=True)).square().nanmean().sqrt()
-        last, next_best = self.scores.topk(self.count + 1).values[:, -2:].T
-        return ((last - next_best) / spread / self.margin).where(next_best.isfinite(), torch.inf)
+        last, next_best = self.scores.topk(self.count + 1).values[..., -2:].unbind(-1)
+        gaps = (last - next_best).where(next_best.isfinite(), torch.inf)
+        return gaps.amin(-1) / spread.nan_to_num(1) / self.margin
 
 
-def observe(run: Callable[[], object], model: PreTrainedModel) -> tuple[list[Choice], torch.Tensor]:
-    """The choices that `run` makes, and the least clearance of each token that it takes."""
-    modeling = sys.modules[type(model).__module__]
+def observe(run: Callable[[], object], model: Module) -> tuple[list[Choice], list[torch.Tensor]]:
+    """The choices that `run` makes, and the clearance of its tokens at each choice and gate."""
     with ExitStack() as stack:
 
         def spy(owner: object, name: str) -> list:
@@ -52,24 +52,25 @@ def observe(run: Callable[[], object], model: PreTrainedModel) -> tuple[list[Cho
             return wrapper.call_args_list
 
         routers, gates = spy(torch, "topk"), spy(torch.Tensor, "sign")
-        indexers = spy(modeling, "select_topk_indices")
+        indexers = spy(source_of(model), "select_topk_indices")
         run()
 
     choices = []
     for calls, margin in ((routers, ROUTING_MARGIN), (indexers, INDEXER_MARGIN)):
         for call in calls:
             scores, count = (*call.args, *call.kwargs.values())[:2]
-            scores = scores.flatten(end_dim=-2).float()
+            by_head = scores.transpose(1, 2) if scores.ndim == 4 else scores.unsqueeze(-2)
+            scores = by_head.flatten(end_dim=-3).float()
             if torch.allclose(scores.sum(-1), torch.tensor(1.0)):
                 scores = scores.log()
             if scores.shape[-1] > count:
                 choices.append(Choice(scores, count, margin))
     clearances = [choice.clearance() for choice in choices]
     clearances += [call.args[0].abs().amin((-2, -1)).flatten() / GATE_MARGIN for call in gates]
-    return choices, torch.stack(clearances).amin(0)
+    return choices, clearances
 
 
-def clear_tokens(model: PreTrainedModel, separator: int | None) -> list[int]:
+def clear_tokens(model: Module, length: int, separator: int | None) -> list[int]:
     """Tries every token at each position, and takes the least used of those with no near tie.
 
     `separator` is taken wherever it is clear too, but at most once in 20 tokens.
@@ -83,8 +84,9 @@ def clear_tokens(model: PreTrainedModel, separator: int | None) -> list[int]:
         batch = torch.tensor(candidates)[:, None]
         cache = model(batch, cache=cache, use_cache=True).cache
 
-    while len(tokens) < TOKENS:
-        clearance = observe(step, model)[1]
+    while len(tokens) < length:
+        unopposed = torch.full((len(candidates),), torch.inf)
+        clearance = torch.stack([unopposed, *observe(step, model)[1]]).amin(0)
         clear = [candidates[index] for index in random.permutation(len(ORDINARY_TOKENS))]
         clear = [token for token in clear if clearance[candidates.index(token)] >= 1]
         if separator and clearance[-1] >= 1 and len(tokens) > 4 and separator not in tokens[-20:]:
@@ -95,9 +97,12 @@ def clear_tokens(model: PreTrainedModel, separator: int | None) -> list[int]:
     return tokens
 
 
-def check_choices_survive(model: PreTrainedModel, logits: Callable[[torch.dtype], object]) -> None:
+def check_choices_survive(model: Module, logits: Callable[[torch.dtype], object]) -> None:
     """A changed choice in a 16-bit run would widen the tolerance that is taken from that run."""
     exact = observe(partial(logits, torch.float64), model)[0]
     for dtype in (torch.float16, torch.bfloat16):
         for before, after in zip(exact, observe(partial(logits, dtype), model)[0], strict=True):
-            assert torch.equal(before.chosen(), after.chosen()), f"{dtype} changes a choice"
+            changed = (before.chosen() != after.chosen()).flatten(1).any(1).nonzero().flatten()
+            assert not len(changed), (
+                f"{dtype} changes the best {before.count} at {changed.tolist()}"
+            )
