@@ -122,7 +122,7 @@ TEST_F(Gpu, RecursWithTheHeadsOfRealModels) {
 }
 
 TEST_F(Gpu, RefusesDeltaNetHeadsThatItsKernelsLack) {
-  for (const conformance::DeltaShape shape : {conformance::DeltaShape{132}, {32, 129}, {30}}) {
+  for (const conformance::DeltaShape& shape : {conformance::DeltaShape{132}, {32, 129}, {30}}) {
     conformance::Rig rig(kernels());
     conformance::DeltaStates states(rig, shape, 1);
     EXPECT_THAT([&] { states.pass({{1}}); },

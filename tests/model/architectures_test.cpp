@@ -166,6 +166,17 @@ TEST(Architectures, AFileWithOnlyTheUnsplitLatentMatrixIsRefusedWithTheRemedy) {
   EXPECT_THAT(refusal_of([&] { deepseek.describe(); }), has_all({"attn_kv_b", "a newer file"}));
 }
 
+TEST(Architectures, EarlyDeepSeek4FilesStateAHeadThatTheyLack) {
+  ConvertedFiles deepseek("deepseek4");
+  deepseek.set("nextn_predict_layers", 1);
+  EXPECT_EQ(deepseek.describe().layers, 4);
+}
+
+TEST(Architectures, AFileWithOnlyADraftHeadIsRefusedWithTheRemedy) {
+  EXPECT_THAT(refusal_of([] { ConvertedFiles("mtp-deepseek4").describe(); }),
+              has_all({"only a draft head", "--draft-model"}));
+}
+
 TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
   using List = Metadata::Integers;
   const std::vector<std::tuple<std::string, std::string, Metadata::Value, std::string>> cases = {
@@ -223,7 +234,14 @@ TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
       {"deepseek2", "attention.temperature_scale", 0.1, "queries that grow with their position"},
       {"glm-dsa", "attention.indexer.types", List{0, 0, 1, 0}, "must be true for layer 0"},
       {"glm-dsa", "attention.indexer.types", List{1, 1, 1, 0}, "lacks the tensor blk.1.indexer"},
-      {"glm4moe", "expert_gating_func", 4, "expert_gating_func is 4"},
+      {"deepseek4", "attention.compress_ratios", List{0, 4, 96, 4}, "a power of two up to 128"},
+      {"deepseek4", "attention.output_group_count", 3, "a divisor of the heads' width"},
+      {"deepseek4", "hash_layer_count", 3, "lacks the tensor blk.2.ffn_gate_tid2eid"},
+      {"minimax-m3", "attention.indexer.head_count", 4, "the number of key heads, 2"},
+      {"minimax-m3", "attention.indexer.local_blocks", 4, "local_blocks is 4"},
+      {"mimo2", "attention.value_length", 128, "value_length is 128, but must be from 1 to 96"},
+      {"mistral3", "attention.temperature_scale", -1.0, "a positive number"},
+      {"glm4moe", "expert_gating_func", 3, "expert_gating_func is 3"},
       {"glm4moe", "expert_weights_scale", HUGE_VAL, "expert_weights_scale is inf"},
       {"glm4moe", "leading_dense_block_count", 2, "lacks the tensor blk.1.ffn_gate.weight"},
   };

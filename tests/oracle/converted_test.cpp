@@ -12,11 +12,6 @@ namespace {
 
 constexpr size_t whole_prompt = 160;
 
-// Activations meet quantised weights in 8 bits, which would hide small faults of the architecture.
-void decode_mxfp4(Tensor& tensor, std::string& bytes) {
-  if (tensor.type == SPW_TYPE_MXFP4) decode_to_f32(tensor, bytes);
-}
-
 class Converted : public OnEachKernelSet {
  protected:
   static void expect_match(const std::filesystem::path& model, const JsonValue& expected,
@@ -194,7 +189,19 @@ TEST_P(Broken, EverySettingMatters) {
       {"deepseek2", "deepseek2.expert_group_count", 1},
       {"deepseek2", "deepseek2.rope.scaling.yarn_log_multiplier", 0.0},
       {"glm-dsa", "glm-dsa.attention.indexer.top_k", 13},
-      {"glm-dsa", "glm-dsa.attention.indexer.types", Metadata::Integers{1, 0, 0, 0}}};
+      {"glm-dsa", "glm-dsa.attention.indexer.types", Metadata::Integers{1, 0, 0, 0}},
+      {"deepseek4", "deepseek4.attention.indexer.top_k", 7},
+      {"deepseek4", "deepseek4.attention.sliding_window", 17},
+      {"deepseek4", "deepseek4.attention.compress_rope_freq_base", 100.0},
+      {"deepseek4", "deepseek4.rope.scaling.factor", 1.0},
+      {"deepseek4", "deepseek4.expert_gating_func", 2},
+      {"minimax-m2", "minimax-m2.expert_weights_norm", false},
+      {"minimax-m3", "minimax-m3.attention.indexer.top_k", 4},
+      {"minimax-m3", "minimax-m3.attention.indexer.local_blocks", 0},
+      {"mimo2", "mimo2.attention.value_scale", 1.0},
+      {"mimo2", "mimo2.rope.freq_base_swa", 1000.0},
+      {"mistral3", "mistral3.attention.temperature_scale", 0.0},
+      {"mistral3", "mistral3.rope.scaling.yarn_log_multiplier", 0.0}};
   for (const auto& [name, key, value] : edits) {
     EXPECT_GT(error_with(name, decode_mxfp4, {{key, value}}), 1) << name << " with another " << key;
   }

@@ -17,7 +17,7 @@ void OnEachKernelSet::SetUp() {
 
 Pipeline OnEachKernelSet::pipeline_for(const std::string& model, std::vector<Override> overrides) {
   overrides.push_back({"model", model, "-m"});
-  overrides.push_back({"context", "192"});
+  overrides.push_back({"context", "320"});
   overrides.push_back({"kernels.device.plugin", "kernels-" + GetParam()});
   overrides.insert(overrides.begin(), {"kernels.host.plugin", "none"});
   return read_pipeline({}, overrides);
@@ -57,7 +57,10 @@ std::vector<std::vector<float>> logits_of(Engine& engine, std::span<const Token>
 }
 
 double worst_error(Engine& engine, const JsonValue& expected, size_t at_once) {
-  const auto computed = logits_of(engine, tokens_in(expected["tokens"]), at_once);
+  return worst_error(logits_of(engine, tokens_in(expected["tokens"]), at_once), expected);
+}
+
+double worst_error(const std::vector<std::vector<float>>& computed, const JsonValue& expected) {
   double worst = -1;
   for (const JsonValue& row : expected["rows"].items()) {
     const std::vector<float>& logits = computed.at(row["position"].get<int64_t>());

@@ -38,5 +38,6 @@ std::vector<std::vector<float>> logits_of(Engine& engine, std::span<const Token>
 
 // The largest distance from an expected logit, or NaN, with the last tokens decoded one by one.
 double worst_error(Engine& engine, const JsonValue& expected, size_t at_once);
+double worst_error(const std::vector<std::vector<float>>& computed, const JsonValue& expected);
 
 }  // namespace spillway::test

@@ -37,4 +37,8 @@ void decode_to_f32(Tensor& tensor, std::string& bytes) {
   bytes.assign(reinterpret_cast<const char*>(weights.data()), tensor.bytes());
 }
 
+void decode_mxfp4(Tensor& tensor, std::string& bytes) {
+  if (tensor.type == SPW_TYPE_MXFP4) decode_to_f32(tensor, bytes);
+}
+
 }  // namespace spillway::test

@@ -16,5 +16,7 @@ void rewrite_gguf(const std::filesystem::path& from, const std::filesystem::path
                   const TensorEdit& edit, const Metadata::Entries& keys = {});
 
 void decode_to_f32(Tensor& tensor, std::string& bytes);
+// Activations meet quantised weights in 8 bits, which would hide small faults of the architecture.
+void decode_mxfp4(Tensor& tensor, std::string& bytes);
 
 }  // namespace spillway::test

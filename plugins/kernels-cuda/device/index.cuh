@@ -8,9 +8,13 @@ namespace spw::cuda {
 
 // The slots that a token sees: all of a trunk, and in a tree some of those behind it.
 struct Path {
+  // nvcc cannot deduce a device function's type within a constructor's initialisers.
+  __device__ static spw_segment segment_of(const IndexJob& all, int token) {
+    return segment_of_token(all, token);
+  }
+
   // The whole warp calls this.
-  __device__ Path(const IndexJob& all, int token)
-      : Path(all, segment_of_token(all, token), token) {}
+  __device__ Path(const IndexJob& all, int token) : Path(all, segment_of(all, token), token) {}
 
   __device__ Path(const IndexJob& all, const spw_segment& own_segment, int token)
       : job(all), segment(own_segment), i(token - own_segment.first_token) {
