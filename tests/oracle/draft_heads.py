@@ -9,7 +9,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -35,11 +35,13 @@ class Family:
     reads_normed_state: bool = True
     layer: dict[str, list[str]] = field(default_factory=dict)  # unlike the trunk's last layer
     count: int = 1
+    # A factor for the seeded weights whose names match, where a single layer would hide them.
+    louder: dict[str, float] = field(default_factory=dict)
 
 
 DEEPSEEK = Family("model.layers.{layer}.", renamed={"norm": "shared_head.norm"})
 QWEN_NORMS = {"enorm": "pre_fc_norm_embedding", "hnorm": "pre_fc_norm_hidden"}
-QWEN35 = Family("mtp.layers.0.", "mtp.", QWEN_NORMS | {"eh_proj": "fc"})
+QWEN35 = Family("mtp.layers.0.", "mtp.", QWEN_NORMS | {"eh_proj": "fc"}, louder={"o_proj": 8})
 FAMILIES = {
     "deepseek_v3": DEEPSEEK,
     "deepseek_v32": DEEPSEEK,
@@ -49,7 +51,7 @@ FAMILIES = {
     ),
     "glm5_next": Family("model.language_model.layers.{layer}.", None, DEEPSEEK.renamed),
     "qwen3_5_text": QWEN35,
-    "qwen3_5_moe_text": QWEN35,
+    "qwen3_5_moe_text": replace(QWEN35, louder={"o_proj": 8, "down_proj": 2}),
     "qwen4_exp_text": Family(
         "mtp.layers.0.",
         "mtp.",
@@ -70,6 +72,7 @@ FAMILIES = {
         halves=("e_proj", "h_proj"),
         reads_normed_state=False,
         layer={"layer_types": ["sliding_attention"]},
+        louder={"o_b_proj|down_proj": 2, r"_hc\.scale": 4},
     ),
 }
 
@@ -130,6 +133,8 @@ class Head(Module):
         tensors = sorted(self.state_dict().items())
         for seed, (name, weights) in enumerate(tensors, start=(1 + index) * SEEDS_OF_A_MODEL):
             weights.copy_(seeder(seed, name, weights.shape))
+            for pattern, factor in FAMILIES[trunk.config.model_type].louder.items():
+                weights *= factor if re.search(pattern, name) else 1
         self.eval()
 
     def forward(self, hidden: Tensor, embedded: Tensor, **keywords: object) -> object:

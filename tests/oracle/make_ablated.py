@@ -12,7 +12,6 @@ head. mtp-NAME.gguf is the head of a model whose own file has none.
 import copy
 import re
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -25,7 +24,7 @@ import quantized
 import safetensors.torch
 import torch
 from ablated_models import LONGER_TEXTS, MODELS, config_keys, seeded_model, seeded_tensor
-from make_converted import CONVERTED, POSITIONS, TOKENS, chat_tokenizer
+from make_converted import CONVERTED, POSITIONS, TOKENS, chat_tokenizer, write_apart
 from torch import Tensor
 from torch.nn import Module
 
@@ -92,7 +91,6 @@ def write_files(name: str, model: Module, keys: dict, llama_cpp: Path, folder: P
 def expected_of(name: str, model: Module, eos: int) -> dict:
     length = LONGER_TEXTS.get(name, TOKENS)
     tokens = near_ties.clear_tokens(model, length, eos if name == "qwen4exp" else None)
-    near_ties.check_choices_survive(model, partial(common.logits_of, model, tokens))
     after_eos = [at for at in range(1, length) if tokens[at - 1] == eos]
     pool_ends = range(7, length, 8)
     later = range(TOKENS, length, 11)
@@ -117,8 +115,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     for name in names or MODELS:
-        with tempfile.TemporaryDirectory() as scratch:
-            write_model(name, Path(llama_cpp), Path(scratch))
+        write_apart(write_model, name, Path(llama_cpp))
 
 
 if __name__ == "__main__":

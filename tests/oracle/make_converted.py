@@ -8,9 +8,11 @@ the models in FOLDERS the safetensors too.
 
 import copy
 import json
+import multiprocessing
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -364,7 +366,12 @@ def write_model(name, llama_cpp, folder):
     if packed:
         config["quantization_config"] = {"quant_method": "mxfp4"}
     flags = ["--model-name", name] + ["--fuse-gate-up-exps"] * (name == "qwen35moe")
-    with mock.patch.object(conversion.base.ModelBase, "load_hparams", return_value=config):
+    with (
+        mock.patch.object(conversion.base.ModelBase, "load_hparams", return_value=config),
+        # As Qwen3.5's first files are. qwen4exp.gguf has both.
+        mock.patch("conversion.qwen.Qwen3_5TextModel._SHARED_INPUT_MERGES", ()),
+        mock.patch("gguf.GGUFWriter.add_recurrent_layers"),
+    ):
         out = CONVERTED / f"{name}.gguf"
         common.convert_to_gguf(llama_cpp, folder, "qwen2", torch.bfloat16, out, flags)
 
@@ -379,6 +386,18 @@ def write_reconfigured(name, folder):
     common.write_json(CONVERTED / f"{name}.json", expected | {"config": config})
 
 
+def write_apart(write: Callable[..., None], *args: object) -> None:
+    """With a scratch folder, in a process of its own: the converter keeps state in its classes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        child = multiprocessing.get_context("fork").Process(
+            target=write, args=(*args, Path(scratch))
+        )
+        child.start()
+        child.join()
+    if child.exitcode:
+        sys.exit(f"{args[0]} was not written")
+
+
 def main():
     llama_cpp, *names = sys.argv[1:]
     sys.path.insert(0, llama_cpp)
@@ -386,11 +405,10 @@ def main():
     torch.set_num_threads(1)
     CONVERTED.mkdir(exist_ok=True)
     for name in names or [*MODELS, *RECONFIGURED]:
-        with tempfile.TemporaryDirectory() as scratch:
-            if name in MODELS:
-                write_model(name, Path(llama_cpp), Path(scratch))
-            else:
-                write_reconfigured(name, Path(scratch))
+        if name in MODELS:
+            write_apart(write_model, name, Path(llama_cpp))
+        else:
+            write_apart(write_reconfigured, name)
 
 
 if __name__ == "__main__":

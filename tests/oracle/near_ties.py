@@ -10,12 +10,15 @@ import numpy as np
 import torch
 from draft_heads import source_of
 from make_converted import ROUTING_MARGIN
+from make_fixtures import logits_of
 from torch.nn import Module
 
 # As ROUTING_MARGIN. An indexer ranks up to 160 scores, which lie closer together than a router's.
 INDEXER_MARGIN = 0.08
 # The n-gram table's gate takes the root of a product near 1 in size, and a root is steep at 0.
 GATE_MARGIN = 0.05
+# In margins, for a position at which no token has a whole one.
+LEAST_CLEARANCE = 0.5
 ORDINARY_TOKENS = np.arange(3, 320)
 
 
@@ -70,12 +73,12 @@ def observe(run: Callable[[], object], model: Module) -> tuple[list[Choice], lis
     return choices, clearances
 
 
-def clear_tokens(model: Module, length: int, separator: int | None) -> list[int]:
+def drawn_tokens(model: Module, length: int, separator: int | None, seed: int) -> list[int]:
     """Tries every token at each position, and takes the least used of those with no near tie.
 
     `separator` is taken wherever it is clear too, but at most once in 20 tokens.
     """
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     candidates = [*ORDINARY_TOKENS.tolist(), *([separator] if separator else [])]
     tokens, cache = [], None
 
@@ -87,8 +90,9 @@ def clear_tokens(model: Module, length: int, separator: int | None) -> list[int]
     while len(tokens) < length:
         unopposed = torch.full((len(candidates),), torch.inf)
         clearance = torch.stack([unopposed, *observe(step, model)[1]]).amin(0)
+        enough = clearance[: len(ORDINARY_TOKENS)].max().clamp(LEAST_CLEARANCE, 1)
         clear = [candidates[index] for index in random.permutation(len(ORDINARY_TOKENS))]
-        clear = [token for token in clear if clearance[candidates.index(token)] >= 1]
+        clear = [token for token in clear if clearance[candidates.index(token)] >= enough]
         if separator and clearance[-1] >= 1 and len(tokens) > 4 and separator not in tokens[-20:]:
             clear = [separator]
         assert clear, f"every token is near a tie at position {len(tokens)}: {clearance.max()}"
@@ -97,12 +101,18 @@ def clear_tokens(model: Module, length: int, separator: int | None) -> list[int]
     return tokens
 
 
-def check_choices_survive(model: Module, logits: Callable[[torch.dtype], object]) -> None:
+def choices_survive(model: Module, tokens: list[int]) -> bool:
     """A changed choice in a 16-bit run would widen the tolerance that is taken from that run."""
-    exact = observe(partial(logits, torch.float64), model)[0]
-    for dtype in (torch.float16, torch.bfloat16):
-        for before, after in zip(exact, observe(partial(logits, dtype), model)[0], strict=True):
-            changed = (before.chosen() != after.chosen()).flatten(1).any(1).nonzero().flatten()
-            assert not len(changed), (
-                f"{dtype} changes the best {before.count} at {changed.tolist()}"
-            )
+    exact, *rough = (
+        observe(partial(logits_of, model, tokens, dtype), model)[0]
+        for dtype in (torch.float64, torch.float16, torch.bfloat16)
+    )
+    pairs = (pair for choices in rough for pair in zip(exact, choices, strict=True))
+    return all(torch.equal(before.chosen(), after.chosen()) for before, after in pairs)
+
+
+def clear_tokens(model: Module, length: int, separator: int | None = None) -> list[int]:
+    for seed in range(8):
+        if choices_survive(model, tokens := drawn_tokens(model, length, separator, seed)):
+            return tokens
+    raise AssertionError("rounding changes a choice in every text")
