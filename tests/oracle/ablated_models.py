@@ -191,7 +191,7 @@ MODELS = {
             "v_head_dim": 64,
             "swa_v_head_dim": 64,
             "attention_value_scale": 0.707,
-            # With sliding_window_size too, transformers would see one token more than the file says.
+            # Given sliding_window_size, transformers would see one token more than the file says.
             "sliding_window": 24,
             "rope_parameters": {
                 "partial_rotary_factor": 0.334,

@@ -26,8 +26,8 @@ SEEDS_OF_A_MODEL = 1000
 
 @dataclass(frozen=True)
 class Family:
-    # Where a checkpoint has the head's layer, and the rest if that differs. {index} counts the heads,
-    # and {layer} goes on from the trunk's layers.
+    # Where a checkpoint has the head's layer, and the rest if that differs. {index} counts the
+    # heads, and {layer} goes on from the trunk's layers.
     prefix: str
     outer_prefix: str | None = None
     renamed: dict[str, str] = field(default_factory=dict)

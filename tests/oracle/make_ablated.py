@@ -49,9 +49,8 @@ def as_deepseek4_is_published(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         for ours, theirs in DEEPSEEK4_NAMES.items():
             name = name.replace(ours, theirs)
         if ".experts." in name:
-            published[name], published[name.replace("weight", "scale")] = quantized.packed_mxfp4(
-                weights
-            )
+            blocks, scales = quantized.packed_mxfp4(weights)
+            published |= {name: blocks, name.replace("weight", "scale"): scales}
         else:
             published[name] = weights.float() if re.search(r"hc_|\.ape$", name) else weights
     return published
@@ -94,9 +93,8 @@ def expected_of(name: str, model: Module, eos: int) -> dict:
     after_eos = [at for at in range(1, length) if tokens[at - 1] == eos]
     pool_ends = range(7, length, 8)
     later = range(TOKENS, length, 11)
-    expected = common.expected_logits(
-        model, tokens, sorted({*POSITIONS, *after_eos, *pool_ends, *later})
-    )
+    positions = sorted({*POSITIONS, *after_eos, *pool_ends, *later})
+    expected = common.expected_logits(model, tokens, positions)
     all_ablations = ablations.FEATURES[name] | ablations.of_weights(model)
     return expected | {"ablations": ablations.shifts(all_ablations, model, expected)}
 
