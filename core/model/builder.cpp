@@ -139,6 +139,11 @@ VectorId ModelBuilder::stacked(const std::vector<std::string>& names, uint64_t r
   return id;
 }
 
+VectorId ModelBuilder::constant(std::vector<float> values) {
+  model_.vectors.push_back(std::move(values));
+  return static_cast<VectorId>(model_.vectors.size() - 1);
+}
+
 VectorId ModelBuilder::ones(uint64_t length) {
   const auto [entry, is_new] = ones_.try_emplace(length, model_.vectors.size());
   if (is_new) model_.vectors.emplace_back(length, 1.0F);

@@ -55,6 +55,7 @@ class ModelBuilder {
   VectorId choice_table(const std::string& name, uint32_t choices, uint32_t count);
   // Small matrices of one shape, one after the other.
   VectorId stacked(const std::vector<std::string>& names, uint64_t rows, uint64_t columns);
+  VectorId constant(std::vector<float> values);
   VectorId ones(uint64_t length);
   VectorId frequencies(const Rotary& rotary);
   // `<stem>.scale`, where the file has one: a factor for each of `count` matrices, as in NVFP4.

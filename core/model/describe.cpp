@@ -35,6 +35,7 @@ constexpr std::array architectures = {
     Architecture{"deepseek32", describe_deepseek32},
     Architecture{"glm-dsa", describe_glm_dsa},
     Architecture{"deepseek4", describe_deepseek4},
+    Architecture{"deepseek41", describe_deepseek41},
     Architecture{"minimax-m2", describe_minimax_m2},
     Architecture{"minimax-m3", describe_minimax_m3},
     Architecture{"mimo2", describe_mimo2},

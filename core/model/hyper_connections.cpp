@@ -22,8 +22,12 @@ struct StreamMixer {
   StreamGates gates(uint32_t part, uint64_t columns) const {
     return {mixes, part * count, columns, bias, scales, part};
   }
-  std::vector<Step> read() const {
-    return {projection, ReadStreams{.gates = gates(0, count), .epsilon = epsilon}};
+  ReadStreams read() const { return {.gates = gates(0, count), .epsilon = epsilon}; }
+  WriteStreams write(const ArchitectureKeys& keys) const {
+    return {.gates = gates(1, count),
+            .mixes = gates(2, count * count),
+            .epsilon = epsilon,
+            .iterations = keys.size("hyper_connection.sinkhorn_iterations", 1000)};
   }
 
   uint64_t count;
@@ -38,16 +42,18 @@ struct StreamMixer {
 std::vector<Step> within_streams(ModelBuilder& model, const std::string& stem,
                                  const std::vector<Step>& block) {
   const StreamMixer mixer(model, stem, true);
-  const WriteStreams write{
-      .gates = mixer.gates(1, mixer.count),
-      .mixes = mixer.gates(2, mixer.count * mixer.count),
-      .epsilon = mixer.epsilon,
-      .iterations = model.keys().size("hyper_connection.sinkhorn_iterations", 1000)};
-  return joined({mixer.read(), block, {write}});
+  return joined({{mixer.projection, mixer.read()}, block, {mixer.write(model.keys())}});
+}
+
+std::vector<Step> before_streams(ModelBuilder& model, const std::string& stem,
+                                 const std::vector<Step>& block, const std::vector<Step>& between) {
+  const StreamMixer mixer(model, stem, true);
+  return joined({{mixer.projection}, block, {mixer.write(model.keys())}, between, {mixer.read()}});
 }
 
 std::vector<Step> weighted_sum_of_streams(ModelBuilder& model, const std::string& stem) {
-  return StreamMixer(model, stem, false).read();
+  const StreamMixer mixer(model, stem, false);
+  return {mixer.projection, mixer.read()};
 }
 
 }  // namespace spillway

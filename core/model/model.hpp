@@ -34,6 +34,7 @@ enum class Activation {
   residual,      // where there are streams, what a block reads of them
   streams,       // a residual of several (hyper-connections)
   selection,     // I32: the slots that an indexer chose
+  candidates,    // I32: the blocks of entries that later indexers choose from
   received,      // a draft head's: the hidden state of the token before
   layer_inputs,  // made from the tokens, for layers to read
   query,         // of a DeltaNet: its queries, keys and values
@@ -103,14 +104,17 @@ struct Linear {
 
 // Names rows of a table by hashes of a token and those before it.
 struct NgramHash {
+  static constexpr uint32_t most_tokens = 8;
   struct Head {
-    uint32_t tokens = 0;  // that it hashes
+    std::vector<uint64_t> multipliers;  // for the token, the one before it, and so on
     uint64_t first_row = 0;
     uint64_t rows = 0;
   };
-  std::vector<uint64_t> multipliers;  // for the token, the one before it, and so on
+  uint32_t longest = 0;  // of the heads' n-grams
   std::vector<Head> heads;
-  int32_t boundary = 0;  // a token that hides those before it, and stands for them
+  int32_t boundary = 0;             // stands for the tokens before the first
+  bool boundary_hides = false;      // and for those before itself
+  std::vector<uint64_t> token_map;  // what each token is hashed as, unless that is its number
 };
 
 // Looks up each token's row, or a row for each head of the hash. A hashed table is far too large to
@@ -192,8 +196,17 @@ struct Compressor {
   VectorId bias = 0;
   VectorId norm = 0;
   float epsilon = 0;
+  bool gated = true;  // or the values stand in for the gates
+  std::optional<Activation> out{};
 
   uint64_t width() const { return uint64_t{size} * (overlaps ? 2 : 1); }
+};
+
+// Blocks of entries, which that layer's indexer picks.
+struct Candidates {
+  uint32_t layer = 0;
+  uint32_t count = 0;
+  uint32_t size = 0;
 };
 
 // SPW_INDEX_ENTRIES, from index_query and index_weights. Its budget counts entries.
@@ -203,6 +216,8 @@ struct EntryIndexer {
   uint32_t heads = 0;
   uint32_t head_size = 0;
   VectorId frequencies = 0;
+  std::optional<uint32_t> keys_from{};  // an earlier layer
+  std::optional<Candidates> candidates{};
 };
 
 // SPW_COMPRESSED_ATTENTION, from query and latent to attended.
@@ -216,6 +231,8 @@ struct CompressedAttention {
   VectorId sinks = 0;
   float epsilon = 0;
   std::optional<Selection> selection;
+  std::optional<uint32_t> entries_from;  // an earlier layer
+  bool raw_queries = false;
 };
 
 // SPW_LATENT_ATTENTION, from absorbed, query and latent to absorbed.

@@ -67,10 +67,11 @@ uint64_t Executor::span_bytes(uint64_t tokens) const {
 }
 
 uint64_t Executor::most_tokens(uint64_t kv_bytes) {
-  // A chunk may reuse pages that a later layer still has to borrow keys from.
+  // A chunk may reuse a window's pages that a later layer still has to borrow keys from.
   const auto borrows = [](const StepNeeds& step) {
-    return std::ranges::any_of(step.states,
-                               [](const auto& state) { return state.borrows_from.has_value(); });
+    return std::ranges::any_of(step.states, [](const auto& state) {
+      return state.borrows_from && state.kind == StateKind::windowed;
+    });
   };
   if (memory_.store().experts() == 0 || memory_.costs().bandwidths.drive == 0 ||
       std::ranges::any_of(footprint_.steps(), borrows)) {

@@ -138,7 +138,8 @@ void run_compressed_attention(const Math& math, Pool& pool, const spw_operation&
                       .epsilon = real_attribute(operation, "epsilon"),
                       .latent = true,
                       .compressed = true,
-                      .entries = entries_of(operation, pages, SPW_COMPRESSED_ENTRIES, size)};
+                      .entries = entries_of(operation, pages, SPW_COMPRESSED_ENTRIES, size),
+                      .raw_queries = spw::attribute(operation, "raw_queries") != 0};
   const uint64_t products = job.query.columns * element_products;
   pool.for_each(job.query.rows, products,
                 [&](uint64_t token) { math.store_compressed(job, token); });
@@ -155,6 +156,7 @@ void run_compress(const Math& math, Pool& pool, const spw_operation& operation) 
       operands[SPW_COMPRESS_GATES],
       operands[SPW_COMPRESS_BIAS],
       operands[SPW_COMPRESS_NORM],
+      spw::operand(operation, SPW_COMPRESS_OUT),
       pages,
       entries_of(operation, pages, SPW_COMPRESS_ENTRIES, operands[SPW_COMPRESS_NORM].columns),
       rotation_of(operation, SPW_COMPRESS_FREQUENCIES),

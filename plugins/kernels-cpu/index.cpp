@@ -61,22 +61,55 @@ int32_t* list_positions(const Path& path, Range positions, int32_t* out) {
   return out;
 }
 
-void list_pools(const Index& job, uint64_t token, const float* scores, float* spare) {
+void list_pools(const Index& job, uint64_t token, float* scores, float* spare) {
   auto* out = row_of<int32_t>(job.out, token);
   std::fill_n(out, job.out.columns, -1);
   const Path path(job.pages, token);
   if (path.is_padding()) return;
   const uint64_t length = path.position() + 1;
   const uint64_t pools = job.pools_to_score(token);
-  if (job.of_entries && pools == 0) return std::iota(out, out + length / job.pool, 0);
-  for_each_best(scores, pools, job.budget / job.pool, spare, [&](uint64_t i) {
-    if (job.of_entries) {
-      *out++ = static_cast<int32_t>(i);
-    } else {
-      out = list_positions(path, piece(i, job.pool, length), out);
+  for_each_best(scores, pools, job.budget / job.pool, spare,
+                [&](uint64_t i) { out = list_positions(path, piece(i, job.pool, length), out); });
+  list_positions(path, {pools * job.pool, length}, out);
+}
+
+void pick_candidates(const Index& job, uint64_t token, uint64_t entries, float* scores,
+                     float* spare) {
+  auto* out = row_of<int32_t>(job.candidates, token);
+  const uint64_t wanted = job.candidates.columns;
+  const uint64_t blocks = spw::divide_up(entries, job.block);
+  std::fill_n(out, wanted, -1);
+  if (blocks <= wanted) return std::iota(out, out + blocks, 0);
+  for (uint64_t i = 0; i + 1 < blocks; ++i) {
+    scores[i] = *std::max_element(scores + i * job.block, scores + (i + 1) * job.block);
+  }
+  for_each_best(scores, blocks - 1, wanted - 1, spare,
+                [&](uint64_t i) { *out++ = static_cast<int32_t>(i); });
+  *out = static_cast<int32_t>(blocks - 1);
+}
+
+void list_entries(const Index& job, uint64_t token, float* scores, float* spare) {
+  auto* out = row_of<int32_t>(job.out, token);
+  std::fill_n(out, job.out.columns, -1);
+  const Path path(job.pages, token);
+  const uint64_t entries = path.is_padding() ? 0 : (path.position() + 1) / job.pool;
+  if (entries <= job.out.columns) {
+    std::iota(out, out + entries, 0);
+  } else if (is_given(job.candidates) && !job.picks) {
+    const auto* blocks = row_of<const int32_t>(job.candidates, token);
+    float* end = scores;
+    for (uint64_t i = 0; i < job.candidates.columns && blocks[i] >= 0; ++i) {
+      const Range block = piece(blocks[i], job.block, entries);
+      for (uint64_t entry = block.begin; entry < block.end; ++entry) *end++ = scores[entry];
     }
-  });
-  if (!job.of_entries) list_positions(path, {pools * job.pool, length}, out);
+    for_each_best(scores, end - scores, job.out.columns, spare, [&](uint64_t i) {
+      *out++ = static_cast<int32_t>(blocks[i / job.block] * job.block + i % job.block);
+    });
+  } else {
+    for_each_best(scores, entries, job.out.columns, spare,
+                  [&](uint64_t i) { *out++ = static_cast<int32_t>(i); });
+  }
+  if (is_given(job.candidates) && job.picks) pick_candidates(job, token, entries, scores, spare);
 }
 
 void choose_pools(const Math& math, Pool& pool, const Index& job, uint64_t most, void* scratch) {
@@ -95,8 +128,9 @@ void choose_pools(const Math& math, Pool& pool, const Index& job, uint64_t most,
                                      piece(unit / count, unit_pools, job.pools_to_score(token)),
                                      scores(token));
                   });
-    pool.for_each(count, most * element_products,
-                  [&](uint64_t i) { list_pools(job, first + i, scores(i), scores(i) + most); });
+    pool.for_each(count, most * element_products, [&](uint64_t i) {
+      (job.of_entries ? list_entries : list_pools)(job, first + i, scores(i), scores(i) + most);
+    });
   }
 }
 
@@ -156,7 +190,10 @@ void run_entry_index(const Math& math, Pool& pool, const spw_operation& operatio
       .rotation = rotation_of(operation, SPW_ENTRIES_FREQUENCIES),
       .pool = pooled,
       .budget = operands[SPW_ENTRIES_OUT].columns * pooled,
-      .of_entries = true};
+      .of_entries = true,
+      .candidates = spw::operand(operation, SPW_ENTRIES_CANDIDATES),
+      .block = whole_attribute(operation, "block"),
+      .picks = spw::attribute(operation, "picks") != 0};
   pool.for_each(job.out.rows, job.query.columns * element_products,
                 [&](uint64_t token) { math.turn_entry_queries(job, token); });
   choose_pools(math, pool, job, most_pools(operation), scratch);

@@ -106,6 +106,7 @@ struct Attention {
   // Of `compressed_attention`, whose selection is of the entries.
   bool compressed;
   Entries entries;
+  bool raw_queries;
 
   uint64_t query_step() const { return gated ? 2 * head_size : head_size; }  // from head to head
 };
@@ -124,6 +125,9 @@ struct Index {
   uint64_t pool, budget;
   float epsilon;
   bool of_entries;  // `key` then only gives the size
+  spw_operand candidates;
+  uint64_t block;
+  bool picks;
 
   // Of a token's whole pools, unless it takes them all.
   uint64_t pools_to_score(uint64_t token) const {
@@ -141,7 +145,7 @@ struct BlockIndex {
 };
 
 struct Compression {
-  spw_operand values, gates, bias, norm;
+  spw_operand values, gates, bias, norm, out;
   Pages pages;
   Entries entries;
   Rotation rotation;

@@ -128,7 +128,10 @@ TEST_P(Broken, EveryNormBiasAndScaleMatters) {
     FileSource source;
     std::set<std::string> roles;
     for (const Tensor& tensor : read_model_files(source, converted_model_path(name)).tensors) {
-      if (role_of(tensor).starts_with("nextn.")) continue;  // unused
+      // Only draft heads have these.
+      if (role_of(tensor).starts_with("nextn.") || role_of(tensor) == "layer_output_norm.weight") {
+        continue;
+      }
       if (tensor.rows == 1 || tensor.name.ends_with(".bias")) roles.insert(role_of(tensor));
     }
     EXPECT_GE(roles.size(), 3);

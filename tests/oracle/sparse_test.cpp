@@ -92,6 +92,7 @@ TEST_P(Sparse, TilesAndExpertsThatTheCpuSharesMatch) {
                                                {"tiers.device.weights", "0"},
                                                {"tiers.device.experts", "15KiB"},
                                                {"kernels.host.plugin", "kernels-cpu"},
+                                               {"kernels.host.options.threads", "1"},
                                                {"kernels.host.share", "0.6"}}));
     EXPECT_LE(worst_error(engine, expected.root(), 120), allowed_error(expected.root())) << name;
     EXPECT_GT(engine.totals().traffic[Road::cpu], 0) << name;

@@ -36,7 +36,7 @@ TEST(DraftHead, ChangesNoTokenAndNoLogit) {
   std::vector<Request> requests{random_prompt(70, 40), random_prompt(5, 40, 2),
                                 random_prompt(300, 20, 3)};
   requests[1].sampling = {.temperature = 1, .top_k = 0, .top_p = 1, .seed = 1};
-  for (const char* model : {"qwen35", "glm4moe", "qwen4exp", "glm5-next", "deepseek2", "glm-dsa",
+  for (const char* model : {"qwen35", "glm4moe", "qwen4exp", "glm5-next", "deepseek32", "glm-dsa",
                             "deepseek4", "mimo2"}) {
     Engine plain(converted_pipeline(model));
     Generator undrafted(plain);
@@ -56,7 +56,7 @@ TEST(DraftHead, ChangesNoTokenAndNoLogit) {
 // With its 64 likeliest of 328 tokens checked, a head is right now and then. When, depends on every
 // state that it was given.
 TEST(DraftHead, IsRightJustWhereOnePassOverTheWholeTextSaysSo) {
-  for (const char* model : {"glm4moe", "deepseek2", "glm-dsa", "mimo2"}) {
+  for (const char* model : {"glm4moe", "deepseek32", "glm-dsa", "mimo2"}) {
     Engine engine(converted_pipeline(model, head_with("64", "1")));
     Request request = random_prompt(9, 56);
     request.sampling = {.temperature = 2, .top_k = 0, .top_p = 1, .seed = 3};
@@ -85,7 +85,7 @@ TEST(DraftHead, IsRightJustWhereOnePassOverTheWholeTextSaysSo) {
 }
 
 TEST(DraftHead, ADeeperGuessGoesOnFromTheHeadsOwnState) {
-  for (const char* model : {"qwen4exp", "deepseek2", "deepseek4"}) {
+  for (const char* model : {"qwen4exp", "deepseek32", "deepseek4"}) {
     Engine engine(converted_pipeline(model, head_with("8", "2")));
     std::vector<Token> text = random_prompt(20, 0).prompt;
     std::vector<float> states = states_of(engine.executor(), std::span(text).first(19));

@@ -22,6 +22,7 @@ void describe_deepseek2(ModelBuilder& model);
 void describe_deepseek32(ModelBuilder& model);
 void describe_glm_dsa(ModelBuilder& model);
 void describe_deepseek4(ModelBuilder& model);
+void describe_deepseek41(ModelBuilder& model);
 void describe_minimax_m2(ModelBuilder& model);
 void describe_minimax_m3(ModelBuilder& model);
 void describe_mimo2(ModelBuilder& model);

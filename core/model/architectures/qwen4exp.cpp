@@ -3,6 +3,7 @@
 #include "model/architectures/architectures.hpp"
 #include "model/architectures/qwen35.hpp"
 #include "model/indexer.hpp"
+#include "model/ngram_table.hpp"
 #include "spillway/sparse_operations.h"
 
 namespace spillway {
@@ -10,31 +11,6 @@ namespace spillway {
 using enum Activation;
 
 namespace {
-
-constexpr const char* ngram_table = "per_layer_token_embd.weight";
-
-NgramHash read_ngram_hash(const ModelBuilder& model) {
-  const ArchitectureKeys& keys = model.keys();
-  const uint32_t longest = keys.size("ple.ngram_size", 8);
-  if (longest < 2) keys.reject("ple.ngram_size", longest, "from 2 to 8");
-  const uint32_t each = keys.size("ple.heads_per_ngram", 64);
-  const size_t heads = size_t{longest - 1} * each;
-  const Metadata::Integers multipliers = keys.list("ple.layer_multipliers", longest);
-  const Metadata::Integers offsets = keys.list("ple.head_offsets", heads);
-  const Metadata::Integers sizes = keys.list("ple.head_vocab_sizes", heads);
-  NgramHash hash{.multipliers = {multipliers.begin(), multipliers.begin() + longest},
-                 .boundary = static_cast<int32_t>(keys.list("ple.eos_token_id", 1)[0])};
-  const auto rows = static_cast<int64_t>(model.rows_of(ngram_table));
-  for (uint32_t i = 0; i < heads; ++i) {
-    if (offsets[i] < 0 || sizes[i] < 1 || sizes[i] > rows - offsets[i]) {
-      keys.reject("ple.head_vocab_sizes", fmt::format("{} from row {}", sizes[i], offsets[i]),
-                  fmt::format("within the table's {} rows", rows));
-    }
-    hash.heads.push_back(
-        {2 + i / each, static_cast<uint64_t>(offsets[i]), static_cast<uint64_t>(sizes[i])});
-  }
-  return hash;
-}
 
 class Qwen4 {
  public:
@@ -112,17 +88,10 @@ class Qwen4 {
 
   // The n-grams give each stream a key and all one value, which is then also smoothed over time.
   std::vector<Step> add_ngrams(const Layer& layer) {
-    const uint32_t columns = keys_.size("embedding_length_per_layer_input", most_width);
-    const NgramHash hash = read_ngram_hash(model_);
-    const uint64_t features = hash.heads.size() * columns;
-    model_.add_to_prologue(Embed{model_.matrix(ngram_table, model_.rows_of(ngram_table), columns),
-                                 layer_inputs, hash});
-    if (constexpr const char* scale = "per_layer_token_embd.scale"; model_.has(scale)) {
-      model_.add_to_prologue(Blend{.out = layer_inputs,
-                                   .in = layer_inputs,
-                                   .columns = features,
-                                   .stored_scale = model_.vector(scale, 1)});
-    }
+    NgramHash hash = read_ngram_hash(model_, 1);
+    hash.boundary = static_cast<int32_t>(keys_.list("ple.eos_token_id", 1)[0]);
+    hash.boundary_hides = true;
+    const uint64_t features = look_up_ngrams(model_, hash);
     const uint32_t taps = keys_.size("ple.conv_kernel", 8);
     if (taps < 2) keys_.reject("ple.conv_kernel", taps, "from 2 to 8");
     return {Linear{Plain{layer_inputs},
@@ -135,7 +104,7 @@ class Qwen4 {
             Blend{.out = streams, .in = key, .columns = width_, .addend = streams},
             Convolution{.taps = model_.small_matrix(layer.named("ple_conv1d.weight"), width_, taps),
                         .tap_count = taps,
-                        .dilation = static_cast<uint32_t>(hash.multipliers.size())}};
+                        .dilation = hash.longest}};
   }
 
   ModelBuilder& model_;

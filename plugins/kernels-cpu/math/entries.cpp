@@ -39,6 +39,7 @@ void store_pool_inputs(const Compression& job, uint64_t token) {
   Cached(path.own_address(), 1, width).store(row_of(job.gates, token), width);
   std::fill_n(Path(job.entries.pages, token).own_address(), job.entries.pages.slot_bytes,
               std::byte{0});
+  if (is_given(job.out)) std::fill_n(row_of(job.out, token), job.out.columns, 0.0F);
 }
 
 void make_entry(const Compression& job, uint64_t token) {
@@ -67,6 +68,7 @@ void make_entry(const Compression& job, uint64_t token) {
     write(entry + i, total / weights, size - i);
   }
   normalise(one_head(entry), job.norm, job.epsilon);
+  if (is_given(job.out)) std::copy_n(entry, size, row_of(job.out, token));
   rotate(job.rotation, first, {last_columns(job.rotation, entry, size, size)});
   Cached(entry_address(job.entries, path.segment(), first / pool)).store(entry, size);
 }
@@ -84,7 +86,8 @@ void store_compressed(const Attention& job, uint64_t token) {
   if (path.is_padding()) return;
   const uint64_t size = job.head_size;
   float* const queries = row_of(job.query, token);
-  for (float* head = queries; head < queries + job.query.columns; head += size) {
+  for (float* head = queries; !job.raw_queries && head < queries + job.query.columns;
+       head += size) {
     const float inverse = inverse_rms(head, size, job.epsilon);
     for (uint64_t i = 0; i < size; ++i) head[i] *= inverse;
   }

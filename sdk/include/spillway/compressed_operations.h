@@ -38,7 +38,9 @@ static inline uint64_t spw_entry_slot_bytes(uint64_t size, uint64_t pool) {
  * 3. The entry is RMS-normalised with `epsilon`, multiplied by the norm, turned by the position of
  *    its pool's first token, and stored.
  *
- * Values and gates may be overwritten. */
+ * Where there is an `out`, the row of a pool's last token gets the entry as it is before it is
+ * turned, and other tokens' rows get zeros. Values and gates may be overwritten, and may be the
+ * very same matrix. */
 #define SPW_COMPRESS "compress"
 enum {
   SPW_COMPRESS_VALUES,    /* F32 [T, w] */
@@ -51,7 +53,8 @@ enum {
   SPW_COMPRESS_ENTRY_TABLES, /* I32 [at most this many, 1] */
   SPW_COMPRESS_FREQUENCIES,  /* F32 [1, r], 2r <= d */
   SPW_COMPRESS_BIAS,         /* F32 [pool, w], dense */
-  SPW_COMPRESS_NORM          /* F32 [1, d], with d even */
+  SPW_COMPRESS_NORM,         /* F32 [1, d], with d even */
+  SPW_COMPRESS_OUT           /* optional F32 [T, d] */
 };
 
 /* Chooses k of each token's entries, which `compress` has stored.
@@ -62,23 +65,30 @@ enum {
  * 3. The row of `out` lists the numbers of the k entries with the highest scores, of equal ones the
  *    earlier, in rising order, and then -1 up to its end.
  *
+ * With candidates, a token's entries are cut into blocks of `block`, where (b - 1) * block >= k.
+ * When `picks` is 1, its row of the candidates is written as that of `out` is: the numbers of its
+ * last block, and of the b - 1 others with the highest scores, which are those of their best
+ * entries. Otherwise that row is read, and only the entries of those blocks are chosen from.
+ *
  * The query may be overwritten. */
 #define SPW_INDEX_ENTRIES "index_entries"
 enum {
-  SPW_ENTRIES_OUT,        /* I32 [T, k] */
-  SPW_ENTRIES_QUERY,      /* F32 [T, heads * d], with d even */
-  SPW_ENTRIES_WEIGHTS,    /* F32 [T, heads] */
-  SPW_ENTRIES_CACHE,      /* KV_F16 [most pages, SPW_PAGE_SLOTS] of spw_entry_slot_bytes */
-  SPW_ENTRIES_POSITIONS,  /* I32 [T, 1] */
-  SPW_ENTRIES_SEGMENTS,   /* I32 [segments, 8] */
-  SPW_ENTRIES_TABLES,     /* I32 [at most this many, 1] */
-  SPW_ENTRIES_FREQUENCIES /* F32 [1, r], 2r <= d */
+  SPW_ENTRIES_OUT,         /* I32 [T, k] */
+  SPW_ENTRIES_QUERY,       /* F32 [T, heads * d], with d even */
+  SPW_ENTRIES_WEIGHTS,     /* F32 [T, heads] */
+  SPW_ENTRIES_CACHE,       /* KV_F16 [most pages, SPW_PAGE_SLOTS] of spw_entry_slot_bytes */
+  SPW_ENTRIES_POSITIONS,   /* I32 [T, 1] */
+  SPW_ENTRIES_SEGMENTS,    /* I32 [segments, 8] */
+  SPW_ENTRIES_TABLES,      /* I32 [at most this many, 1] */
+  SPW_ENTRIES_FREQUENCIES, /* F32 [1, r], 2r <= d */
+  SPW_ENTRIES_CANDIDATES   /* optional I32 [T, b] */
 };
 
 /* Attention in which all heads share one vector of each token, which is both key and value.
  *
- * 1. The key and each query head are RMS-normalised with `epsilon`, and the key is multiplied by
- * the norm. Both are turned by the token's position, and the key is stored in its slot.
+ * 1. The key is RMS-normalised with `epsilon`, and multiplied by the norm. Unless `raw_queries` is
+ *    1, each query head is RMS-normalised too. Both are turned by the token's position, and the key
+ *    is stored in its slot.
  * 2. out = softmax(`scale` * query . keys) . keys, with sinks as in `attention`. The keys are those
  *    of the last `window` tokens up to its own, and its entries where there are any: all of them,
  * or those that its row of the selection lists, as `index_entries` leaves them.

@@ -378,7 +378,7 @@ class OperationRules {
   }
 
   void compress() const {
-    knows(SPW_COMPRESS_NORM + 1, {"pool", "epsilon"});
+    knows(SPW_COMPRESS_OUT + 1, {"pool", "epsilon"});
     const uint64_t size = even_size(at(SPW_COMPRESS_NORM).columns);
     const uint64_t width = one_of(SPW_COMPRESS_VALUES, 2 * size, size);
     is(SPW_COMPRESS_VALUES, SPW_TYPE_F32, at(0).rows, width);
@@ -388,10 +388,11 @@ class OperationRules {
     has_frequencies(SPW_COMPRESS_FREQUENCIES, size);
     is(SPW_COMPRESS_BIAS, SPW_TYPE_F32, compressed_pool(), width);
     is(SPW_COMPRESS_NORM, SPW_TYPE_F32, 1, size);
+    is_optional(SPW_COMPRESS_OUT, at(0).rows, size);
   }
 
   void index_entries() const {
-    knows(SPW_ENTRIES_FREQUENCIES + 1, {"pool", "slot_bound"});
+    knows(SPW_ENTRIES_CANDIDATES + 1, {"pool", "slot_bound", "block", "picks"});
     compressed_pool();
     const uint64_t heads = has_heads(SPW_ENTRIES_WEIGHTS, 1);
     const uint64_t size = even_size(at(SPW_ENTRIES_QUERY).columns / heads);
@@ -399,10 +400,15 @@ class OperationRules {
     is(SPW_ENTRIES_QUERY, SPW_TYPE_F32, at(0).rows, heads * size);
     has_pages(SPW_ENTRIES_CACHE, SPW_TYPE_KV_F16);
     has_frequencies(SPW_ENTRIES_FREQUENCIES, size);
+    may_select(SPW_ENTRIES_CANDIDATES);
+    require(!has(SPW_ENTRIES_CANDIDATES) ||
+                (at(SPW_ENTRIES_CANDIDATES).columns - 1) * count("block") >= at(0).columns,
+            "too few candidates");
   }
 
   void compressed_attention() const {
-    knows(SPW_COMPRESSED_SELECTION + 1, {"window", "pool", "scale", "epsilon", "slot_bound"});
+    knows(SPW_COMPRESSED_SELECTION + 1,
+          {"window", "pool", "scale", "epsilon", "raw_queries", "slot_bound"});
     require(count("window") > 0, "no window");
     const uint64_t size = even_size(at(SPW_COMPRESSED_KEY).columns);
     const uint64_t heads = has_heads(SPW_COMPRESSED_OUT, size);
