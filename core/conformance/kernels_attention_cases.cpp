@@ -189,4 +189,126 @@ void add_selection_cases(KernelSuite& suite) {
   });
 }
 
+void add_value_size_cases(KernelSuite& suite) {
+  add_paged_cases<Attention>(suite, "AttentionToSmallerValues",
+                             {{.head_size = 192, .heads = 2, .value_columns = 128},
+                              {.head_size = 192,
+                               .heads = 3,
+                               .kv_heads = 1,
+                               .cache_type = SPW_TYPE_KV_Q8,
+                               .window = 37,
+                               .sinks = true,
+                               .value_columns = 128},
+                              {.head_size = 22,
+                               .heads = 3,
+                               .kv_heads = 3,
+                               .norms = true,
+                               .layout = Layout::awkward,
+                               .selected = 9,
+                               .value_columns = 12}});
+
+  suite.add("AttentionToSmallerValuesTakesAnyShape", [](KernelSet& kernels) {
+    constexpr uint64_t sizes[][2] = {{4, 2}, {24, 16}, {64, 62}, {128, 64}, {136, 6}, {512, 256}};
+    for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
+      for (const auto& [keys, values] : sizes) {
+        prompt_then_decode<Attention>(kernels, {.head_size = keys,
+                                                .cache_type = type,
+                                                .value_size = keys == 128 ? 1e7F : 1,
+                                                .borrows = keys == 24,
+                                                .value_columns = values});
+      }
+    }
+  });
+
+  suite.add("AttentionToSmallerValuesTakesTheShapesOfMimo", [](KernelSet& kernels) {
+    for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
+      for (const bool windowed : {false, true}) {
+        Rig rig(kernels);
+        Attention attention(rig,
+                            {.head_size = 192,
+                             .heads = 64,
+                             .kv_heads = windowed ? 8U : 4U,
+                             .cache_type = type,
+                             .rotary_halves = true,
+                             .unrotated = 128,
+                             .window = windowed ? 128 : 0,
+                             .sinks = windowed,
+                             .value_columns = 128},
+                            2, 192);
+        for (const int32_t tokens : {150, 1}) attention.pass({{0, tokens}});
+        attention.pass({{1, 9}, {0, 3, {-1, 0, -1}}});
+      }
+    }
+  });
+}
+
+void add_query_growth_cases(KernelSuite& suite) {
+  add_paged_cases<Attention>(
+      suite, "AttentionWithGrowingQueries",
+      {{.head_size = 128, .heads = 2, .kv_heads = 1, .query_growth = 0.3F, .growth_period = 32},
+       {.head_size = 24,
+        .unrotated = 16,
+        .norms = true,
+        .layout = Layout::awkward,
+        .sinks = true,
+        .gated = true,
+        .rotary_gain = 0.8F,
+        .borrows = true,
+        .query_growth = 0.2F,
+        .growth_period = 7}});
+
+  // The prompt crosses into a new period.
+  suite.add("AttentionWithGrowingQueriesTakesTheShapeOfMistral", [](KernelSet& kernels) {
+    for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
+      for (const int32_t periods : {1, 15}) {
+        prompt_then_decode<Attention>(kernels, {.head_size = 128,
+                                                .heads = 32,
+                                                .kv_heads = 8,
+                                                .cache_type = type,
+                                                .first_position = periods * 16384 - 30,
+                                                .query_growth = 0.1F,
+                                                .growth_period = 16384});
+      }
+    }
+  });
+}
+
+void add_head_selection_cases(KernelSuite& suite) {
+  add_paged_cases<Attention>(
+      suite, "AttentionWithHeadSelections",
+      {{.head_size = 128, .heads = 6, .selected = 35, .head_selections = true},
+       {.head_size = 8,
+        .heads = 3,
+        .kv_heads = 3,
+        .layout = Layout::awkward,
+        .selected = 1,
+        .head_selections = true},
+       {.heads = 8,
+        .kv_heads = 4,
+        .cache_type = SPW_TYPE_KV_Q8,
+        .sinks = true,
+        .selected = 70,
+        .head_selections = true}});
+
+  suite.add("AttentionWithHeadSelectionsTakesTheShapeOfMinimax", [](KernelSet& kernels) {
+    for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
+      Rig rig(kernels);
+      Attention attention(rig,
+                          {.head_size = 128,
+                           .heads = 64,
+                           .kv_heads = 4,
+                           .cache_type = type,
+                           .rotary_halves = true,
+                           .unrotated = 64,
+                           .norms = true,
+                           .selected = 2048,
+                           .head_selections = true},
+                          2, 2304);
+      attention.remember({{0, 2200}});
+      attention.pass({{0, 1}});
+      attention.pass({{1, 40}, {0, 3, {-1, 0, -1}}});
+    }
+  });
+}
+
 }  // namespace spillway::conformance

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "spillway/sparse_operations.h"
+#include "spillway/compressed_operations.h"
 #include "spillway/stream_operations.h"
 
 namespace spillway::conformance {
@@ -15,15 +15,16 @@ spw_operand sample_weights(uint64_t rows, uint64_t columns) {
           SPW_TYPE_Q8_0};
 }
 
+spw_operand sample_cache(uint64_t slot_bytes) {
+  return {nullptr, 1000, SPW_PAGE_SLOTS, SPW_PAGE_SLOTS * slot_bytes, SPW_TYPE_KV_F16};
+}
+
 // Puts a cache, with positions, segments, tables and their bound, before operand `at`.
 spw::Operation with_pages(spw::Operation operation, int at, uint64_t slot_bytes) {
   const uint64_t tokens = operation.operands[0].rows;
-  operation.operands.insert(
-      operation.operands.begin() + at,
-      {{nullptr, 1000, SPW_PAGE_SLOTS, SPW_PAGE_SLOTS * slot_bytes, SPW_TYPE_KV_F16},
-       spw::integers(nullptr, tokens),
-       spw::integers(nullptr, 1, 8),
-       spw::integers(nullptr, 1000)});
+  operation.operands.insert(operation.operands.begin() + at,
+                            {sample_cache(slot_bytes), spw::integers(nullptr, tokens),
+                             spw::integers(nullptr, 1, 8), spw::integers(nullptr, 1000)});
   operation.attributes.push_back(
       {"slot_bound", static_cast<double>(spw::round_up(4 * tokens + 512, 256))});
   return operation;
@@ -44,6 +45,11 @@ Flaw with_columns(std::string_view flaw, size_t operand, uint64_t columns) {
 
 Flaw without(std::string_view flaw, size_t operand) {
   return {flaw, [=](spw::Operation& operation) { operation.operands[operand] = spw::absent; }};
+}
+
+Flaw with_8_bits(std::string_view flaw, size_t cache) {
+  return {flaw,
+          [=](spw::Operation& operation) { operation.operands[cache].type = SPW_TYPE_KV_Q8; }};
 }
 
 spw::Operation read_streams_sample(uint64_t tokens, uint64_t width) {
@@ -102,6 +108,80 @@ spw::Operation selected_attention_sample(uint64_t tokens, uint64_t width) {
                       spw::integers(nullptr, tokens, 259)},
                      {{"head_size", 64}, {"scale", 0.125}}},
                     SPW_ATTENTION_CACHE, spw_kv_slot_bytes(SPW_TYPE_KV_F16, 2, 64));
+}
+
+spw::Operation head_selections_sample(uint64_t tokens, uint64_t width) {
+  spw::Operation attention = selected_attention_sample(tokens, width);
+  attention.operands[SPW_ATTENTION_SELECTION] = spw::integers(nullptr, tokens, 512);
+  attention.attributes.push_back({"head_selections", 1});
+  return attention;
+}
+
+spw::Operation growing_queries_sample(uint64_t tokens, uint64_t width) {
+  spw::Operation attention = selected_attention_sample(tokens, width);
+  attention.operands.pop_back();
+  attention.attributes.insert(attention.attributes.end(),
+                              {{"query_growth", 0.1}, {"growth_period", 16384}});
+  return attention;
+}
+
+spw::Operation smaller_values_sample(uint64_t tokens, uint64_t width) {
+  return with_pages({SPW_ATTENTION,
+                     {sized(tokens, width), sized(tokens, width / 128 * 192), sized(tokens, 384),
+                      sized(tokens, 256), sized(1, 32)},
+                     {{"head_size", 192}, {"value_size", 128}, {"scale", 0.125}}},
+                    SPW_ATTENTION_CACHE, spw_kv_slot_bytes(SPW_TYPE_KV_F16, 2, 160));
+}
+
+spw::Operation block_index_sample(uint64_t tokens, uint64_t width) {
+  return with_pages({SPW_INDEX_BLOCKS,
+                     {spw::integers(nullptr, tokens, width / 128 * 256), sized(tokens, width),
+                      sized(tokens, 128), sized(1, 32), sized(1, 128), sized(1, 128)},
+                     {{"block", 64}, {"blocks", 4}, {"local", 1}}},
+                    SPW_BLOCKS_CACHE, spw_cached_vector_bytes(128));
+}
+
+spw::Operation compress_sample(uint64_t tokens, uint64_t /*width*/) {
+  spw::Operation compress = with_pages(
+      {SPW_COMPRESS,
+       {sized(tokens, 256), sized(tokens, 256), sample_cache(spw_entry_slot_bytes(128, 4)),
+        spw::integers(nullptr, 1000), sized(1, 32), sized(4, 256), sized(1, 128)},
+       {{"pool", 4}}},
+      SPW_COMPRESS_CACHE, 2 * spw_cached_vector_bytes(256));
+  compress.attributes.pop_back();  // it takes no bound
+  return compress;
+}
+
+Flaw with_pool_and_bias(std::string_view flaw, uint64_t pool) {
+  return {flaw, [=](spw::Operation& compress) {
+            compress.attributes[0].value = static_cast<double>(pool);
+            compress.operands[SPW_COMPRESS_BIAS].rows = pool;
+          }};
+}
+
+spw::Operation entry_index_sample(uint64_t tokens, uint64_t width) {
+  return with_pages({SPW_INDEX_ENTRIES,
+                     {spw::integers(nullptr, tokens, 64), sized(tokens, width),
+                      sized(tokens, width / 128), sized(1, 32)},
+                     {{"pool", 4}}},
+                    SPW_ENTRIES_CACHE, spw_entry_slot_bytes(128, 4));
+}
+
+spw::Operation compressed_attention_sample(uint64_t tokens, uint64_t width) {
+  const spw_operand heads = sized(tokens, 4 * width);
+  return with_pages({SPW_COMPRESSED_ATTENTION,
+                     {heads, heads, sized(tokens, 512), sample_cache(spw_entry_slot_bytes(512, 4)),
+                      spw::integers(nullptr, 1000), sized(1, 32), sized(1, 512),
+                      sized(1, heads.columns / 512), spw::integers(nullptr, tokens, 64)},
+                     {{"window", 128}, {"pool", 4}, {"scale", 0.125}}},
+                    SPW_COMPRESSED_CACHE, spw_cached_vector_bytes(512));
+}
+
+spw::Operation routing_table_sample(uint64_t tokens, uint64_t /*width*/) {
+  return {SPW_ROUTE,
+          {sized(tokens, 6), spw::integers(nullptr, tokens, 6), sized(tokens, 32), sized(1, 32),
+           sized(1, 32), sized(1000, 6), spw::integers(nullptr, tokens)},
+          {{"root_softplus", 1}}};
 }
 
 spw::Operation project_heads_sample(uint64_t tokens, uint64_t width) {
@@ -178,12 +258,76 @@ std::vector<FlawedSample> newer_samples() {
        {without("no norm", SPW_LATENT_NORM),
         with_columns("a key without rotary columns", SPW_LATENT_KEY, 512),
         with_columns("query heads narrower than the rotation", SPW_LATENT_QUERY, 8 * 62),
-        {"an 8-bit cache",
-         [](spw::Operation& it) { it.operands[SPW_LATENT_CACHE].type = SPW_TYPE_KV_Q8; }}}},
+        with_8_bits("an 8-bit cache", SPW_LATENT_CACHE)}},
       {"Selections",
        selected_attention_sample,
        {with_attribute("a window too", "window", 128),
         with_columns("an empty selection", SPW_ATTENTION_SELECTION, 0)}},
+      {"HeadSelections",
+       head_selections_sample,
+       {with_columns("511 columns for 2 KV heads", SPW_ATTENTION_SELECTION, 511),
+        with_attribute("a window too", "window", 128)}},
+      {"GrowingQueries",
+       growing_queries_sample,
+       {with_attribute("no period", "growth_period", 0),
+        with_attribute("a negative period", "growth_period", -1)}},
+      {"SmallerValues",
+       smaller_values_sample,
+       {with_attribute("an odd size", "value_size", 127),
+        with_attribute("values of the keys' size", "value_size", 0),
+        with_columns("a value as wide as the key", SPW_ATTENTION_VALUE, 384),
+        {"values larger than the keys",
+         [](spw::Operation& it) {
+           it.attributes[1].value = 256;
+           it.operands[SPW_ATTENTION_OUT].columns *= 2;
+           it.operands[SPW_ATTENTION_VALUE].columns *= 2;
+         }},
+        {"gates",
+         [](spw::Operation& it) {
+           it.attributes.push_back({"gated", 1});
+           it.operands[SPW_ATTENTION_QUERY].columns *= 2;
+         }}}},
+      {"BlockIndexes",
+       block_index_sample,
+       {with_attribute("blocks of no token", "block", 0),
+        with_attribute("rows of other blocks", "blocks", 5),
+        with_attribute("5 of 4 blocks local", "local", 5),
+        with_columns("65 rotary pairs in a head of 128", SPW_BLOCKS_FREQUENCIES, 65),
+        without("no norm of queries", SPW_BLOCKS_QUERY_NORM),
+        without("no norm of keys", SPW_BLOCKS_KEY_NORM),
+        with_8_bits("an 8-bit cache", SPW_BLOCKS_CACHE)}},
+      {"Compressions",
+       compress_sample,
+       {with_attribute("the bias of another pool", "pool", 8), with_pool_and_bias("pools of 3", 3),
+        with_pool_and_bias("pools of 256", 256),
+        with_columns("values of four times an entry", SPW_COMPRESS_NORM, 64),
+        with_columns("gates without the overlap", SPW_COMPRESS_GATES, 128),
+        with_columns("65 rotary pairs in an entry of 128", SPW_COMPRESS_FREQUENCIES, 65),
+        without("no tables of entries", SPW_COMPRESS_ENTRY_TABLES),
+        with_8_bits("8-bit entries", SPW_COMPRESS_ENTRIES)}},
+      {"EntryIndexes",
+       entry_index_sample,
+       {with_attribute("pools of no token", "pool", 0), with_attribute("pools of 6", "pool", 6),
+        with_columns("3 heads in 512 columns", SPW_ENTRIES_WEIGHTS, 3),
+        without("no weights", SPW_ENTRIES_WEIGHTS),
+        with_columns("65 rotary pairs in a head of 128", SPW_ENTRIES_FREQUENCIES, 65),
+        with_8_bits("8-bit entries", SPW_ENTRIES_CACHE)},
+       true},
+      {"CompressedAttention",
+       compressed_attention_sample,
+       {with_attribute("no window", "window", 0), with_attribute("pools of 6", "pool", 6),
+        without("a selection but no entries", SPW_COMPRESSED_ENTRIES),
+        without("no tables of entries", SPW_COMPRESSED_ENTRY_TABLES),
+        without("no sinks", SPW_COMPRESSED_SINKS), without("no norm", SPW_COMPRESSED_NORM),
+        with_columns("an empty selection", SPW_COMPRESSED_SELECTION, 0),
+        with_columns("257 rotary pairs in a head of 512", SPW_COMPRESSED_FREQUENCIES, 257),
+        with_8_bits("an 8-bit cache", SPW_COMPRESSED_CACHE)}},
+      {"RoutingTables",
+       routing_table_sample,
+       {with_attribute("sigmoids too", "sigmoid", 1),
+        without("a table but no tokens", SPW_ROUTE_TOKENS),
+        without("tokens but no table", SPW_ROUTE_TABLE),
+        with_columns("rows of 5 for 6 choices", SPW_ROUTE_TABLE, 5)}},
       {"ProjectionsOfHeads",
        project_heads_sample,
        {with_attribute("no heads", "heads", 0), with_attribute("3 heads in 4096 rows", "heads", 3),

@@ -17,7 +17,8 @@ struct Flaw {
 struct FlawedSample {
   std::string_view name;
   Sample sample;
-  std::vector<Flaw> flaws;  // beyond those that any operation can have
+  std::vector<Flaw> flaws;       // beyond those that any operation can have
+  bool takes_any_width = false;  // of its output
 };
 
 std::vector<FlawedSample> newer_samples();

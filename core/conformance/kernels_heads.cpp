@@ -70,14 +70,19 @@ Product product_of(const Head& query, const Head& key) {
   return product;
 }
 
-void attend(const Head& query, const PagedCache::Token& token, const History& history, double sink,
-            std::span<Expected> out) {
-  const size_t count = token.visible.size();
+std::vector<const Head*> seen_by(const PagedCache::Token& token, std::span<const Head> cached) {
+  std::vector<const Head*> seen(token.visible.size());
+  for (size_t s = 0; s < seen.size(); ++s) seen[s] = &cached[token.number_of_visible(s)];
+  return seen;
+}
+
+void attend(const Head& query, const History& history, double sink, std::span<Expected> out) {
+  const size_t count = history.keys.size();
   const double scale = score_scale(query.values.size());
   std::vector<double> shares(count);
   std::vector<double> score_variances(count);
   for (size_t s = 0; s < count; ++s) {
-    const Product score = product_of(query, history.keys[token.number_of_visible(s)]);
+    const Product score = product_of(query, *history.keys[s]);
     shares[s] = std::exp(scale * score.value);
     score_variances[s] = square(scale) * score.variance;
   }
@@ -85,14 +90,14 @@ void attend(const Head& query, const PagedCache::Token& token, const History& hi
   std::ranges::fill(out, Expected{});
   for (size_t s = 0; s < count; ++s) {
     shares[s] /= total;
-    const Head& value = history.values[token.number_of_visible(s)];
+    const Head& value = *history.values[s];
     for (size_t i = 0; i < out.size(); ++i) out[i].value += shares[s] * value.values[i];
   }
   // To first order, an error in a score moves the output towards that slot's value. The shares
   // may be rounded to bf16 as well.
   std::vector<double> variances(out.size());
   for (size_t s = 0; s < count; ++s) {
-    const Head& value = history.values[token.number_of_visible(s)];
+    const Head& value = *history.values[s];
     for (size_t i = 0; i < out.size(); ++i) {
       variances[i] +=
           square(shares[s]) * (score_variances[s] * square(value.values[i] - out[i].value) +
@@ -102,6 +107,29 @@ void attend(const Head& query, const PagedCache::Token& token, const History& hi
   for (size_t i = 0; i < out.size(); ++i) {
     out[i].bound = deviations * std::sqrt(variances[i]) + 64 * f32_step * history.value_size;
   }
+}
+
+Head pool_terms(std::span<const PoolTerm> terms, uint64_t size) {
+  Head pooled(size);
+  std::vector<double> shares(terms.size());
+  for (uint64_t i = 0; i < size; ++i) {
+    for (size_t t = 0; t < terms.size(); ++t) {
+      const auto [values, gates, bias, column] = terms[t];
+      shares[t] = std::exp(gates->values[column + i] + (bias != nullptr ? bias[column + i] : 0));
+    }
+    const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+    for (size_t t = 0; t < terms.size(); ++t) {
+      pooled.values[i] += shares[t] / total * terms[t].values->values[terms[t].column + i];
+    }
+    for (size_t t = 0; t < terms.size(); ++t) {
+      const auto [values, gates, bias, column] = terms[t];
+      const double distance = values->values[column + i] - pooled.values[i];
+      pooled.variances[i] +=
+          square(shares[t] / total) *
+          (values->variances[column + i] + gates->variances[column + i] * square(distance));
+    }
+  }
+  return pooled;
 }
 
 uint64_t thinning_of(const PagedCache::Pass& pass, uint64_t products_per_slot) {

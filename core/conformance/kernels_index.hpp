@@ -4,21 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "conformance/kernels_heads.hpp"
+#include "conformance/kernels_indexers.hpp"
 #include "conformance/kernels_pages.hpp"
 #include "spillway/sparse_operations.h"
 
 namespace spillway::conformance {
-
-enum class IndexInputs {
-  bell,
-  // There are only five different pools. Without a rotation, their scores tie exactly.
-  repeated,
-  // The same with a trace of noise, so that scores differ by less than rounding does.
-  nearly_repeated,
-  // Tokens have queries or weights that are all zero, or all NaN, or weights that are all negative.
-  degenerate
-};
 
 struct IndexShape {
   // Its optional operands, and what goes with them.
@@ -45,8 +35,7 @@ class Index {
 
   Index(Rig& rig, const IndexShape& shape, size_t sequences, uint64_t most_slots);
 
-  // As `Attention::pass`. The form of every row is checked exactly. Of two pools whose scores are
-  // within their bounds of each other, either may be chosen, unless they are sure to be equal.
+  // As `Attention::pass`. The form of every row is checked exactly.
   Matrix pass(const std::vector<Step>& steps, uint64_t replay_key = 0);
   // A pass that makes a long history cheaply, with one head.
   void remember(const std::vector<Step>& steps);

@@ -113,6 +113,7 @@ class LatentAttention {
     const uint64_t thinning = thinning_of(pass, shape_.heads * shape_.key_columns());
     Table<Expected> expected = any_finite_values(absorbed.rows, absorbed.columns);
     for (size_t t = 0; t < pass.tokens.size(); ++t) {
+      const std::vector<const Head*> seen = seen_by(pass.tokens[t], keys_);
       for (uint64_t head = 0; head < shape_.heads; ++head) {
         if (random_.below(thinning) != 0) continue;
         Head query(shape_.key_columns());
@@ -121,8 +122,7 @@ class LatentAttention {
                     query.values.data() + latent);
         query.rotate(rotation_, pass.positions[t], latent);
         query.round();
-        attend(query, pass.tokens[t], {keys_, keys_, shape_.key_size}, 0,
-               {expected[t] + head * latent, latent});
+        attend(query, {seen, seen, shape_.key_size}, 0, {expected[t] + head * latent, latent});
       }
     }
     return expected;

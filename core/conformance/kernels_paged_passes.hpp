@@ -91,20 +91,37 @@ void keep_bits_at_other_addresses(KernelSet& kernels, const typename Subject::Sh
   }
 }
 
-// All of the above. The last two take only the first of the shapes.
+// Pools of up to 128 tokens end with a pass, just after one, and within one.
 template <class Subject>
-void add_paged_cases(KernelSuite& suite, const std::string& name,
+void cross_large_pools(KernelSet& kernels, const typename Subject::Shape& shape) {
+  Rig rig(kernels);
+  Subject subject(rig, shape, 2, 704);
+  for (const int32_t tokens : {127, 1, 1, 100}) subject.pass({{1, tokens}});
+  subject.pass({{0, 129}, {1, 29}});
+  subject.pass({{1, 400}, {0, 127}});
+  subject.pass({{0, 1}, {1, 1}});
+}
+
+// Those without trees. The last two take only the first of the shapes.
+template <class Subject>
+void add_chain_cases(KernelSuite& suite, const std::string& name,
                      const std::vector<typename Subject::Shape>& shapes) {
   suite.add_for_shapes(name + "TakesAPromptAndDecodes", prompt_then_decode<Subject>, shapes);
   suite.add_for_shapes(name + "TakesRaggedSegments", pass_ragged_segments<Subject>, shapes);
-  suite.add(name + "TakesTrees", [=](KernelSet& kernels) {
-    for (size_t i = 0; i < shapes.size(); ++i) grow_trees<Subject>(kernels, shapes[i], i);
-  });
-  suite.add_for_shapes(name + "TakesLongBranches", grow_long_branches<Subject>, shapes);
   suite.add_for_shapes(name + "ReadsNewSegmentsWhenReplayed", replay_with_new_segments<Subject>,
                        {shapes[0]});
   suite.add_for_shapes(name + "KeepsItsBitsAtOtherAddresses", keep_bits_at_other_addresses<Subject>,
                        {shapes[0]});
+}
+
+template <class Subject>
+void add_paged_cases(KernelSuite& suite, const std::string& name,
+                     const std::vector<typename Subject::Shape>& shapes) {
+  add_chain_cases<Subject>(suite, name, shapes);
+  suite.add(name + "TakesTrees", [=](KernelSet& kernels) {
+    for (size_t i = 0; i < shapes.size(); ++i) grow_trees<Subject>(kernels, shapes[i], i);
+  });
+  suite.add_for_shapes(name + "TakesLongBranches", grow_long_branches<Subject>, shapes);
 }
 
 }  // namespace spillway::conformance

@@ -44,6 +44,10 @@ void PagedCache::append_operands(const Pass& pass, std::vector<spw_operand>& ope
                                    rig_.place(spw::integers(nullptr, pass.tables.size() + 64))});
 }
 
+void PagedCache::append_cache_and_tables(const Pass& pass, std::vector<spw_operand>& operands) {
+  operands.insert(operands.end(), {cache_, rig_.place(spw::integers(nullptr, pass.tables.size()))});
+}
+
 spw_attribute PagedCache::slot_bound() const {
   return {"slot_bound", static_cast<double>(sequences_[0].pages.size() * SPW_PAGE_SLOTS)};
 }
@@ -54,19 +58,31 @@ void PagedCache::submit(const std::string& what, const Rig::Run& run, size_t cac
   rig_.write(operands[cache + 1].data, pass.positions);
   rig_.write(operands[cache + 2].data, pass.segments);
   rig_.write(operands[cache + 3].data, pass.tables);
+  watch(what, pass, [&] { rig_.submit(run); });
+}
+
+void PagedCache::watch(const std::string& what, const Pass& pass,
+                       const std::function<void()>& work) {
   std::vector<uint8_t> whole = rig_.read(cache_.data, cache_.rows * cache_.stride);
   std::vector<uint8_t> shown = shape_.hides_unseen ? with_unseen_hidden(whole, pass) : whole;
   if (shape_.hides_unseen) rig_.write(cache_.data, shown);
-  rig_.submit(run);
+  work();
 
   const std::vector<uint8_t> after = rig_.read(cache_.data, whole.size());
   for (const Token& token : pass.tokens) {
-    const uint64_t offset = slot_offset(*token.sequence, token.slot);
-    std::copy_n(&after[offset], shape_.slot_bytes, &shown[offset]);
-    std::copy_n(&after[offset], shape_.slot_bytes, &whole[offset]);
+    for (int32_t back = 0; back < token.stored_slots; ++back) {
+      const uint64_t offset = slot_offset(*token.sequence, token.slot - back);
+      std::copy_n(&after[offset], shape_.slot_bytes, &shown[offset]);
+      std::copy_n(&after[offset], shape_.slot_bytes, &whole[offset]);
+    }
   }
   expect_same_bytes(what + ": the cache outside the tokens' slots", after, shown);
   if (shape_.hides_unseen) rig_.write(cache_.data, whole);
+}
+
+std::vector<uint8_t> PagedCache::read_slot(const Token& token) {
+  return rig_.read(static_cast<uint8_t*>(cache_.data) + slot_offset(*token.sequence, token.slot),
+                   shape_.slot_bytes);
 }
 
 void PagedCache::keep_path(size_t index, int32_t node) {
@@ -153,7 +169,9 @@ std::vector<uint8_t> PagedCache::with_unseen_hidden(const std::vector<uint8_t>& 
     for (const Token& token : tokens) {
       for (const int32_t slot : token.visible) seen[slot] = true;
     }
-    for (int32_t slot = 0; slot < segment.first_slot; ++slot) {
+    const int32_t filled =
+        segment.first_slot + (tokens[0].stored_slots == 0 ? segment.token_count : 0);
+    for (int32_t slot = 0; slot < filled; ++slot) {
       const uint64_t offset = slot_offset(*tokens[0].sequence, slot);
       if (seen[slot]) std::copy_n(&bytes[offset], shape_.slot_bytes, &shown[offset]);
     }
@@ -167,13 +185,30 @@ Table<int32_t> select_slots(Random& random, PagedCache::Pass& pass, uint64_t mos
   for (size_t t = 0; t < pass.tokens.size(); ++t) {
     std::vector<int32_t>& visible = pass.tokens[t].visible;
     uint64_t count = std::min<uint64_t>(most, visible.size());
-    if (random.below(4) == 0) count = 1 + random.below(count);
+    if (count > 0 && random.below(4) == 0) count = 1 + random.below(count);
     for (uint64_t i = 0; i < count; ++i) {
       std::swap(visible[i], visible[i + random.below(visible.size() - i)]);
     }
     visible.resize(count);
     std::ranges::sort(visible);
     std::ranges::copy(visible, selection[t]);
+  }
+  return selection;
+}
+
+Table<int32_t> select_slots(Random& random, PagedCache::Pass& pass,
+                            std::span<PagedCache::Pass> views, uint64_t most) {
+  Table<int32_t> selection(pass.tokens.size(), views.size() * most);
+  for (PagedCache::Token& token : pass.tokens) token.visible.clear();
+  for (size_t view = 0; view < views.size(); ++view) {
+    const Table<int32_t> part = select_slots(random, views[view], most);
+    for (size_t t = 0; t < pass.tokens.size(); ++t) {
+      std::copy_n(part[t], most, selection[t] + view * most);
+      std::vector<int32_t> either;
+      std::ranges::set_union(pass.tokens[t].visible, views[view].tokens[t].visible,
+                             std::back_inserter(either));
+      pass.tokens[t].visible = std::move(either);
+    }
   }
   return selection;
 }

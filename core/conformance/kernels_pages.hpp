@@ -1,6 +1,7 @@
 // A paged cache and the sequences in it, for the operations that keep a slot for each token.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,7 @@ class PagedCache {
     const Sequence* sequence;
     int32_t slot;
     std::vector<int32_t> visible;  // slots, in rising order
+    int32_t stored_slots = 1;      // how many it may write, which end with its own
     size_t number_of_visible(size_t index) const { return sequence->slots[visible[index]]; }
   };
   struct Pass {
@@ -56,9 +58,14 @@ class PagedCache {
   Pass add_pass(const std::vector<Step>& steps);
   // Appends the cache, and room for the positions, segments and tables that follow it.
   void append_operands(const Pass& pass, std::vector<spw_operand>& operands);
+  // The same for an operation's second cache, which has only its tables.
+  void append_cache_and_tables(const Pass& pass, std::vector<spw_operand>& operands);
   spw_attribute slot_bound() const;
-  // Fills in the three operands after `cache` and submits. Only the tokens' own slots may change.
+  // Fills in the three operands after `cache` and submits, under `watch`.
   void submit(const std::string& what, const Rig::Run& run, size_t cache, const Pass& pass);
+  // Hides what the pass does not see during `work`, which may change only the tokens' stored slots.
+  void watch(const std::string& what, const Pass& pass, const std::function<void()>& work);
+  std::vector<uint8_t> read_slot(const Token& token);
   // Ends the tree of sequence `index`, moving the path to `node` onto the trunk with plain copies.
   void keep_path(size_t index, int32_t node);
 
@@ -80,5 +87,8 @@ class PagedCache {
 // Leaves each token up to `most` of the slots that it sees, which need not include its own, and
 // returns the selection that lists them.
 Table<int32_t> select_slots(Random& random, PagedCache::Pass& pass, uint64_t most);
+// The same for each of several views of a pass, side by side. `pass` is left with what any sees.
+Table<int32_t> select_slots(Random& random, PagedCache::Pass& pass,
+                            std::span<PagedCache::Pass> views, uint64_t most);
 
 }  // namespace spillway::conformance

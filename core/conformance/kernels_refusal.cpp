@@ -72,9 +72,11 @@ void expect_unknowns_refused(KernelSet& kernels, const spw::Operation& valid) {
   }
 }
 
-void expect_misfit_outputs_refused(KernelSet& kernels, const spw::Operation& valid) {
+void expect_misfit_outputs_refused(KernelSet& kernels, const spw::Operation& valid,
+                                   bool takes_any_width = false) {
   expect_refusal(kernels, valid, "an output of too many rows",
                  [](auto& it) { it.operands[0].rows += 1; });
+  if (takes_any_width) return;
   expect_refusal(kernels, valid, "an output of 32 more columns",
                  [](auto& it) { it.operands[0].columns += 32; });
 }
@@ -151,7 +153,7 @@ void add_newer_refusal_cases(KernelSuite& suite) {
     suite.add(fmt::format("RefusesFlawed{}", flawed.name), [flawed](KernelSet& kernels) {
       const spw::Operation valid = flawed.sample(3, 512);
       expect_unknowns_refused(kernels, valid);
-      expect_misfit_outputs_refused(kernels, valid);
+      expect_misfit_outputs_refused(kernels, valid, flawed.takes_any_width);
       for (const Flaw& flaw : flawed.flaws) expect_refusal(kernels, valid, flaw.name, flaw.spoil);
     });
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "conformance/kernels_suite.hpp"
 
@@ -16,39 +17,44 @@ struct Groups {
   uint64_t best = 0;
 };
 
+enum class Scoring { softmax, sigmoid, root_softplus };
+
 struct Routing {
   uint64_t k = 0;
-  bool sigmoid = false;
+  Scoring scoring = Scoring::softmax;
   bool normalize = false;
   double scale = 1;
   Matrix bias;  // these two may be empty
   Matrix factors;
   Groups groups;
+  Matrix table;  // may be empty, and then there are no tokens
+  Table<int32_t> tokens;
 };
 
 // Every mix of the options, by the low four bits of `turn`. Biases are coarse, so that some tie.
 Routing routing_of(Random& random, uint64_t experts, uint64_t k, int turn) {
-  Routing routing{k, (turn & 1) != 0, (turn & 2) != 0, turn % 3 == 0 ? 2.5 : 1};
+  Routing routing{k, (turn & 1) != 0 ? Scoring::sigmoid : Scoring::softmax, (turn & 2) != 0,
+                  turn % 3 == 0 ? 2.5 : 1};
   if ((turn & 4) != 0) routing.bias = random_matrix(random, 1, experts, 2);
   for (float& bias : routing.bias.values) bias = std::round(bias) / 64;
   if ((turn & 8) != 0) routing.factors = random_matrix(random, 1, experts);
   return routing;
 }
 
-std::vector<double> probabilities(const std::vector<double>& scores, bool sigmoid) {
+std::vector<double> probabilities(const std::vector<double>& scores, Scoring scoring) {
   const double peak = std::ranges::max(scores);
   double total = 0;
   for (const double score : scores) total += std::exp(score - peak);
   std::vector<double> result(scores.size());
   std::ranges::transform(scores, result.begin(), [&](double score) {
-    return sigmoid ? logistic(score) : std::exp(score - peak) / total;
+    if (scoring == Scoring::root_softplus) return std::sqrt(std::log1p(std::exp(score)));
+    return scoring == Scoring::sigmoid ? logistic(score) : std::exp(score - peak) / total;
   });
   return result;
 }
 
-// Whether each expert is in one of the best groups.
-std::vector<bool> in_best_groups(const std::string& what, const Routing& routing,
-                                 std::vector<double> p) {
+// Whether each expert is in one of the best groups. Empty if rounding may decide that.
+std::vector<bool> in_best_groups(const Routing& routing, std::vector<double> p) {
   const auto [count, used, best] = routing.groups;
   std::vector<bool> eligible(p.size(), count <= 1);
   if (count <= 1) return eligible;
@@ -62,8 +68,7 @@ std::vector<bool> in_best_groups(const std::string& what, const Routing& routing
   }
   const std::vector<int32_t> order = ranking(sums);
   const double lead = used < count ? sums[order[used - 1]] - sums[order[used]] : 0;
-  if (lead > 0 && lead < 4 * sigmoid_steps * f32_step)
-    fail("{}: the case leaves the best groups to rounding", what);
+  if (lead > 0 && lead < 4 * sigmoid_steps * f32_step) return {};
   for (uint64_t at = 0; at < used * size; ++at)
     eligible[order[at / size] * size + at % size] = true;
   return eligible;
@@ -85,18 +90,31 @@ void expect_largest(const std::string& what, std::span<const int32_t> got,
   }
 }
 
+void expect_listed(const std::string& what, std::span<const int32_t> got, const float* row) {
+  for (size_t j = 0; j < got.size(); ++j) {
+    if (got[j] != static_cast<int32_t>(row[j]))
+      fail("{}: choice {} is expert {}, expected {}", what, j, got[j], row[j]);
+  }
+}
+
 // Checks one token's choices, and writes what their weights should be.
-void route_reference(const std::string& what, const Routing& routing, std::vector<double> scores,
-                     std::span<const int32_t> got, Expected* weights) {
+void route_reference(const std::string& what, const Routing& routing, uint64_t token,
+                     std::vector<double> scores, std::span<const int32_t> got, Expected* weights) {
   std::ranges::replace_if(
       scores, [](double score) { return std::isnan(score); }, lowest_score);
-  const std::vector<double> p = probabilities(scores, routing.sigmoid);
+  const std::vector<double> p = probabilities(scores, routing.scoring);
   // An exponent below -88 gives next to nothing, and the total may be one long sum in f32.
   const double relative = (2 * 88 + std::sqrt(scores.size())) * f32_step;
   std::vector<double> keys = scores;
   for (size_t i = 0; i < routing.bias.columns; ++i) keys[i] = p[i] + routing.bias[0][i];
-  expect_largest(what, got, keys, in_best_groups(what, routing, p),
-                 routing.bias.rows > 0 ? 8 * f32_step : 0);
+  if (routing.table.rows > 0) {
+    expect_listed(what, got, routing.table[routing.tokens[token][0]]);
+  } else {
+    const std::vector<bool> eligible = in_best_groups(routing, p);
+    if (eligible.empty()) fail("{}: the case leaves the best groups to rounding", what);
+    expect_largest(what, got, keys, eligible,
+                   routing.bias.rows > 0 ? 8 * f32_step * std::max(1.0, std::ranges::max(p)) : 0);
+  }
   double sum = 0;
   for (const int32_t expert : got) sum += p[expert];
   for (size_t j = 0; j < got.size(); ++j) {
@@ -121,22 +139,30 @@ Routed run_route(KernelSet& kernels, const Matrix& scores, const Routing& routin
   spw::Operation route{
       SPW_ROUTE,
       {weights, choices, given(scores), given(routing.bias), given(routing.factors)},
-      {{"sigmoid", routing.sigmoid ? 1.0 : 0.0},
+      {{"sigmoid", routing.scoring == Scoring::sigmoid ? 1.0 : 0.0},
        {"normalize", routing.normalize ? 1.0 : 0.0},
        {"scale", routing.scale}}};
   const auto [groups, used, best] = routing.groups;
   add_unless_zero(route, "groups", static_cast<double>(groups));
   add_unless_zero(route, "groups_used", static_cast<double>(used));
   add_unless_zero(route, "group_best", static_cast<double>(best));
+  add_unless_zero(route, "root_softplus", routing.scoring == Scoring::root_softplus ? 1 : 0);
+  if (routing.table.rows > 0) {
+    route.operands.push_back(given(routing.table));
+    route.operands.push_back(rig.place(spw::integers(nullptr, scores.rows)));
+    rig.write_integers(route.operands.back(), routing.tokens);
+  }
   rig.run({route});
+  constexpr std::string_view scorings[] = {"softmax", "sigmoid", "the root of softplus"};
   Routed routed{
       fmt::format("routing [{}, {}] to {} by {}{}{}{}", scores.rows, scores.columns, routing.k,
-                  routing.sigmoid ? "sigmoid" : "softmax", routing.normalize ? ", normalised" : "",
-                  routing.bias.rows > 0 ? ", bias" : "",
+                  scorings[static_cast<int>(routing.scoring)],
+                  routing.normalize ? ", normalised" : "", routing.bias.rows > 0 ? ", bias" : "",
                   routing.factors.rows > 0 ? ", factors" : ""),
       rig.read(weights), rig.read_integers(choices)};
   if (groups > 0)
     routed.what += fmt::format(", in {} of {} groups by their {} best", used, groups, best);
+  if (routing.table.rows > 0) routed.what += fmt::format(", by a table of {}", routing.table.rows);
   rig.expect_margins_untouched(routed.what);
   return routed;
 }
@@ -145,11 +171,78 @@ void try_route(KernelSet& kernels, const Matrix& scores, const Routing& routing,
   const Routed got = run_route(kernels, scores, routing, layout);
   Table<Expected> expected(scores.rows, routing.k);
   for (uint64_t token = 0; token < scores.rows; ++token) {
-    route_reference(fmt::format("{}, token {}", got.what, token), routing,
+    route_reference(fmt::format("{}, token {}", got.what, token), routing, token,
                     {scores[token], scores[token] + scores.columns},
                     {got.choices[token], routing.k}, expected[token]);
   }
   expect_close(got.what, got.weights, expected);
+}
+
+Matrix scores_that_decide_groups(Random& random, uint64_t tokens, uint64_t experts,
+                                 const Routing& routing) {
+  Matrix scores(tokens, experts);
+  for (uint64_t t = 0; t < tokens;) {
+    for (float& score : std::span(scores[t], experts)) score = random.bell();
+    if (!in_best_groups(routing, probabilities({scores[t], scores[t] + experts}, routing.scoring))
+             .empty())
+      ++t;
+  }
+  return scores;
+}
+
+Matrix extreme_scores(Random& random, uint64_t experts) {
+  Matrix scores = random_matrix(random, 7, experts);
+  for (uint64_t i = 0; i < experts; ++i) {
+    scores[0][i] = std::round(scores[0][i] / 4);  // has both zeros too
+    scores[1][i] = -2;
+    if (i % 3 == 0) scores[2][i] = std::nanf("");
+    if (i < experts - 3) scores[3][i] = i % 2 == 0 ? std::nanf("") : lowest_score;
+    scores[4][i] += 300;  // beyond exp, and every sigmoid is 1
+    scores[5][i] -= 300;
+    scores[6][i] -= 16;  // the sigmoids' sum is below the floor
+  }
+  return scores;
+}
+
+// Of 40 experts.
+void route_hopeless_scores(KernelSet& kernels, const Routing& routing) {
+  Random random(22);
+  Matrix scores = random_matrix(random, 3, 40);
+  std::fill_n(scores[0], scores.columns, std::nanf(""));
+  std::fill_n(scores[1], scores.columns, lowest_score);
+  scores[2][5] = scores[2][37] = -lowest_score;
+  Routed got = run_route(kernels, scores, routing, Layout::dense);
+  for (uint64_t token = 0; token < scores.rows; ++token) {
+    const std::span row(got.choices[token], got.choices.columns);
+    std::ranges::sort(row);
+    if (row.front() < 0 || row.back() >= 40 || std::ranges::adjacent_find(row) != row.end()) {
+      fail("{}: token {} has repeated or unknown experts", got.what, token);
+    }
+  }
+}
+
+// Every mix of the other options, by the low three bits of `turn`.
+Routing root_softplus_of(Random& random, uint64_t experts, uint64_t k, int turn) {
+  Routing routing = routing_of(random, experts, k, 2 * turn);
+  routing.scoring = Scoring::root_softplus;
+  return routing;
+}
+
+// Rows that no token names hold NaN. The first token names the last row.
+void draw_table(Random& random, uint64_t tokens, uint64_t vocabulary, uint64_t experts,
+                Routing& routing) {
+  routing.table = {vocabulary, routing.k};
+  std::ranges::fill(routing.table.values, std::nanf(""));
+  routing.tokens = {tokens, 1};
+  std::vector<float> order(experts);
+  std::iota(order.begin(), order.end(), 0.0F);
+  for (uint64_t t = 0; t < tokens; ++t) {
+    const uint64_t row = t == 0 ? vocabulary - 1 : random.below(vocabulary);
+    routing.tokens[t][0] = static_cast<int32_t>(row);
+    for (uint64_t j = 0; j < routing.k; ++j)
+      std::swap(order[j], order[j + random.below(experts - j)]);
+    std::copy_n(order.begin(), routing.k, routing.table[row]);
+  }
 }
 
 void try_mix(KernelSet& kernels, const Matrix& in, uint64_t k, bool accumulate, Layout layout) {
@@ -204,16 +297,7 @@ void add_routing_cases(KernelSuite& suite) {
   suite.add("RoutesTiesByColumnAndNanLast", [](KernelSet& kernels) {
     for (const uint64_t experts : {9, 160}) {
       Random random(experts);
-      Matrix scores = random_matrix(random, 7, experts);
-      for (uint64_t i = 0; i < experts; ++i) {
-        scores[0][i] = std::round(scores[0][i] / 4);  // has both zeros too
-        scores[1][i] = -2;
-        if (i % 3 == 0) scores[2][i] = std::nanf("");
-        if (i < experts - 3) scores[3][i] = i % 2 == 0 ? std::nanf("") : lowest_score;
-        scores[4][i] += 300;  // beyond exp, and every sigmoid is 1
-        scores[5][i] -= 300;
-        scores[6][i] -= 16;  // the sigmoids' sum is below the floor
-      }
+      const Matrix scores = extreme_scores(random, experts);
       for (int turn = 0; turn < 16; ++turn) {
         try_route(kernels, scores, routing_of(random, experts, 8, turn), Layout::dense);
       }
@@ -223,20 +307,8 @@ void add_routing_cases(KernelSuite& suite) {
   // Such a softmax has no value, but the choices are used as indices.
   suite.add("RoutesHopelessScoresToDistinctExperts", [](KernelSet& kernels) {
     Random random(22);
-    Matrix scores = random_matrix(random, 3, 40);
-    std::fill_n(scores[0], scores.columns, std::nanf(""));
-    std::fill_n(scores[1], scores.columns, lowest_score);
-    scores[2][5] = scores[2][37] = -lowest_score;
-    for (int turn = 0; turn < 8; ++turn) {
-      Routed got = run_route(kernels, scores, routing_of(random, 40, 6, turn), Layout::dense);
-      for (uint64_t token = 0; token < scores.rows; ++token) {
-        const std::span row(got.choices[token], got.choices.columns);
-        std::ranges::sort(row);
-        if (row.front() < 0 || row.back() >= 40 || std::ranges::adjacent_find(row) != row.end()) {
-          fail("{}: token {} has repeated or unknown experts", got.what, token);
-        }
-      }
-    }
+    for (int turn = 0; turn < 8; ++turn)
+      route_hopeless_scores(kernels, routing_of(random, 40, 6, turn));
   });
 
   suite.add("MixesTheRowsOfEachToken", [](KernelSet& kernels) {
@@ -268,7 +340,7 @@ void add_grouped_routing_cases(KernelSuite& suite) {
         routing.groups = {groups, used, turn < 16 || groups == experts ? 1U : 2U};
         // An expert of another group must lose even to negative sums.
         for (float& bias : routing.bias.values) bias -= 1.5F;
-        try_route(kernels, random_matrix(random, tokens, experts), routing,
+        try_route(kernels, scores_that_decide_groups(random, tokens, experts, routing), routing,
                   turn % 3 == 1 ? Layout::awkward : Layout::dense);
       }
     }
@@ -290,6 +362,68 @@ void add_grouped_routing_cases(KernelSuite& suite) {
       routing.groups = {8, 4, turn < 8 ? 1U : 2U};
       for (uint64_t i = 0; i < routing.bias.columns; ++i)
         routing.bias[0][i] = routing.bias[0][i % size];
+      try_route(kernels, scores, routing, Layout::dense);
+    }
+  });
+}
+
+void add_root_softplus_cases(KernelSuite& suite) {
+  suite.add("RoutesByTheRootOfSoftplus", [](KernelSet& kernels) {
+    constexpr uint64_t shapes[][3] = {// tokens, experts, k
+                                      {1, 1, 1},
+                                      {1, 256, 6},
+                                      {130, 33, 4},
+                                      {9, 384, 6},
+                                      {2, 1024, 16}};
+    Random random(26);
+    for (const auto& [tokens, experts, k] : shapes) {
+      for (int turn = 0; turn < 8; ++turn) {
+        try_route(kernels, random_matrix(random, tokens, experts, 3),
+                  root_softplus_of(random, experts, k, turn),
+                  turn % 3 == 1 ? Layout::awkward : Layout::dense);
+      }
+    }
+  });
+
+  suite.add("RoutesExtremeScoresByTheRootOfSoftplus", [](KernelSet& kernels) {
+    Random random(27);
+    for (int turn = 0; turn < 8; ++turn) {
+      for (const uint64_t experts : {9, 160}) {
+        const Routing routing = root_softplus_of(random, experts, 8, turn);
+        try_route(kernels, extreme_scores(random, experts), routing, Layout::dense);
+        // The roots' sum is below the floor, and 1 + exp(score) rounds to 1.
+        try_route(kernels, random_matrix(random, 2, experts, 1, -30), routing, Layout::dense);
+      }
+      route_hopeless_scores(kernels, root_softplus_of(random, 40, 6, turn));
+    }
+  });
+}
+
+void add_routing_table_cases(KernelSuite& suite) {
+  suite.add("RoutesByATableOfTokens", [](KernelSet& kernels) {
+    constexpr uint64_t shapes[][4] = {// tokens, experts, k, vocabulary
+                                      {1, 1, 1, 1},
+                                      {3, 256, 6, 129280},
+                                      {130, 33, 5, 7},
+                                      {9, 1024, 16, 300}};
+    Random random(28);
+    for (const auto& [tokens, experts, k, vocabulary] : shapes) {
+      for (int turn = 0; turn < 24; ++turn) {
+        Routing routing = turn < 16 ? routing_of(random, experts, k, turn)
+                                    : root_softplus_of(random, experts, k, turn);
+        draw_table(random, tokens, vocabulary, experts, routing);
+        try_route(kernels, random_matrix(random, tokens, experts, 2), routing,
+                  turn % 3 == 1 ? Layout::awkward : Layout::dense);
+      }
+    }
+  });
+
+  suite.add("RoutesByATableWhateverTheScores", [](KernelSet& kernels) {
+    Random random(29);
+    for (int turn = 0; turn < 8; ++turn) {
+      const Matrix scores = extreme_scores(random, 9);
+      Routing routing = root_softplus_of(random, scores.columns, 6, turn);
+      draw_table(random, scores.rows, 50, scores.columns, routing);
       try_route(kernels, scores, routing, Layout::dense);
     }
   });

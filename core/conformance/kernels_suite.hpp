@@ -61,6 +61,15 @@ void add_selection_cases(KernelSuite& suite);
 void add_index_cases(KernelSuite& suite);
 void add_latent_attention_cases(KernelSuite& suite);
 void add_project_heads_cases(KernelSuite& suite);
+void add_value_size_cases(KernelSuite& suite);
+void add_query_growth_cases(KernelSuite& suite);
+void add_head_selection_cases(KernelSuite& suite);
+void add_block_index_cases(KernelSuite& suite);
+void add_root_softplus_cases(KernelSuite& suite);
+void add_routing_table_cases(KernelSuite& suite);
+void add_compress_cases(KernelSuite& suite);
+void add_entry_index_cases(KernelSuite& suite);
+void add_compressed_attention_cases(KernelSuite& suite);
 void add_newer_refusal_cases(KernelSuite& suite);
 
 }  // namespace spillway::conformance
