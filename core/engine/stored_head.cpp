@@ -16,19 +16,24 @@ bool suits(const Model& head, const Model& main) {
 }
 
 // The converter names a head "mtp-", the model's name and a type. Of several, the smallest.
-std::string head_beside(const std::filesystem::path& model) {
+std::string head_in(const std::filesystem::path& folder, const std::string& model_file) {
   std::pair<uintmax_t, std::string> best{UINTMAX_MAX, ""};
   std::error_code unlisted;
-  for (const auto& entry : std::filesystem::directory_iterator(
-           std::filesystem::absolute(model, unlisted).parent_path(), unlisted)) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder, unlisted)) {
     const std::string stem = entry.path().stem();
     if (!stem.starts_with("mtp-") || entry.path().extension() != ".gguf") continue;
-    const std::string name =
-        stem.substr(4, stem.rfind('-') > 4 ? stem.rfind('-') - 4 : stem.size());
-    if (!model.filename().string().starts_with(name)) continue;
+    const std::string name = stem.substr(4);
+    if (!model_file.starts_with(name.substr(0, name.rfind('-')))) continue;
     best = std::min(best, {entry.file_size(unlisted), entry.path()});
   }
   return best.second;
+}
+
+// Publishers give each quant a folder of its own.
+std::string head_beside(const std::filesystem::path& model) {
+  const std::filesystem::path folder = model.parent_path() / ".";
+  const std::string nearest = head_in(folder, model.filename());
+  return nearest.empty() ? head_in(folder / "..", model.filename()) : nearest;
 }
 
 }  // namespace

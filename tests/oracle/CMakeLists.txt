@@ -1,4 +1,4 @@
-spillway_test(oracle LINK spillway_engine spillway_pass spillway_hub
+spillway_test(oracle LINK spillway_engine spillway_speculate spillway_hub
               NEEDS kernels-cpu kernels-cuda storage-mmap storage-pinned storage-uring
                     prefetch-policy draft-lookup)
 include(../support/pytest.cmake)

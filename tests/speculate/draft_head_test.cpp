@@ -182,6 +182,10 @@ TEST(DraftHead, AFileOfItsOwnIsFoundBesideTheModelOrGivenByName) {
   EXPECT_EQ(Engine(pipeline).draft_head(), nullptr);
   write_file(folder / "mtp-V4-Flash-Q8_0.gguf", read_file(head_file));
   EXPECT_NE(Engine(pipeline).draft_head(), nullptr);
+  std::filesystem::create_directory(folder / "UD-Q2_K");
+  pipeline.model = folder / "UD-Q2_K/V4-Flash-UD-Q2_K.gguf";
+  std::filesystem::copy(converted_model_path("deepseek4"), pipeline.model);
+  EXPECT_NE(Engine(pipeline).draft_head(), nullptr);
 
   const Keys by_name{{"policies.draft.model", head_file}};
   EXPECT_NE(Engine(converted_pipeline("deepseek4", by_name)).draft_head(), nullptr);
