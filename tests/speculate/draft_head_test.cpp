@@ -155,6 +155,42 @@ TEST(DraftHead, ItGivesUpItsMemoryWhenItRests) {
   EXPECT_FALSE(engine.draft_head()->is_loaded());
 }
 
+TEST(DraftHead, ItSharesTheDriveWithWeightsThatSpill) {
+  Request request = random_prompt(30, 24);
+  Engine plain(converted_pipeline("qwen4exp"));
+  const Output expected = generate(plain, request);
+  Keys keys = head_with("3", "2");
+  keys.insert(keys.end(), {{"tiers.tile", "4KiB"},
+                           {"tiers.device.weights", "20KiB"},
+                           {"tiers.device.experts", "15KiB"},
+                           {"tiers.host.weights", "0"},
+                           {"tiers.host.experts", "0"}});
+  Engine engine(converted_pipeline("qwen4exp", keys));
+  for (const bool rests : {false, true}) {
+    Generator generator(engine);
+    EXPECT_EQ(generate(generator, {request})[0].ending->logits_hash, expected.ending->logits_hash);
+    EXPECT_EQ(generator.totals().drafted_tokens == 0, rests);
+    engine.draft_head()->rest();
+  }
+  EXPECT_GT(engine.totals().traffic[Road::drive], 0);
+}
+
+TEST(DraftHead, ItLeavesWhenTheContextNeedsItsRoom) {
+  Keys keys = head_with("2", "1");
+  keys.insert(keys.end(), {{"context", "auto"}, {"pass_tokens", "64"}, {"tiers.vram", "16MiB"}});
+  Engine engine(converted_pipeline("glm4moe", keys));
+  generate(engine, random_prompt(8, 8));
+  ASSERT_TRUE(engine.draft_head()->is_loaded());
+  Executor& executor = engine.executor();
+  PageCounts pages;
+  pages[StateKind::full] =
+      executor.limits().cache_bytes / executor.footprint().kv().pages[StateKind::full].bytes();
+  executor.memory().back_pages(pages);
+  EXPECT_FALSE(engine.draft_head()->is_loaded());
+  EXPECT_LE(engine.runtime().device().budget.leased(), 16 << 20);
+  EXPECT_EQ(generate(engine, random_prompt(8, 8)).tokens.size(), 8);
+}
+
 TEST(DraftHead, ItIsOnByDefaultUnlessDraftsAreOffOrAModelDrafts) {
   const std::pair<std::string, std::string> lookup{"policies.draft.plugin", "draft-lookup"};
   const auto has_head = [](const char* model, const Keys& keys) {
