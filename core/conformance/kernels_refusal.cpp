@@ -117,8 +117,10 @@ void add_refusal_cases(KernelSuite& suite) {
   suite.add("RefusesShapesThatDoNotFit", [=](KernelSet& kernels) {
     const std::vector<spw::Operation> operations = valid_operations(samples, 3);
     for (const spw::Operation& valid : operations) {
-      expect_refusal(kernels, valid, "its last operand missing",
-                     [](auto& it) { it.operands.pop_back(); });
+      expect_refusal(kernels, valid, "an operand missing", [](auto& it) {
+        it.operands.pop_back();
+        if (it.name == std::string_view(SPW_GLU)) it.operands.pop_back();  // its factor is optional
+      });
       expect_misfit_outputs_refused(kernels, valid);
     }
     const auto named = [&](std::string_view name) {

@@ -215,7 +215,7 @@ TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
       {"gemma4", "attention.value_length_swa", 32, "values of another size"},
       {"gemma4", "rope.dimension_count_swa", 32, "dimension_count_swa is 32"},
       {"gemma4", "embedding_length_per_layer_input", 0, "change the answer"},
-      {"glm4moe", "expert_group_count", 3, "expert_group_count is 3, but must be a divisor"},
+      {"glm4moe", "expert_group_count", 4, "expert_group_count is 4, but must be a divisor"},
       {"qwen4exp", "hyper_connection.count", 9, "count is 9, but must be from 1 to 8"},
       {"qwen4exp", "attention.compress_ratios", List{0, 0, 0, 0, 0}, "compress_ratios is 0"},
       {"qwen4exp", "attention.indexer.top_k", 18, "a multiple of the 4 tokens"},
