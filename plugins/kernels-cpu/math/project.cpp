@@ -1,5 +1,8 @@
 // A few tokens stream through the weights and unpack them in registers. More tokens share a
 // panel of weights that is unpacked into the L1 cache. Both add the same numbers in the same order.
+#include <array>
+#include <utility>
+
 #include "functions.hpp"
 
 #if ISA_LANES == 4
@@ -23,6 +26,8 @@ constexpr uint64_t prefetch_bytes = 512;
 // The L2 cache can wait for more lines at once than the L1, so it is asked earlier.
 constexpr uint64_t early_prefetch_bytes = 2048;
 
+constexpr uint64_t few_tokens = 4;
+
 using Panel = Slice[panel_rows][stretch_slices];
 using PanelSums = FourFloats[panel_rows / 4];
 
@@ -34,13 +39,6 @@ const Element* packed_token(const Projection& job, uint64_t token) {
                                           row * job.layout.token_bytes() + skipped);
 }
 
-ALWAYS_INLINE void deliver(const Projection& job, uint64_t token, uint64_t row, float product) {
-  float& out = row_of(job.out, job.out_rows != nullptr ? job.out_rows[token] : token)[row];
-  product *= job.scale;
-  if (job.bias.type != SPW_TYPE_ABSENT) product += row_of(job.bias, 0)[row];
-  out = job.accumulate ? out + product : product;
-}
-
 // Evenly spaced rows, which are read side by side.
 struct StridedRows {
   uint64_t first;
@@ -48,18 +46,29 @@ struct StridedRows {
   uint64_t count;
 };
 
+// A token's products with up to four rows.
+ALWAYS_INLINE void deliver(const Projection& job, uint64_t token, StridedRows rows,
+                           FourFloats products) {
+  float* out = row_of(job.out, job.out_rows != nullptr ? job.out_rows[token] : token);
+  const auto finish = [&]<class Value>(uint64_t row, Value product) {
+    if (is_given(job.bias)) product += read<Value>(row_of(job.bias, 0) + row);
+    write(out + row, job.accumulate ? read<Value>(out + row) + product : product);
+  };
+  products *= job.scale;
+  if (rows.step == 1 && rows.count == 4) return finish(rows.first, products);
+  for (uint64_t r = 0; r < rows.count; ++r) finish(rows.first + r * rows.step, float{products[r]});
+}
+
 // Up to `Rows` rows as whole chunks: a last one that is short is read from a copy padded with
 // zeros.
-template <class Block, int Rows, Level level>
+template <class Block, int Rows>
 class Chunks {
  public:
   static constexpr uint64_t blocks = chunk_columns / Block::weights;
   static constexpr uint64_t chunk_bytes = blocks * sizeof(Block);
 
-  // Reading fetches what lies `ahead` bytes further on into the cache at `level`.
-  Chunks(const spw_operand& weights, uint64_t ahead)
+  explicit Chunks(const spw_operand& weights)
       : weights_(weights),
-        ahead_(ahead),
         whole_(weights.columns / chunk_columns),
         tail_bytes_(weights.columns % chunk_columns / Block::weights * sizeof(Block)) {
     if (blocks > 1 && tail_bytes_ > 0) std::memset(tails_, 0, sizeof tails_);
@@ -77,19 +86,35 @@ class Chunks {
     for (uint64_t r = 0; blocks > 1 && end > whole_ && r < rows.count; ++r) {
       copy_tail(tails_ + r * chunk_bytes, start + r * gap + whole_ * chunk_bytes);
     }
+    Prepared<Block> prepared[stretch_chunks][Rows][chunk_slices];
+    if constexpr (two_stages<Block>) {
+      for (uint64_t r = 0; r < rows.count; ++r) {
+        const auto* row = reinterpret_cast<const Block*>(start + r * gap);
+        for (uint64_t chunk = first; chunk < end; ++chunk) {
+          UNROLLED for (int i = 0; i < chunk_slices; ++i) {
+            prepare(row[chunk], i, prepared[chunk - first][r][i]);
+          }
+        }
+      }
+    }
     for (uint64_t chunk = first; chunk < end; ++chunk) {
       const bool tail = blocks > 1 && chunk == whole_;
       const std::byte* place = start + chunk * chunk_bytes;
       const std::byte* source = tail ? tails_ : place;
       const uint64_t source_gap = tail ? chunk_bytes : gap;
       for (uint64_t r = 0; r < rows.count; ++r) {
-        prefetch<level>(place + r * gap, ahead_, chunk_bytes);
-        if constexpr (level == Level::l1) {
+        if constexpr (Rows == streams) {
+          prefetch<Level::l1>(place + r * gap, prefetch_bytes, chunk_bytes);
           prefetch<Level::l2>(place + r * gap, early_prefetch_bytes, chunk_bytes);
         }
         UNROLLED for (int i = 0; i < chunk_slices; ++i) {
-          use(unpack(reinterpret_cast<const Block*>(source + r * source_gap), i), r,
-              (chunk - first) * chunk_slices + i);
+          const auto* at = reinterpret_cast<const Block*>(source + r * source_gap);
+          const uint64_t index = (chunk - first) * chunk_slices + i;
+          if constexpr (two_stages<Block>) {
+            use(unpack(at, i, prepared[chunk - first][r][i]), r, index);
+          } else {
+            use(unpack(at, i), r, index);
+          }
         }
       }
     }
@@ -107,47 +132,50 @@ class Chunks {
   }
 
   spw_operand weights_;
-  uint64_t ahead_;
   uint64_t whole_;
   uint64_t tail_bytes_;
   alignas(cache_line_bytes) std::byte tails_[Rows * chunk_bytes];
 };
 
 // For at most `Tokens` tokens. The rows are cut into streams, which advance together.
-template <class Block, int Tokens>
+template <class Block, uint64_t Tokens>
 [[gnu::flatten, gnu::noinline]] void project_few(const Projection& job, Range tokens, Range rows) {
-  Chunks<Block, streams, Level::l1> chunks(job.weights, prefetch_bytes);
+  constexpr Quants quants = quants_of<Block>;
+  Chunks<Block, streams> chunks(job.weights);
+  const uint64_t count = Tokens == 1 ? 1 : tokens.size();
   const Slice* in[Tokens];
-  for (int t = 0; t < Tokens; ++t) {
+  Floats totals[streams][Tokens];
+  FourFloats products[Tokens];
+  UNROLLED for (uint64_t t = 0; t < Tokens; ++t) {
     in[t] = packed_token<Slice>(job, std::min(tokens.begin + t, tokens.end - 1));
+    UNROLLED for (Floats* of_row : totals) of_row[t] = Floats{};
+    products[t] = FourFloats{};
   }
   const uint64_t stream_rows = (rows.size() + streams - 1) / streams;
   StridedRows strided{rows.begin, stream_rows, streams};
   for (; strided.first < rows.begin + stream_rows; ++strided.first) {
     while (strided.first + (strided.count - 1) * strided.step >= rows.end) --strided.count;
-    FourFloats products[Tokens][streams / 4] = {};
     for (uint64_t first = 0; first < chunks.count(); first += stretch_chunks) {
-      Floats totals[Tokens][streams];
-      UNROLLED for (int t = 0; t < Tokens; ++t) {
-        UNROLLED for (Floats& total : totals[t]) total = Floats{};
-      }
-      chunks.unpack_stretch(strided, first, [&](const Slice& weights, uint64_t r, uint64_t i) {
-        UNROLLED for (int t = 0; t < Tokens; ++t) {
-          totals[t][r] =
-              add_product<quants_of<Block>>(totals[t][r], weights, in[t][first * chunk_slices + i]);
+      chunks.unpack_stretch(strided, first, [&](const auto& weights, uint64_t r, uint64_t i) {
+        const uint64_t at = first * chunk_slices + i;
+        if constexpr (Tokens == 1) {
+          totals[r][0] = add_product<quants>(totals[r][0], weights, in[0][at]);
+        } else {
+          const Slice& slice = as_slice<quants>(weights);
+          UNROLLED for (uint64_t t = 0; t < Tokens; ++t) {
+            if (t >= 2 && t >= count) break;
+            totals[r][t] = add_product<quants>(totals[r][t], slice, in[t][at]);
+          }
         }
       });
-      for (int t = 0; t < Tokens; ++t) {
-        for (int r = 0; r < streams; r += 4) {
-          const Floats* four = totals[t] + r;
-          products[t][r / 4] += sums(four[0], four[1], four[2], four[3]);
-        }
+      for (uint64_t t = 0; t < count; ++t) {
+        products[t] += sums(totals[0][t], totals[1][t], totals[2][t], totals[3][t]);
+        UNROLLED for (Floats* of_row : totals) of_row[t] = Floats{};
       }
     }
-    for (uint64_t t = 0; t < std::min<uint64_t>(Tokens, tokens.size()); ++t) {
-      for (uint64_t r = 0; r < strided.count; ++r) {
-        deliver(job, tokens.begin + t, strided.first + r * strided.step, products[t][r / 4][r % 4]);
-      }
+    for (uint64_t t = 0; t < count; ++t) {
+      deliver(job, tokens.begin + t, strided, products[t]);
+      products[t] = FourFloats{};
     }
   }
 }
@@ -155,24 +183,84 @@ template <class Block, int Tokens>
 template <class Block>
 [[gnu::flatten]] void unpack_panel(const spw_operand& weights, Range rows, uint64_t first,
                                    Panel& panel) {
-  Chunks<Block, 1, Level::l2> chunks(weights, panel_rows * weights.stride);
+  Chunks<Block, 1> chunks(weights);
   for (uint64_t row = rows.begin; row < rows.end; ++row) {
-    chunks.unpack_stretch({row, 1, 1}, first, [&](const Slice& slice, uint64_t, uint64_t i) {
-      panel[row - rows.begin][i] = slice;
+    chunks.unpack_stretch({row, 1, 1}, first, [&](const auto& unpacked, uint64_t, uint64_t i) {
+      // By its members, since GCC would copy the whole through the stack, 16 bytes at a time.
+      const Slice& slice = as_slice<quants_of<Block>>(unpacked);
+      Slice& kept = panel[row - rows.begin][i];
+      UNROLLED for (int k = 0; k < 4; ++k) kept.planes[k] = slice.planes[k];
+      kept.scales = slice.scales;
+      if constexpr (quants_of<Block>.zero == Zero::offsets) kept.shifts = slice.shifts;
     });
   }
 }
 
-template <Quants quants, int Tokens>
-[[gnu::flatten, gnu::noinline]] void multiply_panel(const Panel& panel, uint64_t rows,
-                                                    uint64_t slices, const Slice* const* in,
-                                                    uint64_t first, PanelSums* out) {
-  for (uint64_t row = 0; row < rows; row += 4) {
+// What the formats that share a kernel differ in.
+struct PanelFormat {
+  void (*unpack_rows)(const spw_operand&, Range, uint64_t, Panel&);
+  float bias;
+};
+
+// Fetches the next panel a few lines at a time, so that the memory works while this one is
+// multiplied.
+class PanelFetcher {
+ public:
+  PanelFetcher(const spw_operand& weights, Range rows, uint64_t steps)
+      : start_(row_of<const std::byte>(weights, rows.begin)),
+        bytes_(rows.size() * weights.stride),
+        step_bytes_(bytes_ / steps + 1) {}
+
+  ALWAYS_INLINE void step() {
+    due_ = std::min(due_ + step_bytes_, bytes_);
+    for (; done_ < due_; done_ += cache_line_bytes) prefetch(start_, done_, 1);
+  }
+
+ private:
+  const std::byte* start_;
+  uint64_t bytes_;
+  uint64_t step_bytes_;
+  uint64_t due_ = 0;
+  uint64_t done_ = 0;
+};
+
+// A stretch of a panel, from slice `first` of each token.
+struct Stretch {
+  const Panel& panel;
+  uint64_t rows;
+  uint64_t first;
+  uint64_t slices;
+  float bias;
+};
+
+// The rows and tokens whose sums are in registers together. Signed bytes go a row at a time, so
+// that four tokens share the row's magnitudes.
+template <Width width>
+constexpr int tile_rows = width == Width::with_sign&& lanes == 8 ? 1 : 4;
+template <Width width>
+constexpr uint64_t tile_tokens = lanes == 16 ? 2 : 4 / tile_rows<width>;
+
+template <Width width, Zero zero, int Tokens>
+[[gnu::flatten, gnu::noinline]] void multiply_panel(const Stretch& stretch, const Slice* const* in,
+                                                    PanelSums* out, PanelFetcher& fetcher) {
+  constexpr int together = tile_rows<width>;
+  const Floats minus_bias = splat(-stretch.bias);
+  for (uint64_t row = 0; row < stretch.rows; row += 4) {
+    fetcher.step();
     Floats totals[Tokens][4] = {};
-    for (uint64_t i = 0; i < slices; ++i) {
-      UNROLLED for (int t = 0; t < Tokens; ++t) {
-        UNROLLED for (int r = 0; r < 4; ++r) {
-          totals[t][r] = add_product<quants>(totals[t][r], panel[row + r][i], in[t][first + i]);
+    UNROLLED for (int part = 0; part < 4; part += together) {
+      for (uint64_t i = 0; i < stretch.slices; ++i) {
+        UNROLLED for (int t = 0; t < Tokens; ++t) {
+          const Slice& token = in[t][stretch.first + i];
+          // Sums that start here have the bias taken out of them at no cost.
+          const Ints start = zero == Zero::bias
+                                 ? __builtin_convertvector(token.shifts * minus_bias, Ints)
+                                 : Ints{};
+          UNROLLED for (int r = part; r < part + together; ++r) {
+            const Slice& weights = stretch.panel[row + r][i];
+            const Floats dots = to_floats(dot_groups<width>(weights, token, start));
+            totals[t][r] = add_scaled<zero>(totals[t][r], dots, weights, token);
+          }
         }
       }
     }
@@ -182,34 +270,42 @@ template <Quants quants, int Tokens>
   }
 }
 
-template <Quants quants>
+template <Width width, Zero zero>
 [[gnu::noinline]] void project_many(const Projection& job, Range tokens, Range all_rows,
-                                    void (*unpack_rows)(const spw_operand&, Range, uint64_t,
-                                                        Panel&)) {
-  constexpr int together = lanes == 16 ? 2 : 1;
+                                    PanelFormat format) {
+  constexpr uint64_t together = tile_tokens<width>;
+  constexpr auto by_tokens = []<size_t... Less>(std::index_sequence<Less...>) {
+    return std::array{multiply_panel<width, zero, Less + 1>...};
+  }
+  (std::make_index_sequence<together>());
   const uint64_t slices = job.layout.slice_bytes / sizeof(Slice);
+  const uint64_t steps = (slices + stretch_slices - 1) / stretch_slices *
+                         ((tokens.size() + together - 1) / together) * (panel_rows / 4);
+  const auto panel_from = [&](uint64_t begin) {
+    return Range{begin, std::min(begin + panel_rows, all_rows.end)};
+  };
   Panel panel;
   PanelSums products[batch_tokens];
   const Slice* in[batch_tokens];
   for (uint64_t t = 0; t < tokens.size(); ++t) in[t] = packed_token<Slice>(job, tokens.begin + t);
-  for (uint64_t begin = all_rows.begin; begin < all_rows.end; begin += panel_rows) {
-    const Range rows{begin, std::min(begin + panel_rows, all_rows.end)};
+  PanelFetcher(job.weights, panel_from(all_rows.begin), 1).step();
+  for (Range rows = panel_from(all_rows.begin); rows.size() > 0; rows = panel_from(rows.end)) {
+    PanelFetcher fetcher(job.weights, panel_from(rows.end), steps);
     std::memset(products, 0, tokens.size() * sizeof(PanelSums));
     for (uint64_t row = rows.size(); row % 4 != 0; ++row) std::memset(panel[row], 0, sizeof *panel);
     for (uint64_t first = 0; first < slices; first += stretch_slices) {
-      unpack_rows(job.weights, rows, first / chunk_slices, panel);
-      const uint64_t count = std::min(stretch_slices, slices - first);
-      for (uint64_t t = 0; t < tokens.size();) {
-        const bool several = tokens.size() - t >= together;
-        (several
-             ? multiply_panel<quants, together>
-             : multiply_panel<quants, 1>)(panel, rows.size(), count, in + t, first, products + t);
-        t += several ? together : 1;
+      format.unpack_rows(job.weights, rows, first / chunk_slices, panel);
+      const Stretch stretch{panel, rows.size(), first, std::min(stretch_slices, slices - first),
+                            format.bias};
+      for (uint64_t t = 0; t < tokens.size(); t += together) {
+        by_tokens[std::min(together, tokens.size() - t) - 1](stretch, in + t, products + t,
+                                                             fetcher);
       }
     }
     for (uint64_t t = 0; t < tokens.size(); ++t) {
-      for (uint64_t r = 0; r < rows.size(); ++r) {
-        deliver(job, tokens.begin + t, begin + r, products[t][r / 4][r % 4]);
+      for (uint64_t r = 0; r < rows.size(); r += 4) {
+        deliver(job, tokens.begin + t, {rows.begin + r, 1, std::min<uint64_t>(4, rows.size() - r)},
+                products[t][r / 4]);
       }
     }
   }
@@ -240,23 +336,23 @@ template <class Block, int Tokens>
   for (; i + lanes <= columns; i += lanes) step(i, lanes);
   if (i < columns) step(i, columns - i);
   UNROLLED for (int t = 0; t < Tokens; ++t) {
-    const FourFloats products = sums(totals[t][0], totals[t][1], totals[t][2], totals[t][3]);
-    for (uint64_t r = 0; r < rows.size(); ++r) deliver(job, token + t, rows.begin + r, products[r]);
+    deliver(job, token + t, {rows.begin, 1, rows.size()},
+            sums(totals[t][0], totals[t][1], totals[t][2], totals[t][3]));
   }
 }
 
 template <class Block>
 void project_floats(const Projection& job, Range tokens, Range rows) {
-  constexpr int together = lanes == 16 ? 4 : 3;
+  constexpr uint64_t together = lanes == 16 ? 4 : 3;
+  constexpr std::array by_tokens{multiply_floats<Block, 1>, multiply_floats<Block, 2>,
+                                 multiply_floats<Block, 3>, multiply_floats<Block, together>};
   for (uint64_t panel = rows.begin; panel < rows.end; panel += panel_rows) {
     const uint64_t end = std::min(panel + panel_rows, rows.end);
-    for (uint64_t token = tokens.begin; token < tokens.end;) {
-      const bool several = tokens.end - token >= together;
+    for (uint64_t token = tokens.begin; token < tokens.end; token += together) {
+      const auto multiply = by_tokens[std::min(together, tokens.end - token) - 1];
       for (uint64_t row = panel; row < end; row += 4) {
-        (several ? multiply_floats<Block, together>
-                 : multiply_floats<Block, 1>)(job, token, {row, std::min(row + 4, end)});
+        multiply(job, token, {row, std::min(row + 4, end)});
       }
-      token += several ? together : 1;
     }
   }
 }
@@ -268,15 +364,16 @@ void project(const Projection& job, Range tokens, Range rows) {
     if constexpr (!Block::quantised) {
       project_floats<Block>(job, tokens, rows);
     } else {
-      // Where unpacking takes most of the time, the panel costs little more.
       if constexpr (lanes > 4) {
         if (tokens.size() == 1) return project_few<Block, 1>(job, tokens, rows);
       }
-      if constexpr (lanes > 4 && !requires { typename Block::Codebook; }) {
-        if (tokens.size() == 2) return project_few<Block, 2>(job, tokens, rows);
-        if (tokens.size() <= 4) return project_few<Block, 4>(job, tokens, rows);
+      // Where unpacking takes most of the time, the panel is no slower.
+      if constexpr (lanes > 4 && !two_stages<Block>) {
+        if (tokens.size() <= few_tokens) return project_few<Block, few_tokens>(job, tokens, rows);
       }
-      project_many<quants_of<Block>>(job, tokens, rows, unpack_panel<Block>);
+      constexpr Quants quants = quants_of<Block>;
+      project_many<quants.width, quants.zero>(job, tokens, rows,
+                                              {unpack_panel<Block>, quants.bias});
     }
   });
 }

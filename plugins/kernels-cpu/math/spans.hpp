@@ -89,7 +89,7 @@ ALWAYS_INLINE Floats block_halves([[maybe_unused]] int index, const Block* block
 
 // `run(i)` gives the bytes of each span's run i, in the order of their columns.
 template <class Run>
-ALWAYS_INLINE Slice make_slice(Floats scales, Floats shifts, Run run) {
+ALWAYS_INLINE Slice make_slice(Floats scales, Run run, Floats shifts = Floats{}) {
   Register runs[4];
   UNROLLED for (int i = 0; i < 4; ++i) runs[i] = Register(run(i));
   const Register low01 = WIDE(unpacklo_epi32)(runs[0], runs[1]);
@@ -105,9 +105,9 @@ ALWAYS_INLINE Slice make_slice(Floats scales, Floats shifts, Run run) {
 
 // The chunk's run i is the low nibbles of the 16 bytes at `place(i)`, and then the high ones.
 template <class Place>
-ALWAYS_INLINE Slice nibble_slice(int index, Floats scales, Floats shifts, Place place) {
+ALWAYS_INLINE Slice nibble_slice(int index, Floats scales, Place place) {
 #if ISA_LANES == 8
-  return make_slice(scales, shifts, [&](int run) {
+  return make_slice(scales, [&](int run) {
     return split_nibbles(index, [&](int span) { return place(4 * span + run); });
   });
 #else
@@ -121,7 +121,7 @@ ALWAYS_INLINE Slice nibble_slice(int index, Floats scales, Floats shifts, Place 
   constexpr Words firsts{0, 4, 8, 12, 0, 4, 8, 12, 16, 20, 24, 28, 16, 20, 24, 28};
   const Words nibbles =
       by_span(index, [](int) { return _mm256_setr_epi32(0, 0, 0, 0, 4, 4, 4, 4); });
-  Slice slice{{}, scales, shifts};
+  Slice slice{{}, scales, {}};
   UNROLLED for (int k = 0; k < 4; ++k) {
     const auto bytes = Words(_mm512_permutex2var_epi32(span(0), __m512i(firsts + k), span(4)));
     slice.planes[k] = bytes >> nibbles & 0x0f0f0f0f;
@@ -130,16 +130,8 @@ ALWAYS_INLINE Slice nibble_slice(int index, Floats scales, Floats shifts, Place 
 #endif
 }
 
-// VNNI wants unsigned bytes, where AVX2 has a way with signed ones.
-inline constexpr uint8_t signed_bias = lanes == 8 ? 0 : 128;
-ALWAYS_INLINE Floats signed_shifts(Floats scales) {
-  return lanes == 8 ? Floats{} : scales * 128.0F;
-}
-
-// With VNNI all bytes are alike.
-constexpr Quants on_avx2(Quants quants) { return lanes == 8 ? quants : Quants::eight_bits; }
-
+// What the slices of a format hold. Each format's unpacker must say.
 template <class Block>
-inline constexpr Quants quants_of = on_avx2(Quants::five_bits);
+inline constexpr Quants quants_of = Block::unknown_quants;
 
 }  // namespace cpu::ISA

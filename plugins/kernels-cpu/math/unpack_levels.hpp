@@ -13,12 +13,14 @@ concept HasLevels = requires {
 };
 
 template <HasLevels Block>
-inline constexpr Quants quants_of<Block> = on_avx2(
-    std::is_same_v<typename Block::Levels, spw::Fp4Levels> ? Quants::five_bits : Quants::with_sign);
+inline constexpr Quants quants_of<Block> = std::is_same_v<typename Block::Levels, spw::Fp4Levels>
+                                               ? biased(24, 12)
+                                               : signed_bytes;
 
-// Turns a slice's nibbles into their levels plus `bias`.
+// Turns a slice's nibbles into their levels, with the format's bias.
 template <class Block>
-ALWAYS_INLINE Slice look_up_levels(int index, uint8_t bias, Slice slice) {
+ALWAYS_INLINE Slice look_up_levels(int index, Slice slice) {
+  constexpr uint8_t bias = quants_of<Block>.bias;
   constexpr auto low = static_cast<int64_t>(Block::Levels::low);
   constexpr auto high = static_cast<int64_t>(Block::Levels::high);
   const Words levels = by_span(index, [](int) { return _mm256_setr_epi64x(low, high, low, high); });
@@ -31,8 +33,7 @@ ALWAYS_INLINE Slice look_up_levels(int index, uint8_t bias, Slice slice) {
 // `place(run)` is where the 16 bytes of each of the chunk's eight runs are.
 template <class Block, class Place>
 ALWAYS_INLINE Slice unpack_iq4(int index, Floats scales, Place place) {
-  return look_up_levels<Block>(index, signed_bias,
-                               nibble_slice(index, scales, signed_shifts(scales), place));
+  return look_up_levels<Block>(index, nibble_slice(index, scales, place));
 }
 
 ALWAYS_INLINE Slice unpack(const spw::IQ4_NL* blocks, int index) {
@@ -50,8 +51,6 @@ ALWAYS_INLINE Slice unpack(const spw::IQ4_XS* block, int index) {
   return unpack_iq4<spw::IQ4_XS>(index, splat_half(block->step) * to_floats((low | high) - 32),
                                  [&](int run) { return block->low + 16 * run; });
 }
-
-inline constexpr uint8_t fp4_bias = 12;  // leaves no level negative
 
 ALWAYS_INLINE Words exponents_by_lane([[maybe_unused]] int index, const spw::MXFP4* blocks) {
 #if ISA_LANES == 8
@@ -72,9 +71,8 @@ ALWAYS_INLINE Slice unpack(const spw::MXFP4* blocks, int index) {
   const auto less_one =
       Words(WIDE(subs_epu16)(Register(exponents_by_lane(index, blocks)), Register(Words{} + 1)));
   const auto scales = Floats(less_one << 23);
-  return look_up_levels<spw::MXFP4>(index, fp4_bias,
-                                    nibble_slice(index, scales, scales * float{fp4_bias},
-                                                 [&](int run) { return blocks[run].low; }));
+  return look_up_levels<spw::MXFP4>(
+      index, nibble_slice(index, scales, [&](int run) { return blocks[run].low; }));
 }
 
 ALWAYS_INLINE Floats scales_by_lane(int index, const spw::NVFP4* blocks) {
@@ -103,9 +101,9 @@ ALWAYS_INLINE Slice unpack(const spw::NVFP4* blocks, int index) {
       Words(WIDE(shuffle_ps)(even_groups_first(0), even_groups_first(1), 0x88)),
       Words(WIDE(shuffle_ps)(even_groups_first(0), even_groups_first(1), 0xdd))};
   const Floats scales = scales_by_lane(index, blocks);
-  Slice slice{{}, scales, scales * float{fp4_bias}};
+  Slice slice{{}, scales, {}};
   UNROLLED for (int k = 0; k < 4; ++k) slice.planes[k] = words[k % 2] >> k / 2 * 4 & 0x0f0f0f0f;
-  return look_up_levels<spw::NVFP4>(index, fp4_bias, slice);
+  return look_up_levels<spw::NVFP4>(index, slice);
 }
 
 }  // namespace cpu::ISA

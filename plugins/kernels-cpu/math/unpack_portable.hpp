@@ -6,7 +6,7 @@
 namespace cpu::ISA {
 
 template <class Block>
-inline constexpr Quants quants_of = Quants::with_sign;
+inline constexpr Quants quants_of = {Width::with_sign, Zero::offsets, 0};
 
 // Slice `index` of the chunk at `blocks`.
 template <class Block>
