@@ -18,6 +18,9 @@ add_instruction_set(portable 4)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set(avx2_flags -mavx2 -mfma -mf16c)
   add_instruction_set(avx2 8 ${avx2_flags})
+  # It differs from AVX2 only in its integer dot products.
+  add_instruction_set(avxvnni 8 ${avx2_flags} -mavxvnni)
+  set_property(TARGET kernels-cpu-avxvnni PROPERTY SOURCES math/project.cpp)
   # GCC 12 warns about its own AVX-512 headers.
   add_instruction_set(avx512 16 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
                       -mavx512vnni -Wno-uninitialized

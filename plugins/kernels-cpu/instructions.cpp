@@ -1,15 +1,48 @@
 #include "instructions.hpp"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "spillway/plugin.hpp"
 
 namespace cpu {
 
+#ifdef __x86_64__
+namespace avxvnni {
+void project(const Projection& job, Range tokens, Range rows);
+}
+
+namespace {
+
+// Clang's __builtin_cpu_supports does not know it.
+bool has_avx_vnni() {
+  unsigned eax = 0;
+  unsigned other = 0;
+  return __get_cpuid_count(7, 1, &eax, &other, &other, &other) != 0 && (eax >> 4 & 1) != 0;
+}
+
+const Math& avx2_with_vnni() {
+  static const Math math = [] {
+    Math changed = avx2::math;
+    changed.name = "avxvnni";
+    changed.project = avxvnni::project;
+    return changed;
+  }();
+  return math;
+}
+
+}  // namespace
+#endif
+
 const Math& choose_math(const std::string& instructions) {
   const Math* with_avx2 = nullptr;
+  const Math* with_avx_vnni = nullptr;
   const Math* with_avx512 = nullptr;
 #ifdef __x86_64__
   // Every processor with these two has F16C as well.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) with_avx2 = &avx2::math;
+  if (with_avx2 != nullptr && has_avx_vnni()) with_avx_vnni = &avx2_with_vnni();
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
     with_avx512 = &avx512::math;
@@ -22,13 +55,17 @@ const Math& choose_math(const std::string& instructions) {
   };
   if (instructions == "portable") return portable::math;
   if (instructions == "avx2") return required(with_avx2, "AVX2");
+  if (instructions == "avxvnni") return required(with_avx_vnni, "AVX-VNNI");
   if (instructions == "avx512") return required(with_avx512, "AVX-512 with VNNI");
   if (instructions != "auto") {
-    throw spw::Failure(SPW_BAD_INPUT, "the option `instructions` is \"" + instructions +
-                                          "\", but must be auto, portable, avx2 or avx512");
+    throw spw::Failure(SPW_BAD_INPUT,
+                       "the option `instructions` is \"" + instructions +
+                           "\", but must be auto, portable, avx2, avxvnni or avx512");
   }
-  if (with_avx512 != nullptr) return *with_avx512;
-  return with_avx2 != nullptr ? *with_avx2 : portable::math;
+  for (const Math* math : {with_avx512, with_avx_vnni, with_avx2}) {
+    if (math != nullptr) return *math;
+  }
+  return portable::math;
 }
 
 }  // namespace cpu

@@ -130,7 +130,7 @@ constexpr spw_kernels kernels_table{
 constexpr std::array cpu_options{
     spw_option{"threads", SPW_OPTION_INTEGER, "0",
                "Threads that compute; 0 is one for each core that the process may use"},
-    spw_option{"instructions", SPW_OPTION_TEXT, "auto", "auto, portable, avx2 or avx512"},
+    spw_option{"instructions", SPW_OPTION_TEXT, "auto", "auto, portable, avx2, avxvnni or avx512"},
 };
 
 }  // namespace

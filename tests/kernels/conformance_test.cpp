@@ -46,6 +46,7 @@ class Conformance : public testing::Test {
 const bool conformance_registered = [] {
   const Variant variants[] = {{"CpuPortable", "kernels-cpu", {{"instructions", "portable"}}},
                               {"CpuAvx2", "kernels-cpu", {{"instructions", "avx2"}}},
+                              {"CpuAvxVnni", "kernels-cpu", {{"instructions", "avxvnni"}}},
                               {"CpuAvx512", "kernels-cpu", {{"instructions", "avx512"}}},
                               {"Cuda", "kernels-cuda", {}}};
   for (const Variant& variant : variants) {

@@ -230,8 +230,14 @@ TEST_P(CpuBits, AProjectionDependsOnNeitherOtherTokensNorTilesNorThreads) {
     const auto weights = conformance::random_weights(random_, Block::type, 53, columns);
     const Matrix in = conformance::random_matrix(random_, 75, columns);
     const Matrix all = project(*five_.kernels, in, weights, 53);
-    for (const std::vector<int32_t>& tokens :
-         {std::vector{0}, {74}, {9, 3}, run_of(1, 3), run_of(70, 4), run_of(35, 7)}) {
+    for (const std::vector<int32_t>& tokens : {std::vector{0},
+                                               {74},
+                                               {9, 3},
+                                               run_of(1, 3),
+                                               run_of(70, 4),
+                                               run_of(60, 5),
+                                               run_of(20, 6),
+                                               run_of(35, 7)}) {
       EXPECT_EQ(project(*one_.kernels, rows_of(in, tokens), weights, 18).values,
                 rows_of(all, tokens).values)
           << Block::name << ", " << tokens.size() << " tokens";
@@ -354,8 +360,22 @@ TEST_P(CpuBits, TheLargestQuantsDoNotOverflow) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, CpuBits, testing::Values("portable", "avx2", "avx512"),
+INSTANTIATE_TEST_SUITE_P(Each, CpuBits, testing::Values("portable", "avx2", "avxvnni", "avx512"),
                          [](const auto& set) { return std::string(set.param); });
+
+TEST(CpuInstructions, AvxVnniGivesTheBitsOfAvx2) {
+  const Subject vnni("kernels-cpu", {{"instructions", "avxvnni"}});
+  if (!vnni.kernels) GTEST_SKIP() << vnni.obstacle;
+  const Subject avx2("kernels-cpu", {{"instructions", "avx2"}});
+  Random random(13);
+  spw::Formats::for_each([&]<class Block>(Block) {
+    const auto weights = conformance::random_weights(random, Block::type, 21, 1280);
+    const Matrix in = conformance::random_matrix(random, 6, 1280);
+    EXPECT_EQ(project(*vnni.kernels, in, weights, 21).values,
+              project(*avx2.kernels, in, weights, 21).values)
+        << Block::name;
+  });
+}
 
 TEST(CpuThreads, WorkIsWholeWhetherWorkersSpinOrSleep) {
   const Subject one("kernels-cpu", {{"threads", "1"}});
