@@ -1,12 +1,30 @@
 // The `main` of the kernel benchmarks, which take one word and then a list of cases.
 #pragma once
 
+#include <map>
 #include <span>
+#include <sstream>
 #include <string>
 
 #include "base/error.hpp"
 
 namespace spillway::bench {
+
+// A first word, and after it any number of ",OPTION=VALUE" for the plugin.
+struct Subject {
+  explicit Subject(const std::string& text) {
+    std::istringstream fields(text);
+    std::getline(fields, word, ',');
+    for (std::string field; std::getline(fields, field, ',');) {
+      const size_t equals = field.find('=');
+      if (equals == std::string::npos) refuse("\"{}\" is not of the form OPTION=VALUE.", field);
+      options[field.substr(0, equals)] = field.substr(equals + 1);
+    }
+  }
+
+  std::string word;
+  std::map<std::string, std::string> options;
+};
 
 template <class Body>
 int run_program(std::span<char*> words, const std::string& usage, const Body& body) {

@@ -18,16 +18,18 @@ namespace spillway::bench {
 namespace {
 
 constexpr const char* usage =
-    "Usage: bench-experts THREADS CASE...\n"
+    "Usage: bench-experts THREADS[,OPTION=VALUE...] CASE...\n"
     "A case is FORMAT,HIDDEN,INNER,EXPERTS,TOKENS, where every token takes every expert.\n"
+    "FORMAT may be two, as in IQ2_XS/IQ3_XXS: that of gate and up, and that of down.\n"
     "For example: bench-experts 16 Q8_0,2048,768,1,1 MXFP4,2880,2880,2,4";
 
-constexpr uint64_t store_bytes = 2 * GiB;
+constexpr uint64_t store_bytes = GiB;
 constexpr uint64_t pause_ns = 200'000;
 constexpr uint64_t case_ns = 100'000'000;
 
 struct ExpertCase {
   int32_t type = SPW_TYPE_ABSENT;
+  int32_t down_type = SPW_TYPE_ABSENT;
   uint64_t hidden = 0, inner = 0, experts = 0, tokens = 0;
 };
 
@@ -38,11 +40,16 @@ ExpertCase parse_case(const std::string& text) {
   std::string format;
   ExpertCase shape;
   fields >> format >> shape.hidden >> shape.inner >> shape.experts >> shape.tokens;
+  const size_t slash = format.find('/');
   spw::Formats::for_each([&]<class Block>(const Block&) {
-    if (format == Block::name) shape.type = Block::type;
+    if (format.substr(0, slash) == Block::name) shape.type = Block::type;
+    if (format.substr(slash == std::string::npos ? 0 : slash + 1) == Block::name) {
+      shape.down_type = Block::type;
+    }
   });
   const auto [least, most] = std::minmax({shape.hidden, shape.inner, shape.experts, shape.tokens});
-  if (!fields.eof() || shape.type == SPW_TYPE_ABSENT || least == 0 || most > 1 << 16) {
+  if (!fields.eof() || shape.type == SPW_TYPE_ABSENT || shape.down_type == SPW_TYPE_ABSENT ||
+      least == 0 || most > 1 << 16) {
     refuse("\"{}\" is not a case.\n{}", text, usage);
   }
   return shape;
@@ -75,10 +82,12 @@ class WeightStore {
   uint64_t next_ = 0;
 };
 
-void time_case(KernelSet& kernels, WeightStore& store, const std::string& name) {
-  const auto [type, hidden, inner, experts, tokens] = parse_case(name);
-  const spw::FormatInfo format = spw::format_info(type);
-  const spw_operand gate{nullptr, inner, hidden, format.row_bytes(hidden), type};
+void time_case(KernelSet& kernels, WeightStore& store, WeightStore& down_store,
+               const std::string& name) {
+  const auto [type, down_type, hidden, inner, experts, tokens] = parse_case(name);
+  const spw_operand gate{nullptr, inner, hidden, spw::format_info(type).row_bytes(hidden), type};
+  const spw_operand down{nullptr, hidden, inner, spw::format_info(down_type).row_bytes(inner),
+                         down_type};
   std::vector<float> in(tokens * hidden);
   std::vector<float> out(tokens * experts * hidden);
   std::vector<int32_t> choices(tokens * experts);
@@ -91,17 +100,21 @@ void time_case(KernelSet& kernels, WeightStore& store, const std::string& name) 
                                   {table.data(), experts, 3, 3 * sizeof(void*), SPW_TYPE_ADDRESS},
                                   gate,
                                   gate,
-                                  {nullptr, hidden, inner, format.row_bytes(inner), type}}};
+                                  down}};
   const spw_operation view = operation.view();
   kernels.check(view);
   const Pages scratch(kernels.scratch_bytes(view));
   fill_random_weights(SPW_TYPE_F32, 1, 2, std::as_writable_bytes(std::span(in)));
   for (size_t i = 0; i < choices.size(); ++i) choices[i] = static_cast<int32_t>(i % experts);
   store.fill(type);
+  down_store.fill(down_type);
 
   std::vector<double> times_us;
   for (const uint64_t end = now_ns() + case_ns; times_us.size() < 5 || now_ns() < end;) {
-    for (std::byte*& matrix : table) matrix = store.take(inner * gate.stride);
+    for (size_t i = 0; i < table.size(); ++i) {
+      table[i] =
+          i % 3 == 2 ? down_store.take(hidden * down.stride) : store.take(inner * gate.stride);
+    }
     const uint64_t start = now_ns();
     kernels.run({&view, 1}, {scratch.data(), scratch.size()});
     kernels.finish(SPW_QUEUE_COMPUTE);
@@ -113,17 +126,20 @@ void time_case(KernelSet& kernels, WeightStore& store, const std::string& name) 
   times_us.erase(times_us.begin());
   std::ranges::sort(times_us);
   const double median = times_us[times_us.size() / 2];
-  fmt::print("{:<28}{:>12.1f}{:>12.1f}{:>8.1f}\n", name, median,
+  fmt::print("{:<32}{:>12.1f}{:>12.1f}{:>8.1f}\n", name, median,
              std::reduce(times_us.begin(), times_us.end()) / times_us.size(),
-             table.size() * inner * gate.stride / median / 1e3);
+             experts * (2 * inner * gate.stride + hidden * down.stride) / median / 1e3);
 }
 
 void time_cases(const std::string& threads, std::span<char*> cases) {
+  Subject subject(threads);
+  subject.options["threads"] = subject.word;
   const PluginLoader host;
-  KernelSet kernels(host.create(choose_plugin("kernels-cpu", {{"threads", threads}})));
-  fmt::print("{:<28}{:>12}{:>12}{:>8}\n", kernels.describe().name, "median us", "mean us", "GB/s");
+  KernelSet kernels(host.create(choose_plugin("kernels-cpu", subject.options)));
+  fmt::print("{:<32}{:>12}{:>12}{:>8}\n", kernels.describe().name, "median us", "mean us", "GB/s");
   WeightStore store;
-  for (const char* name : cases) time_case(kernels, store, name);
+  WeightStore down_store;
+  for (const char* name : cases) time_case(kernels, store, down_store, name);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace spillway::bench {
 namespace {
 
 constexpr const char* usage =
-    "Usage: bench-kernels PLUGIN CASE...\n"
+    "Usage: bench-kernels PLUGIN[,OPTION=VALUE...] CASE...\n"
     "A case is 1b, 8b, 70b, or with experts 30b or 120b, and then any of ,tokens=N ,context=N\n"
     ",sequences=N ,weights=FORMAT ,cache=q8 and ,calls=N (in which a layer's experts arrive).\n"
     "For example: bench-kernels kernels-cuda 8b,context=128 70b,tokens=4096";
@@ -123,12 +123,13 @@ void time_link(KernelSet& kernels) {
 }
 
 void run_cases(const std::string& plugin, std::span<char*> cases) {
+  const Subject subject(plugin);
   std::vector<PassShape> shapes(cases.size());
   std::ranges::transform(cases, shapes.begin(), parse_case);
   const PluginLoader host;
   std::optional<KernelSet> kernels;
-  const double start =
-      milliseconds_of([&] { kernels.emplace(host.create(choose_plugin(plugin))); });
+  const double start = milliseconds_of(
+      [&] { kernels.emplace(host.create(choose_plugin(subject.word, subject.options))); });
   const spw_device device = kernels->describe();
   fmt::print("{}: started in {:.0f} ms, with {} of {} free\n", device.name, start,
              binary_size(device.free_bytes), binary_size(device.total_bytes));
