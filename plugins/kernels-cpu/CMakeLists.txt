@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB math_sources CONFIGURE_DEPENDS math/*.cpp)
-spillway_plugin(kernels-cpu SOURCES ${sources})
+spillway_plugin(kernels-cpu SOURCES ${sources} LINK PkgConfig::HWLOC)
 
 # Compiles math/ into the namespace cpu::<name>. Products are fused only where the source says so,
 # or a token's bits would depend on which loop it went through.

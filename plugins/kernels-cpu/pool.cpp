@@ -1,6 +1,7 @@
 #include "pool.hpp"
 
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -36,14 +37,23 @@ bool spin_until(Condition condition) {
   return condition();
 }
 
+// A thread that the system will not bind works where it is.
+void bind_to(const std::vector<int>& cpus) {
+  if (cpus.empty()) return;
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  sched_setaffinity(0, sizeof set, &set);
+}
+
 }  // namespace
 
-Pool::Pool(uint64_t threads) : threads_(threads) {
+Pool::Pool(const std::vector<ThreadPlace>& places) : threads_(places.size()) {
   try {
-    while (workers_.size() + 1 < threads) workers_.emplace_back(&Pool::serve, this);
+    for (uint64_t i = 1; i < threads_; ++i) workers_.emplace_back(&Pool::serve, this, places[i]);
   } catch (const std::system_error& failure) {
     stop();
-    throw spw::Failure(SPW_FAILED, "cannot start " + std::to_string(threads) + " threads: " +
+    throw spw::Failure(SPW_FAILED, "cannot start " + std::to_string(threads_) + " threads: " +
                                        failure.what() + ". Lower the option `threads`.");
   }
 }
@@ -72,7 +82,7 @@ void Pool::start_job(const Job& job, uint64_t unit_products) {
 }
 
 void Pool::finish() {
-  take_units();
+  take_units(false);
   await_zero(unfinished_);
 }
 
@@ -83,11 +93,14 @@ void Pool::await_zero(const std::atomic<uint64_t>& count) {
 
 // Claims shrink as the job goes: long ones stream well, and short ones end together. A claim is a
 // subtraction, which unlike an exchange succeeds even when all threads start at once.
-void Pool::take_units() {
+// No thread is dealt a share. One that is three times slower than the rest still ends its claim
+// before they end the job, and on an efficiency core six times.
+void Pool::take_units(bool efficiency_core) {
+  const uint64_t parts = (efficiency_core ? 6 : 3) * threads_;
   uint64_t done = 0;
   for (int64_t seen = unclaimed_; seen > 0; seen = unclaimed_) {
-    const auto wanted = static_cast<int64_t>(
-        std::max(seen / (3 * threads_), least_units_.load(std::memory_order_relaxed)));
+    const auto wanted =
+        static_cast<int64_t>(std::max(seen / parts, least_units_.load(std::memory_order_relaxed)));
     const int64_t left = unclaimed_.fetch_sub(wanted);
     if (left <= 0) break;
     const uint64_t begin = job_.units - left;
@@ -98,10 +111,11 @@ void Pool::take_units() {
   if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
 }
 
-void Pool::serve() {
+void Pool::serve(const ThreadPlace& place) {
+  bind_to(place.cpus);
   const auto wanted = [&] { return unclaimed_ > 0 || stopping_; };
   while (!stopping_) {
-    take_units();
+    take_units(place.efficiency_core);
     const auto deadline = std::chrono::steady_clock::now() + idle_spin_time;
     while (!spin_until(wanted)) {
       if (!resting_ && std::chrono::steady_clock::now() < deadline) continue;

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "cores.hpp"
 #include "math.hpp"
 
 namespace cpu {
@@ -15,7 +16,9 @@ inline constexpr uint64_t element_products = 16;
 
 class Pool {
  public:
-  explicit Pool(uint64_t threads);
+  // The first place is the caller's, which is not bound to it.
+  explicit Pool(const std::vector<ThreadPlace>& places);
+  explicit Pool(uint64_t threads) : Pool(place_threads(threads)) {}
   ~Pool();
 
   uint64_t threads() const { return threads_; }
@@ -59,8 +62,8 @@ class Pool {
   };
 
   void start_job(const Job& job, uint64_t unit_products);
-  void take_units();
-  void serve();
+  void take_units(bool efficiency_core);
+  void serve(const ThreadPlace& place);
   void wake_sleepers();
   void stop();
 
