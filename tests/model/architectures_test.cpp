@@ -131,6 +131,14 @@ TEST(Architectures, ALayerThatSharesAnIndexerIsSkippedWithIt) {
   EXPECT_THAT(skipped, testing::ElementsAre(0, 0, 0, 0, 1, 0, 1, 0));
 }
 
+TEST(Architectures, LayersThatShareEntriesAreSkippedWithTheirSource) {
+  const Model model = ConvertedFiles("deepseek41").describe();
+  std::vector<bool> skipped(14);
+  skipped[8] = true;
+  model.skip_borrowers(skipped);
+  EXPECT_THAT(skipped, testing::ElementsAre(0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0, 1, 0));
+}
+
 TEST(Architectures, EarlyGlm5FilesGoByAnotherName) {
   ConvertedFiles glm("glm5-next");
   const Metadata::Entries entries = glm.files.metadata.entries();
@@ -237,6 +245,11 @@ TEST(Architectures, ImpossibleKeysAreRefusedByNameBeforeAnythingIsRead) {
       {"deepseek4", "attention.compress_ratios", List{0, 4, 96, 4}, "a power of two up to 128"},
       {"deepseek4", "attention.output_group_count", 3, "a divisor of the heads' width"},
       {"deepseek4", "hash_layer_count", 3, "lacks the tensor blk.2.ffn_gate_tid2eid"},
+      {"deepseek41", "attention.kv_source_layers", List{1, 2}, "without a source for layer 4"},
+      {"deepseek41", "attention.indexer.source_layers", List{1, 4, 5},
+       "without a source for layer 2"},
+      {"deepseek41", "attention.indexer.candidate_top_k_blocks", 1, "to hold top_k entries"},
+      {"deepseek41", "engram.token_map", List{1, 2}, "must be a list of 328"},
       {"minimax-m3", "attention.indexer.head_count", 4, "the number of key heads, 2"},
       {"minimax-m3", "attention.indexer.local_blocks", 4, "local_blocks is 4"},
       {"mimo2", "attention.value_length", 128, "value_length is 128, but must be from 1 to 96"},

@@ -198,6 +198,8 @@ TEST_P(Broken, EverySettingMatters) {
       {"deepseek4", "deepseek4.attention.compress_rope_freq_base", 100.0},
       {"deepseek4", "deepseek4.rope.scaling.factor", 1.0},
       {"deepseek4", "deepseek4.expert_gating_func", 2},
+      {"deepseek41", "deepseek41.attention.indexer.candidate_top_k_blocks", 20},
+      {"deepseek41", "deepseek41.engram.pad_token_id", 5},
       {"minimax-m2", "minimax-m2.expert_weights_norm", false},
       {"minimax-m3", "minimax-m3.attention.indexer.top_k", 4},
       {"minimax-m3", "minimax-m3.attention.indexer.local_blocks", 0},

@@ -12,9 +12,9 @@
 namespace spillway::test {
 namespace {
 
-constexpr std::array large_models = {"qwen4exp",   "glm5-next",  "deepseek2",
-                                     "deepseek32", "glm-dsa",    "deepseek4",
-                                     "minimax-m2", "minimax-m3", "mimo2"};
+constexpr std::array large_models = {"qwen4exp",   "glm5-next", "deepseek2",  "deepseek32",
+                                     "glm-dsa",    "deepseek4", "deepseek41", "minimax-m2",
+                                     "minimax-m3", "mimo2"};
 
 class Sparse : public OnEachKernelSet {
  protected:
@@ -55,6 +55,9 @@ TEST_P(Sparse, DeepSeek32WithAnIndexerInEachLayerMatches) {
 }
 TEST_P(Sparse, DeepSeek4WithCompressedKeysAndRoutingByTokenMatches) {
   expect_match("deepseek4", "deepseek4");
+}
+TEST_P(Sparse, DeepSeek41WithSharedEntriesCandidatesAndEngramsMatches) {
+  expect_match("deepseek41", "deepseek41");
 }
 TEST_P(Sparse, MiniMax2WithWholeNormsMatches) { expect_match("minimax-m2", "minimax-m2"); }
 TEST_P(Sparse, MiniMax3WithBlocksForEachHeadMatches) { expect_match("minimax-m3", "minimax-m3"); }

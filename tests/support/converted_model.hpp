@@ -10,7 +10,7 @@
 //   sparse:   qwen4exp (16 tokens in blocks of 4), glm5-next (the same), glm-dsa (12),
 //             minimax-m3 (3 blocks of 8), deepseek4 (6 entries)
 //   latent:   glm5-next, deepseek2, glm-dsa
-//   streams:  qwen4exp, glm5-next, deepseek4
+//   streams:  qwen4exp, glm5-next, deepseek4, deepseek41 (whose layers share entries)
 //
 // Rounding may change a choice of experts, except for the "tokens" of NAME.json beside the file.
 #pragma once
@@ -24,7 +24,7 @@ namespace spillway::test {
 inline constexpr std::array converted_model_names = {
     "mixtral", "qwen3moe",  "gpt-oss",    "qwen35",   "qwen35moe", "gemma3",
     "gemma4",  "gemma4moe", "glm4moe",    "qwen4exp", "glm5-next", "deepseek2",
-    "glm-dsa", "deepseek4", "minimax-m3", "mimo2"};
+    "glm-dsa", "deepseek4", "minimax-m3", "mimo2",    "deepseek41"};
 
 inline std::filesystem::path converted_model_path(const std::string& name) {
   return source_root() / "tests/oracle/converted" / (name + ".gguf");
