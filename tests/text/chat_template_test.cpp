@@ -76,24 +76,22 @@ class AgainstJinja2 : public testing::Test {
   }
 
   // Returns how many there are.
-  int add_templates_in(const char* folder) {
+  size_t add_templates_in(const fs::path& folder) {
     const Json fixture = Json::parse(own_file("conversations.json"));
-    int templates = 0;
-    for (const auto& entry : fs::directory_iterator(data_file(folder))) {
-      if (entry.path().extension() != ".jinja") continue;
-      ++templates;
-      const std::string source = read_file(entry.path());
+    const std::vector<fs::path> files = templates_in(folder);
+    for (const fs::path& file : files) {
+      const std::string source = read_file(file);
       // Transformers would drop tools that a template ignores, where we refuse them.
       const Json tools = template_for_tools(source).empty() ? Json() : fixture["tools"];
       for (const auto& conversation : fixture["conversations"].items()) {
-        const std::string name = entry.path().stem().string() + ": " + conversation.key();
+        const std::string name = file.stem().string() + ": " + conversation.key();
         add(name, source, conversation.value());
         add(name + ", tools", source, conversation.value(), tools);
         add(name + ", thinking", source, conversation.value(), tools, true, false);
         add(name + ", not thinking", source, conversation.value(), nullptr, false);
       }
     }
-    return templates;
+    return files.size();
   }
 
   // Returns the names of the cases that both refuse.
@@ -121,13 +119,18 @@ class AgainstJinja2 : public testing::Test {
 
 TEST_F(AgainstJinja2, All18TemplatesRenderByteForByte) {
   REQUIRE_TEST_DATA();
-  EXPECT_EQ(add_templates_in("templates"), 18);
+  EXPECT_EQ(add_templates_in(data_file("templates")), 18);
   EXPECT_THAT(compare(), testing::IsEmpty());
 }
 
 TEST_F(AgainstJinja2, TheLargeModelsTemplatesRenderByteForByte) {
   REQUIRE_TEST_DATA();
-  EXPECT_EQ(add_templates_in("newer-templates"), 21);
+  EXPECT_GE(add_templates_in(data_file("newer-templates")), 5);
+  EXPECT_THAT(compare(), testing::IsEmpty());
+}
+
+TEST_F(AgainstJinja2, TheStandInsRenderByteForByte) {
+  add_templates_in(stand_in_folder());
   EXPECT_THAT(compare(), testing::IsEmpty());
 }
 

@@ -1,4 +1,4 @@
-// Calls under a constraint, against each real template and the reply parser.
+// Calls under a constraint, against each template and the reply parser.
 #include "constraint/constraint.hpp"
 
 #include <cmath>
@@ -32,22 +32,20 @@ std::vector<TemplateFamily> families() {
   const Strings mistral = {"[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[THINK]", "[/THINK]"};
   return {{"GLM-4.6", glm},
           {"GLM-4.7-Flash", glm},
-          {"GLM-5.2", glm},
-          {"GLM-5.3-Flash", glm},
-          {"deepseek-ai-DeepSeek-R1-0528", deepseek_markers()},
-          {"deepseek-ai-DeepSeek-V3-0324", deepseek_markers()},
-          {"deepseek-ai-DeepSeek-V3.1", deepseek_markers()},
+          {"glm_5_2", glm},
+          {"glm_5_3", glm},
+          {"deepseek_fenced", deepseek_markers()},
+          {"deepseek_v3_1", deepseek_markers()},
           {"deepseek-ai-DeepSeek-V3.2", deepseek_markers()},
           {"deepseek-ai-DeepSeek-V4-Flash-0731", deepseek_markers()},
-          {"deepseek-ai-DeepSeek-V4.1-Flash", deepseek_markers()},
-          {"Kimi-K2-Instruct", kimi_markers()},
+          {"deepseek_v4_1", deepseek_markers()},
           {"Kimi-K2-Thinking", kimi_markers()},
-          {"Kimi-K2.5", kimi_markers()},
-          {"MiMo-V2.5", qwen},
+          {"kimi_k2_5", kimi_markers()},
+          {"mimo_v2_5", qwen},
           {"unbroken_xml", qwen},
           {"MiniMax-M2", minimax_markers()},
           {"MiniMax-M3", minimax_markers()},
-          {"Qwen3.8-Flash-Next", qwen},
+          {"qwen_3_8", qwen},
           {"Mistral-Small-3.2-24B-Instruct-2506", mistral},
           {"mistralai-Ministral-3-14B-Reasoning-2512", mistral},
           {"mistralai-Mistral-Nemo-Instruct-2407", mistral},

@@ -152,18 +152,18 @@ TEST_F(Dialects, GlmWritesKeysAndValues) {
 
 TEST_F(Dialects, Glm5AndQwen38WriteCallsAsTheirElders) {
   const std::string call = "<tool_call>f<arg_key>zip</arg_key><arg_value>3</arg_value></tool_call>";
-  for (const char* name : {"GLM-5.2", "GLM-5.3", "GLM-5.3-Flash"}) {
+  for (const char* name : {"glm_5_2", "glm_5_3"}) {
     glm(name).expect_round_trip("Hm.</think>Wait." + call + call,
                                 R"x(Hm.|Wait.|f({"zip":"3"})f({"zip":"3"}))x");
   }
-  qwen("Qwen3.8-Flash-Next")
+  qwen("qwen_3_8")
       .expect_round_trip("Hm.\n</think>\n\n<tool_call>\n" + xml_call({{"wet", "true"}}),
                          R"x(Hm.||f({"wet":true}))x");
 }
 
 TEST_F(Dialects, MimosValuesKeepTheirLineBreaks) {
   const std::string parsed = R"x(Hm.||f({"zip":"\na\n","days":3})f({}))x";
-  qwen("MiMo-V2.5")
+  qwen("mimo_v2_5")
       .expect_round_trip(
           "<think>Hm.</think><tool_call>\n<function=f>\n<parameter=zip>\na\n</parameter>\n"
           "<parameter=days>3</parameter>\n</function>\n</tool_call>"
@@ -181,15 +181,15 @@ TEST_F(Dialects, AnEffortBecomesTheNearestThatTheTemplateKnows) {
   const auto expect = [](const char* name, const ChatOptions& options, const char* text) {
     EXPECT_THAT(Family(name, {}).prompt(Family::question(), options).text, HasSubstr(text)) << name;
   };
-  expect("Qwen3.8-Flash-Next", {.effort = "high"}, "effort is set to xhigh.");
-  expect("Qwen3.8-Flash-Next", {.effort = "minimal"}, "effort is set to low.");
-  expect("GLM-5.2", {.effort = "low"}, "Effort: High");
-  expect("GLM-5.3-Flash", {}, "Effort: Max");
-  expect("GLM-5.3-Flash", {.effort = "medium"}, "Effort: High");
-  expect("GLM-5.3-Flash", {.thinking = false}, "Effort: Low");
+  expect("qwen_3_8", {.effort = "high"}, "effort is set to xhigh.");
+  expect("qwen_3_8", {.effort = "minimal"}, "effort is set to low.");
+  expect("glm_5_2", {.effort = "low"}, "Effort: High");
+  expect("glm_5_3", {}, "Effort: Max");
+  expect("glm_5_3", {.effort = "medium"}, "Effort: High");
+  expect("glm_5_3", {.thinking = false}, "Effort: Low");
   expect("deepseek-ai-DeepSeek-V4-Flash-0731", {.thinking = true, .effort = "xhigh"},
          "Effort: Beyond maximum");
-  expect("deepseek-ai-DeepSeek-V4.1-Flash", {.effort = "minimal"}, "Effort: 50 ");
+  expect("deepseek_v4_1", {.effort = "minimal"}, "Effort: 50 ");
 }
 
 TEST_F(Dialects, MistralWritesAListOrOneCallAfterAnother) {

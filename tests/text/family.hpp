@@ -1,4 +1,4 @@
-// A family's answers, through its real template, a vocabulary with its tokens, and the parser.
+// A family's answers, through its template, a vocabulary with its tokens, and the parser.
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -1,4 +1,4 @@
-// Every real template against every shape of history.
+// Every template against every shape of history.
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -150,44 +150,43 @@ class Histories : public testing::Test {
  protected:
   void SetUp() override { REQUIRE_TEST_DATA(); }
 
-  static std::vector<fs::path> templates_in(const char* folder) {
+  static std::vector<fs::path> all_templates() {
     std::vector<fs::path> files;
-    for (const auto& entry : fs::directory_iterator(data_file(folder))) {
-      if (entry.path().extension() == ".jinja") files.push_back(entry.path());
+    for (const fs::path& folder :
+         {data_file("templates"), data_file("newer-templates"), stand_in_folder()}) {
+      std::ranges::copy(templates_in(folder), std::back_inserter(files));
     }
-    EXPECT_THAT(files, testing::Not(testing::IsEmpty()));
     return files;
   }
 };
 
 TEST_F(Histories, EveryTextOfEveryShapeReachesEveryPromptAsText) {
-  for (const char* folder : {"templates", "newer-templates"}) {
-    for (const fs::path& file : templates_in(folder)) {
-      SCOPED_TRACE(file.stem().string());
-      const Model model(file);
-      for (const std::string& shape : shapes()) {
-        model.expect_all_shown(shape, nullptr);
-        if (model.takes_tools()) model.expect_all_shown(shape, history_tools());
-      }
+  for (const fs::path& file : all_templates()) {
+    SCOPED_TRACE(file.stem().string());
+    const Model model(file);
+    for (const std::string& shape : shapes()) {
+      model.expect_all_shown(shape, nullptr);
+      if (model.takes_tools()) model.expect_all_shown(shape, history_tools());
     }
   }
 }
 
 TEST_F(Histories, CallsAreReadOnlyInTheFormThatTheTemplateWrites) {
   std::vector<std::string> without_tools;
-  for (const char* folder : {"templates", "newer-templates"}) {
-    for (const fs::path& file : templates_in(folder)) {
-      const Model model(file);
-      if (!model.takes_tools()) {
-        without_tools.push_back(file.stem());
-        continue;
-      }
-      EXPECT_TRUE(model.prompt(History("u").messages, history_tools()).reply.dialect.has_calls())
-          << file;
+  for (const fs::path& file : all_templates()) {
+    const Model model(file);
+    if (!model.takes_tools()) {
+      without_tools.push_back(file.stem());
+      continue;
     }
+    EXPECT_TRUE(model.prompt(History("u").messages, history_tools()).reply.dialect.has_calls())
+        << file;
   }
+  // This template of SmolLM3 neither lists tools nor writes calls.
   EXPECT_THAT(without_tools,
-              testing::Each(testing::ContainsRegex("DeepSeek-(V3|R1|R1-Distill-.*)$")));
+              testing::UnorderedElementsAre("HuggingFaceTB-SmolLM3-3B",
+                                            "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
+                                            "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"));
   // It has Qwen's marker, but another form within it.
   const TemporaryFolder folder;
   write_file(
@@ -246,7 +245,7 @@ TEST_F(Histories, GlmTakesManyLongResults) {
     messages.push_back(
         {{"role", "tool"}, {"tool_call_id", id}, {"content", std::string(100'000, 'x')}});
   }
-  EXPECT_GT(Model("newer-templates/GLM-5.3-Flash").prompt(messages).text.size(), 1'600'000);
+  EXPECT_GT(Model(stand_in_folder() / "glm_5_3.jinja").prompt(messages).text.size(), 1'600'000);
 }
 
 TEST_F(Histories, AMessageMayQuoteWhatItsTemplateLooksFor) {

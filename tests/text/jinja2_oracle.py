@@ -13,8 +13,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError
+from jinja2 import Template, TemplateError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
+
+
+class GenerationTag(Extension):
+    """Marks the assistant's text for training, and leaves it as it is."""
+
+    tags = {"generation"}  # noqa: RUF012 (Jinja2 declares it so)
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
 
 
 def raise_exception(message: str) -> NoReturn:
@@ -30,7 +42,7 @@ def compiled(source: str, now: int) -> Template:
     # llama.cpp's templates for Kimi keep a queue, which transformers would not allow.
     sandbox = SandboxedEnvironment if ".pop(" in source else ImmutableSandboxedEnvironment
     environment = sandbox(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", GenerationTag]
     )
     environment.filters["tojson"] = tojson
     environment.globals["raise_exception"] = raise_exception

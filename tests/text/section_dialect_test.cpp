@@ -41,11 +41,10 @@ class Sections : public testing::Test {
  protected:
   void SetUp() override { REQUIRE_TEST_DATA(); }
 
-  static Family kimi(const std::string& version) { return {"Kimi-" + version, kimi_markers()}; }
-  static Family deepseek(const std::string& version) {
-    return {"deepseek-ai-DeepSeek-" + version, deepseek_markers()};
-  }
-  static Family deepseek4() { return deepseek("V4-Flash-0731"); }
+  static Family kimi2() { return {"Kimi-K2-Thinking", kimi_markers()}; }
+  static Family kimi2_5() { return {"kimi_k2_5", kimi_markers()}; }
+  static Family deepseek(const std::string& name) { return {name, deepseek_markers()}; }
+  static Family deepseek4() { return deepseek("deepseek-ai-DeepSeek-V4-Flash-0731"); }
   static Family minimax(const std::string& version) {
     return {"MiniMax-" + version, minimax_markers()};
   }
@@ -56,13 +55,12 @@ class Sections : public testing::Test {
 
 TEST_F(Sections, KimiNamesTheFunctionInTheCallsId) {
   const std::string calls = kimi_calls({{"functions.f:0", json}, {"functions.g:1", "{}"}});
-  kimi("K2-Instruct").expect_round_trip("Wait." + calls, "|Wait.|" + both);
-  Family("moonshotai-Kimi-K2", kimi_markers()).expect_round_trip(calls, "||" + both);
-  kimi("K2-Thinking").expect_round_trip("<think>Hm.</think>" + calls, "Hm.||" + both);
-  kimi("K2.5").expect_round_trip("Hm.</think>Wait." + calls, "Hm.|Wait.|" + both);
-  kimi("K2.5").expect_round_trip(calls, "||" + both, {.thinking = false});
-  kimi("K2-Instruct").expect_nothing_lost(kimi_calls({{"functions.f:0", json}}));
-  EXPECT_EQ(kimi("K2-Instruct").read(kimi_calls({{" functions.a.b:c:12 ", "{}"}, {"f2", "{}"}})),
+  EXPECT_EQ(kimi2().read("Wait." + calls), "|Wait.|" + both);
+  kimi2().expect_round_trip("<think>Hm.</think>" + calls, "Hm.||" + both);
+  kimi2_5().expect_round_trip("Hm.</think>Wait." + calls, "Hm.|Wait.|" + both);
+  kimi2_5().expect_round_trip(calls, "||" + both, {.thinking = false});
+  kimi2().expect_nothing_lost(kimi_calls({{"functions.f:0", json}}));
+  EXPECT_EQ(kimi2().read(kimi_calls({{" functions.a.b:c:12 ", "{}"}, {"f2", "{}"}})),
             "||a.b:c({})f2({})");
 }
 
@@ -73,11 +71,11 @@ TEST_F(Sections, KimisCallsAreNumberedThroughTheWholeHistory) {
       {"id": "x", "function": {"name": "f"}}, {"id": "y", "function": {"name": "g"}}]},
     {"role": "tool", "tool_call_id": "y", "content": "C"},
     {"role": "tool", "tool_call_id": "x", "content": "B"}])");
-  for (const char* version : {"K2-Instruct", "K2-Thinking", "K2.5"}) {
-    const std::string text = kimi(version).prompt(messages).text;
+  for (const Family& model : {kimi2(), kimi2_5()}) {
+    const std::string text = model.prompt(messages).text;
     EXPECT_THAT(text, HasSubstr(kimi_calls({{"functions.f:1", "{}"}, {"functions.g:2", "{}"}})));
     for (const char* result : {"f:0\nA", "f:1\nB", "g:2\nC"}) {
-      EXPECT_THAT(text, HasSubstr(fmt::format("## Return of functions.{}", result))) << version;
+      EXPECT_THAT(text, HasSubstr(fmt::format("## Return of functions.{}", result)));
     }
   }
 }
@@ -85,21 +83,21 @@ TEST_F(Sections, KimisCallsAreNumberedThroughTheWholeHistory) {
 TEST_F(Sections, DeepSeekV3AndR1FenceTheirJson) {
   const std::pair<std::string, std::string> first = {"function", "f\n```json\n" + json + "\n```"};
   const std::string calls = deepseek_calls({first, {"function", "g\n```json\n{}\n```"}}, "\n");
-  deepseek("V3-0324").expect_round_trip("Wait." + calls, "|Wait.|" + both);
-  deepseek("V3-0324").expect_nothing_lost(deepseek_calls({first}));
-  deepseek("R1-0528").expect_round_trip(calls, "||" + both);
-  EXPECT_EQ(deepseek("R1-0528").read("<think>\nHm.\n</think>\n" + calls), "Hm.||" + both);
+  const Family model = deepseek("deepseek_fenced");
+  model.expect_round_trip("Wait." + calls, "|Wait.|" + both);
+  model.expect_round_trip(calls, "||" + both);
+  model.expect_nothing_lost(deepseek_calls({first}));
+  EXPECT_EQ(model.read("<think>\nHm.\n</think>\n" + calls), "Hm.||" + both);
 }
 
 TEST_F(Sections, DeepSeekV31WritesANameAndJson) {
   const std::string calls = deepseek_calls({{"f", json}, {"g", "{}"}});
-  for (const Family& model : {deepseek("V3.1"), deepseek("V3.2-Exp"),
-                              Family("llama-cpp-DeepSeek-V3.1", deepseek_markers())}) {
+  for (const Family& model : {deepseek("deepseek_v3_1"), deepseek("deepseek_v3_1_objects")}) {
     model.expect_round_trip("Wait." + calls, "|Wait.|" + both);
     EXPECT_EQ(model.read("Hm.</think>" + calls, {.thinking = true}), "Hm.||" + both);
   }
-  deepseek("V3.1").expect_nothing_lost(deepseek_calls({{"f", json}}));
-  EXPECT_EQ(deepseek("V3.1").read(deepseek_calls({{"function", "{}"}})), "||function({})");
+  deepseek("deepseek_v3_1").expect_nothing_lost(deepseek_calls({{"f", json}}));
+  EXPECT_EQ(deepseek("deepseek_v3_1").read(deepseek_calls({{"function", "{}"}})), "||function({})");
 }
 
 // The text is that of the model card.
@@ -108,7 +106,7 @@ TEST_F(Sections, DeepSeekV31GetsItsToolsAfterTheSystemPrompt) {
     "description": "<｜tool▁sep｜>", "parameters": {"type": "object"}}}])");
   const Json messages =
       Json::parse(R"([{"role": "system", "content": "S"}, {"role": "user", "content": "Hi"}])");
-  const ChatPrompt prompt = deepseek("V3.1").prompt(messages, {.tools = &tools});
+  const ChatPrompt prompt = deepseek("deepseek_v3_1").prompt(messages, {.tools = &tools});
   EXPECT_EQ(prompt.text,
             R"(<s>S
 
@@ -148,9 +146,10 @@ TEST_F(Sections, DsmlSaysWhichValuesAreStrings) {
   const std::string parsed = R"x(Hm.|Wait.|f({"days":"3","zip":{"a":[1]}})g({"a":"\n<b>\n"}))x";
   const std::string lead = "Hm.</think>Wait.\n\n";
   const ChatOptions thinks{.thinking = true};
-  deepseek("V3.2").expect_round_trip(lead + calls("｜DSML｜", "function_calls"), parsed, thinks);
+  deepseek("deepseek-ai-DeepSeek-V3.2")
+      .expect_round_trip(lead + calls("｜DSML｜", "function_calls"), parsed, thinks);
   deepseek4().expect_round_trip(lead + calls("｜DSML｜", "tool_calls"), parsed, thinks);
-  deepseek("V4.1-Flash").expect_round_trip(lead + calls("｜DSML｜ ", "calls"), parsed);
+  deepseek("deepseek_v4_1").expect_round_trip(lead + calls("｜DSML｜ ", "calls"), parsed);
   deepseek4().expect_round_trip(
       dsml("\n\n<^tool_calls>\n<^invoke name=\"f\">\n\n</^invoke>\n</^tool_calls>"), "||f({})");
   deepseek4().expect_nothing_lost(
@@ -199,9 +198,9 @@ TEST_F(Sections, TheThinkingSwitchReachesEachTemplateByItsOwnName) {
     EXPECT_THAT(model.prompt(Family::question(), {.thinking = true}).text, EndsWith(on));
     EXPECT_THAT(model.prompt(Family::question(), {.thinking = false}).text, EndsWith(off));
   };
-  expect(kimi("K2.5"), "<think>", "<think></think>");
-  expect(deepseek("V3.1"), "<think>", "</think>");
-  expect(deepseek("V4.1-Flash"), "<think>", "</think>");
+  expect(kimi2_5(), "<think>", "<think></think>");
+  expect(deepseek("deepseek_v3_1"), "<think>", "</think>");
+  expect(deepseek("deepseek_v4_1"), "<think>", "</think>");
   expect(minimax("M3"), "<mm:think>", "</mm:think>");
 }
 
@@ -223,9 +222,9 @@ TEST_F(Sections, ASlipWithOneReadingIsRead) {
   };
   const std::string sloppy = R"({"zip": "a", "days": 2,})";
   const std::string calls = kimi_calls({{"functions.f:0", sloppy}, {"functions.g:1", "{"}});
-  expect_both(kimi("K2-Instruct"), calls);
-  expect_both(kimi("K2-Instruct"), calls.substr(calls.find("<|tool_call_begin|>")));
-  expect_both(deepseek("V3-0324"),
+  expect_both(kimi2(), calls);
+  expect_both(kimi2(), calls.substr(calls.find("<|tool_call_begin|>")));
+  expect_both(deepseek("deepseek_fenced"),
               "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n" + sloppy +
                   "<｜tool▁call▁begin｜>g<｜tool▁sep｜>{}<｜tool▁call▁end｜>");
   expect_both(deepseek4(),
@@ -246,10 +245,11 @@ TEST_F(Sections, ArgumentsStreamAsTheyAreWritten) {
     model.expect_streamed(calls.substr(0, cut), early, calls.substr(cut), early + R"(> b"})");
   };
   const std::string whole = begun + "> b\"}";
-  expect(kimi("K2-Instruct"), kimi_calls({{"functions.f:0", json}, {"functions.f:1", whole}}));
-  expect(deepseek("V3.1"), deepseek_calls({{"f", "{}"}, {"f", whole}}));
-  expect(deepseek("V3-0324"), deepseek_calls({{"function", "f\n```json\n" + json + "\n```"},
-                                              {"function", "f\n```json\n" + whole + "\n```"}}));
+  expect(kimi2(), kimi_calls({{"functions.f:0", json}, {"functions.f:1", whole}}));
+  expect(deepseek("deepseek_v3_1"), deepseek_calls({{"f", "{}"}, {"f", whole}}));
+  expect(deepseek("deepseek_fenced"),
+         deepseek_calls({{"function", "f\n```json\n" + json + "\n```"},
+                         {"function", "f\n```json\n" + whole + "\n```"}}));
   expect(deepseek4(), dsml("<^tool_calls>\n<^invoke name=\"f\">\n</^invoke>\n<^invoke name=\"f\">\n"
                            "<^parameter name=\"days\" string=\"false\">2</^parameter>\n"
                            "<^parameter name=\"zip\" string=\"true\">" +
@@ -269,9 +269,10 @@ TEST_F(Sections, ArgumentsStreamAsTheyAreWritten) {
 TEST_F(Sections, TheAssistantsLastMessageIsContinued) {
   const Json begun = {{"content", "It is "}};
   const Json thought = {{"reasoning_content", "H"}};
-  deepseek("V3.1").expect_continued(begun, "Hi<｜Assistant｜></think>It is ", "blue", "|blue|");
+  deepseek("deepseek_v3_1")
+      .expect_continued(begun, "Hi<｜Assistant｜></think>It is ", "blue", "|blue|");
   deepseek4().expect_continued(thought, "Hi<｜Assistant｜><think>H", "m.</think>Yes", "m.|Yes|");
-  kimi("K2.5").expect_continued(begun, "<|im_middle|><think></think>It is ", "blue", "|blue|");
+  kimi2_5().expect_continued(begun, "<|im_middle|><think></think>It is ", "blue", "|blue|");
   minimax("M2").expect_continued(thought, "]~b]ai\n<think>\nH", "m.</think>Yes", "m.|Yes|");
   minimax("M3").expect_continued({{"content", "<mm:think>H"}}, "]~b]ai\n<mm:think>H",
                                  "m.</mm:think>Yes", "m.|Yes|");

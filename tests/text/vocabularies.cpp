@@ -20,7 +20,18 @@ std::string shared_template(const std::string& name) {
     const auto path = data_file(folder) / (name + ".jinja");
     if (std::filesystem::exists(path)) return read_file(path);
   }
-  return read_file(source_root() / "tests/text" / (name + ".jinja"));
+  return read_file(stand_in_folder() / (name + ".jinja"));
+}
+
+std::filesystem::path stand_in_folder() { return source_root() / "tests/text/stand_ins"; }
+
+std::vector<std::filesystem::path> templates_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == ".jinja") files.push_back(entry.path());
+  }
+  EXPECT_THAT(files, testing::Not(testing::IsEmpty())) << folder;
+  return files;
 }
 
 std::vector<std::string> deepseek_markers() {

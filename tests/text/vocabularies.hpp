@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -10,8 +11,10 @@ namespace spillway::test {
 // One of llama-spm, llama-bpe, gpt-2 and qwen2, from the test data.
 Vocabulary shared_vocabulary(std::string_view name);
 
-// From the test data, or else a stand-in from this folder.
+// A real one from the test data, or else one of stand_ins/.
 std::string shared_template(const std::string& name);
+std::filesystem::path stand_in_folder();
+std::vector<std::filesystem::path> templates_in(const std::filesystem::path& folder);
 
 // The tokens that a family's answers are parsed by, over all its versions.
 std::vector<std::string> deepseek_markers();
