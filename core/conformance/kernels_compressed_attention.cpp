@@ -98,7 +98,8 @@ class CompressedAttention {
 
   Table<int32_t> select(PagedCache::Pass& entries) {
     for (PagedCache::Token& token : entries.tokens) {
-      if (shape_.newest_only && !token.visible.empty()) token.visible = {token.visible.back()};
+      if (!shape_.newest_only || token.visible.empty()) continue;
+      token.visible.erase(token.visible.begin(), token.visible.end() - 1);
     }
     return select_slots(random_, entries, shape_.selected);
   }

@@ -60,6 +60,11 @@ Vocabulary read_vocabulary(const Metadata& metadata) {
         "gemma4.",
         metadata.origin(), model);
   }
+  for (const char* key :
+       {"tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"}) {
+    if (!metadata.find<bool>(key).value_or(false)) continue;
+    refuse("{}: {} is true, which is not supported. Use another model.", metadata.origin(), key);
+  }
   const auto text_or_empty = [&](std::string_view key) {
     return metadata.find<std::string>(key).value_or("");
   };
@@ -93,7 +98,7 @@ Vocabulary read_vocabulary(const Metadata& metadata) {
     if (gemma || sarvam) vocabulary.add_bos = gemma || vocabulary.add_bos.value_or(false);
     vocabulary.add_space_prefix = false;
     vocabulary.merges = metadata.get<Metadata::Texts>("tokenizer.ggml.merges");
-    vocabulary.composes = metadata.find<bool>("tokenizer.normalizer.nfc");
+    vocabulary.composes = metadata.find<bool>("tokenizer.ggml.normalizer.nfc");
   }
 
   const auto token_at = [&](std::string_view key, int64_t in_sentence_piece = -1) {

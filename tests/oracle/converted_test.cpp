@@ -5,6 +5,7 @@
 #include "rewritten_gguf.hpp"
 #include "support/converted_model.hpp"
 #include "support/file_source.hpp"
+#include "support/refusals.hpp"
 #include "support/saved_model.hpp"
 
 namespace spillway::test {
@@ -99,6 +100,23 @@ TEST_P(Converted, MistralBeyondItsWindowMatches) {
 }
 TEST_P(Converted, Qwen3WithYarnAndOneWindowedLayerMatches) {
   expect_reconfigured_match("qwen3", "qwen3-yarn-window");
+}
+
+TEST(ConvertedTokenizer, FollowsTheNormalizerThatItsFileStates) {
+  const TemporaryFolder folder;
+  const auto tokenizer_with = [&](const std::string& rule, bool value) {
+    Pipeline pipeline = read_pipeline();
+    pipeline.model = folder / "model.gguf";
+    rewrite_gguf(converted_model_path("mixtral"), pipeline.model, decode_mxfp4,
+                 {{"tokenizer.ggml.normalizer." + rule, value}});
+    return load_tokenizer(pipeline, {});
+  };
+  for (const bool composes : {true, false}) {
+    const Tokenizer tokenizer = tokenizer_with("nfc", composes);
+    EXPECT_EQ(tokenizer.encode("e\u0301") == tokenizer.encode("\u00e9"), composes);
+  }
+  EXPECT_THAT(refusal_of([&] { tokenizer_with("lowercase", true); }),
+              has_all({"normalizer.lowercase", "not supported"}));
 }
 
 // The tests above would notice a broken feature, even with the wider allowance of the GPU.

@@ -139,7 +139,7 @@ bool translate_text_rules(const JsonValue& tokenizer, Metadata& metadata) {
     if (model["ignore_merges"].get_or(false)) model["ignore_merges"].unsupported(use_gguf);
     translate_space_marks(tokenizer, metadata);
   } else {
-    metadata.set("tokenizer.normalizer.nfc", composes(tokenizer));
+    metadata.set("tokenizer.ggml.normalizer.nfc", composes(tokenizer));
     metadata.set("tokenizer.ggml.pre", byte_level_family_of(tokenizer));
   }
   return sentence_piece;
