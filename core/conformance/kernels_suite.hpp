@@ -17,9 +17,9 @@ struct KernelSuite {
   }
 
   template <class Shape>
-  void add_for_shapes(std::string name, void (*run)(KernelSet&, const Shape&),
+  void add_for_shapes(const std::string& name, void (*run)(KernelSet&, const Shape&),
                       const std::vector<Shape>& shapes) {
-    add(std::move(name), [=](KernelSet& kernels) {
+    add(name, [=](KernelSet& kernels) {
       for (const Shape& shape : shapes) run(kernels, shape);
     });
   }
