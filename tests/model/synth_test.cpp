@@ -22,10 +22,10 @@ TEST(Synth, ShapesAreAsLargeAsThePublishedFiles) {
       {"llama-3.1-70b", "IQ4_XS", 37.90}, {"llama-3.1-8b", "IQ4_XS", 4.45},
       {"llama-3.2-1b", "q4_k_m", 0.81},   {"Llama-3.2-1B", "F16", 2.48},
       {"qwen3-30b-a3b", "Q8_0", 32.48},   {"qwen3-30b-a3b", "", 18.56},
-      {"gpt-oss-120b", "", 63.39}};
+      {"gpt-oss-120b", "", 63.39},        {"deepseek-v4-flash", "", 86.72}};
   for (const auto& [shape, mix, size] : gigabytes) {
     double vocabulary_gigabytes = 0.008;
-    if (shape.starts_with("qwen")) vocabulary_gigabytes = 0.006;
+    if (shape.starts_with("qwen") || shape.starts_with("deepseek")) vocabulary_gigabytes = 0.006;
     if (shape.starts_with("gpt-oss")) vocabulary_gigabytes = 0.013;
     const uint64_t bytes = weight_bytes(draw_blueprint({.shape = shape, .mix = mix}));
     EXPECT_NEAR(static_cast<double>(bytes) / 1e9 + vocabulary_gigabytes, size, 0.005) << shape;
@@ -108,17 +108,20 @@ TEST(Synth, NgramMultipliersKeepAllTheirBits) {
 }
 
 TEST(Synth, SkewChangesTheRoutersAndNothingElse) {
-  SyntheticModel even("tiny-gpt-oss", "MXFP4");
-  synthesize({.shape = "tiny-gpt-oss", .skew = 1}, even.folder / "skewed.gguf");
-  const std::string before = read_file(even.path);
-  std::string after = read_file(even.folder / "skewed.gguf");
-  for (const Tensor& tensor : even.files.tensors) {
-    if (!tensor.name.ends_with("ffn_gate_inp.weight")) continue;
-    const std::string router = before.substr(tensor.offset, tensor.bytes());
-    EXPECT_NE(after.compare(tensor.offset, router.size(), router), 0) << tensor.name;
-    after.replace(tensor.offset, router.size(), router);
+  for (const auto& [shape, mix] :
+       {std::pair{"tiny-gpt-oss", "MXFP4"}, {"tiny-deepseek4", "IQ2XXS-w2Q2K"}}) {
+    SyntheticModel even(shape, mix);
+    synthesize({.shape = shape, .mix = mix, .skew = 1}, even.folder / "skewed.gguf");
+    const std::string before = read_file(even.path);
+    std::string after = read_file(even.folder / "skewed.gguf");
+    for (const Tensor& tensor : even.files.tensors) {
+      if (!tensor.name.ends_with("ffn_gate_inp.weight")) continue;
+      const std::string router = before.substr(tensor.offset, tensor.bytes());
+      EXPECT_NE(after.compare(tensor.offset, router.size(), router), 0) << tensor.name;
+      after.replace(tensor.offset, router.size(), router);
+    }
+    EXPECT_TRUE(after == before) << shape;
   }
-  EXPECT_TRUE(after == before);
 }
 
 TEST(Synth, ASkewThatCannotBeMadeIsRefused) {
@@ -138,6 +141,36 @@ TEST(Synth, ShapesWithExpertsAreDescribedInSeveralMixes) {
       EXPECT_EQ(std::get<Experts>(model.blocks.back().steps.back()).count, 32) << shape << mix;
     }
   }
+}
+
+TEST(Synth, EveryShapeIsOneThatItsArchitectureTakes) {
+  for (const std::string& shape : synth_shapes()) {
+    const Blueprint blueprint = draw_blueprint({.shape = shape});
+    const ModelFiles files{
+        .metadata = blueprint.metadata, .tensors = blueprint.tensors, .shards = {{shape}}};
+    EXPECT_FALSE(outline_model(files).blocks.empty()) << shape;
+    if (has_draft_head(files)) {
+      EXPECT_EQ(outline_model(files, ModelPart::draft_head).blocks.size(), 2) << shape;
+    }
+  }
+}
+
+TEST(Synth, TheTablesOfChoicesNameDistinctExpertsAndEachAsOften) {
+  const SyntheticModel model("tiny-deepseek4");
+  const std::string file = read_file(model.path);
+  std::set<std::vector<int32_t>> tables;
+  for (const Tensor& tensor : model.files.tensors) {
+    if (!tensor.name.ends_with(choice_table_name)) continue;
+    std::vector<int32_t> table(size_t{512} * 4);
+    ASSERT_EQ(tensor.bytes(), table.size() * sizeof(int32_t));
+    std::memcpy(table.data(), &file[tensor.offset], tensor.bytes());
+    for (auto row = table.begin(); row != table.end(); row += 4)
+      EXPECT_EQ(std::set(row, row + 4).size(), 4);
+    for (int32_t expert = 0; expert < 32; ++expert)
+      EXPECT_EQ(std::ranges::count(table, expert), 64);
+    tables.insert(table);
+  }
+  EXPECT_EQ(tables.size(), 2);
 }
 
 TEST(Synth, TheBytesDependOnTheSeedAndNotOnThreadsOrTheFileSystem) {

@@ -2,6 +2,9 @@
 
 #include <strings.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/error.hpp"
 #include "model/synth/header_draft.hpp"
 
@@ -30,10 +33,15 @@ void set_usual_keys(HeaderDraft& draft) {
   draft.set("attention.head_count", shape.heads);
   draft.set("attention.head_count_kv", shape.kv_heads);
   draft.set("attention.key_length", shape.head_size);
-  draft.set("attention.value_length", shape.head_size);
-  const bool fine = shape.architecture.starts_with("qwen") || shape.architecture == "deepseek2";
+  draft.set("attention.value_length", shape.value_size != 0 ? shape.value_size : shape.head_size);
+  const bool fine = std::ranges::any_of(
+      std::array{"qwen", "deepseek", "minimax"},
+      [&](const char* family) { return shape.architecture.starts_with(family); });
   draft.set("attention.layer_norm_rms_epsilon", fine ? 1e-6 : 1e-5);
   if (shape.rotary_base != 0) draft.set("rope.freq_base", shape.rotary_base);
+  if (shape.rotated != 0) draft.set("rope.dimension_count", shape.rotated);
+  if (shape.window != 0) draft.set("attention.sliding_window", shape.window);
+  if (shape.draft_layers != 0) draft.set("nextn_predict_layers", shape.draft_layers);
   if (shape.yarn_scaling != 0) {
     draft.set("rope.scaling.type", std::string("yarn"));
     draft.set("rope.scaling.factor", static_cast<double>(shape.yarn_scaling));
@@ -58,6 +66,12 @@ void draft_header(HeaderDraft draft) {
   draft.add_matrix("token_embd", shape.vocabulary, shape.hidden);
   if (shape.architecture == "qwen4exp") {
     draft_qwen4exp(draft);
+  } else if (shape.architecture == "deepseek4") {
+    draft_deepseek4(draft);
+  } else if (shape.architecture.starts_with("minimax")) {
+    draft_minimax(draft);
+  } else if (shape.architecture == "mimo2") {
+    draft_mimo2(draft);
   } else if (shape.latent.rank != 0) {
     draft_latent(draft);
   } else {
@@ -121,6 +135,7 @@ Blueprint draw_blueprint(const SynthRequest& request) {
   set_vocabulary_keys(blueprint.metadata, shape.vocabulary);
   draft_header({shape, mix, blueprint});
   blueprint.output_name = shape.tied ? "token_embd.weight" : "output.weight";
+  if (shape.routing) blueprint.experts = shape.routing->experts;
   if (shape.scaling) {
     blueprint.rotary_divisors = shape.scaling->divisors(shape.rotary_base, shape.head_size / 2);
   }

@@ -20,6 +20,7 @@ struct Blueprint {
   std::vector<Spread> spreads;         // of each tensor
   std::string output_name;             // of the matrix that makes the logits
   std::vector<float> rotary_divisors;  // the contents of rope_freqs.weight
+  uint32_t experts = 0;                // of a layer
 };
 
 Blueprint draw_blueprint(const SynthRequest& request);

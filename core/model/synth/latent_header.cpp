@@ -19,7 +19,7 @@ class LatentHeader {
     for (uint32_t layer = 0; layer < shape_.blocks(); ++layer) {
       draft_.enter(layer);
       const bool drafts = layer >= shape_.layers;
-      if (is_hybrid_ && !drafts) add_mixers();
+      if (is_hybrid_ && !drafts) draft_.add_stream_mixers();
       draft_.add_vector("attn_norm.weight", hidden_);
       if (shape_.is_recurrent(layer)) {
         add_kda();
@@ -27,8 +27,10 @@ class LatentHeader {
         add_attention();
         if (has_indexer(layer)) add_indexer();
       }
-      add_feed_forward(layer);
-      if (drafts) add_draft_head();
+      draft_.add_balanced_feed_forward(true);
+      if (!drafts) continue;
+      draft_.add_head_input();
+      draft_.add_vector("nextn.shared_head_norm.weight", hidden_);
     }
     draft_.enter({});
     draft_.add_vector("output_norm.weight", hidden_);
@@ -42,7 +44,6 @@ class LatentHeader {
   }
 
   void set_keys() {
-    constexpr int64_t sigmoid_gating = 2;
     draft_.set("feed_forward_length", shape_.feed_forward);
     draft_.set("vocab_size", shape_.vocabulary);
     draft_.set("attention.q_lora_rank", latent_.query_rank);
@@ -54,13 +55,12 @@ class LatentHeader {
     draft_.set("rope.dimension_count", latent_.rotated);
     draft_.set("leading_dense_block_count", std::min(routing_.dense_layers, shape_.layers));
     draft_.set("expert_shared_count", 1);
-    draft_.set("expert_gating_func", sigmoid_gating);
+    draft_.set("expert_gating_func", gating_by_sigmoid);
     draft_.set("expert_weights_norm", true);
     draft_.set("expert_weights_scale", double{routing_.scale});
     draft_.set("expert_group_count", routing_.groups);
     draft_.set("expert_group_used_count", (routing_.groups + 1) / 2);
     if (shape_.yarn_scaling != 0) draft_.set("rope.scaling.yarn_log_multiplier", 0.1);
-    if (shape_.draft_layers != 0) draft_.set("nextn_predict_layers", shape_.draft_layers);
     if (indexer_.heads == 0) return;
     draft_.set("attention.indexer.types",
                by_layer(shape_.layers, [&](uint32_t i) { return has_indexer(i); }));
@@ -75,27 +75,7 @@ class LatentHeader {
     draft_.set("ssm.conv_kernel", SynthShape::taps);
     draft_.set("kda.head_dim", shape_.recurrence.size);
     draft_.set("kda.gate_lower_bound", -5.0);
-    draft_.set("hyper_connection.count", SynthShape::streams);
-    draft_.set("hyper_connection.sinkhorn_iterations", 20);
-    draft_.set("hyper_connection.epsilon", 1e-6);
-    for (const char* key : {"swiglu_clamp_exp", "swiglu_clamp_shexp"}) {
-      draft_.set(key, Metadata::Reals(shape_.blocks(), 10));
-    }
-  }
-
-  // The converter keeps these as floats. The published files are older.
-  void add_exact(const std::string& stem, uint64_t rows, uint64_t columns) {
-    if (draft_.mix().is_published()) return draft_.add_matrix(stem, rows, columns);
-    draft_.add(stem + ".weight", SPW_TYPE_F32, rows, columns);
-  }
-
-  void add_mixers() {
-    constexpr uint64_t streams = SynthShape::streams;
-    for (const std::string stem : {"hc_attn", "hc_ffn"}) {
-      add_exact(stem + "_fn", (2 + streams) * streams, streams * hidden_);
-      draft_.add_vector(stem + "_base.weight", (2 + streams) * streams);
-      draft_.add_vector(stem + "_scale.weight", 3);
-    }
+    draft_.set_stream_keys();
   }
 
   void add_kda() {
@@ -136,25 +116,8 @@ class LatentHeader {
     draft_.add_vector("indexer.k_norm.bias", size);
     draft_.add("indexer.proj.weight", SPW_TYPE_F32, indexer_.heads, hidden_);
     if (!is_hybrid_) return;
-    add_exact("indexer_compressor_gate", size, hidden_);
+    draft_.add_exact("indexer_compressor_gate", size, hidden_);
     draft_.add("indexer_compressor_ape.weight", SPW_TYPE_F32, indexer_.pool, size);
-  }
-
-  void add_feed_forward(uint32_t layer) {
-    draft_.add_vector("ffn_norm.weight", hidden_);
-    if (layer < std::min(routing_.dense_layers, shape_.layers)) {
-      return draft_.add_gated_unit("", shape_.feed_forward);
-    }
-    draft_.add_vector("exp_probs_b.bias", routing_.experts);
-    draft_.add_experts();
-    draft_.add_gated_unit("_shexp", routing_.width);
-  }
-
-  void add_draft_head() {
-    draft_.add_matrix("nextn.eh_proj", hidden_, 2 * hidden_);
-    for (const char* norm : {"enorm", "hnorm", "shared_head_norm"}) {
-      draft_.add_vector(fmt::format("nextn.{}.weight", norm), hidden_);
-    }
   }
 
   HeaderDraft& draft_;

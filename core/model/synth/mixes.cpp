@@ -72,14 +72,23 @@ int32_t glm5_next_type(const SynthShape& shape, std::string_view stem, uint32_t 
   return SPW_TYPE_Q8_0;
 }
 
+// antirez's DeepSeek V4-Flash.
+int32_t deepseek4_type(const SynthShape& /*shape*/, std::string_view stem, uint32_t /*layer*/) {
+  if (stem.ends_with("_exps")) return stem == "ffn_down_exps" ? SPW_TYPE_Q2_K : SPW_TYPE_IQ2_XXS;
+  const bool attends = stem.starts_with("attn_") && !stem.starts_with("attn_compressor");
+  return attends || stem.ends_with("_shexp") || stem == "output" ? SPW_TYPE_Q8_0 : SPW_TYPE_F16;
+}
+
 struct PublishedMix {
   std::string_view name;
   std::string_view architecture;
   int32_t (*rule)(const SynthShape&, std::string_view stem, uint32_t layer);
 };
 
-constexpr std::array<PublishedMix, 2> published_mixes{
-    {{"UD-Q4_K_XL", "qwen4exp", qwen4exp_type}, {"UD-Q2_K_XL", "glm5-next", glm5_next_type}}};
+constexpr std::array<PublishedMix, 3> published_mixes{
+    {{"UD-Q4_K_XL", "qwen4exp", qwen4exp_type},
+     {"UD-Q2_K_XL", "glm5-next", glm5_next_type},
+     {"IQ2XXS-w2Q2K", "deepseek4", deepseek4_type}}};
 
 }  // namespace
 

@@ -16,7 +16,6 @@ void set_plain_keys(HeaderDraft& draft) {
     draft.set("vocab_size", shape.vocabulary);
     draft.set("rope.dimension_count", shape.head_size);
   }
-  if (shape.is_gpt_oss()) draft.set("attention.sliding_window", shape.window);
 }
 
 void add_plain_attention(HeaderDraft& draft) {

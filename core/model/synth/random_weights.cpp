@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "spillway/formats.hpp"
@@ -227,6 +228,31 @@ void fill_random_weights(int32_t type, float deviation, uint64_t seed, std::span
       shape_floats(blocks, deviation);
     }
   });
+}
+
+void scale_weights(int32_t type, float factor, std::span<std::byte> weights) {
+  if (type == SPW_TYPE_F32) {
+    for (float& number : std::span(reinterpret_cast<float*>(weights.data()), weights.size() / 4))
+      number *= factor;
+    return;
+  }
+  for (uint16_t& half :
+       std::span(reinterpret_cast<uint16_t*>(weights.data()), weights.size() / 2)) {
+    half = half_from_float(spw::float_from_half(half) * factor);
+  }
+}
+
+void fill_random_choices(uint32_t experts, uint64_t chosen, uint64_t seed,
+                         std::span<int32_t> rows) {
+  RandomBits random{seed};
+  std::vector<int32_t> deck(experts);
+  std::iota(deck.begin(), deck.end(), 0);
+  const uint64_t dealt = experts / chosen * chosen;  // from one deck, which is whole rows
+  for (uint64_t i = 0; i < rows.size(); ++i) {
+    const uint64_t top = i % dealt;
+    std::swap(deck[top], deck[top + random() % (experts - top)]);
+    rows[i] = deck[top];
+  }
 }
 
 }  // namespace spillway

@@ -7,7 +7,7 @@ namespace spillway {
 std::span<const SynthShape> shape_table() {
   using Biases = SynthShape::Biases;
   // clang-format off
-  static constexpr std::array<SynthShape, 19> shapes = {{
+  static constexpr std::array<SynthShape, 24> shapes = {{
     // name             architecture  layers  hidden  ff  heads  kv  size  vocabulary  context  base
     {"llama-3.1-70b",   "llama",    80, 8192, 28672, 64, 8, 128, 128256, 131072, 5e5, false, {{8}}},
     {"llama-3.1-8b",    "llama",    32, 4096, 14336, 32, 8, 128, 128256, 131072, 5e5, false, {{8}}},
@@ -27,6 +27,11 @@ std::span<const SynthShape> shape_table() {
      .context = 1048576, .rotary_base = 0, .routing = {{288, 8, 2048, 3, 2.5}},
      .usual_mix = "UD-Q2_K_XL", .recurrence = {64, 64, 128}, .latent = {1536, 512, 0, 256},
      .indexer = {32, 128, 2048, 4}, .draft_layers = 1},
+    {.name = "deepseek-v4-flash", .architecture = "deepseek4", .layers = 43, .hidden = 4096,
+     .feed_forward = 0, .heads = 64, .kv_heads = 1, .head_size = 512, .vocabulary = 129280,
+     .context = 1048576, .rotary_base = 1e4, .routing = {{256, 6, 2048, 0, 1.5, 1, 3}},
+     .window = 128, .yarn_scaling = 16, .usual_mix = "IQ2XXS-w2Q2K", .low_ranks = {1024, 1024, 8},
+     .indexer = {64, 128, 512, 4}, .rotated = 64},
     {"tiny-llama",      "llama",     4,  256,   512,  4, 2,  64,    512,   4096, 5e5, true,
                         {{8, 64}}},
     {"tiny-llama-biased", "llama",   4,  256,   512,  8, 8,  32,    512,   4096, 1e4, false, {},
@@ -55,6 +60,21 @@ std::span<const SynthShape> shape_table() {
      .feed_forward = 512, .heads = 4, .kv_heads = 1, .head_size = 64, .vocabulary = 512,
      .context = 4096, .rotary_base = 1e6, .routing = {{32, 4, 256, 1, 2.5}},
      .latent = {256, 128, 32, 128}, .indexer = {4, 64, 64, 1}, .draft_layers = 1},
+    {.name = "tiny-deepseek4", .architecture = "deepseek4", .layers = 4, .hidden = 256,
+     .feed_forward = 0, .heads = 4, .kv_heads = 1, .head_size = 128, .vocabulary = 512,
+     .context = 4096, .rotary_base = 1e4, .routing = {{32, 4, 256, 0, 1.5, 1, 2}}, .window = 32,
+     .yarn_scaling = 16, .low_ranks = {256, 128, 2}, .indexer = {4, 64, 16, 4}, .rotated = 32},
+    {.name = "tiny-minimax-m2", .architecture = "minimax-m2", .layers = 4, .hidden = 256,
+     .feed_forward = 256, .heads = 4, .kv_heads = 2, .head_size = 128, .vocabulary = 512,
+     .context = 4096, .rotary_base = 5e6, .routing = {{32, 4, 256}}, .rotated = 64},
+    {.name = "tiny-minimax-m3", .architecture = "minimax-m3", .layers = 4, .hidden = 256,
+     .feed_forward = 512, .heads = 4, .kv_heads = 2, .head_size = 128, .vocabulary = 512,
+     .context = 4096, .rotary_base = 5e6, .routing = {{32, 4, 256, 1, 2}},
+     .indexer = {2, 128, 4, 16}, .rotated = 64},
+    {.name = "tiny-mimo2", .architecture = "mimo2", .layers = 4, .hidden = 256,
+     .feed_forward = 512, .heads = 4, .kv_heads = 1, .head_size = 192, .vocabulary = 512,
+     .context = 4096, .rotary_base = 5e6, .routing = {{32, 4, 256, 1}}, .window = 32,
+     .draft_layers = 3, .rotated = 64, .value_size = 128},
     {"narrow-qwen3moe", "qwen3moe", 48,  256,   512,  4, 2,  64,   8192,  40960, 1e6, false, {},
                         Biases::none, 0, {{128, 8, 32}}},
   }};

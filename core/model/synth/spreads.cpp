@@ -25,6 +25,8 @@ constexpr float shared_expert_share = 0.01F;
 constexpr uint32_t last_growing_layer = 96;  // deeper models would overflow 16-bit scales
 // The mean square of a gated unit, over inputs of size 1.
 constexpr float unit_energy = 0.5F;
+// Drowns the 1 that the clamped curve adds, where there is no bias to cancel it.
+constexpr float clamped_up_size = 3;
 
 // By the ends of their names.
 constexpr auto fixed_spreads = std::to_array<std::pair<std::string_view, Spread>>({
@@ -53,17 +55,22 @@ Spread routed_spread(const SynthShape& shape, std::string_view name, uint32_t la
   const float energy = std::pow(1 + experts_share + attention_share,
                                 static_cast<float>(std::min(layer, last_growing_layer)));
   Spread spread = name.ends_with(".bias") ? Spread{0.05F} : usual;
-  if (has("attn_output") || has("ssm_out")) {
+  const bool unbiased_clamped = shape.architecture == "minimax-m3";
+  const float inner_energy =
+      unit_energy * (unbiased_clamped ? 1 + clamped_up_size * clamped_up_size : 1);
+  if (unbiased_clamped && has("ffn_up")) {
+    spread.deviation *= clamped_up_size;
+  } else if ((has("attn_output") && !has("attn_output_a")) || has("ssm_out")) {
     spread.deviation *=
         std::sqrt(energy * (shape.is_recurrent(layer) ? recurrence_share : attention_share));
   } else if (has("ffn_down_exps")) {
     // The average of k unrelated outputs has a k-th of their energy.
     spread.deviation *=
-        std::sqrt(energy * experts_share * static_cast<float>(routing.chosen) / unit_energy) /
+        std::sqrt(energy * experts_share * static_cast<float>(routing.chosen) / inner_energy) /
         routing.scale;
   } else if (has("ffn_down")) {
     spread.deviation *=
-        std::sqrt(energy * (has("shexp") ? shared_expert_share : experts_share) / unit_energy);
+        std::sqrt(energy * (has("shexp") ? shared_expert_share : experts_share) / inner_energy);
   }
   return spread;
 }

@@ -86,12 +86,14 @@ std::vector<RowRun> cut_into_runs(const Blueprint& blueprint, const spw::Folds& 
   return runs;
 }
 
-void skew_router(const SynthRequest& request, const RowRun& run, std::span<float> weights) {
+void skew_router(const SynthRequest& request, const RowRun& run, std::span<std::byte> weights) {
   const Tensor& tensor = *run.tensor;
   const std::vector<float> gains =
       router_gains(tensor.rows, request.skew, derive_seed(request.seed, ~run.tensor_index));
-  for (size_t i = 0; i < weights.size(); ++i)
-    weights[i] *= gains[run.first_row + i / tensor.columns];
+  for (uint64_t row = 0; row < run.rows; ++row) {
+    scale_weights(tensor.type, gains[run.first_row + row],
+                  weights.subspan(row * tensor.row_bytes, tensor.row_bytes));
+  }
 }
 
 void fill_run(const SynthRequest& request, const Blueprint& blueprint, const RowRun& run,
@@ -101,12 +103,16 @@ void fill_run(const SynthRequest& request, const Blueprint& blueprint, const Row
     std::memcpy(out.data(), blueprint.rotary_divisors.data(), out.size());
     return;
   }
+  if (tensor.name.ends_with(choice_table_name)) {
+    return fill_random_choices(blueprint.experts, tensor.columns, run.seed,
+                               {reinterpret_cast<int32_t*>(out.data()), run.rows * tensor.columns});
+  }
   fill_random_weights(tensor.type, run.spread.deviation, run.seed, out);
   const std::span floats(reinterpret_cast<float*>(out.data()), out.size() / sizeof(float));
   if (run.spread.mean != 0) {
     for (float& number : floats) number += run.spread.mean;
   }
-  if (tensor.name.ends_with("ffn_gate_inp.weight")) skew_router(request, run, floats);
+  if (tensor.name.ends_with("ffn_gate_inp.weight")) skew_router(request, run, out);
   // With a logit of 0 the end token is never the likeliest, so a greedy run goes its full length.
   if (tensor.name == blueprint.output_name && run.first_row == 0) {
     std::ranges::fill(out.subspan(synth_end_token * tensor.row_bytes, tensor.row_bytes),
