@@ -28,6 +28,7 @@ STAND_INS = {
     "gpt-oss-120b": "tiny-gpt-oss",
     "qwen3.8-flash-next": "tiny-qwen4exp",
     "glm-5.3-flash": "tiny-glm5-next",
+    "deepseek-v4-flash": "tiny-deepseek4",
 }
 
 
@@ -49,25 +50,35 @@ class Harness:
         self.rehearsal: bool = options.rehearse
         self._limit: int = options.limit
         self._folder: Path = options.folder
-        self._models: dict[tuple[str, str, float, bool], Path] = {}
+        self._models: dict[tuple[str, str, float, bool, int], Path] = {}
 
-    def model(self, shape: str, mix: str = "Q4_K_M", skew: float = 0, folded: bool = False) -> Path:
+    def model(
+        self,
+        shape: str,
+        mix: str = "Q4_K_M",
+        skew: float = 0,
+        folded: bool = False,
+        layers: int = 0,
+    ) -> Path:
         """Written at its first use, and kept until the run ends."""
-        if (shape, mix, skew, folded) not in self._models:
-            path = self._folder / f"{shape}-{mix}-{skew}{'-folded' * folded}.gguf"
+        key = (shape, mix, skew, folded, layers)
+        if key not in self._models:
+            path = self._folder / f"{shape}-{mix}-{skew}-{layers}{'-folded' * folded}.gguf"
             made = STAND_INS.get(shape, "tiny-llama") if self.rehearsal else shape
             start = time.monotonic()
             flags: list[object] = ["--skew", skew] if skew else []
+            if layers:
+                flags += ["--layers", layers]
             if folded:
                 flags += ["--fold", "128KiB" if self.rehearsal else "32MiB"]
             self.run([self.program, "synth", "--shape", made, "--type", mix, *flags, "-o", path])
             print(f"{made} {mix}: {path.stat().st_size / 1e9:.2f} GB {_since(start)}")
-            self._models[shape, mix, skew, folded] = path
-        return self._models[shape, mix, skew, folded]
+            self._models[key] = path
+        return self._models[key]
 
     def only_model(self, shape: str, mix: str, skew: float = 0, folded: bool = False) -> Path:
         """Removes the others first, since they may lie in RAM."""
-        for other in self._models.keys() - {(shape, mix, skew, folded)}:
+        for other in self._models.keys() - {(shape, mix, skew, folded, 0)}:
             self._models.pop(other).unlink()
         return self.model(shape, mix, skew, folded)
 

@@ -1,6 +1,6 @@
 """The largest models in their published mixes, on 24 GiB and a simulated drive of 7 GB/s.
 
-Weights and tokens are random, and drafts are off. Each file is a folded one, of 10 to 13 GB.
+Weights and tokens are random, and drafts are off. Each file is a folded one, of 10 to 14 GB.
 """
 
 import sys
@@ -70,6 +70,22 @@ def qwen(harness: Harness) -> None:
     _start(harness, model, machine)
 
 
+def _limit(report: Any, chosen_share: float) -> float:
+    """In tokens per second. With even routing, a token reads that share of each tier's experts."""
+    sizes, roads = report["bytes"], report["roads"]
+    drive = sizes["storage"] * chosen_share / DRIVE_BYTES_PER_SECOND
+    # What is not in VRAM goes through the CPU or over the link, alone or side by side.
+    from_ram = max(roads["host"], roads["link"], roads["host_shared"] + roads["link_shared"])
+    host = (sizes["host"] + sizes["storage"]) * chosen_share / from_ram if from_ram else 0
+    device = report["measurements"][0]["bytes_per_second"]["device"]
+    device *= report["measurements"][0]["seconds_per_pass"] / roads["device"]
+    seconds = {"drive": drive, "RAM": host, "device": device}
+    print(
+        "ms for a token:", ", ".join(f"{road} {1e3 * time:.2f}" for road, time in seconds.items())
+    )
+    return float(1 / max(seconds.values()))
+
+
 def glm(harness: Harness) -> None:
     """GLM-5.3-Flash with 56 GiB of RAM: the same."""
     model, machine = _glm(harness)
@@ -92,5 +108,15 @@ def glm_skewed(harness: Harness) -> None:
     print(f"prompt: {prompt['tokens_per_second']:.0f} tok/s; the target is 2,500")
 
 
+def deepseek(harness: Harness) -> None:
+    """DeepSeek V4-Flash with 56 GiB of RAM: decoding, and a prompt of 16,384 tokens."""
+    model = harness.only_model("deepseek-v4-flash", "IQ2XXS-w2Q2K", folded=True)
+    report = _measure(harness, model, _machine(harness, "56GiB"), [SHORT], PROMPT)
+    decode, prompt = (row["tokens_per_second"] for row in report["measurements"])
+    limit = _limit(report, 4 / 32 if harness.rehearsal else 6 / 256)
+    print(f"decoding: {decode / limit:.0%} of the limit of {limit:.1f} tok/s; the target is 80%")
+    print(f"prompt: {prompt:.0f} tok/s; the target is 2,500")
+
+
 if __name__ == "__main__":
-    sys.exit(main(__doc__, [qwen, glm, glm_skewed]))
+    sys.exit(main(__doc__, [qwen, glm, glm_skewed, deepseek]))

@@ -1,11 +1,13 @@
 """A server on a free port of the loopback interface."""
 
+import http.client
+import json
 import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 
 def show_warnings(log: Iterable[str]) -> None:
@@ -32,3 +34,13 @@ def running_server(command: list[str]) -> Iterator[tuple[int, int]]:
             yield server.pid, int(address[1])
         finally:
             server.terminate()
+
+
+def fetch(port: int, path: str, body: object = None) -> str:
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=3600)) as server:
+        server.request("POST" if body else "GET", path, json.dumps(body) if body else None)
+        response = server.getresponse()
+        text = response.read().decode()
+    if response.status != 200:
+        sys.exit(text)
+    return text

@@ -1,8 +1,6 @@
 """The first token of a conversation that a server has seen before. Weights and tokens are random."""
 
 import contextlib
-import http.client
-import json
 import random
 import statistics
 import sys
@@ -12,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import Harness, Words, main
-from loopback_server import running_server
+from loopback_server import fetch, running_server
 
 DRIVE_BYTES_PER_SECOND = 7e9
 NEW_TOKENS = 50
@@ -26,16 +24,6 @@ def _serving(harness: Harness, model: Path, *flags: object) -> Iterator[int]:
         yield port
 
 
-def _fetch(port: int, path: str, body: object = None) -> str:
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=3600)) as server:
-        server.request("POST" if body else "GET", path, json.dumps(body) if body else None)
-        response = server.getresponse()
-        text = response.read().decode()
-    if response.status != 200:
-        sys.exit(text)
-    return text
-
-
 def _tokens(count: int, seed: int) -> list[int]:
     return random.Random(seed).choices(range(3, 256), k=count)
 
@@ -43,13 +31,13 @@ def _tokens(count: int, seed: int) -> list[int]:
 def _seconds(port: int, prompt: list[int], most_tokens: int = 1) -> float:
     body = {"prompt": prompt, "max_tokens": most_tokens, "temperature": 0, "ignore_eos": True}
     start = time.monotonic()
-    _fetch(port, "/v1/completions", body)
+    fetch(port, "/v1/completions", body)
     return time.monotonic() - start
 
 
 def _reused(port: int) -> str:
     time.sleep(0.1)  # the figures follow the answer
-    lines = _fetch(port, "/metrics").splitlines()
+    lines = fetch(port, "/metrics").splitlines()
     counts = [line.split()[1] for line in lines if line.startswith("spillway_cached_tokens_by")]
     return "{} tokens from VRAM, {} from RAM, {} from the drive".format(*counts)
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 import sys
 
@@ -11,11 +12,29 @@ from programs import CPU_KERNELS, ROOT, SPILLWAY, command, run
 from replaying import replayed
 
 EXPERTS = 32
+WITH_A_DENSE_LAYER = {
+    "tiny-glm5-next",
+    "tiny-deepseek2",
+    "tiny-glm-dsa",
+    "tiny-minimax-m3",
+    "tiny-mimo2",
+}
 
 
 @pytest.mark.parametrize(
     ("shape", "mix", "layers", "chosen"),
-    [("tiny-qwen3moe", "Q4_0", 48, 4), ("tiny-gpt-oss", "MXFP4", 36, 2)],
+    [
+        ("tiny-qwen3moe", "Q4_0", 48, 4),
+        ("tiny-gpt-oss", "MXFP4", 36, 2),
+        ("tiny-qwen4exp", "UD-Q4_K_XL", 36, 4),
+        ("tiny-glm5-next", "UD-Q2_K_XL", 36, 4),
+        ("tiny-deepseek2", "Q4_K_M", 36, 4),
+        ("tiny-glm-dsa", "Q4_K_M", 36, 4),
+        ("tiny-deepseek4", "IQ2XXS-w2Q2K", 36, 4),
+        ("tiny-minimax-m2", "Q4_K_M", 36, 4),
+        ("tiny-minimax-m3", "Q4_K_M", 36, 4),
+        ("tiny-mimo2", "Q4_K_M", 36, 4),
+    ],
 )
 def test_random_tokens_touch_as_many_experts_as_chance_would(shape, mix, layers, chosen, tmp_path):
     tokens = 2 * EXPERTS // chosen
@@ -27,9 +46,10 @@ def test_random_tokens_touch_as_many_experts_as_chance_would(shape, mix, layers,
     by_chance = 1 - (1 - chosen / EXPERTS) ** tokens
     early, late, prompt = json.loads(result.stdout)["measurements"]
     for row in (early, late, prompt):
-        assert row["experts"]["count"] == layers * EXPERTS
+        count = row["experts"]["count"]
+        assert count == (layers - (shape in WITH_A_DENSE_LAYER)) * EXPERTS
         # The share's deviation is 0.01, and a token that comes twice takes away as much.
-        assert row["experts"]["touched"] / (layers * EXPERTS) == pytest.approx(by_chance, abs=0.04)
+        assert row["experts"]["touched"] / count == pytest.approx(by_chance, abs=0.04)
 
 
 def write_folded(path, *flags):
@@ -81,13 +101,29 @@ def test_a_folded_file_is_refused_without_a_simulated_drive(tmp_path):
     assert "simulated-drive.yaml" in result.stderr
 
 
-def test_the_benchmark_of_experts_can_be_rehearsed(tmp_path):
-    script = ROOT / "bench/experts.py"
-    flags = ["--rehearse", "--program", SPILLWAY, "--folder", tmp_path]
-    result = run([sys.executable, script, "gpt-oss", *flags])
+def rehearse(script, name, folder):
+    flags = ["--rehearse", "--program", SPILLWAY, "--folder", folder]
+    result = run([sys.executable, ROOT / "bench" / script, name, *flags])
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "of 128 experts touched" in result.stdout
-    assert not list(tmp_path.iterdir())
+    assert not list(folder.iterdir())
+    return result.stdout
+
+
+def test_the_benchmark_of_experts_can_be_rehearsed(tmp_path):
+    assert "of 128 experts touched" in rehearse("experts.py", "gpt-oss", tmp_path)
+
+
+def test_the_benchmark_of_deepseek_can_be_rehearsed(tmp_path):
+    assert "% of the limit" in rehearse("large.py", "deepseek", tmp_path)
+
+
+def test_a_scripted_head_is_right_as_often_as_it_is_asked_to_be(tmp_path):
+    report = rehearse("heads.py", "vram", tmp_path)
+    rows = re.findall(r"right (\d+)% .* one guess a pass.* (\S+) drafted, (\S+) accepted", report)
+    assert len(rows) == 2, report
+    for percent, drafted, accepted in rows:
+        # Of about 150 guesses, the share's deviation is up to 0.04.
+        assert float(accepted) / float(drafted) == pytest.approx(int(percent) / 100, abs=0.12)
 
 
 # What LRU hits with 20, 30 and 50% cached: by chance, and in Kimi-Linear's published routing.
