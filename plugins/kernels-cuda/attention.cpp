@@ -1,6 +1,6 @@
 #include "attention.hpp"
 
-#include "spillway/sparse_operations.h"
+#include "spillway/compressed_operations.h"
 
 namespace spw::cuda {
 
@@ -8,6 +8,9 @@ AttentionJob attention_job(const Fields& fields) {
   const int head_size = fields.whole("head_size");
   const int kv_heads = fields.whole("kv_heads") > 0 ? fields.whole("kv_heads")
                                                     : fields.columns(SPW_ATTENTION_KEY) / head_size;
+  const int value_size = fields.whole("value_size") > 0 ? fields.whole("value_size") : head_size;
+  const int lists = fields.whole("head_selections") != 0 ? kv_heads : 1;
+  const int selection_size = fields.columns(SPW_ATTENTION_SELECTION) / lists;
   const spw_operand& cache = fields[SPW_ATTENTION_CACHE];
   return {.out = fields[SPW_ATTENTION_OUT],
           .query = fields[SPW_ATTENTION_QUERY],
@@ -22,19 +25,24 @@ AttentionJob attention_job(const Fields& fields) {
           .key_norm = fields.vector(SPW_ATTENTION_KEY_NORM),
           .sinks = fields.vector(SPW_ATTENTION_SINKS),
           .selection = fields[SPW_ATTENTION_SELECTION],
-          .selection_size = fields.columns(SPW_ATTENTION_SELECTION),
+          .selection_size = selection_size,
+          .selection_step = lists > 1 ? selection_size : 0,
           .tokens = fields.rows(SPW_ATTENTION_OUT),
           .segment_count = fields.rows(SPW_ATTENTION_SEGMENTS),
-          .heads = fields.columns(SPW_ATTENTION_OUT) / head_size,
+          .heads = fields.columns(SPW_ATTENTION_OUT) / value_size,
           .kv_heads = kv_heads,
           .head_size = head_size,
+          .value_size = value_size,
           .rotary_pairs = fields.columns(SPW_ATTENTION_FREQUENCIES),
-          .slot_bytes = static_cast<int>(spw_kv_slot_bytes(cache.type, kv_heads, head_size)),
+          .slot_bytes = static_cast<int>(
+              spw_kv_slot_bytes(cache.type, kv_heads, head_size / 2 + value_size / 2)),
           .slot_bound = fields.whole("slot_bound"),
           .window = fields.whole("window"),
           .scale = fields.real("scale"),
           .epsilon = fields.real("epsilon"),
           .rotary_gain = fields.real_or("rotary_gain", 1),
+          .query_growth = fields.real("query_growth"),
+          .growth_period = fields.whole("growth_period"),
           .rotary_halves = fields.whole("rotary_halves") != 0,
           .gated = fields.whole("gated") != 0,
           .eight_bits = cache.type == SPW_TYPE_KV_Q8};
@@ -59,6 +67,7 @@ AttentionJob latent_job(const Fields& fields) {
           .heads = heads,
           .kv_heads = 1,
           .head_size = latent_size,
+          .value_size = latent_size,
           .rotary_pairs = fields.columns(SPW_LATENT_FREQUENCIES),
           .slot_bytes = static_cast<int>(spw_cached_vector_bytes(fields[SPW_LATENT_KEY].columns)),
           .slot_bound = fields.whole("slot_bound"),
@@ -70,36 +79,46 @@ AttentionJob latent_job(const Fields& fields) {
           .rotary_head_size = fields.columns(SPW_LATENT_QUERY) / heads};
 }
 
-IndexJob index_job(const Fields& fields) {
-  const int size = fields.columns(SPW_INDEX_KEY);
+AttentionJob compressed_job(const Fields& fields) {
+  const int size = fields.columns(SPW_COMPRESSED_KEY);
+  return {.out = fields[SPW_COMPRESSED_OUT],
+          .query = fields[SPW_COMPRESSED_QUERY],
+          .key = fields[SPW_COMPRESSED_KEY],
+          .pages = fields[SPW_COMPRESSED_CACHE],
+          .positions = fields[SPW_COMPRESSED_POSITIONS],
+          .segments = fields[SPW_COMPRESSED_SEGMENTS],
+          .tables = fields.list(SPW_COMPRESSED_TABLES),
+          .frequencies = fields.vector(SPW_COMPRESSED_FREQUENCIES),
+          .key_norm = fields.vector(SPW_COMPRESSED_NORM),
+          .sinks = fields.vector(SPW_COMPRESSED_SINKS),
+          .selection = fields[SPW_COMPRESSED_SELECTION],
+          .selection_size = fields.columns(SPW_COMPRESSED_SELECTION),
+          .tokens = fields.rows(SPW_COMPRESSED_OUT),
+          .segment_count = fields.rows(SPW_COMPRESSED_SEGMENTS),
+          .heads = fields.columns(SPW_COMPRESSED_SINKS),
+          .kv_heads = 1,
+          .head_size = size,
+          .value_size = size,
+          .rotary_pairs = fields.columns(SPW_COMPRESSED_FREQUENCIES),
+          .slot_bytes = static_cast<int>(spw_cached_vector_bytes(size)),
+          .slot_bound = fields.whole("slot_bound"),
+          .window = fields.whole("window"),
+          .scale = fields.real("scale"),
+          .epsilon = fields.real("epsilon"),
+          .rotary_gain = 1,
+          .latent = true,
+          .rotary_queries = fields[SPW_COMPRESSED_QUERY],
+          .rotary_head_size = size,
+          .compressed = true,
+          .normalises_queries = fields.whole("raw_queries") == 0,
+          .entries = entry_cache(fields, SPW_COMPRESSED_ENTRIES, size)};
+}
+
+EntryCache entry_cache(const Fields& fields, size_t cache, int size) {
+  if (!fields.has(cache)) return {};
   const int pool = fields.whole("pool");
-  return {
-      .out = fields[SPW_INDEX_OUT],
-      .query = fields[SPW_INDEX_QUERY],
-      .key = fields[SPW_INDEX_KEY],
-      .weights = fields[SPW_INDEX_WEIGHTS],
-      .gates = fields[SPW_INDEX_GATES],
-      .pages = fields[SPW_INDEX_CACHE],
-      .positions = fields[SPW_INDEX_POSITIONS],
-      .segments = fields[SPW_INDEX_SEGMENTS],
-      .tables = fields.list(SPW_INDEX_TABLES),
-      .query_norm = fields.vector(SPW_INDEX_QUERY_NORM),
-      .pool_norm = fields.vector(SPW_INDEX_POOL_NORM),
-      .key_factor = fields.vector(SPW_INDEX_KEY_FACTOR),
-      .key_bias = fields.vector(SPW_INDEX_KEY_BIAS),
-      .pool_bias = fields.vector(SPW_INDEX_POOL_BIAS),
-      .rotary = {fields.vector(SPW_INDEX_FREQUENCIES), fields.columns(SPW_INDEX_FREQUENCIES),
-                 fields.real_or("rotary_gain", 1), fields.whole("rotary_halves") != 0},
-      .tokens = fields.rows(SPW_INDEX_OUT),
-      .segment_count = fields.rows(SPW_INDEX_SEGMENTS),
-      .heads = fields.columns(SPW_INDEX_QUERY) / size,
-      .head_size = size,
-      .pool = pool,
-      .chosen_pools = fields.whole("budget") / pool,
-      .most_pools = fields.whole("slot_bound") / pool,
-      .vector_bytes = static_cast<int>(spw_cached_vector_bytes(size)),
-      .slot_bytes = static_cast<int>(spw_index_slot_bytes(size, pool, fields.has(SPW_INDEX_GATES))),
-      .epsilon = fields.real("epsilon")};
+  return {fields[cache], fields.list(cache + 1), static_cast<int>(spw_entry_slot_bytes(size, pool)),
+          pool};
 }
 
 }  // namespace spw::cuda

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "device/expert_jobs.hpp"
 #include "spillway/plugin.hpp"
 
 namespace spw::cuda {
@@ -104,20 +103,34 @@ void launch_pairs(Launcher& launcher, const Fields& fields, const ExpertStage& g
 
 }  // namespace
 
-void launch_route(Launcher& launcher, const Fields& fields) {
-  launch(launcher,
-         RouteJob{fields[SPW_ROUTE_WEIGHTS], fields[SPW_ROUTE_CHOICES], fields[SPW_ROUTE_SCORES],
-                  fields.vector(SPW_ROUTE_BIAS), fields.vector(SPW_ROUTE_FACTORS),
-                  fields.rows(SPW_ROUTE_SCORES), fields.columns(SPW_ROUTE_SCORES),
-                  fields.columns(SPW_ROUTE_WEIGHTS), fields.real("scale"),
-                  fields.whole("sigmoid") != 0, fields.whole("normalize") != 0,
-                  fields.whole("groups"), fields.whole("groups_used"), fields.whole("group_best")});
+RouteJob route_job(const Fields& fields) {
+  return {fields[SPW_ROUTE_WEIGHTS],
+          fields[SPW_ROUTE_CHOICES],
+          fields[SPW_ROUTE_SCORES],
+          fields.vector(SPW_ROUTE_BIAS),
+          fields.vector(SPW_ROUTE_FACTORS),
+          fields.rows(SPW_ROUTE_SCORES),
+          fields.columns(SPW_ROUTE_SCORES),
+          fields.columns(SPW_ROUTE_WEIGHTS),
+          fields.real("scale"),
+          fields.whole("sigmoid") != 0,
+          fields.whole("normalize") != 0,
+          fields.whole("groups"),
+          fields.whole("groups_used"),
+          fields.whole("group_best"),
+          fields.whole("root_softplus") != 0,
+          fields[SPW_ROUTE_TABLE],
+          fields[SPW_ROUTE_TOKENS]};
 }
 
-void launch_mix(Launcher& launcher, const Fields& fields) {
-  launch(launcher, MixJob{fields[SPW_MIX_OUT], fields[SPW_MIX_IN], fields[SPW_MIX_WEIGHTS],
-                          fields.rows(SPW_MIX_OUT), fields.columns(SPW_MIX_OUT),
-                          fields.columns(SPW_MIX_WEIGHTS), fields.whole("accumulate") != 0});
+MixJob mix_job(const Fields& fields) {
+  return {fields[SPW_MIX_OUT],
+          fields[SPW_MIX_IN],
+          fields[SPW_MIX_WEIGHTS],
+          fields.rows(SPW_MIX_OUT),
+          fields.columns(SPW_MIX_OUT),
+          fields.columns(SPW_MIX_WEIGHTS),
+          fields.whole("accumulate") != 0};
 }
 
 // Enough for either way, so that it never shrinks as a shape grows.

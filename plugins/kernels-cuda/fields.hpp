@@ -9,6 +9,7 @@ namespace spw::cuda {
 class Fields {
  public:
   explicit Fields(const spw_operation& operation) : operation_(operation) {}
+  const spw_operation& operation() const { return operation_; }
   const spw_operand& operator[](size_t index) const { return operand(operation_, index); }
   int rows(size_t index) const { return static_cast<int>((*this)[index].rows); }
   int columns(size_t index) const {

@@ -1,9 +1,13 @@
 #include "operations.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "attention.hpp"
 #include "device/head_jobs.hpp"
 #include "experts.hpp"
 #include "fields.hpp"
+#include "indexers.hpp"
 #include "projection.hpp"
 #include "spillway/operation_rules.hpp"
 #include "spillway/operations.hpp"
@@ -77,119 +81,159 @@ HeadsJob heads_job(const Fields& fields) {
           .in_head_size = fields.columns(SPW_HEADS_IN) / heads};
 }
 
-void launch_single(Launcher& launcher, const spw_operation& operation, void* scratch) {
-  const std::string_view name = operation.name;
-  const Fields fields(operation);
-  if (name == SPW_ATTENTION) {
-    launch(launcher, attention_job(fields), scratch);
-  } else if (name == SPW_LATENT_ATTENTION) {
-    launch(launcher, latent_job(fields), scratch);
-  } else if (name == SPW_INDEX) {
-    launch(launcher, index_job(fields), scratch);
-  } else if (name == SPW_PROJECT_HEADS) {
-    launch(launcher, heads_job(fields), scratch);
-  } else if (name == SPW_READ_STREAMS) {
-    launch(launcher, read_streams_job(fields));
-  } else if (name == SPW_WRITE_STREAMS) {
-    launch(launcher, write_streams_job(fields));
-  } else if (name == SPW_MATCH_STREAMS) {
-    launch(launcher, match_streams_job(fields));
-  } else if (name == SPW_CONVOLVE) {
-    launch(launcher, convolve_job(fields));
-  } else if (name == SPW_ROUTE) {
-    launch_route(launcher, fields);
-  } else if (name == SPW_EXPERTS) {
-    launch_experts(launcher, fields, scratch);
-  } else if (name == SPW_MIX) {
-    launch_mix(launcher, fields);
-  } else if (name == SPW_DELTA_NET) {
-    launch(launcher, delta_job(fields), scratch);
-  } else if (name == SPW_BLEND) {
-    launch(launcher, blend_job(fields));
-  } else if (name == SPW_EMBED) {
-    launch(launcher, EmbedJob{fields[SPW_EMBED_OUT], fields[SPW_EMBED_ROWS], fields.whole("type"),
-                              fields.rows(SPW_EMBED_OUT), fields.columns(SPW_EMBED_OUT)});
-  } else if (name == SPW_SELECT) {
-    launch(launcher,
-           SelectJob{fields[SPW_SELECT_OUT], fields[SPW_SELECT_IN], fields[SPW_SELECT_INDICES],
-                     fields.rows(SPW_SELECT_OUT), fields.columns(SPW_SELECT_OUT)});
-  } else if (name == SPW_TOP_K) {
-    launch(launcher,
-           TopKJob{fields[SPW_TOP_K_VALUES], fields[SPW_TOP_K_INDICES], fields[SPW_TOP_K_IN],
-                   fields.rows(SPW_TOP_K_IN), fields.columns(SPW_TOP_K_IN),
-                   fields.columns(SPW_TOP_K_VALUES), fields.real("scale")});
-  } else {
-    const PackKind kind = name == SPW_RMS_NORM ? PackKind::rms_norm
-                          : name == SPW_GLU    ? PackKind::glu
-                                               : PackKind::plain;
-    launch(launcher, PackJob{kind, packed_operand(launcher.gpu(), operation, SPW_PACK_OUT),
-                             fields[SPW_PACK_IN], fields[SPW_PACK_FACTOR], fields.real("epsilon"),
-                             fields.curve()});
-  }
+EmbedJob embed_job(const Fields& fields) {
+  return {fields[SPW_EMBED_OUT], fields[SPW_EMBED_ROWS], fields.whole("type"),
+          fields.rows(SPW_EMBED_OUT), fields.columns(SPW_EMBED_OUT)};
+}
+
+SelectJob select_job(const Fields& fields) {
+  return {fields[SPW_SELECT_OUT], fields[SPW_SELECT_IN], fields[SPW_SELECT_INDICES],
+          fields.rows(SPW_SELECT_OUT), fields.columns(SPW_SELECT_OUT)};
+}
+
+TopKJob top_k_job(const Fields& fields) {
+  return {fields[SPW_TOP_K_VALUES],  fields[SPW_TOP_K_INDICES],    fields[SPW_TOP_K_IN],
+          fields.rows(SPW_TOP_K_IN), fields.columns(SPW_TOP_K_IN), fields.columns(SPW_TOP_K_VALUES),
+          fields.real("scale")};
+}
+
+template <PackKind Kind>
+void launch_pack(Launcher& launcher, const Fields& fields, void* /*scratch*/) {
+  launch(launcher, PackJob{Kind, packed_operand(launcher.gpu(), fields.operation(), SPW_PACK_OUT),
+                           fields[SPW_PACK_IN], fields[SPW_PACK_FACTOR], fields.real("epsilon"),
+                           fields.curve()});
+}
+
+void limit(const Fields& fields, const char* what, uint64_t value, uint64_t most) {
+  if (value <= most) return;
+  throw Failure(SPW_UNSUPPORTED, std::string(fields.operation().name) + " has " + what + " of " +
+                                     std::to_string(value) + "; the GPU's kernels take up to " +
+                                     std::to_string(most));
+}
+
+void check_limits(const Fields& fields, const AttentionJob& job) {
+  limit(fields, "a head size", key_size(job), most_head_size);
+  limit(fields, "a head count", job.heads, UINT16_MAX);
+}
+
+void check_limits(const Fields& fields, const IndexJob& job) {
+  limit(fields, "a head size", job.head_size, most_head_size);
+  limit(fields, "a head count", job.heads, UINT16_MAX);
+}
+
+void check_limits(const Fields& fields, const HeadsJob& job) {
+  limit(fields, "a head size", std::max(job.rows, job.columns), HeadsJob::most_size);
+  limit(fields, "a head count", job.heads, UINT16_MAX);
+}
+
+void check_limits(const Fields& fields, const DeltaJob& job) {
+  limit(fields, "a key size", job.key_size, most_delta_size);
+  limit(fields, "a value size", job.value_size, most_delta_size);
+  limit(fields, "a head count", 2 * job.key_heads + job.heads, UINT16_MAX);
+  if (job.key_size % 4 == 0) return;
+  throw Failure(SPW_UNSUPPORTED, "delta_net has a key size of " + std::to_string(job.key_size) +
+                                     "; the GPU's kernels take multiples of 4");
+}
+
+void check_compress(const Fields& fields) {
+  limit(fields, "a head size", fields[SPW_COMPRESS_NORM].columns, most_head_size);
+}
+
+void check_experts(const Fields& fields) {
+  const spw_operand& gate = fields[SPW_EXPERTS_GATE];
+  limit(fields, "a width", std::max(gate.rows, gate.columns), most_expert_extent);
+}
+
+// What this kernel set does for the operations of one name.
+struct Handler {
+  std::string_view name;
+  void (*launch)(Launcher&, const Fields&, void* scratch);
+  uint64_t (*scratch_bytes)(const Gpu&, const Fields&) = nullptr;  // null for none
+  void (*check)(const Fields&) = nullptr;
+};
+
+template <auto JobOf>
+constexpr Handler without_scratch(std::string_view name, void (*check)(const Fields&) = nullptr) {
+  return {name,
+          [](Launcher& launcher, const Fields& fields, void* /*scratch*/) {
+            launch(launcher, JobOf(fields));
+          },
+          nullptr, check};
+}
+
+template <auto JobOf>
+constexpr Handler with_scratch(std::string_view name) {
+  return {name,
+          [](Launcher& launcher, const Fields& fields, void* scratch) {
+            launch(launcher, JobOf(fields), scratch);
+          },
+          [](const Gpu& gpu, const Fields& fields) { return scratch_bytes(gpu, JobOf(fields)); },
+          [](const Fields& fields) { check_limits(fields, JobOf(fields)); }};
+}
+
+// Projections share launches, so `launch_run` starts those itself.
+constexpr std::array handlers{
+    Handler{SPW_PROJECT, nullptr,
+            [](const Gpu& gpu, const Fields& fields) {
+              return projection_scratch_bytes(gpu, fields.operation());
+            }},
+    Handler{SPW_PACK, launch_pack<PackKind::plain>},
+    Handler{SPW_RMS_NORM, launch_pack<PackKind::rms_norm>},
+    Handler{SPW_GLU, launch_pack<PackKind::glu>},
+    Handler{SPW_EXPERTS, launch_experts,
+            [](const Gpu& /*gpu*/, const Fields& fields) { return experts_scratch_bytes(fields); },
+            check_experts},
+    without_scratch<compress_job>(SPW_COMPRESS, check_compress),
+    without_scratch<route_job>(SPW_ROUTE),
+    without_scratch<mix_job>(SPW_MIX),
+    without_scratch<blend_job>(SPW_BLEND),
+    without_scratch<embed_job>(SPW_EMBED),
+    without_scratch<select_job>(SPW_SELECT),
+    without_scratch<top_k_job>(SPW_TOP_K),
+    without_scratch<read_streams_job>(SPW_READ_STREAMS),
+    without_scratch<write_streams_job>(SPW_WRITE_STREAMS),
+    without_scratch<match_streams_job>(SPW_MATCH_STREAMS),
+    without_scratch<convolve_job>(SPW_CONVOLVE),
+    with_scratch<attention_job>(SPW_ATTENTION),
+    with_scratch<latent_job>(SPW_LATENT_ATTENTION),
+    with_scratch<compressed_job>(SPW_COMPRESSED_ATTENTION),
+    with_scratch<index_job>(SPW_INDEX),
+    with_scratch<index_blocks_job>(SPW_INDEX_BLOCKS),
+    with_scratch<index_entries_job>(SPW_INDEX_ENTRIES),
+    with_scratch<heads_job>(SPW_PROJECT_HEADS),
+    with_scratch<delta_job>(SPW_DELTA_NET)};
+
+// The SDK's rules may know a name that is not here.
+const Handler* find_handler(std::string_view name) {
+  const auto* found = std::ranges::find(handlers, name, &Handler::name);
+  return found != handlers.end() ? found : nullptr;
+}
+
+const Handler& handler_of(std::string_view name) {
+  if (const Handler* handler = find_handler(name)) return *handler;
+  throw Failure(SPW_UNSUPPORTED, "the GPU's kernels lack " + std::string(name));
 }
 
 }  // namespace
 
 void check_supported(const spw_operation& operation) {
   check_operation(operation, Formats::mask);
-  const auto limit = [&](const char* what, uint64_t value, uint64_t most) {
-    if (value <= most) return;
-    throw Failure(SPW_UNSUPPORTED, std::string(operation.name) + " has " + what + " of " +
-                                       std::to_string(value) + "; the GPU's kernels take up to " +
-                                       std::to_string(most));
-  };
+  const Handler& handler = handler_of(operation.name);
   const Fields fields(operation);
-  limit("a head size", fields.whole("head_size"), most_head_size);
-  limit("a context", fields.whole("slot_bound"), 1 << slot_bits);
-  const std::string_view name = operation.name;
-  for (const char* lacked : {"index_blocks", "compress", "index_entries", "compressed_attention",
-                             "value_size", "query_growth", "head_selections", "root_softplus"}) {
-    if (name != lacked && attribute(operation, lacked) == 0) continue;
-    throw Failure(SPW_UNSUPPORTED, std::string("the GPU's kernels lack ") + lacked);
-  }
-  if (name == SPW_ROUTE) limit("a table's width", fields[SPW_ROUTE_TABLE].columns, 0);
+  limit(fields, "a context", fields.whole("slot_bound"), 1 << slot_bits);
   for (size_t i = 0; i < operation.operand_count; ++i) {
-    const bool states = (name == SPW_DELTA_NET && i == SPW_DELTA_STATES) ||
-                        (name == SPW_CONVOLVE && i == SPW_CONVOLVE_STATES);
-    if (!states) limit("a width", fields[i].columns, most_extent);
+    const bool states = (handler.name == SPW_DELTA_NET && i == SPW_DELTA_STATES) ||
+                        (handler.name == SPW_CONVOLVE && i == SPW_CONVOLVE_STATES);
+    if (!states) limit(fields, "a width", fields[i].columns, most_extent);
   }
-  limit("a height", fields[0].rows, most_extent);
-  if (name == SPW_ATTENTION) {
-    limit("a head count", attention_job(fields).heads, UINT16_MAX);
-  } else if (name == SPW_LATENT_ATTENTION) {
-    limit("a key size", fields[SPW_LATENT_KEY].columns, most_head_size);
-    limit("a head count", latent_job(fields).heads, UINT16_MAX);
-  } else if (name == SPW_INDEX) {
-    limit("a head size", fields[SPW_INDEX_KEY].columns, most_head_size);
-    limit("a head count", index_job(fields).heads, UINT16_MAX);
-  } else if (name == SPW_PROJECT_HEADS) {
-    const HeadsJob job = heads_job(fields);
-    limit("a head size", std::max(job.rows, job.columns), HeadsJob::most_size);
-    limit("a head count", job.heads, UINT16_MAX);
-  } else if (name == SPW_EXPERTS) {
-    const spw_operand& gate = fields[SPW_EXPERTS_GATE];
-    limit("a width", std::max(gate.rows, gate.columns), most_expert_extent);
-  }
-  if (name != SPW_DELTA_NET) return;
-  const DeltaJob job = delta_job(fields);
-  limit("a key size", job.key_size, most_delta_size);
-  limit("a value size", job.value_size, most_delta_size);
-  limit("a head count", 2 * job.key_heads + job.heads, UINT16_MAX);
-  if (job.key_size % 4 == 0) return;
-  throw Failure(SPW_UNSUPPORTED, "delta_net has a key size of " + std::to_string(job.key_size) +
-                                     "; the GPU's kernels take multiples of 4");
+  limit(fields, "a height", fields[0].rows, most_extent);
+  if (handler.check != nullptr) handler.check(fields);
 }
 
 uint64_t scratch_bytes(const Gpu& gpu, const spw_operation& operation) {
-  const std::string_view name = operation.name;
-  const Fields fields(operation);
-  if (name == SPW_DELTA_NET) return delta_scratch_bytes(delta_job(fields));
-  if (name == SPW_ATTENTION) return attention_scratch_bytes(gpu, attention_job(fields));
-  if (name == SPW_LATENT_ATTENTION) return attention_scratch_bytes(gpu, latent_job(fields));
-  if (name == SPW_INDEX) return index_scratch_bytes(index_job(fields));
-  if (name == SPW_PROJECT_HEADS) return heads_scratch_bytes(gpu, heads_job(fields));
-  if (name == SPW_EXPERTS) return experts_scratch_bytes(fields);
-  return name == SPW_PROJECT ? projection_scratch_bytes(gpu, operation) : 0;
+  const Handler* handler = find_handler(operation.name);
+  if (handler == nullptr || handler->scratch_bytes == nullptr) return 0;
+  return handler->scratch_bytes(gpu, Fields(operation));
 }
 
 void launch_run(Launcher launcher, Blas& blas, const spw_run& run) {
@@ -198,7 +242,7 @@ void launch_run(Launcher launcher, Blas& blas, const spw_run& run) {
     if (std::string_view(rest.front().name) == SPW_PROJECT) {
       done = launch_projections(launcher, blas, rest, static_cast<char*>(run.scratch));
     } else {
-      launch_single(launcher, rest.front(), run.scratch);
+      handler_of(rest.front().name).launch(launcher, Fields(rest.front()), run.scratch);
     }
     rest = rest.subspan(done);
   }

@@ -77,6 +77,11 @@ __host__ __device__ inline int heads_to_prepare(const AttentionJob& job) {
   return job.heads + (job.key.data != nullptr ? 2 * job.kv_heads : 0);
 }
 
+__device__ __forceinline__ float query_growth(const AttentionJob& job, int token) {
+  if (job.query_growth == 0) return 1;
+  return fmaf(job.query_growth, log1pf(*job.positions[token] / job.growth_period), 1);
+}
+
 // Normalises and rotates queries and keys, and fills the slots. A warp takes one head at a time.
 template <int Pairs>
 __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const AttentionJob job) {
@@ -93,6 +98,7 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const At
                        ? rotation_at(*job.positions[token], job.frequencies[pair], job.rotary_gain)
                        : float2{1, 0};
   }
+  const float growth = query_growth(job, token);
   Head<Pairs> head(job);
   await_earlier_kernels();
 
@@ -102,7 +108,8 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const At
     float* source = part < 0 ? query_head(job, token, index)
                     : part < job.kv_heads
                         ? job.key[token] + part * job.head_size
-                        : job.value[token] + (part - job.kv_heads) * job.head_size;
+                        : job.value[token] + (part - job.kv_heads) * job.value_size;
+    head.size = part < job.kv_heads ? job.head_size : job.value_size;
     head.for_each([&](float& value, int at) { value = source[at]; });
     if (part < job.kv_heads) {
       const float* norm = part < 0 ? job.query_norm : job.key_norm;
@@ -115,33 +122,53 @@ __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_heads(const At
     } else if (job.half_queries != nullptr) {
       const int64_t row = int64_t{token} * job.heads + index;
       const float scale = head.store(job.half_queries + row * job.head_size, false);
-      if (lane == 0) job.query_scales[row] = scale * job.scale * log2_e;
+      if (lane == 0) job.query_scales[row] = scale * job.scale * log2_e * growth;
     } else {
-      head.for_each([&](float value, int at) { source[at] = value; });
+      head.for_each([&](float value, int at) { source[at] = value * growth; });
     }
   }
 }
 
-// A token's first warp fills its slot, and each of the others rotates a query head.
+__device__ __forceinline__ Rotary rotary_of_latents(const AttentionJob& job) {
+  return {job.frequencies, job.rotary_pairs, job.rotary_gain, false};
+}
+
+// A token's first warp fills its slot, and each of the others prepares a query head.
 __global__ void __launch_bounds__(head_warps* warp_lanes) prepare_latents(const AttentionJob job) {
   __shared__ float elements[most_head_size];
   admit_next_kernel();
   const int token = blockIdx.x;
   const int head = static_cast<int>(blockIdx.y * head_warps + threadIdx.x / warp_lanes) - 1;
   const int position = *job.positions[token];
-  const Rotary rotary{job.frequencies, job.rotary_pairs, job.rotary_gain, false};
+  const Rotary rotary = rotary_of_latents(job);
   const spw_segment segment = segment_of_token(job, token);
   char* slot = slot_address(job, segment, segment.first_slot + token - segment.first_token);
   await_earlier_kernels();
+  if (head >= job.heads) return;
   if (head >= 0) {
-    if (head < job.heads) rotate_pairs(rotary_query(job, token, head), rotary, position);
-    return;
+    if (job.normalises_queries) {
+      const WarpVector query{query_head(job, token, head), job.head_size};
+      const float norm = query.inverse_rms(job.epsilon);
+      query.for_each([&](float& x, int) { x *= norm; });
+    }
+    return rotate_pairs(rotary_query(job, token, head), rotary, position);
   }
   const WarpVector key{elements, key_size(job)};
   key.load(job.key[token]);
   WarpVector{elements, job.head_size}.normalise(job.key_norm, job.epsilon);
-  rotate_pairs(elements + job.head_size, rotary, position);
+  key.rotate_end(rotary, position);
   key.store_cached(slot);
+}
+
+// The output of compressed attention. A warp takes a head.
+__global__ void __launch_bounds__(head_warps* warp_lanes) turn_back(const AttentionJob job) {
+  admit_next_kernel();
+  const int head = blockIdx.y * head_warps + threadIdx.x / warp_lanes;
+  const int position = *job.positions[blockIdx.x];
+  await_earlier_kernels();
+  if (head >= job.heads) return;
+  const WarpVector out{job.out[blockIdx.x] + head * job.head_size, job.head_size};
+  out.rotate_end(rotary_of_latents(job), -position);
 }
 
 // A block takes a query head, and a thread one element of it.
@@ -150,7 +177,7 @@ __global__ void __launch_bounds__(most_flash_size) join_splits(const AttentionJo
   admit_next_kernel();
   const int64_t row = (int64_t{blockIdx.x} * job.heads + blockIdx.y) * job.splits;
   const int lane = threadIdx.x % warp_lanes;
-  const int at = min(static_cast<int>(threadIdx.x), job.head_size - 1);
+  const int at = min(static_cast<int>(threadIdx.x), job.value_size - 1);
   if (job.sinks != nullptr) prefetch_line(job.sinks + blockIdx.y);
   await_earlier_kernels();
   const auto sums_of = [&](int split) {
@@ -164,7 +191,7 @@ __global__ void __launch_bounds__(most_flash_size) join_splits(const AttentionJo
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
       parts[i] =
-          first + i < job.splits ? job.partial_outs[(row + first + i) * job.head_size + at] : 0;
+          first + i < job.splits ? job.partial_outs[(row + first + i) * job.value_size + at] : 0;
     }
   };
   load_batch(0);
@@ -181,21 +208,20 @@ __global__ void __launch_bounds__(most_flash_size) join_splits(const AttentionJo
 #pragma unroll
     for (int i = 0; i < batch; ++i) sum += parts[i] * __shfl_sync(all_lanes, weight, first + i);
   }
-  if (at == threadIdx.x) job.out[blockIdx.x][blockIdx.y * job.head_size + at] = sum / total * gate;
+  if (at == threadIdx.x) job.out[blockIdx.x][blockIdx.y * job.value_size + at] = sum / total * gate;
 }
 
 // Points the job's scratch at `base`, and returns its size.
 uint64_t lay_out_scratch(const Gpu& gpu, AttentionJob& job, void* base) {
   const uint64_t rows = static_cast<uint64_t>(job.tokens) * job.heads;
-  const uint64_t partial_rows =
-      std::min(rows * most_splits,
-               gathers(job) ? most_gathered_rows(gpu) : most_partial_rows(gpu, job.head_size));
+  const uint64_t partial_rows = std::min(
+      rows * most_splits, gathers(job) ? most_gathered_rows(gpu) : most_partial_rows(gpu, job));
   ScratchLayout layout(base);
   if (!gathers(job)) {
     layout.take(job.half_queries, rows * job.head_size);
     layout.take(job.query_scales, rows);
   }
-  layout.take(job.partial_outs, partial_rows * job.head_size);
+  layout.take(job.partial_outs, partial_rows * job.value_size);
   layout.take(job.partial_sums, partial_rows);
   return layout.bytes();
 }
@@ -203,7 +229,7 @@ uint64_t lay_out_scratch(const Gpu& gpu, AttentionJob& job, void* base) {
 void launch_preparation(Launcher& launcher, const AttentionJob& job) {
   constexpr int threads = head_warps * warp_lanes;
   if (job.latent) {
-    const int warps = 1 + (job.rotary_pairs > 0 ? job.heads : 0);
+    const int warps = 1 + (job.rotary_pairs > 0 || job.normalises_queries ? job.heads : 0);
     launcher(prepare_latents, dim3(job.tokens, units_for(warps, head_warps)), threads, job);
     return;
   }
@@ -216,26 +242,33 @@ void launch_preparation(Launcher& launcher, const AttentionJob& job) {
            dim3(job.tokens, units_for(heads_to_prepare(job), block_heads)), threads, job);
 }
 
-}  // namespace
-
-uint64_t attention_scratch_bytes(const Gpu& gpu, const AttentionJob& job) {
-  AttentionJob copy = job;
-  return lay_out_scratch(gpu, copy, nullptr);
-}
-
-void launch(Launcher& launcher, AttentionJob job, void* scratch) {
+void launch_on_tensor_cores(Launcher& launcher, AttentionJob job, void* scratch) {
   const Gpu& gpu = launcher.gpu();
-  if (!(gathers(job) ? gathered_takes(job) : flash_takes(job.head_size))) {
-    launch_preparation(launcher, job);
-    launch_plain(launcher, job);
-    return;
-  }
   lay_out_scratch(gpu, job, scratch);
   job.splits = gathers(job) ? gathered_splits(gpu, job) : flash_splits(gpu, job);
   launch_preparation(launcher, job);
   (gathers(job) ? launch_gathered : launch_flash)(launcher, job);
   if (job.splits == 1) return;
-  launcher(join_splits, dim3(job.tokens, job.heads), round_up(job.head_size, warp_lanes), job);
+  launcher(join_splits, dim3(job.tokens, job.heads), round_up(job.value_size, warp_lanes), job);
+}
+
+}  // namespace
+
+uint64_t scratch_bytes(const Gpu& gpu, const AttentionJob& job) {
+  AttentionJob copy = job;
+  return lay_out_scratch(gpu, copy, nullptr);
+}
+
+void launch(Launcher& launcher, AttentionJob job, void* scratch) {
+  if (gathers(job) ? gathered_takes(job) : flash_takes(job)) {
+    launch_on_tensor_cores(launcher, job, scratch);
+  } else {
+    launch_preparation(launcher, job);
+    launch_plain(launcher, job);
+  }
+  if (!job.compressed) return;
+  launcher(turn_back, dim3(job.tokens, units_for(job.heads, head_warps)), head_warps * warp_lanes,
+           job);
 }
 
 }  // namespace spw::cuda

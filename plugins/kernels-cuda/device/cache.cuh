@@ -20,12 +20,18 @@ __device__ __forceinline__ float half_scale(unsigned largest) {
   return max(__uint_as_float(largest & 0x7f800000U) * 0x1p-10F, least_scale);
 }
 
+// Without `Uneven`, values must be as large as keys. That spares the flash kernel registers.
+template <bool Uneven = true>
 __device__ __forceinline__ int part_offset(const AttentionJob& job, int part) {
-  return part * job.head_size * (job.eight_bits ? 1 : 2);
+  const int spared = Uneven ? max(part - job.kv_heads, 0) * (job.head_size - job.value_size) : 0;
+  return (part * job.head_size - spared) * (job.eight_bits ? 1 : 2);
 }
 
+template <bool Uneven = true>
 __device__ __forceinline__ int scale_offset(const AttentionJob& job, int part) {
-  return part_offset(job, 2 * job.kv_heads) + part * 4;
+  const int end = part_offset<Uneven>(job, 2 * job.kv_heads);
+  // Parts of 8 bits may end halfway through a word.
+  return (Uneven ? end + (end & 2) : end) + part * 4;
 }
 
 template <class Job>
@@ -33,6 +39,13 @@ __device__ __forceinline__ char* slot_address(const Job& job, const spw_segment&
                                               unsigned slot) {
   return job.pages[job.tables[segment.pages + slot / SPW_PAGE_SLOTS]] +
          slot % SPW_PAGE_SLOTS * job.slot_bytes;
+}
+
+// Where the vector of the pool with that number starts.
+template <class Job>
+__device__ __forceinline__ char* entry_address(const Job& job, const spw_segment& segment,
+                                               int entry) {
+  return slot_address(job, segment, (entry + 1) * job.pool - min(job.pool, SPW_PAGE_SLOTS));
 }
 
 // The window hides the slots below this one from the segment's token `i`.
@@ -75,13 +88,13 @@ __device__ __forceinline__ float output_gate(const AttentionJob& job, int token,
 }
 
 inline constexpr int most_flash_size = 512;
-// The tensor cores take this head size.
-bool flash_takes(int head_size);
+// The tensor cores take these sizes.
+bool flash_takes(const AttentionJob& job);
 // How many parts the slots are split into, at most `most_splits`. With more than one, the partial
 // results have at most `most_partial_rows` rows.
 int flash_splits(const Gpu& gpu, const AttentionJob& job);
 inline constexpr int most_splits = 64;
-uint64_t most_partial_rows(const Gpu& gpu, int head_size);
+uint64_t most_partial_rows(const Gpu& gpu, const AttentionJob& job);
 void launch_flash(Launcher& launcher, const AttentionJob& job);
 
 }  // namespace spw::cuda

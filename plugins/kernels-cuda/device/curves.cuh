@@ -7,6 +7,7 @@ namespace spw::cuda {
 
 __device__ __forceinline__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 __device__ __forceinline__ float silu(float x) { return x / (1 + expf(-x)); }
+__device__ __forceinline__ float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
 // Written with comparisons, because fminf and fmaxf would hide a NaN.
 __device__ __forceinline__ float clamped(float x, float low, float high) {

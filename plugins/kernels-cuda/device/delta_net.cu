@@ -73,8 +73,7 @@ __device__ __forceinline__ float kept_share(const DeltaJob& job, const Entries& 
   const float step =
       job.decay[entries.first_token + entry - entries.logged][at] + job.decay_bias[at];
   if (job.decay_floor != 0) return expf(job.decay_floor * sigmoid(-job.rates[head] * step));
-  const float softplus = step > 20 ? step : log1pf(expf(step));
-  return expf(job.rates[head] * softplus);
+  return expf(job.rates[head] * softplus(step));
 }
 
 // The share that an entry keeps of all rows alike, and the strength with which it writes.
@@ -438,7 +437,7 @@ uint64_t lay_out_scratch(DeltaJob& job, void* base) {
 
 }  // namespace
 
-uint64_t delta_scratch_bytes(DeltaJob job) { return lay_out_scratch(job, nullptr); }
+uint64_t scratch_bytes(const Gpu& /*gpu*/, DeltaJob job) { return lay_out_scratch(job, nullptr); }
 
 void launch(Launcher& launcher, DeltaJob job, void* scratch) {
   lay_out_scratch(job, scratch);

@@ -20,6 +20,9 @@ struct RouteJob {
   int groups;
   int groups_used;
   int group_best;
+  bool root_softplus;
+  Rows<const float> table;  // of each token's choices, where the scores do not decide them
+  Rows<const int32_t> token_numbers;
 };
 void launch(Launcher& launcher, const RouteJob& job);
 

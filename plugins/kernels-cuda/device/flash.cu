@@ -13,10 +13,10 @@ namespace {
 
 // One warp's rows. A lane holds rows lane / 4 and lane / 4 + 8 of each strip, and in each 8
 // columns the two from lane % 4 * 2.
-template <int Width, int Strips, int Sides>
+template <int Width, int Strips, int Sides, int ValueWidth>
 struct WarpRows {
-  using Tiles = FlashTiles<Width, Strips, Sides>;
-  static constexpr int own_width = Width / Sides;
+  using Tiles = FlashTiles<Width, Strips, Sides, ValueWidth>;
+  static constexpr int own_width = ValueWidth / Sides;
   static constexpr int own_rows = 2 * Strips;
   static constexpr int slots = Tiles::slots;
 
@@ -145,7 +145,8 @@ struct WarpRows {
       for (int n = 0; n < own_width / 16; ++n) {
         unsigned values[4];
         const uint4* first = tiles.values.at(lane() % 16, 2 * n + lane() / 16);
-        load_matrices<true>(values, shared_address(first) + k * 32 * Width + 2 * first_column());
+        load_matrices<true>(values,
+                            shared_address(first) + k * 32 * ValueWidth + 2 * first_column());
 #pragma unroll
         for (int strip = 0; strip < Strips; ++strip) {
           multiply_add(outs[strip][2 * n], weights[strip], values[0], values[1]);
@@ -166,17 +167,18 @@ struct WarpRows {
 
   __device__ __forceinline__ void store(const AttentionJob& job, int own, int token, int head,
                                         float total) {
-    float* to = job.out[token] + head * job.head_size;
+    const int size = Tiles::value_size(job);
+    float* to = job.out[token] + head * size;
     const int column = first_column() + lane() % 4 * 2;
-    const int columns_left = job.head_size - first_column();
+    const int columns_left = size - first_column();
     float factor = 1;
     if (job.splits > 1) {
       const int64_t partial = (int64_t{token} * job.heads + head) * job.splits + blockIdx.y;
       if (column == 0) job.partial_sums[partial] = {tops[own], total};
-      to = job.partial_outs + partial * job.head_size;
+      to = job.partial_outs + partial * size;
     } else {
       factor = 1 / (total + sink_weight(job, head, tops[own]));
-      if (job.gated) gate(job, own, token, head, column);
+      if (!Tiles::uneven && job.gated) gate(job, own, token, head, column);
     }
     to += column;
     const bool paired = reinterpret_cast<uint64_t>(to) % 8 == 0;
@@ -211,12 +213,13 @@ __device__ __forceinline__ int least_oldest_slot(const Tiles& tiles) {
   return -lane_max(-least);
 }
 
-template <int Width, int Strips, int Sides>
+template <int Width, int Strips, int Sides, int ValueWidth>
 __global__ void __launch_bounds__(flash_threads, Strips > 1 || Width / Sides > 128 ? 2 : 3)
     flash(const __grid_constant__ AttentionJob job) {
-  using Tiles = FlashTiles<Width, Strips, Sides>;
-  using Warp = WarpRows<Width, Strips, Sides>;
+  using Tiles = FlashTiles<Width, Strips, Sides, ValueWidth>;
+  using Warp = WarpRows<Width, Strips, Sides, ValueWidth>;
   constexpr int slots = Tiles::slots;
+  constexpr bool uneven = Tiles::uneven;
   extern __shared__ uint4 shared_memory[];
   Tiles& tiles = *reinterpret_cast<Tiles*>(shared_memory);
   admit_next_kernel();
@@ -255,19 +258,24 @@ __global__ void __launch_bounds__(flash_threads, Strips > 1 || Width / Sides > 1
   const int end = min(begin + split_slots, seen_by_any);
   const char* page = begin < end ? slot_address(job, segment, begin) : nullptr;
 
+  const auto start_of = [&](int part) { return part_offset<uneven>(job, part); };
+
   // A thread loads the scale of one slot's key or value.
   const int own_slot = threadIdx.x % slots;
   const bool has_key = threadIdx.x < slots;
   const int own_part = has_key ? key_part : value_part;
-  const int own_scale = own_slot * job.slot_bytes + scale_offset(job, own_part);
+  const int own_scale = own_slot * job.slot_bytes + scale_offset<uneven>(job, own_part);
   float scale = 1;
   const auto fetch_keys = [&](int first) {
-    tiles.keys.fetch(job, page, key_part, end - first);
+    tiles.keys.template fetch<uneven>(job, page, key_part, job.head_size, end - first);
     scale = first + own_slot < end ? *reinterpret_cast<const float*>(page + own_scale) : 1;
+  };
+  const auto fetch_values = [&](int first) {
+    tiles.values.template fetch<uneven>(job, page, value_part, Tiles::value_size(job), end - first);
   };
   if (begin + own_slot < end) {
     prefetch_line(page + own_scale);
-    for (int at = part_offset(job, own_part); at < part_offset(job, own_part + 1); at += 64) {
+    for (int at = start_of(own_part); at < start_of(own_part + 1); at += 64) {
       prefetch_line(page + own_slot * job.slot_bytes + at);
     }
   }
@@ -275,7 +283,7 @@ __global__ void __launch_bounds__(flash_threads, Strips > 1 || Width / Sides > 1
 
   if (begin < end) {
     fetch_keys(begin);
-    tiles.values.fetch(job, page, value_part, end - begin);
+    fetch_values(begin);
     const int used_rows = units_for(rows, Strips * 16) * Strips * 16;
     const int chunk = threadIdx.x % (Width / 8);
     for (int row = threadIdx.x / (Width / 8); row < used_rows; row += flash_threads / (Width / 8)) {
@@ -296,7 +304,7 @@ __global__ void __launch_bounds__(flash_threads, Strips > 1 || Width / Sides > 1
     finish_copies();
     if (job.eight_bits) tiles.keys.widen();
     __syncthreads();
-    if (first != begin) tiles.values.fetch(job, page, value_part, end - first);
+    if (first != begin) fetch_values(first);
     const int next = first + slots;
     if (next < end) page = slot_address(job, segment, next);
     if (has_key) {
@@ -348,13 +356,21 @@ struct FlashKernel {
   size_t shared_bytes;
 };
 
-template <int Width, int Strips, int Sides = 1>
+template <int Width, int Strips, int Sides = 1, int ValueWidth = Width>
 FlashKernel flash_kernel() {
-  using Tiles = FlashTiles<Width, Strips, Sides>;
-  return {flash<Width, Strips, Sides>, Tiles::rows, Tiles::slots, sizeof(Tiles)};
+  using Tiles = FlashTiles<Width, Strips, Sides, ValueWidth>;
+  return {flash<Width, Strips, Sides, ValueWidth>, Tiles::rows, Tiles::slots, sizeof(Tiles)};
 }
 
-FlashKernel short_kernel(const Gpu& gpu, int head_size) {
+// The largest sizes of heads whose values are smaller than their keys.
+constexpr int uneven_keys = 256;
+constexpr int uneven_values = 128;
+
+bool is_uneven(const AttentionJob& job) { return job.value_size != job.head_size; }
+
+FlashKernel short_kernel(const Gpu& gpu, const AttentionJob& job) {
+  if (is_uneven(job)) return flash_kernel<uneven_keys, 1, 2, uneven_values>();
+  const int head_size = job.head_size;
   const FlashKernel widest = flash_kernel<most_flash_size, 1, 2>();
   // sm_75 has shared memory for only half as many rows and slots.
   if (head_size > 256 && widest.shared_bytes > gpu.most_shared_bytes) {
@@ -368,22 +384,26 @@ FlashKernel short_kernel(const Gpu& gpu, int head_size) {
 
 // Taller blocks read each slot half as often, but need rows enough to fill the GPU.
 FlashKernel choose_kernel(const Gpu& gpu, const AttentionJob& job) {
-  const FlashKernel tall = job.head_size <= 64    ? flash_kernel<64, 2>()
+  const FlashKernel tall = is_uneven(job)         ? flash_kernel<uneven_keys, 1, 1, uneven_values>()
+                           : job.head_size <= 64  ? flash_kernel<64, 2>()
                            : job.head_size <= 128 ? flash_kernel<128, 2>()
                                                   : flash_kernel<256, 1>();
   const int64_t runs = int64_t{job.tokens} * job.heads / tall.rows;
   const bool fills =
       runs >= 2 * gpu.processors && runs >= int64_t{job.segment_count} * job.kv_heads;
   const bool fits = job.head_size <= 256 && tall.shared_bytes <= gpu.most_shared_bytes;
-  return fills && fits ? tall : short_kernel(gpu, job.head_size);
+  return fills && fits ? tall : short_kernel(gpu, job);
 }
 
 constexpr int blocks_per_processor = 3;
 
 }  // namespace
 
-bool flash_takes(int head_size) {
-  return head_size >= 32 && head_size <= most_flash_size && head_size % 8 == 0;
+bool flash_takes(const AttentionJob& job) {
+  if (is_uneven(job) && (job.head_size > uneven_keys || job.value_size > uneven_values))
+    return false;
+  return job.head_size >= 32 && job.head_size <= most_flash_size && job.head_size % 8 == 0 &&
+         job.value_size % 8 == 0;
 }
 
 int flash_splits(const Gpu& gpu, const AttentionJob& job) {
@@ -400,8 +420,8 @@ int flash_splits(const Gpu& gpu, const AttentionJob& job) {
 }
 
 // Tall blocks are too many to be split.
-uint64_t most_partial_rows(const Gpu& gpu, int head_size) {
-  return uint64_t{blocks_per_processor} * gpu.processors * short_kernel(gpu, head_size).rows;
+uint64_t most_partial_rows(const Gpu& gpu, const AttentionJob& job) {
+  return uint64_t{blocks_per_processor} * gpu.processors * short_kernel(gpu, job).rows;
 }
 
 void launch_flash(Launcher& launcher, const AttentionJob& job) {

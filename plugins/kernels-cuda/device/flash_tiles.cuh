@@ -27,14 +27,15 @@ struct HalfTile {
       visit(i * step + threadIdx.x / chunks, threadIdx.x % chunks);
   }
 
-  // Starts to load one part of `count` slots. The rest of the tile is zero.
+  // Starts to load one part of `count` slots, of that size. The rest of the tile is zero.
+  template <bool Uneven>
   __device__ __forceinline__ void fetch(const AttentionJob& job, const char* slots, int part,
-                                        int count) {
+                                        int size, int count) {
     const int own_row = threadIdx.x / chunks;
     const int own_chunk = threadIdx.x % chunks;
-    const int rows_left = own_chunk * 8 < job.head_size ? count - own_row : 0;
+    const int rows_left = own_chunk * 8 < size ? count - own_row : 0;
     const auto copy = [&](auto vector) {
-      const char* from = slots + (part_offset(job, part) + own_row * job.slot_bytes +
+      const char* from = slots + (part_offset<Uneven>(job, part) + own_row * job.slot_bytes +
                                   own_chunk * int{sizeof vector});
 #pragma unroll
       for (int ahead = 0; ahead < Height; ahead += step, from += step * job.slot_bytes) {
@@ -75,14 +76,20 @@ struct RowLimits {
 
 // `Width` is the padded head size, and each warp has `Strips` strips of 16 query rows. Where a
 // strip's output is too wide for a warp's registers, `Sides` warps score it and share its columns.
-template <int Width, int Strips, int Sides>
+// With a smaller `ValueWidth`, values have a size of their own.
+template <int Width, int Strips, int Sides, int ValueWidth = Width>
 struct FlashTiles {
+  static constexpr bool uneven = ValueWidth != Width;
   static constexpr int rows = flash_warps / Sides * Strips * 16;
   static constexpr int slots = std::min(rows, Width > 128 ? 32 : 64);
 
+  __device__ static int value_size(const AttentionJob& job) {
+    return uneven ? job.value_size : job.head_size;
+  }
+
   HalfTile<rows, Width> queries;
   HalfTile<slots, Width> keys;
-  HalfTile<slots, Width> values;
+  HalfTile<slots, ValueWidth> values;
   float key_scales[slots];
   float value_logs[slots];  // of the values' scales
   float value_inverses[slots];

@@ -1,4 +1,4 @@
-// Latent attention, and attention with a selection, on the tensor cores.
+// Latent and compressed attention, and attention with a selection, on the tensor cores.
 //
 // A block takes one token, and its rows are query heads that share their keys. It gathers the slots
 // that the token sees, 16 at a time, and zeros in place of any other. Four warps share the columns
@@ -242,7 +242,9 @@ __device__ __forceinline__ void start_batch(const AttentionJob& job, Tiles& tile
   __syncthreads();
   tiles.fetch(job, 0);
   if (own >= batch_slots) return;
-  const auto scale = [&](int part) { return slot != nullptr ? SlotPart(job, part).scale(slot) : 0; };
+  const auto scale = [&](int part) {
+    return slot != nullptr ? SlotPart(job, part).scale(slot) : 0;
+  };
   const float value_scale = scale(job.kv_heads + tiles.kv_head);
   tiles.key_scales[own] = scale(tiles.kv_head);
   tiles.value_logs[own] = log2f(value_scale);
@@ -259,15 +261,16 @@ __global__ void __launch_bounds__(Tiles::threads, processor_strips / Tiles::stri
   admit_next_kernel();
   const int sharing = job.heads / job.kv_heads;
   const unsigned runs = units_for(sharing, block_rows);
-  const SlotList list = slot_list(job, job.tokens - 1 - blockIdx.x / runs / job.kv_heads);
+  const int kv_head = blockIdx.x / runs % job.kv_heads;
+  const SlotList list = slot_list(job, job.tokens - 1 - blockIdx.x / runs / job.kv_heads, kv_head);
   const int split_slots = units_for(units_for(list.end, step_slots), job.splits) * step_slots;
   const int begin = blockIdx.y * split_slots;
   if (threadIdx.x == 0) {
     tiles.list = list;
     tiles.list.end = min(begin + split_slots, list.end);
-    tiles.kv_head = blockIdx.x / runs % job.kv_heads;
-    tiles.first_head = tiles.kv_head * sharing + blockIdx.x % runs * block_rows;
-    tiles.last_head = (tiles.kv_head + 1) * sharing - 1;
+    tiles.kv_head = kv_head;
+    tiles.first_head = kv_head * sharing + blockIdx.x % runs * block_rows;
+    tiles.last_head = (kv_head + 1) * sharing - 1;
   }
   __syncthreads();
   await_earlier_kernels();
@@ -316,8 +319,10 @@ GatheredKernel gathered_kernel() {
 // Without a function where there is none.
 GatheredKernel choose_kernel(const AttentionJob& job) {
   const int size = key_size(job);
-  if (size % 8 != 0 || size > (job.latent ? 576 : 256) || job.head_size > most_flash_size)
+  if (size % 8 != 0 || size > (job.latent ? 576 : 256) || job.head_size > most_flash_size ||
+      job.value_size != job.head_size) {
     return {};
+  }
   if (!job.latent) {
     return size <= 128 ? gathered_kernel<128, 128, false>() : gathered_kernel<256, 256, false>();
   }
@@ -332,9 +337,7 @@ bool gathered_takes(const AttentionJob& job) { return choose_kernel(job).functio
 
 int gathered_splits(const Gpu& gpu, const AttentionJob& job) {
   const GatheredKernel kernel = choose_kernel(job);
-  const int reach =
-      job.selection_size > 0 ? std::min(job.selection_size, job.slot_bound) : job.slot_bound;
-  const unsigned steps = units_for(std::max(reach, 1), step_slots);
+  const unsigned steps = units_for(std::max(list_end(job, job.slot_bound), 1), step_slots);
   const unsigned room = processor_strips / kernel.strips * gpu.processors / kernel.blocks(job);
   // A split of one step would read more of the queries than of the slots.
   const unsigned split_steps =

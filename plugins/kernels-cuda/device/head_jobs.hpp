@@ -19,7 +19,7 @@ struct HeadsJob {
   int columns;
   int in_head_size;
 };
-uint64_t heads_scratch_bytes(const Gpu& gpu, const HeadsJob& job);
+uint64_t scratch_bytes(const Gpu& gpu, const HeadsJob& job);
 void launch(Launcher& launcher, HeadsJob job, void* scratch);
 
 }  // namespace spw::cuda

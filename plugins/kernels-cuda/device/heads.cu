@@ -127,7 +127,7 @@ uint64_t weight_count(const HeadsJob& job) {
 
 }  // namespace
 
-uint64_t heads_scratch_bytes(const Gpu& gpu, const HeadsJob& job) {
+uint64_t scratch_bytes(const Gpu& gpu, const HeadsJob& job) {
   const bool expands = wants_tensor_cores(gpu, job) && job.type != SPW_TYPE_BF16;
   return expands ? weight_count(job) * sizeof(uint16_t) : 0;
 }

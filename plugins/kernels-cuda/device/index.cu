@@ -12,13 +12,13 @@ constexpr int index_warps = 4;
 constexpr int index_threads = index_warps * warp_lanes;
 static_assert(index_threads >= SPW_MOST_POOLED);
 // Unless one token has more.
-constexpr int most_scores = 16 << 20;
+constexpr uint64_t most_scores = 16 << 20;
 
-// For the token that ends the pool.
+// Stores the key that is scored.
 __device__ __forceinline__ void store_pool_key(const IndexJob& job, const WarpVector& key,
-                                               int token, char* slot) {
+                                               int position, char* slot) {
   key.normalise(job.pool_norm, job.epsilon);
-  rotate_pairs(key.elements, job.rotary, *job.positions[token] - (job.pool - 1));
+  rotate_pairs(key.elements, job.rotary, position);
   key.store_cached(slot);
 }
 
@@ -30,6 +30,7 @@ __global__ void __launch_bounds__(index_threads)
   const int token = blockIdx.x;
   const int head = blockIdx.y * index_warps + threadIdx.x / warp_lanes;
   const WarpVector vector{elements[threadIdx.x / warp_lanes], job.head_size};
+  const int position = *job.positions[token];
   const spw_segment segment = segment_of_token(job, token);
   char* slot = slot_address(job, segment, segment.first_slot + token - segment.first_token);
   await_earlier_kernels();
@@ -39,20 +40,24 @@ __global__ void __launch_bounds__(index_threads)
     const float weight = job.weights.data != nullptr ? job.weights[token][head] : 1;
     vector.load(job.query[token] + head * job.head_size);
     vector.normalise(job.query_norm, job.epsilon);
-    rotate_pairs(vector.elements, job.rotary, *job.positions[token]);
+    if (job.kind == IndexKind::entries) {
+      vector.rotate_end(job.rotary, position);
+    } else {
+      rotate_pairs(vector.elements, job.rotary, position);
+    }
     const float scale = vector.store_halves(job.half_queries + row * job.head_size);
     if (threadIdx.x % warp_lanes == 0) job.head_factors[row] = scale * weight;
-  } else if (head == job.heads) {
+  } else if (head == job.heads && job.key.data != nullptr) {
     vector.load(job.key[token]);
     if (job.key_factor != nullptr) {
       vector.centre();
       vector.normalise(job.key_factor, job.epsilon);
       vector.for_each([&](float& x, int at) { x += job.key_bias[at]; });
     }
-    if (job.pool == 1) {
-      store_pool_key(job, vector, token, slot);
-    } else {
+    if (job.merges_keys()) {
       vector.store_cached(slot + job.vector_bytes);
+    } else {
+      store_pool_key(job, vector, position, slot);
     }
   } else if (head == job.heads + 1 && job.gates.data != nullptr) {
     vector.load(job.gates[token]);
@@ -84,48 +89,47 @@ __global__ void __launch_bounds__(index_threads) pool_keys(const __grid_constant
                  ? element(place, 2) + job.pool_bias[place * job.head_size + at]
                  : 0;
     };
-    float top = -INFINITY;
-#pragma unroll 4
-    for (int place = 0; place < job.pool; ++place) top = max(top, logit(place));
-    float sum = 0;
-    float total = 0;
-#pragma unroll 4
-    for (int place = 0; place < job.pool; ++place) {
-      const float weight = expf(logit(place) - top);
-      sum = fmaf(weight, element(place, 1), sum);
-      total += weight;
-    }
-    elements[at] = sum / total;
+    elements[at] = pooled(job.pool, logit, [&](int place) { return element(place, 1); });
   }
   __syncthreads();
-  if (own < warp_lanes) store_pool_key(job, {elements, job.head_size}, token, slots[job.pool - 1]);
+  if (own >= warp_lanes) return;
+  store_pool_key(job, {elements, job.head_size}, *job.positions[token] - (job.pool - 1),
+                 slots[job.pool - 1]);
+}
+
+uint64_t token_scores(const IndexJob& job) {
+  return static_cast<uint64_t>(job.lists()) * job.most_pools;
 }
 
 // Points the job's scratch at `base`, and returns its size.
 uint64_t lay_out_scratch(IndexJob& job, void* base) {
   const uint64_t rows = static_cast<uint64_t>(job.tokens) * job.heads;
-  const uint64_t scores = static_cast<uint64_t>(job.tokens) * job.most_pools;
+  job.most_pools = job.scored_pools(job.slot_bound);
   ScratchLayout layout(base);
   layout.take(job.half_queries, rows * job.head_size);
   layout.take(job.head_factors, rows);
-  layout.take(job.scores, std::min<uint64_t>(scores, std::max(most_scores, job.most_pools)));
+  layout.take(job.scores,
+              std::min(job.tokens * token_scores(job), std::max(most_scores, token_scores(job))));
   return layout.bytes();
 }
 
 }  // namespace
 
-uint64_t index_scratch_bytes(IndexJob job) { return lay_out_scratch(job, nullptr); }
+uint64_t scratch_bytes(const Gpu& /*gpu*/, IndexJob job) { return lay_out_scratch(job, nullptr); }
 
 void launch(Launcher& launcher, IndexJob job, void* scratch) {
   lay_out_scratch(job, scratch);
   launcher(prepare_index, dim3(job.tokens, units_for(job.heads + 2, index_warps)), index_threads,
            job);
-  if (job.pool > 1) launcher(pool_keys, job.tokens, index_threads, job);
+  if (job.merges_keys()) launcher(pool_keys, job.tokens, index_threads, job);
   // A turn's tokens are also a grid's second dimension.
-  const int turn = std::clamp(most_scores / std::max(job.most_pools, 1), 1, UINT16_MAX);
+  const int turn =
+      std::clamp<int>(most_scores / std::max<uint64_t>(token_scores(job), 1), 1, UINT16_MAX);
   for (job.first_token = 0; job.first_token < job.tokens; job.first_token += turn) {
     job.turn_tokens = std::min(turn, job.tokens - job.first_token);
-    if (job.most_pools > job.chosen_pools) launch_scores(launcher, job);
+    if (job.chosen_pools > 0 && job.most_pools > job.chosen_pools) {
+      (job.kind == IndexKind::blocks ? launch_block_scores : launch_pool_scores)(launcher, job);
+    }
     launch_choice(launcher, job);
   }
 }

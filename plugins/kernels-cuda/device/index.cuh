@@ -6,15 +6,17 @@
 
 namespace spw::cuda {
 
+// The whole warp calls this. Entries are of chains, whatever the masks say.
+__device__ __forceinline__ spw_segment indexed_segment(const IndexJob& job, int token) {
+  spw_segment segment = segment_of_token(job, token);
+  if (job.kind == IndexKind::entries) segment.tree_slot = INT32_MAX;
+  return segment;
+}
+
 // The slots that a token sees: all of a trunk, and in a tree some of those behind it.
 struct Path {
-  // nvcc cannot deduce a device function's type within a constructor's initialisers.
-  __device__ static spw_segment segment_of(const IndexJob& all, int token) {
-    return segment_of_token(all, token);
-  }
-
   // The whole warp calls this.
-  __device__ Path(const IndexJob& all, int token) : Path(all, segment_of(all, token), token) {}
+  __device__ Path(const IndexJob& all, int token) : Path(all, indexed_segment(all, token), token) {}
 
   __device__ Path(const IndexJob& all, const spw_segment& own_segment, int token)
       : job(all), segment(own_segment), i(token - own_segment.first_token) {
@@ -24,7 +26,7 @@ struct Path {
 
   __device__ int own_slot() const { return segment.first_slot + i; }
   __device__ unsigned seen(int first) const { return seen_slots(job, segment, i, 0, first); }
-  __device__ int whole_pools() const { return length / job.pool; }
+  __device__ int scored_pools() const { return job.scored_pools(length); }
 
   // Of a place below `length`.
   __device__ __forceinline__ int slot(int place) const {
@@ -38,7 +40,10 @@ struct Path {
   }
 
   __device__ char* address(int place) const { return slot_address(job, segment, slot(place)); }
-  __device__ char* pool_key(int pool) const { return address((pool + 1) * job.pool - 1); }
+  __device__ char* pool_key(int pool) const {
+    if (job.kind == IndexKind::entries) return entry_address(job, segment, pool);
+    return address((pool + 1) * job.pool - 1);
+  }
 
   const IndexJob& job;
   spw_segment segment;
@@ -48,12 +53,13 @@ struct Path {
 };
 
 // Of a token of the turn.
-__device__ __forceinline__ float* scores_of(const IndexJob& job, int token) {
-  return job.scores + int64_t{token - job.first_token} * job.most_pools;
+__device__ __forceinline__ float* scores_of(const IndexJob& job, int token, int list = 0) {
+  return job.scores + (int64_t{token - job.first_token} * job.lists() + list) * job.most_pools;
 }
 
-// These two take the tokens of one turn.
-void launch_scores(Launcher& launcher, const IndexJob& job);
+// These take the tokens of one turn.
+void launch_pool_scores(Launcher& launcher, const IndexJob& job);
+void launch_block_scores(Launcher& launcher, const IndexJob& job);
 void launch_choice(Launcher& launcher, const IndexJob& job);
 
 }  // namespace spw::cuda

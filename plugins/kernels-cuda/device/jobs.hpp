@@ -234,6 +234,14 @@ struct Rotary {
   bool halves;
 };
 
+// A paged cache with one vector for each whole pool of tokens. There is none where `pool` is 0.
+struct EntryCache {
+  Rows<char> pages;
+  const int32_t* tables;
+  int slot_bytes;
+  int pool;
+};
+
 struct AttentionJob {
   Rows<float> out;
   Rows<float> query;
@@ -248,12 +256,14 @@ struct AttentionJob {
   const float* key_norm;
   const float* sinks;
   Rows<const int32_t> selection;
-  int selection_size;  // 0 without one
+  int selection_size;  // of a list, or 0 without one
+  int selection_step;  // from one KV head's list to the next, or 0 where they share one
   int tokens;
   int segment_count;
   int heads;
   int kv_heads;
   int head_size;
+  int value_size;
   int rotary_pairs;
   int slot_bytes;
   int slot_bound;
@@ -261,6 +271,8 @@ struct AttentionJob {
   float scale;
   float epsilon;
   float rotary_gain;
+  float query_growth;
+  int growth_period;
   bool rotary_halves;
   bool gated;
   bool eight_bits;
@@ -271,14 +283,25 @@ struct AttentionJob {
   Rows<float> rotary_queries;  // each head's columns end with its rotary ones
   int rotary_head_size;
 
+  // Compressed attention is latent too, but the rotary columns end the `head_size`. A token sees
+  // its window and its entries, and a selection is of the entries.
+  bool compressed;
+  bool normalises_queries;
+  EntryCache entries;
+
   // Scratch, which `launch` lays out. Without `half_queries`, queries are rotated in place.
   uint16_t* half_queries;  // [tokens, heads, head_size]
   float* query_scales;     // [tokens, heads]
-  float* partial_outs;     // [tokens, heads, splits, head_size]
+  float* partial_outs;     // [tokens, heads, splits, value_size]
   float2* partial_sums;    // [tokens, heads, splits]: the largest score, the sum of the weights
   int splits;
 };
-uint64_t attention_scratch_bytes(const Gpu& gpu, const AttentionJob& job);
+
+SPW_INLINE int key_size(const AttentionJob& job) {
+  return job.head_size + (job.latent && !job.compressed ? 2 * job.rotary_pairs : 0);
+}
+
+uint64_t scratch_bytes(const Gpu& gpu, const AttentionJob& job);
 void launch(Launcher& launcher, AttentionJob job, void* scratch);
 
 inline constexpr int most_delta_size = 128;  // of keys and of values
@@ -316,7 +339,7 @@ struct DeltaJob {
   float4* row_decays;    // [entries, heads, most_delta_size / 4], where a head has several
   float* logged_values;  // [segments, SPW_MOST_LOGGED, heads * value_size]
 };
-uint64_t delta_scratch_bytes(DeltaJob job);
+uint64_t scratch_bytes(const Gpu& gpu, DeltaJob job);
 void launch(Launcher& launcher, DeltaJob job, void* scratch);
 
 // A kernel to ask the driver about.

@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(head_warps* warp_lanes)
   const int kv_head = head / (job.heads / job.kv_heads);
   const SlotPart key(job, kv_head);
   const SlotPart value(job, job.kv_heads + kv_head);
-  const SlotList list = slot_list(job, token);
+  const SlotList list = slot_list(job, token, kv_head);
   const float* query = query_head(job, token, head);
   const auto element = [&](const char* start, int at) -> float {
     if (job.eight_bits) return reinterpret_cast<const int8_t*>(start)[at];
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(head_warps* warp_lanes)
 #pragma unroll
       for (int j = 0; j < Sums; ++j) {
         const int at = j * warp_lanes + lane;
-        if (at < job.head_size) sums[j] += factor * element(slot + value.start, at);
+        if (at < job.value_size) sums[j] += factor * element(slot + value.start, at);
       }
     }
   }
@@ -65,9 +65,9 @@ __global__ void __launch_bounds__(head_warps* warp_lanes)
 #pragma unroll
   for (int j = 0; j < Sums; ++j) {
     const int at = j * warp_lanes + lane;
-    if (at >= job.head_size) break;
+    if (at >= job.value_size) break;
     const float gate = job.gated ? output_gate(job, token, head, at) : 1;
-    job.out[token][head * job.head_size + at] = sums[j] / total * gate;
+    job.out[token][head * job.value_size + at] = sums[j] / total * gate;
   }
 }
 
@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(head_warps* warp_lanes)
 
 void launch_plain(Launcher& launcher, const AttentionJob& job) {
   constexpr int few_sums = 8;
-  launcher(job.head_size <= few_sums * warp_lanes ? attend_plainly<few_sums>
-                                                  : attend_plainly<most_head_size / warp_lanes>,
+  launcher(job.value_size <= few_sums * warp_lanes ? attend_plainly<few_sums>
+                                                   : attend_plainly<most_head_size / warp_lanes>,
            dim3(job.tokens, units_for(job.heads, head_warps)), head_warps * warp_lanes, job);
 }
 

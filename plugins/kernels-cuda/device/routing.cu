@@ -49,23 +49,12 @@ __device__ __forceinline__ bool in_used_group(const RouteJob& job, float merit, 
   return rank < job.groups_used;
 }
 
-// A block takes a token. Each thread has an expert, and counts those that come before it.
-__global__ void __launch_bounds__(SPW_MOST_EXPERTS) route(const RouteJob job) {
-  __shared__ float scores[SPW_MOST_EXPERTS];
+// How many experts come before this thread's. The whole block calls this, and lends it `scores`.
+__device__ __forceinline__ int rank_by_score(const RouteJob& job, float key, float merit,
+                                             float* scores) {
   __shared__ float keys[SPW_MOST_EXPERTS];
-  __shared__ float chosen[SPW_MOST_CHOICES];
-  admit_next_kernel();
-  await_earlier_kernels();
   const int expert = threadIdx.x;
-  const bool real = expert < job.experts;
-  const float bias = real && job.bias != nullptr ? job.bias[expert] : 0;
-  const float factor = real && job.factors != nullptr ? job.factors[expert] : 1;
-  const float score = real ? nan_lowest(job.scores[blockIdx.x][expert]) : -INFINITY;
-  scores[expert] = score;
-  __syncthreads();
-  const float p = job.sigmoid ? sigmoid(score) : softmax_of(score, scores);
-  const float key = real && job.bias != nullptr ? nan_lowest(p + bias) : score;
-  const bool eligible = job.groups <= 1 || in_used_group(job, nan_lowest(p + bias), keys, scores);
+  const bool eligible = job.groups <= 1 || in_used_group(job, merit, keys, scores);
   keys[expert] = eligible ? key : NAN;  // which comes before nothing
   __syncthreads();
   int rank = eligible ? 0 : job.k;
@@ -76,6 +65,39 @@ __global__ void __launch_bounds__(SPW_MOST_EXPERTS) route(const RouteJob job) {
       rank += other > key || (other == key && first + i < expert);
     }
   }
+  return rank;
+}
+
+// The place of this thread's expert in the token's row, or k.
+__device__ __forceinline__ int rank_in_table(const RouteJob& job) {
+  const float* row = job.table[*job.token_numbers[blockIdx.x]];
+  int rank = job.k;
+  for (int j = 0; j < job.k; ++j) {
+    if (row[j] == threadIdx.x) rank = j;
+  }
+  return rank;
+}
+
+// A block takes a token, and a thread an expert.
+__global__ void __launch_bounds__(SPW_MOST_EXPERTS) route(const RouteJob job) {
+  __shared__ float scores[SPW_MOST_EXPERTS];
+  __shared__ float chosen[SPW_MOST_CHOICES];
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int expert = threadIdx.x;
+  const bool real = expert < job.experts;
+  const float bias = real && job.bias != nullptr ? job.bias[expert] : 0;
+  const float factor = real && job.factors != nullptr ? job.factors[expert] : 1;
+  const float score = real ? nan_lowest(job.scores[blockIdx.x][expert]) : -INFINITY;
+  scores[expert] = score;
+  __syncthreads();
+  const float p = job.sigmoid         ? sigmoid(score)
+                  : job.root_softplus ? sqrtf(softplus(score))
+                                      : softmax_of(score, scores);
+  const float merit = nan_lowest(p + bias);
+  const float key = real && job.bias != nullptr ? merit : score;
+  const int rank =
+      job.table.data != nullptr ? rank_in_table(job) : rank_by_score(job, key, merit, scores);
   if (rank < job.k) chosen[rank] = p;
   __syncthreads();
   if (rank >= job.k) return;

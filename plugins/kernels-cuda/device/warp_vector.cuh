@@ -34,6 +34,23 @@ __device__ __forceinline__ float cached_scale(const char* vector, int size) {
   return *reinterpret_cast<const float*>(vector + 2 * size);
 }
 
+// The sum of `count` values, weighted by the softmax of their logits.
+template <class Logit, class Value>
+__device__ __forceinline__ float pooled(int count, Logit logit, Value value) {
+  float top = -INFINITY;
+#pragma unroll 4
+  for (int i = 0; i < count; ++i) top = max(top, logit(i));
+  float sum = 0;
+  float total = 0;
+#pragma unroll 4
+  for (int i = 0; i < count; ++i) {
+    const float weight = expf(logit(i) - top);
+    sum = fmaf(weight, value(i), sum);
+    total += weight;
+  }
+  return sum / total;
+}
+
 // The whole warp calls each function.
 struct WarpVector {
   // Calls `visit(element, its index)`.
@@ -55,13 +72,21 @@ struct WarpVector {
     for_each([&](float& x, int) { x -= mean; });
   }
 
+  __device__ __forceinline__ float inverse_rms(float epsilon) const {
+    float sum = 0;
+    for_each([&](float x, int) { sum = fmaf(x, x, sum); });
+    return rsqrtf(lane_sum(sum) / size + epsilon);
+  }
+
   // Does nothing without factors.
   __device__ __forceinline__ void normalise(const float* factors, float epsilon) const {
     if (factors == nullptr) return;
-    float sum = 0;
-    for_each([&](float x, int) { sum = fmaf(x, x, sum); });
-    const float norm = rsqrtf(lane_sum(sum) / size + epsilon);
+    const float norm = inverse_rms(epsilon);
     for_each([&](float& x, int at) { x *= norm * factors[at]; });
+  }
+
+  __device__ __forceinline__ void rotate_end(const Rotary& rotary, int position) const {
+    rotate_pairs(elements + size - 2 * rotary.pairs, rotary, position);
   }
 
   // Returns their scale.
