@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "base/units.hpp"
-#include "spillway/sparse_operations.h"
+#include "spillway/compressed_operations.h"
 #include "spillway/stream_operations.h"
 
 namespace spillway::bench {
@@ -13,6 +14,7 @@ namespace {
 constexpr uint64_t most_layers = 32;
 constexpr uint64_t all_layers_bytes = 512 * MiB;
 constexpr uint64_t budget = 2048;
+constexpr uint64_t indexed_pool = 4;  // whose entries overlap, and are chosen from
 
 constexpr Layer sparse(Layer layer, uint64_t pool, bool gated = false) {
   layer.pool = pool;
@@ -70,7 +72,27 @@ constexpr Layer known_layers[] = {
     rotary(sparse({"glm52-index", SPW_INDEX, 32, 1, 128}, 1)),
     rotary({"deepseek3", SPW_LATENT_ATTENTION, 128, 1, 512}),
     typed({"deepseek3-absorb", SPW_PROJECT_HEADS, 128, 512, 128}, SPW_TYPE_Q8_0),
-    typed({"deepseek3-values", SPW_PROJECT_HEADS, 128, 128, 512}, SPW_TYPE_Q8_0)};
+    typed({"deepseek3-values", SPW_PROJECT_HEADS, 128, 128, 512}, SPW_TYPE_Q8_0),
+    rotary(sparse({"deepseek4-pool4", SPW_COMPRESSED_ATTENTION, 64, 1, 512, 128}, indexed_pool)),
+    rotary(sparse({"deepseek4-pool128", SPW_COMPRESSED_ATTENTION, 64, 1, 512, 128}, 128)),
+    rotary(sparse({"deepseek4-compress4", SPW_COMPRESS, 1, 1, 512}, indexed_pool)),
+    rotary(sparse({"deepseek4-compress128", SPW_COMPRESS, 1, 1, 512}, 128)),
+    rotary(sparse({"deepseek4-index", SPW_INDEX_ENTRIES, 64, 1, 128}, indexed_pool)),
+    typed({"deepseek4-output", SPW_PROJECT_HEADS, 8, 1024, 4096}, SPW_TYPE_Q8_0),
+    {.name = "minimax3",
+     .operation = SPW_ATTENTION,
+     .heads = 64,
+     .kv_heads = 4,
+     .head_size = 128,
+     .pool = 128,
+     .head_selections = true},
+    rotary(sparse({"minimax3-index", SPW_INDEX_BLOCKS, 4, 1, 128}, 128)),
+    {.name = "mimo2",
+     .operation = SPW_ATTENTION,
+     .heads = 64,
+     .kv_heads = 4,
+     .head_size = 192,
+     .value_size = 128}};
 
 double number(uint64_t value) { return static_cast<double>(value); }
 
@@ -94,10 +116,16 @@ class LayerMaker {
     if (name == SPW_LATENT_ATTENTION) {
       return with_own(SPW_LATENT_CACHE, latent(tokens, context), latent(SPW_PAGE_SLOTS, 0));
     }
+    // Many different keys, since the time of a choice depends on how many scores are equal.
+    const uint64_t filled = std::min(spw::round_up(context + tokens, SPW_PAGE_SLOTS), 2 * budget);
     if (name == SPW_INDEX) {
-      // Many different keys, since the time of the choice depends on how many scores are equal.
-      const uint64_t filled = std::min(spw::round_up(context + tokens, SPW_PAGE_SLOTS), 2 * budget);
       return with_own(SPW_INDEX_CACHE, index(tokens, context), index(filled, 0));
+    }
+    if (name == SPW_INDEX_BLOCKS) {
+      return with_own(SPW_BLOCKS_CACHE, index_blocks(tokens, context), index_blocks(filled, 0));
+    }
+    if (name == SPW_COMPRESS || name == SPW_INDEX_ENTRIES || name == SPW_COMPRESSED_ATTENTION) {
+      return with_entries(tokens, context, filled);
     }
     std::vector operations(most_layers, name == SPW_BLEND ? blend(tokens) : streams(tokens));
     return operations;
@@ -105,19 +133,32 @@ class LayerMaker {
 
  private:
   // Slots and states are opaque, so `fill` writes some rows and the others are their copies.
-  std::vector<spw::Operation> with_own(size_t kept, spw::Operation operation, spw::Operation fill) {
+  std::vector<spw::Operation> with_own(size_t kept, spw::Operation operation, spw::Operation fill,
+                                       std::optional<size_t> kept_by_fill = {}) {
+    spw_operand& filled = fill.operands[kept_by_fill.value_or(kept)];
     spw_operand& own = operation.operands[kept];
     const uint64_t bytes = own.rows * own.stride;
     const uint64_t count = std::clamp<uint64_t>(all_layers_bytes / bytes, 1, most_layers);
-    own.data = fill.operands[kept].data = rig_.allocate(count * bytes);
+    own.data = filled.data = rig_.allocate(count * bytes);
     rig_.run({fill});
-    repeat(own.data, fill.operands[kept].rows * own.stride, count * bytes);
+    repeat(own.data, filled.rows * own.stride, count * bytes);
     std::vector<spw::Operation> operations;
     for (uint64_t i = 0; i < count; ++i) {
       operations.push_back(operation);
       own.data = static_cast<std::byte*>(own.data) + bytes;
     }
     return operations;
+  }
+
+  // The layers have their own entries, and share the few slots that they read of the other cache.
+  std::vector<spw::Operation> with_entries(uint64_t tokens, uint64_t context, uint64_t filled) {
+    const auto own = [&](size_t entries, spw::Operation operation) {
+      return with_own(entries, std::move(operation), compress(filled, 0), SPW_COMPRESS_ENTRIES);
+    };
+    const std::string_view name = layer_.operation;
+    if (name == SPW_INDEX_ENTRIES) return own(SPW_ENTRIES_CACHE, index_entries(tokens, context));
+    if (name == SPW_COMPRESS) return own(SPW_COMPRESS_ENTRIES, compress(tokens, context));
+    return own(SPW_COMPRESSED_ENTRIES, compressed(tokens, context));
   }
 
   void repeat(void* start, uint64_t filled_bytes, uint64_t bytes) {
@@ -165,41 +206,62 @@ class LayerMaker {
     return operation;
   }
 
-  // Each token has other pools, drawn evenly from its whole path.
+  // Gives an operation from `paged` a cache of zeros, and entries and their tables at `entries`.
+  spw::Operation beside_entries(spw::Operation operation, size_t cache, size_t entries) {
+    std::vector<spw_operand>& operands = operation.operands;
+    spw_operand& slots = operands[cache];
+    operands[entries] = slots;
+    operands[entries].stride = SPW_PAGE_SLOTS * spw_entry_slot_bytes(layer_.head_size, layer_.pool);
+    operands[entries + 1] = counting(0, slots.rows);
+    slots.data = rig_.allocate(slots.rows * slots.stride);
+    rig_.write(slots.data, std::vector<uint8_t>(slots.rows * slots.stride));
+    operation.attributes.push_back({"pool", number(layer_.pool)});
+    return operation;
+  }
+
+  // Each list has other pools, drawn evenly from its token's whole path. Of entries it has their
+  // numbers, and otherwise their slots.
   spw_operand selection(uint64_t tokens, uint64_t context) {
     const uint64_t pool = layer_.pool;
     if (pool == 0) return spw::absent;
+    const uint64_t places = layer_.operation == SPW_COMPRESSED_ATTENTION ? 1 : pool;
+    const uint64_t lists = layer_.head_selections ? layer_.kv_heads : 1;
+    const uint64_t list_size = budget / pool * places + places - 1;
     std::vector<int32_t> slots;
     const auto add = [&](uint64_t first, uint64_t count) {
       for (uint64_t i = 0; i < count; ++i) slots.push_back(static_cast<int32_t>(first + i));
     };
-    for (uint64_t token = 0; token < tokens; ++token) {
-      const uint64_t length = context + token + 1;
+    for (uint64_t list = 0; list < tokens * lists; ++list) {
+      const uint64_t length = context + list / lists + 1;
       const uint64_t pools = length / pool;
       const uint64_t chosen = std::min(pools, budget / pool);
       for (uint64_t i = 0; i < chosen; ++i) {
         const uint64_t first = i * pools / chosen;
-        add((first + random_.below((i + 1) * pools / chosen - first)) * pool, pool);
+        add((first + random_.below((i + 1) * pools / chosen - first)) * places, places);
       }
-      add(pools * pool, length % pool);
-      slots.resize((token + 1) * (budget + pool - 1), -1);
+      add(pools * pool, length % places);
+      slots.resize((list + 1) * list_size, -1);
     }
-    return integers(slots, budget + pool - 1);
+    return integers(slots, lists * list_size);
   }
 
   spw::Operation attention(uint64_t tokens, uint64_t context) {
     const uint64_t size = layer_.head_size;
-    return paged({SPW_ATTENTION,
-                  {rig_.matrix(tokens, layer_.heads * size),
-                   matrix(tokens, layer_.heads * size * (layer_.gated ? 2 : 1)),
-                   matrix(tokens, layer_.kv_heads * size), matrix(tokens, layer_.kv_heads * size)},
-                  {{"head_size", number(size)},
-                   {"scale", 0.1},
-                   {"window", number(layer_.window)},
-                   {"gated", layer_.gated ? 1.0 : 0.0}}},
-                 spw_kv_slot_bytes(layer_.type, layer_.kv_heads, size), context,
-                 {matrix(1, size / 2), spw::absent, spw::absent,
-                  matrix(1, layer_.sinks ? layer_.heads : 0), selection(tokens, context)});
+    const uint64_t value_size = layer_.value_size > 0 ? layer_.value_size : size;
+    return paged(
+        {SPW_ATTENTION,
+         {rig_.matrix(tokens, layer_.heads * value_size),
+          matrix(tokens, layer_.heads * size * (layer_.gated ? 2 : 1)),
+          matrix(tokens, layer_.kv_heads * size), matrix(tokens, layer_.kv_heads * value_size)},
+         {{"head_size", number(size)},
+          {"scale", 0.1},
+          {"window", number(layer_.window)},
+          {"gated", layer_.gated ? 1.0 : 0.0},
+          {"value_size", number(layer_.value_size)},
+          {"head_selections", layer_.head_selections ? 1.0 : 0.0}}},
+        spw_kv_slot_bytes(layer_.type, layer_.kv_heads, (size + value_size) / 2), context,
+        {matrix(1, size / 2), spw::absent, spw::absent, matrix(1, layer_.sinks ? layer_.heads : 0),
+         selection(tokens, context)});
   }
 
   spw::Operation latent(uint64_t tokens, uint64_t context) {
@@ -224,6 +286,53 @@ class LayerMaker {
         spw_index_slot_bytes(size, layer_.pool, layer_.gated ? 1 : 0), context,
         {matrix(1, layer_.rotary_pairs), spw::absent, spw::absent, matrix(1, size, 1),
          matrix(1, size), matrix(tokens, gates), matrix(layer_.pool, gates)});
+  }
+
+  spw::Operation index_blocks(uint64_t tokens, uint64_t context) {
+    const uint64_t size = layer_.head_size;
+    return paged(
+        {SPW_INDEX_BLOCKS,
+         {rig_.place(spw::integers(nullptr, tokens, layer_.heads * budget)),
+          matrix(tokens, layer_.heads * size), matrix(tokens, size)},
+         {{"block", number(layer_.pool)}, {"blocks", number(budget / layer_.pool)}, {"local", 1}}},
+        spw_cached_vector_bytes(size), context,
+        {matrix(1, layer_.rotary_pairs), matrix(1, size, 1), matrix(1, size, 1)});
+  }
+
+  spw::Operation index_entries(uint64_t tokens, uint64_t context) {
+    const uint64_t size = layer_.head_size;
+    return paged({SPW_INDEX_ENTRIES,
+                  {rig_.place(spw::integers(nullptr, tokens, budget / layer_.pool)),
+                   matrix(tokens, layer_.heads * size), matrix(tokens, layer_.heads)},
+                  {{"pool", number(layer_.pool)}}},
+                 spw_entry_slot_bytes(size, layer_.pool), context,
+                 {matrix(1, layer_.rotary_pairs)});
+  }
+
+  spw::Operation compress(uint64_t tokens, uint64_t context) {
+    const uint64_t size = layer_.head_size;
+    const uint64_t width = layer_.pool == indexed_pool ? 2 * size : size;
+    spw::Operation operation =
+        paged({SPW_COMPRESS, {matrix(tokens, width), matrix(tokens, width)}, {}},
+              2 * spw_cached_vector_bytes(width), context,
+              {spw::absent, spw::absent, matrix(1, layer_.rotary_pairs), matrix(layer_.pool, width),
+               matrix(1, size, 1)});
+    operation.attributes = {{"epsilon", 1e-6}};  // it takes no `slot_bound`
+    return beside_entries(std::move(operation), SPW_COMPRESS_CACHE, SPW_COMPRESS_ENTRIES);
+  }
+
+  spw::Operation compressed(uint64_t tokens, uint64_t context) {
+    const uint64_t size = layer_.head_size;
+    return beside_entries(
+        paged({SPW_COMPRESSED_ATTENTION,
+               {rig_.matrix(tokens, layer_.heads * size), matrix(tokens, layer_.heads * size),
+                matrix(tokens, size)},
+               {{"window", number(layer_.window)}, {"scale", 0.04}, {"epsilon", 1e-6}}},
+              spw_cached_vector_bytes(size), context,
+              {spw::absent, spw::absent, matrix(1, layer_.rotary_pairs), matrix(1, size, 1),
+               matrix(1, layer_.heads),
+               layer_.pool == indexed_pool ? selection(tokens, context) : spw::absent}),
+        SPW_COMPRESSED_CACHE, SPW_COMPRESSED_ENTRIES);
   }
 
   spw_operand settling(uint64_t tokens, int32_t source) {

@@ -17,11 +17,13 @@ struct Layer {
   uint64_t window = 0;
   bool sinks = false;
   bool gated = false;  // of an index, its pools; of streams, with a gate for each element
-  uint64_t pool = 0;   // of a selection of 2,048 slots
+  uint64_t pool = 0;   // of a selection of 2,048 slots, or of entries
   uint64_t rotary_pairs = 0;
   int32_t type = SPW_TYPE_KV_F16;  // of the cache or the weights
   bool row_decays = false;
   uint64_t iterations = 0;
+  uint64_t value_size = 0;  // where it is smaller than `head_size`
+  bool head_selections = false;
 };
 
 std::span<const Layer> layers();
