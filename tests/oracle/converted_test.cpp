@@ -107,7 +107,7 @@ TEST(ConvertedTokenizer, FollowsTheNormalizerThatItsFileStates) {
   const auto tokenizer_with = [&](const std::string& rule, bool value) {
     Pipeline pipeline = read_pipeline();
     pipeline.model = folder / "model.gguf";
-    rewrite_gguf(converted_model_path("mixtral"), pipeline.model, decode_mxfp4,
+    rewrite_gguf(converted_model_path("qwen3moe"), pipeline.model, decode_mxfp4,
                  {{"tokenizer.ggml.normalizer." + rule, value}});
     return load_tokenizer(pipeline, {});
   };
