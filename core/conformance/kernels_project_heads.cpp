@@ -68,6 +68,7 @@ void add_project_heads_cases(KernelSuite& suite) {
                {type, 5, 3, 64, std::max<uint64_t>(block, 128), 64, Activations::extreme},
                {type, 9, 7, 3, least, 1, Activations::bell, Layout::awkward},
                {type, 33, 2, 19, odd, 0, Activations::extreme, Layout::awkward},
+               {type, 37, 3, 22, block == 1 ? 40 : odd, 1, Activations::bell, Layout::awkward},
                {type, 130, 3, 16, std::max<uint64_t>(block, 128), 64, Activations::whole}}) {
         try_heads(kernels, shape);
       }
