@@ -1,6 +1,7 @@
-"""The first token of a conversation that a server has seen before. Weights and tokens are random."""
+"""Conversations that leave VRAM, or never fitted in it. Weights and tokens are random."""
 
 import contextlib
+import json
 import random
 import statistics
 import sys
@@ -66,6 +67,29 @@ def resume(harness: Harness) -> None:
     print(f"  projected, with {stored / 1e9:.2f} GB at 7 GB/s on top: {bound / computed:.0%}")
 
 
+def overflow(harness: Harness) -> None:
+    """The 70B with 24 GiB decodes after 100,000 tokens, of which a third lie in RAM."""
+    model = harness.only_model("llama-3.1-70b", "Q4_K_M")
+    filled = 3600 if harness.rehearsal else 100_000
+    flags: Words = ["-c", filled + 400, "--filled", filled]
+    flags = [*flags, "--vram", "7MiB" if harness.rehearsal else "24GiB"]
+    plan = json.loads(harness.run([harness.program, "plan", "-m", model, "--json", *flags]))
+    if plan["overflow_bytes"] == 0:
+        sys.exit("the whole context fits on the device")
+    report = harness.bench("overflow", model, *flags, "--prompts", 0, "-n", 16)
+    seconds = report["measurements"][0]["seconds_per_pass"]
+
+    # The weights in RAM may take either road, and the cache only the link. While both roads work
+    # they share the RAM's bandwidth, and the faster of the two ways counts.
+    roads, cache = report["roads"], plan["overflow_bytes"]
+    spilled = report["bytes"]["host"] + report["bytes"]["storage"]
+    both = max(roads["link"], roads["link_shared"] + roads["host_shared"])
+    least = max((spilled + cache) / both, cache / roads["link"])
+    if roads["drive"]:
+        least = max(least, report["bytes"]["storage"] / roads["drive"])
+    print(f"  {cache / 1e9:.3f} GB of cache in RAM: {least / seconds:.0%} of what the roads allow")
+
+
 def short_chat(harness: Harness) -> None:
     """The 8B: chats of four short turns. To compare two builds, run it with each as --program."""
     with _serving(harness, harness.only_model("llama-3.1-8b", "Q4_K_M")) as port:
@@ -77,4 +101,4 @@ def short_chat(harness: Harness) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, [resume, short_chat]))
+    sys.exit(main(__doc__, [resume, overflow, short_chat]))

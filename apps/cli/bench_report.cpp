@@ -67,7 +67,8 @@ std::string bench_table(std::span<const BenchResult> results) {
     }
   }
   return text +
-         "\nRoads are in GB/s of weights, and as a share of their measured bandwidth.\n"
+         "\nRoads are in GB/s of weights and overflowed KV cache, and as a share of their measured "
+         "bandwidth.\n"
          "Stalls are the time spent waiting for reads.\n";
 }
 

@@ -80,23 +80,30 @@ int plan_command(const Arguments& arguments) {
               {"host", plan.weights[Tier::ram]},
               {"storage", plan.weights[Tier::storage]}}},
             {"longest_context", longest},
+            {"resident_context", report.resident_context},
+            {"overflow_bytes", plan.overflow_bytes},
             {"decode", forecast_json(plan, 1)},
             {"prompts", Json::array()},
             {"upgrades", Json::array()}};
+  const std::string overflow =
+      plan.overflow_bytes > 0 ? fmt::format(", {} of cache", binary_size(plan.overflow_bytes)) : "";
+  const std::string resident = longest > report.resident_context
+                                   ? fmt::format("; {} on the device", report.resident_context)
+                                   : "";
   std::string text = fmt::format(
       "{}: {}, {} layers, {} in {} tiles\non {}\n\n"
       "device   {:>10} of weights, {} of ring, {} of cache and buffers\n"
-      "host     {:>10} of weights, {} of ring\n"
+      "host     {:>10} of weights, {} of ring{}\n"
       "storage  {:>10} of weights\n"
-      "context  up to {} tokens fit, at {} each\n"
+      "context  up to {} tokens fit, at {} each{}\n"
       "roads    {}\n",
       engine.name(), engine.model().architecture, engine.model().layers,
       decimal_size(report.weight_bytes), report.tiles,
       options.imagined ? "the machine described" : report.device,
       binary_size(plan.weights[Tier::device]), binary_size(plan.device_ring),
       binary_size(plan.buffer_bytes), binary_size(plan.weights[Tier::ram]),
-      binary_size(plan.ram_ring), binary_size(plan.weights[Tier::storage]), longest,
-      binary_size(report.kv_token_bytes), bandwidth_figures(report.bandwidths));
+      binary_size(plan.ram_ring), overflow, binary_size(plan.weights[Tier::storage]), longest,
+      binary_size(report.kv_token_bytes), resident, bandwidth_figures(report.bandwidths));
 
   if (const uint64_t count = report.experts; count > 0) {
     const uint64_t slots = plan.device_experts;
@@ -114,7 +121,8 @@ int plan_command(const Arguments& arguments) {
   };
   describe("decode", plan, 1);
   for (const uint64_t tokens : {512, 4096, 16384}) {
-    if (tokens > std::min(report.span_tokens, engine.context())) continue;
+    if (tokens > std::min({report.span_tokens, engine.context(), report.resident_context}))
+      continue;
     const Forecast prompt = engine.forecast(tokens, tokens);
     describe(fmt::format("{}-token prompt", tokens), prompt, tokens);
     json["prompts"].push_back(forecast_json(prompt, tokens));

@@ -41,7 +41,8 @@ ContextCache::ContextCache(Engine& engine)
       block_bytes_(std::min(largest_block_bytes, executor_.memory().state_ram_room(0) / 32)),
       ram_(engine.runtime().device(), engine.stored().drive, engine.runtime().pages(), block_bytes_,
            [&memory = executor_.memory()](uint64_t bytes) { memory.set_state_ram(bytes); }),
-      store_(engine.runtime().device(), ram_, engine.runtime().options().cache_directory),
+      store_(engine.runtime().device(), ram_, executor_.cache().pool(StateKind::full),
+             engine.runtime().options().cache_directory),
       prefixes_(
           store_, executor_.cache(),
           state_identity(engine.runtime(), engine.stored(), executor_.footprint().kv(), "main")) {
@@ -50,7 +51,7 @@ ContextCache::ContextCache(Engine& engine)
                             state_identity(engine.runtime(), *engine.stored_draft(),
                                            draft_executor_->footprint().kv(), "draft"));
   }
-  store_.limit_ram(ram_room(0));
+  limit_ram(0);
 }
 
 ContextCache::~ContextCache() { executor_.memory().set_state_ram(0); }
@@ -61,7 +62,11 @@ Context ContextCache::empty_context() const {
   return context;
 }
 
-TierBytes ContextCache::bytes() const { return {{used_bytes(executor_), ram_.bytes(), 0}}; }
+TierBytes ContextCache::bytes() const {
+  const Overflow& overflow = executor_.cache().pool(StateKind::full).overflow();
+  const uint64_t page = executor_.footprint().kv().pages[StateKind::full].bytes();
+  return {{used_bytes(executor_) - overflow.used() * page, ram_.bytes() + overflow.bytes(), 0}};
+}
 
 void ContextCache::add(const std::string& scope, const Context& context) {
   try {
@@ -73,36 +78,41 @@ void ContextCache::add(const std::string& scope, const Context& context) {
   }
 }
 
-bool ContextCache::make_room(Executor& executor, const PageCounts& more,
-                             const std::function<bool()>& free_some) {
-  const KvShape& kv = executor.footprint().kv();
-  while (used_bytes(executor) + kv.bytes(more) > executor.limits().cache_bytes) {
-    if (!free_some()) return false;
-  }
-  PageCounts needed = executor.cache().used();
+void ContextCache::back_pages(const PageCounts& more) {
+  PageCounts needed = executor_.cache().used();
   needed += more;
   // A GPU's new pages take no RAM until the next pass loads the weights that they displace.
-  if (&executor == &executor_ && executor.memory().allowance().budgets.device_is_cpu) {
-    store_.limit_ram(ram_room(kv.bytes(needed)));
+  if (executor_.memory().allowance().budgets.device_is_cpu) {
+    limit_ram(executor_.footprint().kv().bytes(needed));
   }
-  executor.memory().back_pages(needed);
+  executor_.memory().back_pages(needed);
+}
+
+bool ContextCache::make_draft_room(const PageCounts& more) {
+  Executor& draft = *draft_executor_;
+  while (used_bytes(draft) + draft.footprint().kv().bytes(more) > draft.limits().cache_bytes) {
+    if (!store_.spill_oldest(draft.cache(), false)) return false;
+  }
+  PageCounts needed = draft.cache().used();
+  needed += more;
+  draft.memory().back_pages(needed);
   return true;
 }
 
 std::optional<Context> ContextCache::take(const std::string& scope, std::span<const Token> tokens,
-                                          const std::function<bool()>& free_some,
-                                          TierTokens& from) {
-  auto main = prefixes_.take(
-      scope, tokens, [&](const PageCounts& more) { return make_room(executor_, more, free_some); });
+                                          const PrefixCache::MakeRoom& make_way, TierTokens& from) {
+  auto main = prefixes_.take(scope, tokens, [&](const PageCounts& more) {
+    if (!make_way(more)) return false;
+    back_pages(more);
+    return true;
+  });
   if (!main) return std::nullopt;
   from = main->tokens;
   Context context = empty_context();
   context.main = std::move(main->sequence);
   if (!draft_prefixes_) return context;
-  auto draft = draft_prefixes_->take(scope, tokens, [&](const PageCounts& more) {
-    return make_room(*draft_executor_, more,
-                     [&] { return store_.spill_oldest(draft_executor_->cache(), false); });
-  });
+  auto draft = draft_prefixes_->take(scope, tokens,
+                                     [&](const PageCounts& more) { return make_draft_room(more); });
   if (draft) context.draft = std::move(draft->sequence);
   return context;
 }
@@ -116,18 +126,24 @@ uint64_t ContextCache::idle_device_room() const {
 }
 
 // Pages pass through RAM on their way to the drive and back.
-uint64_t ContextCache::ram_room(uint64_t kv_bytes) {
+void ContextCache::limit_ram(uint64_t kv_bytes, uint64_t more_overflow) {
   const uint64_t block =
       std::max({block_bytes_, largest_page_bytes(&executor_), largest_page_bytes(draft_executor_)});
   const uint64_t least = has_directory_ ? 2 * spw::round_up(block, page_bytes) : 0;
-  return executor_.memory().state_ram_room(kv_bytes, least);
+  const uint64_t room = executor_.memory().state_ram_room(kv_bytes, least);
+  store_.limit_ram(less(room, more_overflow), std::min(least, room));
 }
 
 void ContextCache::trim(const Active& active) {
   const KvShape& kv = executor_.footprint().kv();
   const uint64_t room = idle_device_room();
+  const uint64_t cache_bytes = executor_.limits().cache_bytes;
   const uint64_t staying = std::min(used_bytes(executor_), active.bytes + room);
-  store_.limit_ram(ram_room(staying + active.pending_tokens * kv.token_bytes()));
+  const uint64_t growth = active.pending_tokens * kv.token_bytes();
+  const bool overflows = active.may_overflow && active.bytes + growth > cache_bytes;
+  // A pass adds no more than this, and the next call makes room for the next one's.
+  const uint64_t pass_growth = executor_.limits().pass_tokens * kv.token_bytes();
+  limit_ram(staying + growth, overflows ? std::min(growth, pass_growth) : 0);
   executor_.memory().set_state_ram(ram_.bytes());
   while (used_bytes(executor_) > staying && spill_oldest(true)) {
   }

@@ -33,10 +33,10 @@ class ContextCache {
 
   // A failure only loses the state.
   void add(const std::string& scope, const Context& context);
-  // The longest start of the tokens that is cached, on the device. `free_some` is called until the
-  // KV cache has room for it. If that returns false, so that there is none, the result is empty.
+  // The longest start of the tokens that is cached, in the KV cache. Empty if `make_way` cannot
+  // leave that room for the pages that it lacks.
   std::optional<Context> take(const std::string& scope, std::span<const Token> tokens,
-                              const std::function<bool()>& free_some, TierTokens& from);
+                              const PrefixCache::MakeRoom& make_way, TierTokens& from);
 
   // See PageStore.
   bool spill_oldest(bool even_if_shared = false) {
@@ -48,6 +48,7 @@ class ContextCache {
   struct Active {
     uint64_t bytes = 0;
     uint64_t pending_tokens = 0;  // that they are about to add
+    bool may_overflow = false;
     uint64_t draft_bytes = 0;
     uint64_t most_draft_bytes = 0;  // once the draft model has caught up and guessed
   };
@@ -56,9 +57,10 @@ class ContextCache {
 
  private:
   uint64_t idle_device_room() const;
-  uint64_t ram_room(uint64_t kv_bytes);
-  bool make_room(Executor& executor, const PageCounts& more,
-                 const std::function<bool()>& free_some);
+  // Beside a KV cache of that size, which is about to overflow by `more_overflow` more.
+  void limit_ram(uint64_t kv_bytes, uint64_t more_overflow = 0);
+  void back_pages(const PageCounts& more);
+  bool make_draft_room(const PageCounts& more);
 
   const Pipeline& pipeline_;
   Executor& executor_;

@@ -86,12 +86,12 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
   const auto plan_for = [&, &budgets = main.budgets](const Demand& demand) {
     return make_plan(footprint_->tiling().weights(), budgets, demand.bytes + draft_bytes_);
   };
-  const Plan first = plan_for(footprint_->chain_demand(1, 1));
+  const Plan first = plan_for(footprint_->chain_demand(1, 1, main.limits));
   uses_draft_policy_ =
       !pipeline.draft.empty() && (!pipeline.draft.built_in || first.spills() || stored_draft_);
   // Bandwidths are measured only if some choice may depend on them.
-  const PageCounts fullest = footprint_->kv().sequence_pages(context_, main.limits.pass_tokens);
-  if (plan_for(footprint_->demand(main.limits.workspace_bytes, fullest)).spills() ||
+  const KvLayout fullest = footprint_->chain_layout(main.limits.pass_tokens, context_, main.limits);
+  if (plan_for(footprint_->demand(main.limits.workspace_bytes, fullest.leased())).spills() ||
       uses_draft_policy_ || stored_draft_ || draft_head_ ||
       runtime_->options().survey != Survey::if_needed) {
     main.bandwidths = runtime_->bandwidths();
@@ -206,6 +206,9 @@ std::array<Allowance, 2> Engine::divide(Budgets budgets) {
     share = {draft_bytes_, &draft_footprint_->kv()};
   }
   main.limits = footprint_->limits(main.budgets, pipeline().pass_tokens, context_, share);
+  if (!pipeline().ram_memory.empty()) {
+    main.limits = footprint_->with_overflow(main.limits, main.budgets);
+  }
   draft.limits.cache_bytes = std::min(draft.limits.cache_bytes, main.limits.draft_cache_bytes);
   return {main, draft};
 }

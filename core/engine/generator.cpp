@@ -153,6 +153,7 @@ void Generator::State::run_scheduled_pass() {
   auto length = lengths.begin();
   for (ActiveRequest& request : scheduler.running()) {
     scheduler.keep_progress(request, feed++->checkpoint, *length++);
+    request.context->main.end_pass();
   }
   const bool typical = prompt_tokens == 0 && executor.totals().steady_passes > before.steady_passes;
   speculator_.end_round(
@@ -182,7 +183,7 @@ std::vector<int32_t> Generator::State::follow(ActiveRequest& request, const Draf
     if (request.reply.ended() || child == draft.branches.end()) break;
     at = static_cast<int32_t>(child - draft.branches.begin());
   }
-  request.context->main.keep(path);
+  request.context->main.accept(path);
   speculator_.learn(draft, truth);
   return path;
 }

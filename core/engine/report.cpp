@@ -7,8 +7,10 @@ namespace spillway {
 
 namespace {
 
-Forecast forecast_of(const Plan& plan, const Prediction& prediction, uint64_t buffer_bytes) {
-  Forecast forecast{prediction, plan.weights, plan.device_ring, plan.ram_ring, buffer_bytes};
+Forecast forecast_of(const Plan& plan, const Prediction& prediction, uint64_t buffer_bytes = 0,
+                     uint64_t overflow_bytes = 0) {
+  Forecast forecast{prediction,    plan.weights, plan.device_ring,
+                    plan.ram_ring, buffer_bytes, overflow_bytes};
   for (const uint64_t slots : plan.device_slots) forecast.device_experts += slots;
   forecast.spills = plan.spills();
   return forecast;
@@ -25,6 +27,7 @@ Report Engine::report() {
           footprint_->tiling().tiles.size(),
           memory.store().experts(),
           executor_->limits().context,
+          executor_->limits().resident_context,
           footprint_->kv().token_bytes(),
           executor_->limits().pass_tokens,
           executor_->most_tokens(),
@@ -32,13 +35,16 @@ Report Engine::report() {
 }
 
 Forecast Engine::forecast(uint64_t tokens) {
-  return forecast_of(executor_->memory().store().plan(), executor_->prediction(tokens), 0);
+  return forecast_of(executor_->memory().store().plan(), executor_->prediction(tokens));
 }
 
 Forecast Engine::forecast(uint64_t tokens, uint64_t context, const Supposition& supposed) {
   ModelMemory& memory = executor_->memory();
   Budgets budgets = memory.allowance().budgets;
-  budgets.device_bytes += budgets.device_is_cpu ? supposed.more_ram : supposed.more_vram;
+  Limits limits = executor_->limits();
+  const uint64_t more_device = budgets.device_is_cpu ? supposed.more_ram : supposed.more_vram;
+  budgets.device_bytes += more_device;
+  limits.cache_bytes += more_device;
   budgets.ram_bytes += supposed.more_ram;
   Bandwidths bandwidths = memory.costs().bandwidths;
   for (const auto road : supposed.doubled) bandwidths.*road *= 2;
@@ -48,14 +54,17 @@ Forecast Engine::forecast(uint64_t tokens, uint64_t context, const Supposition& 
       shorter ? footprint_of(*shorter, runtime_->device().kernels, pipeline()) : *footprint_;
 
   const Weights weights = footprint.tiling().weights();
-  Demand demand =
-      footprint.chain_demand(std::min(tokens, executor_->limits().pass_tokens), context);
+  const uint64_t chunk = std::min(tokens, limits.pass_tokens);
+  const KvLayout layout = footprint.chain_layout(chunk, context, limits);
+  const uint64_t overflow = layout.ram * footprint.kv().pages[StateKind::full].bytes();
+  budgets.ram_bytes -= overflow;
+  Demand demand = footprint.chain_demand(chunk, context, limits);
   demand.bytes += draft_bytes_ + executor_->span_bytes(tokens);
   const Plan plan = memory.plan_for(weights, budgets, bandwidths, demand);
   const CostModel costs(weights, bandwidths, runtime_->cpu_share());
-  return forecast_of(
-      plan, costs.predict(plan, tokens, context - tokens / 2, tokens == 1 ? demand.kv_bytes : 0),
-      demand.bytes);
+  const uint64_t kv_bytes = tokens == 1 ? footprint.kv().bytes(layout.device) : 0;
+  return forecast_of(plan, costs.predict(plan, tokens, context - tokens / 2, kv_bytes, overflow),
+                     demand.bytes, overflow);
 }
 
 }  // namespace spillway

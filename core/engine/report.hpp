@@ -14,7 +14,8 @@ struct Report {
   uint64_t weight_bytes = 0;
   uint64_t tiles = 0;
   uint64_t experts = 0;
-  uint64_t longest_context = 0;  // that fits
+  uint64_t longest_context = 0;   // that fits
+  uint64_t resident_context = 0;  // and that fits on the device
   uint64_t kv_token_bytes = 0;
   uint64_t pass_tokens = 0;
   uint64_t span_tokens = 0;  // that one trip through the weights can carry
@@ -26,7 +27,8 @@ struct Forecast : Prediction {
   TierBytes weights;
   uint64_t device_ring = 0;
   uint64_t ram_ring = 0;
-  uint64_t buffer_bytes = 0;  // on the device: the KV cache, the workspace and any draft model
+  uint64_t buffer_bytes = 0;    // on the device: the KV cache, the workspace and any draft model
+  uint64_t overflow_bytes = 0;  // of the KV cache, in RAM
   uint64_t device_experts = 0;
   bool spills = false;
 };

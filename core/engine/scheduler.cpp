@@ -90,14 +90,16 @@ void RequestScheduler::schedule_pass() {
       shared && !rest && reads_experts ? passes_between_prefills : less(passes_to_rest_, 1);
   for (uint64_t tokens = shared ? most_tokens_beside_streams() : executor_.most_tokens();;) {
     divide_tokens(tokens, rest);
-    const uint64_t bytes = bytes_wanted();
+    const PageNeeds wanted = needs();
+    const uint64_t bytes = executor_.footprint().kv().bytes(wanted.pages);
     const bool fits = bytes <= limits.cache_bytes;
     if (fits && tokens <= executor_.most_tokens(bytes)) return;
     if (!fits && cache_.spill_oldest()) continue;
     // A span is cut short before anyone is preempted for it.
     if (tokens > limits.pass_tokens) {
       tokens -= limits.pass_tokens;
-    } else {
+    } else if (!free_idle_cache()) {
+      if (has_room(wanted, may_overflow())) return;
       free_some_cache();
     }
   }
@@ -131,31 +133,50 @@ void RequestScheduler::keep_progress(ActiveRequest& request, size_t checkpoint, 
   const bool needs_checkpoints = executor_.footprint().kv().needs_checkpoints();
   if (checkpoint > 0 && sequence.resumable(checkpoint) == checkpoint) keep(checkpoint);
   sequence.drop_checkpoints();
-  if (request.reply.ended() || !(needs_checkpoints || cache_.outlasts_the_run())) return;
-  const size_t point = request.resume_points.after_pass(request.reply.history(), sampled, end);
+  const auto next_point = [&] {
+    return request.resume_points.after_pass(request.reply.history(), sampled, end);
+  };
+  if (needs_checkpoints) {
+    // With a draft, one pass may have gone past several.
+    for (size_t point = next_point(); point > 0 && point <= end; point = next_point()) {
+      keep(sequence.resumable(point) == point ? point : end);
+    }
+    return;
+  }
+  if (request.reply.ended() || !cache_.outlasts_the_run()) return;
   const bool prompt_is_done =
       sampled == request.reply.history().size() - request.reply.generated() &&
       request.reply.generated() > 0;
-  if (needs_checkpoints && point > 0) {
-    keep(sequence.resumable(point) == point ? point : end);
-  } else if (!needs_checkpoints && (point > 0 || prompt_is_done)) {
-    // Whole pages, which the sequence need not copy to go on.
-    keep(end / SPW_PAGE_SLOTS * SPW_PAGE_SLOTS);
-  }
+  // Whole pages, which the sequence need not copy to go on.
+  if (next_point() > 0 || prompt_is_done) keep(end / SPW_PAGE_SLOTS * SPW_PAGE_SLOTS);
 }
 
 uint64_t RequestScheduler::free_pages() const {
-  return (executor_.limits().cache_bytes - bytes_wanted()) /
-         std::max<uint64_t>(executor_.footprint().kv().pass_page_bytes(), 1);
+  const KvShape& kv = executor_.footprint().kv();
+  const PageNeeds wanted = needs();
+  if (!may_overflow()) {
+    return (executor_.limits().cache_bytes - kv.bytes(wanted.pages)) /
+           std::max<uint64_t>(kv.pass_page_bytes(), 1);
+  }
+  uint64_t pages = pages_for(most_branches) + running_.size();
+  for (; pages > 0; pages /= 2) {
+    PageNeeds more{wanted.pages, wanted.written + pages};
+    more.pages += {{pages, kv.has(StateKind::windowed) ? pages : 0, 0}};
+    if (executor_.has_room(more)) break;
+  }
+  return pages;
 }
 
 std::vector<Context> RequestScheduler::snapshot() const {
   if (!std::ranges::all_of(running_, &ActiveRequest::in_prefill)) return {};
   std::vector<Context> contexts;
+  uint64_t scheduled = 0;
   for (const ActiveRequest& request : running_) {
+    scheduled += request.scheduled_tokens;
     contexts.push_back(request.context->fork(request.context->main.chain().size()));
   }
-  if (bytes_wanted() > executor_.limits().cache_bytes) return {};
+  // A span has been cut to what fits beside the cache without them.
+  if (!has_room(needs(), may_overflow() && scheduled <= executor_.limits().pass_tokens)) return {};
   return contexts;
 }
 
@@ -194,7 +215,7 @@ std::vector<RequestScheduler::List::iterator> RequestScheduler::fair_order() {
 }
 
 // A request is admitted if it fits beside those before it in the fair order. Those after it make
-// way if they must.
+// way if they must. One long request may overflow, and the others then get as much as without it.
 void RequestScheduler::admit() {
   const Limits& limits = executor_.limits();
   const KvShape& kv = executor_.footprint().kv();
@@ -209,15 +230,22 @@ void RequestScheduler::admit() {
     while (!running_.empty()) move(running_.begin(), State::waiting);
   }
   uint64_t taken = 0;
-  uint64_t bytes = 0;
+  PageNeeds all{{}, pages_for(limits.pass_tokens)};
+  uint64_t bytes = 0;  // but for that one's
+  bool overflowing = false;
   std::map<GroupId, uint64_t> pending;
   bool full = false;
   for (const auto request : order) {
     // With a page to grow into, so that nobody is admitted only to be preempted at once.
-    const uint64_t own_bytes =
-        kv.bytes(kv.sequence_pages(request->reply.history().size() + SPW_PAGE_SLOTS, 1));
+    PageNeeds with{kv.sequence_pages(request->reply.history().size() + SPW_PAGE_SLOTS, 1),
+                   all.written + 1};
+    const bool overflows = !overflowing && is_long(*request);
+    const uint64_t own_bytes = overflows ? 0 : kv.bytes(with.pages);
+    with.pages += all.pages;
     if (request->state == State::waiting) {
-      full = full || taken >= places || (taken > 0 && bytes + own_bytes > limits.cache_bytes);
+      const bool fits =
+          bytes + own_bytes <= limits.cache_bytes && has_room(with, overflowing || overflows);
+      full = full || taken >= places || (taken > 0 && !fits);
       if (full || pending[group_of(*request)] >= most_tokens) continue;
       try {
         if (!request->context && !find_context(*request, taken)) continue;
@@ -228,7 +256,9 @@ void RequestScheduler::admit() {
     }
     move(request, State::running);
     ++taken;
+    all = with;
     bytes += own_bytes;
+    overflowing |= overflows;
     pending[group_of(*request)] += request->pending().size();
   }
   while (running_.size() > places) move(std::prev(running_.end()), State::waiting);
@@ -260,13 +290,9 @@ bool RequestScheduler::find_context(ActiveRequest& request, uint64_t admitted) {
     from[Tier::device] = held;
   } else {
     if (should_wait_for_drive(request, std::move(match))) return false;
-    const auto free_some = [&] {
-      if (free_idle_cache()) return true;
-      if (running_.size() == admitted) return admitted == 0 && cache_.spill_oldest(true);
-      preempt(std::prev(running_.end(), static_cast<ptrdiff_t>(admitted) + 1));
-      return true;
-    };
-    request.context = cache_.take(*request.cache_scope, tokens, free_some, from);
+    request.context = cache_.take(
+        *request.cache_scope, tokens,
+        [&](const PageCounts& more) { return make_way(request, admitted, more); }, from);
     if (!request.context && admitted > 0) return false;
     if (!request.context) request.context = cache_.empty_context();
     held = request.context->main.chain().size();
@@ -280,6 +306,23 @@ bool RequestScheduler::find_context(ActiveRequest& request, uint64_t admitted) {
     cached_tokens_ += from;
   }
   return true;
+}
+
+// For so many more pages of its prefix. Idle state goes before anything overflows.
+bool RequestScheduler::make_way(const ActiveRequest& request, uint64_t admitted,
+                                const PageCounts& more) {
+  for (;;) {
+    PageNeeds wanted{executor_.cache().used()};
+    wanted.pages += more;
+    if (has_room(wanted, false)) return true;
+    if (free_idle_cache()) continue;
+    if (has_room(wanted, is_long(request) || may_overflow())) return true;
+    if (running_.size() > admitted) {
+      preempt(std::prev(running_.end(), static_cast<ptrdiff_t>(admitted) + 1));
+    } else if (admitted > 0 || !cache_.spill_oldest(true)) {
+      return false;
+    }
+  }
 }
 
 // The others go on while its pages are read into RAM.
@@ -355,21 +398,39 @@ void RequestScheduler::preempt(List::iterator request) {
 // One alone always fits, since the context is no longer than the cache, unless it must copy a page
 // that the prefix cache holds too.
 void RequestScheduler::free_some_cache() {
-  if (free_idle_cache() || (running_.size() == 1 && cache_.spill_oldest(true))) return;
+  if (running_.size() == 1 && cache_.spill_oldest(true)) return;
   preempt(std::prev(running_.end()));
 }
 
-uint64_t RequestScheduler::bytes_wanted() const {
-  PageCounts pages = executor_.cache().used();
+// Too long for the device even alone.
+bool RequestScheduler::is_long(const ActiveRequest& request) const {
+  const Limits& limits = executor_.limits();
+  return limits.overflow_bytes > 0 && request.reply.history().size() > limits.resident_context;
+}
+
+// Requests that fit on the device one by one take turns there, which is faster.
+bool RequestScheduler::may_overflow() const {
+  return std::ranges::any_of(running_, [&](const ActiveRequest& next) { return is_long(next); });
+}
+
+bool RequestScheduler::has_room(const PageNeeds& needs, bool overflowing) const {
+  return overflowing
+             ? executor_.has_room(needs)
+             : executor_.footprint().kv().bytes(needs.pages) <= executor_.limits().cache_bytes;
+}
+
+PageNeeds RequestScheduler::needs() const {
+  PageNeeds wanted{executor_.cache().used(), 0};
   for (const ActiveRequest& request : running_) {
-    pages += request.context->main.pages_to_append(request.scheduled_tokens, request.checkpoint(),
-                                                   executor_.limits().pass_tokens);
+    wanted.written += request.context->main.pages_to_write(request.scheduled_tokens);
+    wanted.pages += request.context->main.pages_to_append(
+        request.scheduled_tokens, request.checkpoint(), executor_.limits().pass_tokens);
   }
-  return executor_.footprint().kv().bytes(pages);
+  return wanted;
 }
 
 void RequestScheduler::trim_cache() {
-  ContextCache::Active active;
+  ContextCache::Active active{.may_overflow = may_overflow()};
   for (const auto& entry : requests_) {
     const ActiveRequest& request = *entry.second;
     if (!request.context) continue;

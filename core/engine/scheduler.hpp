@@ -99,7 +99,11 @@ class RequestScheduler {
   bool free_idle_cache();
   void preempt(List::iterator request);
   void free_some_cache();
-  uint64_t bytes_wanted() const;
+  bool make_way(const ActiveRequest& request, uint64_t admitted, const PageCounts& more);
+  bool is_long(const ActiveRequest& request) const;
+  bool may_overflow() const;
+  PageNeeds needs() const;
+  bool has_room(const PageNeeds& needs, bool overflowing) const;
   void trim_cache();
 
   Engine& engine_;

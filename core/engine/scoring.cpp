@@ -43,7 +43,8 @@ void score_chunks(Engine& engine, std::span<const std::vector<Token>> chunks,
                engine.context());
       }
       bytes += kv.bytes(kv.sequence_pages(chunk.size(), limits.pass_tokens));
-      if (bytes > limits.cache_bytes || pass.feeds.size() == most_pass_sequences) break;
+      const bool fits = pass.feeds.empty() || bytes <= limits.cache_bytes;
+      if (!fits || pass.feeds.size() == most_pass_sequences) break;
       if (pass.feeds.size() == sequences.size()) sequences.emplace_back(executor.cache());
       Sequence& sequence = sequences[pass.feeds.size()];
       const uint64_t start = sequence.slots();

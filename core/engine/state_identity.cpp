@@ -39,6 +39,7 @@ PrefixHash state_identity(Runtime& runtime, StoredModel& stored, const KvShape& 
                         stored.identity(), kv.type, hash_of_library(kernels),
                         std::string(kernels.describe().name), kv.window);
     for (const StateKind kind : all_state_kinds) text += fmt::format(" {}", kv.pages[kind].bytes());
+    for (const auto& part : kv.offsets) text += fmt::format(" {}", part.second);
     for (const auto& [name, setting] : runtime.pipeline().device_kernels.options) {
       for (const std::string& item : setting.items) text += fmt::format(" {}={}", name, item);
     }

@@ -30,6 +30,7 @@ Executor::Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& dri
       device_(runtime.device().kernels),
       memory_(runtime, footprint, drive, std::move(allowance)),
       inputs_(memory_.store()),
+      state_(runtime.device(), cache()),
       experts_(runtime, memory_),
       reached_(device_),
       chunk_bytes_(Workspace(footprint, device_, limits().largest).own_end),
@@ -47,7 +48,10 @@ Executor::Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& dri
 }
 
 void Executor::forget_old_plan() {
-  if (std::exchange(plan_number_, memory_.plan_number()) == memory_.plan_number()) return;
+  const uint64_t overflow_pages = cache().layout().ram;
+  if (plan_number_ == memory_.plan_number() && overflow_pages_ == overflow_pages) return;
+  plan_number_ = memory_.plan_number();
+  overflow_pages_ = overflow_pages;
   for (auto& entry : prepared_) entry.second.program.reset();
   predictions_.clear();
 }
@@ -56,8 +60,10 @@ const Prediction& Executor::prediction(uint64_t tokens) {
   forget_old_plan();
   const auto [entry, is_new] = predictions_.try_emplace(tokens);
   if (is_new) {
+    const KvShape& kv = footprint_.kv();
     entry->second = memory_.costs().predict(memory_.store().plan(), tokens, tokens / 2,
-                                            footprint_.kv().bytes(cache().backed()));
+                                            kv.bytes(cache().layout().device),
+                                            overflow_pages_ * kv.pages[StateKind::full].bytes());
   }
   return entry->second;
 }
@@ -84,13 +90,18 @@ uint64_t Executor::most_tokens(uint64_t kv_bytes) {
          limits().pass_tokens;
 }
 
+bool Executor::has_room(const PageNeeds& needs) const {
+  return lay_out(footprint_.kv(), needs, limits().cache_bytes, limits().overflow_bytes).has_value();
+}
+
 bool Executor::has_room(const Pass& pass) {
   const PassShape shape = shape_of(pass);
-  const uint64_t kv_bytes = footprint_.kv().bytes(pages_after(pass, cache(), limits().pass_tokens));
+  const PageNeeds needs = page_needs(pass, cache(), limits().pass_tokens);
+  const uint64_t kv_bytes = footprint_.kv().bytes(needs.pages);
   const auto can_append = [](const Feed& feed) { return feed.sequence->can_append(feed.branches); };
   return (shape.tokens <= limits().pass_tokens ||
           (shape.tokens <= most_tokens(kv_bytes) && !pass.observe)) &&
-         shape.outputs <= limits().pass_outputs && kv_bytes <= limits().cache_bytes &&
+         shape.outputs <= limits().pass_outputs && has_room(needs) &&
          std::ranges::all_of(pass.feeds, can_append);
 }
 
@@ -100,8 +111,7 @@ const Program& Executor::prepare(const Pass& pass, std::optional<Program>& singl
   Prepared& prepared = prepared_[shape];
   const bool new_shape = prepared.workspace_bytes == 0;
   if (new_shape) prepared.workspace_bytes = footprint_.workspace_bytes(shape);
-  memory_.fit(prepared.workspace_bytes, pages_after(pass, cache(), limits().pass_tokens),
-              new_shape);
+  memory_.fit(prepared.workspace_bytes, page_needs(pass, cache(), limits().pass_tokens), new_shape);
   forget_old_plan();
   if (!prepared.device) {
     prepared.device.emplace(OperationWriter{footprint_, shape,
@@ -140,8 +150,7 @@ const Program& Executor::prepare_span(const Pass& pass, std::optional<Program>& 
                         memory_.workspace().data()});
     scratch_start = std::max(scratch_start, writers_.back().layout.scratch);
   }
-  memory_.fit(scratch_start + scratch_bytes, pages_after(pass, cache(), limits().pass_tokens),
-              true);
+  memory_.fit(scratch_start + scratch_bytes, page_needs(pass, cache(), limits().pass_tokens), true);
   forget_old_plan();
   for (OperationWriter& writer : writers_) writer.vectors = memory_.vectors();
   scratch_ = memory_.workspace().subspan(scratch_start, scratch_bytes);
@@ -149,7 +158,7 @@ const Program& Executor::prepare_span(const Pass& pass, std::optional<Program>& 
 }
 
 Program Executor::write(const Pass& pass) {
-  ProgramContext context{memory_, writers_, experts_.sees_routing()};
+  ProgramContext context{memory_, state_, writers_, experts_.sees_routing()};
   const PassShape& shape = writers_[0].shape;
   if (cpu_ && writers_.size() == 1 && shape.tokens <= most_shared_tokens(footprint_)) {
     cpu_->shape = shape;
@@ -184,32 +193,38 @@ void Executor::run(const Pass& pass) {
     experts_.end_pass();
   } catch (...) {
     memory_.stream().stop();
+    cache().end_span();
     for (const Feed& feed : pass.feeds) *feed.sequence = Sequence(cache());
     device_.finish(SPW_QUEUE_COMPUTE);
     throw;
   }
+  cache().end_span();
   for (const Feed& feed : chunks_.back().feeds) feed.sequence->end_pass();
   account(program, start_ns, loading || program.loading_bytes > 0);
 }
 
-void Executor::append(size_t chunk) {
+PassTables Executor::append(size_t chunk) {
   for (const Feed& feed : chunks_[chunk].feeds) {
+    if (chunks_.size() > 1) cache().act_in_span_for(feed.sequence);
     feed.sequence->append(feed.chain, feed.branches, feed.checkpoint);
   }
-  inputs_.upload(chunks_[chunk], writers_[chunk]);
+  return inputs_.upload(chunks_[chunk], writers_[chunk]);
 }
 
 // Each layer sees the chunks in order, so one may take the pages that the last has let go of.
 void Executor::perform(const Program::Inputs& inputs) {
   device_.finish(SPW_QUEUE_COMPUTE);
-  for (const Feed& feed : chunks_[inputs.chunk - 1].feeds) feed.sequence->end_pass();
+  for (const Feed& feed : chunks_[inputs.chunk - 1].feeds) {
+    cache().act_in_span_for(feed.sequence);
+    feed.sequence->end_pass();
+  }
   append(inputs.chunk);
 }
 
 void Executor::execute(const Program& program) {
   tile_cpu_seconds_ = 0;
   routed_ = {};
-  append(0);
+  state_.begin_pass(chunks_[0], writers_[0], append(0), program.state_uses);
   memory_.stream().begin_pass(program.route);
   size_t streamed = 0;
   uint64_t loaded_bytes = 0;
@@ -248,6 +263,13 @@ void Executor::perform(const Program::Streamed& streamed) {
     device_.run({&operation, 1}, scratch_);
   }
   memory_.stream().release();
+}
+
+void Executor::perform(const Program::Paged& paged) {
+  state_.acquire();
+  const spw_operation operation = paged.operation->view();
+  device_.run({&operation, 1}, scratch_);
+  state_.release();
 }
 
 void Executor::perform(const Program::Download& download) {
@@ -360,6 +382,7 @@ void Executor::account(const Program& program, uint64_t start_ns, bool loading) 
   for (const Traffic& traffic : {program.traffic, routed_.traffic, moved.experts}) {
     totals_.traffic += traffic;
   }
+  totals_.traffic[Road::link] += state_.moved_bytes();
   totals_.seconds += seconds_since(start_ns);
   totals_.cpu_seconds += tile_cpu_seconds_ + routed_.cpu_seconds;
   totals_.read_stall_seconds += moved.stall_seconds;

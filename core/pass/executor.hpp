@@ -16,6 +16,7 @@ class Executor {
   const Limits& limits() const { return memory_.allowance().limits; }
   ModelMemory& memory() { return memory_; }
   KvCache& cache() { return memory_.cache(); }
+  const StateStream& state_stream() const { return state_; }
   PassTotals& totals() { return totals_; }
   // For a pass of this many tokens under the present plan.
   const Prediction& prediction(uint64_t tokens);
@@ -29,6 +30,8 @@ class Executor {
   // Waits for the experts that are being loaded in the background.
   void finish_loading() { experts_.finish_loading(); }
 
+  // On the device and in its overflow.
+  bool has_room(const PageNeeds& needs) const;
   // Whether the pass is within `limits`, and its branches suit the model.
   bool has_room(const Pass& pass);
   // Appends the feeds to their sequences. There must be room.
@@ -55,7 +58,7 @@ class Executor {
   const Program& prepare(const Pass& pass, std::optional<Program>& single_use);
   const Program& prepare_span(const Pass& pass, std::optional<Program>& single_use);
   Program write(const Pass& pass);
-  void append(size_t chunk);
+  PassTables append(size_t chunk);
   void execute(const Program& program);
   void download_results();
   const std::byte* download(const void* source, uint64_t bytes);
@@ -64,6 +67,7 @@ class Executor {
 
   void perform(const Program::Run& run);
   void perform(const Program::Streamed& streamed);
+  void perform(const Program::Paged& paged);
   void perform(const Program::Download& download);
   void perform(const Program::CpuRun& run);
   void perform(const Program::Routed& routed);
@@ -76,6 +80,7 @@ class Executor {
   KernelSet& device_;
   ModelMemory memory_;
   PassInputs inputs_;
+  StateStream state_;
   ExpertDispatcher experts_;
   Event reached_;
 
@@ -87,7 +92,8 @@ class Executor {
   std::map<PassShape, Prepared> prepared_;
   std::map<uint64_t, Prediction> predictions_;
   uint64_t plan_number_ = 0;
-  uint64_t chunk_bytes_;  // that each chunk of a span keeps
+  uint64_t overflow_pages_ = 0;  // that the programs and predictions are for
+  uint64_t chunk_bytes_;         // that each chunk of a span keeps
 
   // Of the pass in progress, or the last.
   std::span<const Pass> chunks_;

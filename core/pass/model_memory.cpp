@@ -33,14 +33,16 @@ ModelMemory::ModelMemory(Runtime& runtime, const Footprint& footprint, DriveQueu
       fixed_(*device_, footprint.fixed_bytes()),
       workspace_(*device_,
                  2 * allowance_.limits.workspace_bytes + allowance_.budgets.device_bytes / 8),
-      cache_(*device_, footprint.kv(), allowance_.limits.cache_bytes),
+      cache_(*device_, footprint.kv(),
+             {allowance_.limits.cache_bytes, runtime.pages(),
+              runtime.options().cache_directory.has_value()}),
       store_(footprint.tiling().weights(), {&device_, 1}, drive, runtime.pages(),
              allowance_.budgets.device_bytes),
       experts_(store_, policy()),
       stream_(store_, policy()) {
   if (allowance_.role != Allowance::Role::main) return;
   device_->budget.make_way = [this] {
-    if (plan_number_ > 0) arrange(workspace_.size(), cache_.backed());
+    if (plan_number_ > 0) arrange(workspace_.size(), cache_.layout());
   };
 }
 
@@ -48,29 +50,30 @@ ModelMemory::~ModelMemory() {
   if (allowance_.role == Allowance::Role::main) device_->budget.make_way = nullptr;
 }
 
-void ModelMemory::fit(uint64_t workspace_bytes, const PageCounts& needed, bool new_shape) {
+void ModelMemory::fit(uint64_t workspace_bytes, const PageNeeds& needs, bool new_shape) {
   const auto bytes = [&] {
     return std::min(allowance_.budgets.device_bytes, device_->budget.ceiling());
   };
   const bool squeezed = bytes() < allowance_.budgets.device_bytes;
   if (new_shape || (squeezed && ++passes_ % 64 == 0)) device_->budget.follow_free_memory();
   workspace_bytes = choose_workspace(workspace_bytes);
-  const PageCounts pages = choose_pages(needed);
+  const KvLayout layout = choose_layout(needs);
   if (arranged_for_ != bytes() || workspace_bytes != workspace_.size() ||
-      pages != cache_.backed() || arranged_state_ram_ != state_ram_ ||
+      layout != cache_.layout() || arranged_state_ram_ != state_ram_ ||
       arranged_draft_bytes_ > device_->budget.draft_bytes()) {
-    arrange(workspace_bytes, pages);
+    arrange(workspace_bytes, layout);
   }
 }
 
 // The plan already counts on the RAM that idle state will give up before the next pass.
 void ModelMemory::back_pages(const PageCounts& needed) {
-  const auto is_backed = [&](StateKind kind) { return needed[kind] <= cache_.pool(kind).backed(); };
-  if (std::ranges::all_of(all_state_kinds, is_backed)) return;
+  if (cache_.layout().holds(needed)) return;
+  const KvLayout layout = choose_layout({needed});
   if (state_ram_ > 0) {
-    state_ram_ = std::min(state_ram_, state_ram_room(footprint_.kv().bytes(needed)));
+    state_ram_ = std::min(
+        state_ram_, less(state_ram_room(footprint_.kv().bytes(needed)), overflow_bytes(layout)));
   }
-  arrange(std::min(workspace_.size(), allowance_.limits.workspace_bytes), choose_pages(needed));
+  arrange(std::min(workspace_.size(), allowance_.limits.workspace_bytes), layout);
 }
 
 ModelMemory::StateRoom ModelMemory::weigh_state_room(uint64_t demand) const {
@@ -86,7 +89,7 @@ ModelMemory::StateRoom ModelMemory::weigh_state_room(uint64_t demand) const {
   CostModel costs = costs_;
   if (costs.bandwidths.drive == 0) costs.bandwidths.drive = usual_drive_bandwidth;
   const KvShape& kv = footprint_.kv();
-  const uint64_t tokens = std::min(usual_conversation_tokens, allowance_.limits.context);
+  const uint64_t tokens = std::min(usual_conversation_tokens, allowance_.limits.resident_context);
   const uint64_t span = weights.experts.empty() ? allowance_.limits.pass_tokens : tokens;
   const uint64_t worth =
       ram_worth_keeping(weights, budgets, demand, costs,
@@ -113,17 +116,17 @@ uint64_t ModelMemory::state_ram_room(uint64_t kv_bytes, uint64_t least) {
 void ModelMemory::set_state_ram(uint64_t bytes) {
   const bool grows = bytes > state_ram_;
   if (grows || bytes < state_ram_ - state_ram_ / 8) state_ram_ = bytes + bytes / 16;
-  if (grows && plan_number_ > 0) arrange(workspace_.size(), cache_.backed());
+  if (grows && plan_number_ > 0) arrange(workspace_.size(), cache_.layout());
 }
 
 // Another program may have taken memory since the budgets were set, so the plan may have to shrink.
-void ModelMemory::arrange(uint64_t workspace_bytes, const PageCounts& pages) {
+void ModelMemory::arrange(uint64_t workspace_bytes, const KvLayout& layout) {
   DeviceBudget& budget = device_->budget;
   std::string shortage;
   for (uint64_t wanted = 0;;) {
     try {
       if (!shortage.empty() && allowance_.role == Allowance::Role::draft) budget.make_way();
-      return try_to_arrange(workspace_bytes, pages, wanted);
+      return try_to_arrange(workspace_bytes, layout, wanted);
     } catch (const Failure& failure) {
       if (failure.status() == SPW_NO_MEMORY && budget.ceiling() > 0) {
         shortage = failure.what();
@@ -173,6 +176,27 @@ PageCounts ModelMemory::choose_pages(const PageCounts& needed) const {
   return pages;
 }
 
+// In steps here too, where there is room for that.
+KvLayout ModelMemory::choose_layout(const PageNeeds& needs) const {
+  const KvShape& kv = footprint_.kv();
+  const Limits& limits = allowance_.limits;
+  if (kv.bytes(needs.pages) <= limits.cache_bytes) return {choose_pages(needs.pages)};
+  PageNeeds roomy = needs;
+  for (const StateKind kind : {StateKind::windowed, StateKind::recurrent}) {
+    roomy.pages[kind] =
+        std::clamp(cache_.pool(kind).backed(), needs.pages[kind], needs.pages[kind] + 2);
+  }
+  auto layout = lay_out(kv, roomy, limits.cache_bytes, limits.overflow_bytes,
+                        cache_.pool(StateKind::full).overflow().block_places());
+  if (!layout) layout = lay_out(kv, needs, limits.cache_bytes, limits.overflow_bytes);
+  if (!layout) fail("a KV cache of {} does not fit.", binary_size(kv.bytes(needs.pages)));
+  return *layout;
+}
+
+uint64_t ModelMemory::overflow_bytes(const KvLayout& layout) const {
+  return cache_.pool(StateKind::full).overflow().bytes_for(layout.ram);
+}
+
 Plan ModelMemory::plan_for(const Weights& weights, const Budgets& budgets,
                            const Bandwidths& bandwidths, const Demand& demand) {
   return policy_ ? policy_->plan(weights, budgets, demand, bandwidths)
@@ -190,20 +214,20 @@ bool ModelMemory::prepare_drive(const Plan& plan) {
   return true;
 }
 
-void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const PageCounts& pages,
+void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const KvLayout& layout,
                                  uint64_t& wanted) {
   DeviceBudget& budget = device_->budget;
   const bool is_draft = allowance_.role == Allowance::Role::draft;
   Budgets budgets = allowance_.budgets;
   budgets.device_bytes = std::min(budgets.device_bytes, budget.ceiling());
-  Demand demand = footprint_.demand(workspace_bytes, pages);
+  Demand demand = footprint_.demand(workspace_bytes, layout.leased());
   const bool is_short = budgets.device_bytes < allowance_.budgets.device_bytes ||
                         demand.kv_bytes + budget.draft_bytes() > allowance_.limits.cache_bytes;
   if (!is_draft && is_short && budget.dismiss_draft) budget.dismiss_draft();
   if (!is_draft) arranged_draft_bytes_ = budget.draft_bytes();
   demand.bytes += is_draft ? 0 : budget.draft_bytes();
-  budgets.ram_bytes -=
-      std::min(state_ram_, most_spare_ram(store_.weights(), budgets, demand.bytes));
+  budgets.ram_bytes -= std::min(state_ram_ + overflow_bytes(layout),
+                                most_spare_ram(store_.weights(), budgets, demand.bytes));
   Plan plan = plan_for(store_.weights(), budgets, costs_.bandwidths, demand);
   // Whatever shrinks goes first. If anything fails, the next pass starts over.
   bool replace = !std::exchange(arranged_for_, std::nullopt) || plan != store_.plan();
@@ -216,8 +240,9 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const PageCounts& pag
 
   device_->kernels.finish(SPW_QUEUE_COMPUTE);
   workspace_.shrink_to(workspace_bytes);
+  const PageCounts leased = cache_.layout().leased();
   for (const StateKind kind : all_state_kinds) {
-    cache_.pool(kind).resize(std::min(pages[kind], cache_.pool(kind).backed()));
+    if (layout.leased()[kind] < leased[kind]) cache_.resize(kind, layout);
   }
   if (replace) {
     stream_.stop();
@@ -227,7 +252,7 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const PageCounts& pag
   }
   if (vector_addresses_.empty()) upload_vectors();
   workspace_.resize(workspace_bytes);
-  for (const StateKind kind : all_state_kinds) cache_.pool(kind).resize(pages[kind]);
+  for (const StateKind kind : all_state_kinds) cache_.resize(kind, layout);
   arranged_for_ = budgets.device_bytes;
   arranged_state_ram_ = state_ram_;
 }

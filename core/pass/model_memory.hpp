@@ -46,14 +46,15 @@ class ModelMemory {
   // drive. Returns whether it did.
   bool prepare_drive(const Plan& plan);
   // Before each pass. A new shape may have the driver allocate, so free memory is checked for it.
-  void fit(uint64_t workspace_bytes, const PageCounts& needed, bool new_shape);
+  void fit(uint64_t workspace_bytes, const PageNeeds& needs, bool new_shape);
   // Between passes, for pages that come back from another tier.
   void back_pages(const PageCounts& needed);
 
-  // The RAM that idle conversations may take beside a KV cache of that size. They get `least`
-  // whatever it costs the weights, as long as there is a plan.
+  // The RAM that idle conversations and the overflow may take together, beside a KV cache of that
+  // size. They get `least` whatever it costs the weights, as long as there is a plan.
   uint64_t state_ram_room(uint64_t kv_bytes, uint64_t least = 0);
-  // What they have, or are about to take. The weights make way at once, and come back in a pass.
+  // What idle conversations have, or are about to take. The weights make way at once, and come back
+  // in a pass.
   void set_state_ram(uint64_t bytes);
 
  private:
@@ -66,8 +67,10 @@ class ModelMemory {
   StateRoom weigh_state_room(uint64_t demand) const;
   uint64_t choose_workspace(uint64_t needed);
   PageCounts choose_pages(const PageCounts& needed) const;
-  void arrange(uint64_t workspace_bytes, const PageCounts& pages);
-  void try_to_arrange(uint64_t workspace_bytes, const PageCounts& pages, uint64_t& wanted);
+  KvLayout choose_layout(const PageNeeds& needs) const;
+  uint64_t overflow_bytes(const KvLayout& layout) const;
+  void arrange(uint64_t workspace_bytes, const KvLayout& layout);
+  void try_to_arrange(uint64_t workspace_bytes, const KvLayout& layout, uint64_t& wanted);
   void upload_vectors();
 
   Runtime& runtime_;

@@ -80,6 +80,11 @@ class Emitter {
   // One of this layer's parts of the pages of that kind.
   virtual spw_operand state(StateKind kind, uint32_t part, int32_t type,
                             uint64_t columns) const = 0;
+  // Of the pages of full attention, the next operation reads only what these rows list, unless they
+  // are absent. They number slots, or pools of several. Or it reads none, and only writes.
+  virtual void next_reads_only(const Selection& /*selection*/, const spw_operand& /*rows*/,
+                               uint32_t /*pool*/) {}
+  virtual void next_reads_no_pages() {}
 
   const OperationWriter& writer;
 };

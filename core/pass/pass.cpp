@@ -46,12 +46,13 @@ PassShape shape_of(const Pass& pass) {
   return shape.rounded();
 }
 
-PageCounts pages_after(const Pass& pass, const KvCache& cache, uint64_t chunk_tokens) {
-  PageCounts pages = cache.used();
+PageNeeds page_needs(const Pass& pass, const KvCache& cache, uint64_t chunk_tokens) {
+  PageNeeds needs{cache.used(), 0};
   for (const Feed& feed : pass.feeds) {
-    pages += feed.sequence->pages_to_append(feed.tokens(), feed.checkpoint, chunk_tokens);
+    needs.pages += feed.sequence->pages_to_append(feed.tokens(), feed.checkpoint, chunk_tokens);
+    needs.written += feed.sequence->pages_to_write(feed.tokens());
   }
-  return pages;
+  return needs;
 }
 
 std::vector<Pass> cut_into_chunks(const Pass& span, uint64_t chunk_tokens) {

@@ -37,8 +37,8 @@ struct Pass {
 
 // Before the feeds are appended.
 PassShape shape_of(const Pass& pass);
-// In use once they are.
-PageCounts pages_after(const Pass& pass, const KvCache& cache, uint64_t chunk_tokens);
+// For when they are.
+PageNeeds page_needs(const Pass& pass, const KvCache& cache, uint64_t chunk_tokens);
 // The passes that a span is, as its sequences see it. The last has all of its outputs.
 std::vector<Pass> cut_into_chunks(const Pass& span, uint64_t chunk_tokens);
 

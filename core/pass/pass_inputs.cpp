@@ -33,7 +33,7 @@ std::byte* PinnedBuffer::download(const void* source, uint64_t bytes, Event& arr
   return place;
 }
 
-void PassInputs::upload(const Pass& pass, const OperationWriter& device) {
+PassTables PassInputs::upload(const Pass& pass, const OperationWriter& device) {
   const Workspace& layout = device.layout;
   const PassShape& shape = device.shape;
   const uint64_t input_bytes = layout.inputs_end - layout.positions;
@@ -42,13 +42,14 @@ void PassInputs::upload(const Pass& pass, const OperationWriter& device) {
   std::byte* const inputs = staging_.reserve(bytes);
   const auto at = [&](uint64_t offset) { return inputs + (offset - layout.positions); };
   tokens_ = table_at<Token>(at(layout.tokens), shape.tokens);
-  fill_tables(pass, device.footprint.kv(),
-              {tokens_, table_at<int32_t>(at(layout.positions), shape.tokens),
-               table_at<int32_t>(at(layout.outputs), shape.outputs),
-               table_at<spw_segment>(at(layout.segments), shape.segments),
-               table_at<int32_t>(at(layout.words), shape.table_words),
-               table_at<int32_t>(at(layout.window_words), shape.table_words),
-               table_at<spw_delta_segment>(at(layout.recurrences), shape.segments)});
+  const PassTables tables{tokens_,
+                          table_at<int32_t>(at(layout.positions), shape.tokens),
+                          table_at<int32_t>(at(layout.outputs), shape.outputs),
+                          table_at<spw_segment>(at(layout.segments), shape.segments),
+                          table_at<int32_t>(at(layout.words), shape.table_words),
+                          table_at<int32_t>(at(layout.window_words), shape.table_words),
+                          table_at<spw_delta_segment>(at(layout.recurrences), shape.segments)};
+  fill_tables(pass, device.footprint.kv(), tables);
 
   const auto send = [&](uint64_t offset, const std::byte* source, uint64_t count) {
     store_.device().kernels.copy(
@@ -69,6 +70,7 @@ void PassInputs::upload(const Pass& pass, const OperationWriter& device) {
     rows += count * lookup.stride;
   }
   send(layout.positions, inputs, input_bytes);
+  return tables;
 }
 
 std::vector<uint64_t> PassInputs::token_rows(const Model& model) const {

@@ -24,8 +24,9 @@ class PassInputs {
  public:
   explicit PassInputs(const WeightStore& store) : store_(store), staging_(store.device().kernels) {}
 
-  // After the feeds are appended. The previous pass must have finished.
-  void upload(const Pass& pass, const OperationWriter& device);
+  // After the feeds are appended. The previous pass must have finished. What it has sent is valid
+  // until the next call.
+  PassTables upload(const Pass& pass, const OperationWriter& device);
 
  private:
   std::vector<uint64_t> token_rows(const Model& model) const;

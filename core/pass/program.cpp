@@ -17,6 +17,8 @@ constexpr uint64_t most_replayed_tokens = 64;
 // Shorter runs start sooner without being recorded, unless this thread has much else to do.
 constexpr size_t fewest_replayed_operations = 48;
 constexpr size_t fewest_replayed_between_experts = 6;
+// More tokens than these choose nearly every page between them, so all of those move, and early.
+constexpr uint64_t most_choosing_tokens = 32;
 
 spw_copy copy_matrix(int32_t direction, const spw_operand& to, const spw_operand& from) {
   return make_copy(direction, to.data, from.data, from.columns * sizeof(float), from.rows,
@@ -63,7 +65,36 @@ class ProgramWriter : public Emitter {
   spw::Operation& own(spw::Operation operation) {
     return program_.operations.emplace_back(std::move(operation));
   }
-  void run(spw::Operation operation) override { run_.push_back(own(std::move(operation)).view()); }
+  void run(spw::Operation operation) override {
+    spw::Operation& owned = own(std::move(operation));
+    const StateUse::Reads reads = std::exchange(next_reads_, {});
+    if (context_.memory.cache().pool(StateKind::full).ring_pages() > 0 && use_state(owned, reads)) {
+      return add(Program::Paged{&owned});
+    }
+    run_.push_back(owned.view());
+  }
+
+  void next_reads_only(const Selection& selection, const spw_operand& rows,
+                       uint32_t pool) override {
+    if (rows.type == SPW_TYPE_ABSENT || writer.shape.tokens > most_choosing_tokens) return;
+    next_reads_ = {StateUse::Pages::chosen, selection.layer, rows, pool};
+  }
+  void next_reads_no_pages() override { next_reads_ = {StateUse::Pages::none}; }
+
+  // Whether it has the pages of full attention among its operands.
+  bool use_state(spw::Operation& operation, const StateUse::Reads& reads) {
+    const KvCache& cache = context_.memory.cache();
+    const PageShape& page = cache.shape().pages[StateKind::full];
+    for (spw_operand& operand : operation.operands) {
+      const uint64_t offset = reinterpret_cast<uintptr_t>(operand.data) -
+                              reinterpret_cast<uintptr_t>(cache.pool(StateKind::full).address(0));
+      if (offset >= page.bytes()) continue;
+      program_.state_uses.push_back({offset, page.part_bytes(offset), reads});
+      operand = context_.state.in_rows(operand);
+      return true;
+    }
+    return false;
+  }
 
   Program::Run make_run(std::vector<spw_operation> operations) const {
     static std::atomic<uint64_t> keys = 0;
@@ -201,6 +232,7 @@ class ProgramWriter : public Emitter {
   Program& program_;
   std::vector<const Experts*> expert_steps_;
   uint32_t layer_ = 0;
+  StateUse::Reads next_reads_;
   std::vector<spw_operation> run_;
 };
 

@@ -5,8 +5,7 @@
 #include <variant>
 
 #include "pass/model_memory.hpp"
-#include "pass/operation_writer.hpp"
-#include "pass/pass.hpp"
+#include "pass/state_stream.hpp"
 
 namespace spillway {
 
@@ -18,6 +17,10 @@ struct Program {
   };
   // A projection by the route's next tile. Without one, the tile only comes to its place.
   struct Streamed {
+    spw::Operation* operation = nullptr;
+  };
+  // An operation on the KV cache, while that overflows. It makes the next of `state_uses`.
+  struct Paged {
     spw::Operation* operation = nullptr;
   };
   // Hands a step's input to the CPU. The device's own tiles of the step are queued next.
@@ -47,11 +50,12 @@ struct Program {
   struct Observe {
     size_t block = 0;
   };
-  using Stage = std::variant<Run, Streamed, Download, CpuRun, Routed, Inputs, Observe>;
+  using Stage = std::variant<Run, Streamed, Paged, Download, CpuRun, Routed, Inputs, Observe>;
 
   std::deque<spw::Operation> operations;  // own what the stages point to
   std::vector<Stage> stages;
   Route route;
+  std::vector<StateUse> state_uses;
   TierBytes bytes;
   Traffic traffic;
   uint64_t loading_bytes = 0;  // of tiles that reach their place in this pass
@@ -59,6 +63,7 @@ struct Program {
 
 struct ProgramContext {
   ModelMemory& memory;
+  const StateStream& state;
   std::span<const OperationWriter> chunks;  // one, unless the pass is a span
   bool sees_routing = false;
   const OperationWriter* cpu;   // null when the device computes everything

@@ -24,8 +24,10 @@ constexpr double grouped_efficiency = 0.3;
 double time_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
 Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Bandwidths& rates,
-                         uint64_t tokens, double share, double other_seconds) {
+                         uint64_t tokens, double share, double other_seconds,
+                         uint64_t overflow_bytes) {
   Prediction result{.cpu_share = share};
+  result.traffic[Road::link] = overflow_bytes;
   const std::vector<bool> on_cpu = choose_cpu_tiles(tiles, plan, share);
   double device_flops = 0;
   double cpu_flops = 0;
@@ -122,8 +124,8 @@ void add_traffic(Traffic& traffic, Tier tier, bool cpu_computes, uint64_t bytes)
   traffic[tier == Tier::device ? Road::device : cpu_computes ? Road::cpu : Road::link] += bytes;
 }
 
-Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen,
-                              uint64_t kv_bytes) const {
+Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, uint64_t kv_bytes,
+                              uint64_t overflow_bytes) const {
   Bandwidths rates = bandwidths;
   if (tokens <= most_cpu_tokens && tile_speeds_[tokens].planned_with > 0) {
     rates.cpu = rates.cpu_shared = tile_speeds_[tokens].planned_with;
@@ -137,7 +139,7 @@ Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen,
                                 time_for(flops * tokens, rates.device_flops * grouped_efficiency));
   const bool may_share = tokens <= most_cpu_tokens && plan.streams && plan.weights[Tier::ram] > 0;
   const auto with = [&](double share) {
-    return predict_share(weights_.tiles, plan, rates, tokens, share, other);
+    return predict_share(weights_.tiles, plan, rates, tokens, share, other, overflow_bytes);
   };
   Prediction best = with(may_share ? cpu_share.value_or(0) : 0);
   constexpr int shares = 100;

@@ -21,9 +21,10 @@ class CostModel {
             std::optional<double> share = std::nullopt)
       : bandwidths(measured), cpu_share(share), weights_(weights) {}
 
-  // Of a pass whose tokens see `seen` others on average, and whose attention reads `kv_bytes`.
-  Prediction predict(const Plan& plan, uint64_t tokens, uint64_t seen = 0,
-                     uint64_t kv_bytes = 0) const;
+  // Of a pass whose tokens see `seen` others on average, and whose attention reads `kv_bytes` on
+  // the device and `overflow_bytes` over the link.
+  Prediction predict(const Plan& plan, uint64_t tokens, uint64_t seen = 0, uint64_t kv_bytes = 0,
+                     uint64_t overflow_bytes = 0) const;
   // Of one expert, while the link and the CPU both work.
   double link_seconds(const ExpertLayer& layer) const;
   double drive_seconds(const ExpertLayer& layer) const;

@@ -38,9 +38,20 @@ Demand Footprint::demand(uint64_t workspace_bytes, const PageCounts& pages) cons
   return {fixed_bytes() + workspace_bytes + kv_bytes, kv_bytes, kv_.token_bytes()};
 }
 
-Demand Footprint::chain_demand(uint64_t tokens, uint64_t context) const {
+PageNeeds Footprint::chain_needs(uint64_t tokens, uint64_t context) const {
+  return {kv_.sequence_pages(context, tokens), pages_for(tokens) + 1};
+}
+
+// What does not fit is left for the planner to refuse.
+KvLayout Footprint::chain_layout(uint64_t tokens, uint64_t context, const Limits& limits) const {
+  const PageNeeds needs = chain_needs(tokens, context);
+  return lay_out(kv_, needs, limits.cache_bytes, limits.overflow_bytes)
+      .value_or(KvLayout{needs.pages});
+}
+
+Demand Footprint::chain_demand(uint64_t tokens, uint64_t context, const Limits& limits) const {
   return demand(workspace_bytes(chain_shape(tokens, 1, context)),
-                kv_.sequence_pages(context, tokens));
+                chain_layout(tokens, context, limits).leased());
 }
 
 Limits Footprint::limits(const Budgets& budgets, uint64_t pass_tokens, uint64_t context,
@@ -83,6 +94,24 @@ Limits Footprint::limits(const Budgets& budgets, uint64_t pass_tokens, uint64_t 
   }
   limits.draft_cache_bytes = draft_cache(limits.context);
   limits.cache_bytes = spare - limits.draft_cache_bytes;
+  limits.resident_context = limits.context;
+  return limits;
+}
+
+// As on the device, the weights make way for it. An eighth is left to them and to idle state.
+Limits Footprint::with_overflow(Limits limits, const Budgets& budgets) const {
+  const uint64_t spare =
+      less(budgets.ram_bytes, least_ram_bytes(tiling_.weights(), budgets) +
+                                  (budgets.device_is_cpu ? budgets.device_bytes : 0));
+  const uint64_t ram = spare / 8 * 7;
+  for (uint64_t step = most_pool_pages / 2 * SPW_PAGE_SLOTS; step >= SPW_PAGE_SLOTS; step /= 2) {
+    const uint64_t length = limits.context + step;
+    if (pages_for(length) < most_pool_pages &&
+        lay_out(kv_, chain_needs(limits.pass_tokens, length), limits.cache_bytes, ram)) {
+      limits.context = length;
+      limits.overflow_bytes = ram;
+    }
+  }
   return limits;
 }
 

@@ -1,6 +1,7 @@
 // What a model needs of a device besides its weights, and so what a budget allows.
 #pragma once
 
+#include "plan/kv_layout.hpp"
 #include "plan/pass_shape.hpp"
 #include "plan/planner.hpp"
 #include "plan/tiling.hpp"
@@ -25,8 +26,11 @@ struct Limits {
   uint64_t pass_outputs = 0;
   PassShape largest;
   uint64_t workspace_bytes = 0;  // of that shape
-  // With every weight streamed: the KV cache, and the longest sequence that it holds.
+  // With every weight streamed: the KV cache on the device, and the longest sequence that it holds.
   uint64_t cache_bytes = 0;
+  uint64_t resident_context = 0;
+  // The RAM that it may overflow to, and the longest sequence then.
+  uint64_t overflow_bytes = 0;
   uint64_t context = 0;
   uint64_t draft_cache_bytes = 0;
 };
@@ -48,13 +52,18 @@ class Footprint {
   uint64_t workspace_bytes(const PassShape& shape) const { return workspace_bytes_(*this, shape); }
   Demand demand(uint64_t workspace_bytes, const PageCounts& pages) const;
   // Of one pass that ends a sequence of `context` tokens.
-  Demand chain_demand(uint64_t tokens, uint64_t context) const;
+  KvLayout chain_layout(uint64_t tokens, uint64_t context, const Limits& limits) const;
+  Demand chain_demand(uint64_t tokens, uint64_t context, const Limits& limits) const;
 
   // Refuses a budget that is too small for one token.
   Limits limits(const Budgets& budgets, uint64_t pass_tokens, uint64_t context,
                 const DraftShare& draft) const;
+  // The same, with a context that goes on in RAM.
+  Limits with_overflow(Limits limits, const Budgets& budgets) const;
 
  private:
+  PageNeeds chain_needs(uint64_t tokens, uint64_t context) const;
+
   const Model& model_;
   std::vector<StepNeeds> steps_;
   WorkspaceBytes workspace_bytes_;

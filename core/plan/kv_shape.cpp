@@ -4,6 +4,10 @@
 
 namespace spillway {
 
+uint64_t PageShape::part_bytes(uint64_t offset) const {
+  return slots * std::prev(std::ranges::upper_bound(runs, offset, {}, &Run::offset))->slot_bytes;
+}
+
 KvShape::KvShape(std::span<const StepNeeds> steps, int32_t cache_type) : type(cache_type) {
   // By their size, so that a slot moves in few copies.
   std::multimap<uint64_t, std::pair<uint32_t, StepNeeds::State>> states;

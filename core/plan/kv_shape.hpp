@@ -31,6 +31,8 @@ struct PageShape {
     return runs.empty() ? 0
                         : runs.back().offset + runs.back().parts * slots * runs.back().slot_bytes;
   }
+  // Of the part that begins there.
+  uint64_t part_bytes(uint64_t offset) const;
 };
 
 inline uint64_t pages_for(uint64_t slots) { return spw::divide_up(slots, SPW_PAGE_SLOTS); }

@@ -71,7 +71,7 @@ double DraftHead::main_seconds(Executor& main, uint64_t tokens, uint64_t head_by
 }
 
 bool DraftHead::has_room(Executor& main) const {
-  return main.footprint().kv().bytes(main.cache().backed()) + most_bytes_ <=
+  return main.footprint().kv().bytes(main.cache().layout().leased()) + most_bytes_ <=
          main.limits().cache_bytes;
 }
 

@@ -1,6 +1,7 @@
 #include "state/page_store.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/log.hpp"
 
@@ -11,8 +12,9 @@ bool PageStore::Entry::is_sound() const {
   return !unreadable;
 }
 
-PageStore::PageStore(Device& device, RamPages& ram, const std::optional<CacheDirectory>& directory)
-    : device_(device), ram_(ram) {
+PageStore::PageStore(Device& device, RamPages& ram, PagePool& overflowing,
+                     const std::optional<CacheDirectory>& directory)
+    : device_(device), ram_(ram), overflowing_(overflowing) {
   if (directory) drive_.emplace(*directory);
 }
 
@@ -120,14 +122,15 @@ void PageStore::add(KvCache& cache, std::span<const KeyedPage> pages) {
 
 void PageStore::hold(std::span<KeyedPage> pages) {
   held_since_ = clock_ + 1;
-  for (auto page = pages.rbegin(); page != pages.rend(); ++page) {
-    Entry* const entry = find(page->key);
+  for (size_t i = pages.size(); i-- > 0;) {
+    KeyedPage& page = pages[i];
+    Entry* const entry = find(page.key);
     if (entry == nullptr) continue;
     touch(*entry);
     if (!entry->page) continue;
-    page->page = entry->page;
-    page->logged = entry->logged;
-    page->tier = entry->tier;
+    page.page = entry->page;
+    page.logged = entry->logged;
+    page.tier = std::max(entry->tier, entry->page.in_ram() ? Tier::ram : Tier::device);
   }
 }
 
@@ -148,6 +151,7 @@ const KeyedPage* PageStore::load(KvCache& cache, std::span<KeyedPage> pages) {
     page.page = entry.page;
     page.logged = entry.logged;
     page.tier = entry.tier;
+    follow_overflow();
   };
   // Those in RAM go first, so that reads may take their slots.
   for (KeyedPage& page : pages) {
@@ -184,21 +188,31 @@ bool PageStore::spill_oldest(const KvCache& cache, bool even_if_shared) {
   if (oldest == ages.end() && even_if_shared) oldest = ages.begin();
   if (oldest == ages.end()) return false;
   Entry& entry = *oldest->second;
-  if (!copy_to_ram(entry, entry.used)) {
+  if (copy_to_ram(entry, entry.used)) {
+    unlist(entry);
+    entry.page = {};
+    entry.tier = Tier::ram;
+    list(entry);
+  } else {
     erase(entry);
-    return true;
   }
-  unlist(entry);
-  entry.page = {};
-  entry.tier = Tier::ram;
-  list(entry);
+  follow_overflow();
   return true;
 }
 
-void PageStore::limit_ram(uint64_t bytes) {
-  ram_.set_limit(bytes);
+void PageStore::limit_ram(uint64_t bytes, uint64_t least) {
+  ram_limit_ = bytes;
+  least_ram_ = least;
+  overflow_bytes_ = overflowing_.overflow().bytes();
+  ram_.set_limit(std::max(less(bytes, overflow_bytes_), least));
   while (!ram_.shrink_to_limit() && evict_from_ram(UINT64_MAX)) {
   }
+}
+
+// So a long conversation goes from the one to the other without ever being in RAM twice.
+void PageStore::follow_overflow() {
+  overflowing_.free_spare_ram();
+  if (overflowing_.overflow().bytes() != overflow_bytes_) limit_ram(ram_limit_, least_ram_);
 }
 
 // A copy in RAM is sound if the device has finished it.
@@ -249,14 +263,16 @@ bool PageStore::evict_from_ram(uint64_t used) {
   return true;
 }
 
-// It follows the kernels so far, and later ones follow it. So the page on the device may be
-// written, moved or freed at once.
 void PageStore::copy(Entry& entry, const spw_copy& copy) {
   LinkQueue& link = device_.link;
   try {
     entry.ram.pool->block(entry.ram.index)->pin_once(device_.kernels);
-    entry.ram.slot().copied = link.copy({&copy, 1}, link.uses().add(), "cached state");
-    link.copies().await_in(SPW_QUEUE_COMPUTE, entry.ram.slot().copied);
+    if (copy.direction == SPW_COPY_TO_HOST && entry.page.in_ram()) {
+      link.finish();
+      std::memcpy(copy.destination, copy.source, copy.row_bytes);
+    } else {
+      entry.ram.slot().copied = copy_between_kernels(link, copy);
+    }
   } catch (...) {
     erase(entry);
     link.finish();
@@ -273,7 +289,7 @@ bool PageStore::copy_to_ram(Entry& entry, uint64_t used) {
 }
 
 void PageStore::copy_to_device(Entry& entry) {
-  Page page = entry.cache->pool(entry.key->kind).allocate();
+  Page page = entry.cache->pool(entry.key->kind).allocate_to_fill();
   copy(entry, make_copy(SPW_COPY_TO_DEVICE, page.address(), entry.ram.data(), entry.bytes()));
   unlist(entry);
   entry.page = std::move(page);
@@ -321,18 +337,19 @@ void PageStore::start_writes(std::span<const PageKey> keys) {
         !copy_to_ram(*entry, UINT64_MAX)) {
       continue;
     }
-    entry->ram.transfer = drive.writer.submit(
-        [this, &drive, entry, page = std::span(entry->ram.data(), entry->bytes()),
-         copied = entry->ram.slot().copied, used = time_of(i)] {
-          try {
-            device_.link.copies().reached(copied, true);
-            drive.directory.write(*entry->key, entry->logged, page, used);
-          } catch (const std::exception& failure) {
-            if (!std::exchange(drive.warned, true)) {
-              warn("some of what was computed will not outlast this run: {}", failure.what());
-            }
-          }
-        });
+    const auto used = time_of(i);
+    entry->ram.transfer = drive.writer.submit([this, &drive, entry,
+                                               page = std::span(entry->ram.data(), entry->bytes()),
+                                               copied = entry->ram.slot().copied, used] {
+      try {
+        device_.link.copies().reached(copied, true);
+        drive.directory.write(*entry->key, entry->logged, page, used);
+      } catch (const std::exception& failure) {
+        if (!std::exchange(drive.warned, true)) {
+          warn("some of what was computed will not outlast this run: {}", failure.what());
+        }
+      }
+    });
   }
   drive.writer.submit([&drive, keys = std::move(superseded_)] {
     for (const PageKey& key : keys) drive.directory.remove(key);

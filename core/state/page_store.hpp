@@ -20,8 +20,10 @@ struct KeyedPage {
 // One thread calls all of it, between passes. In a list of pages the first is worth most.
 class PageStore {
  public:
-  // `ram` outlives it. Without a directory, what leaves RAM is lost.
-  PageStore(Device& device, RamPages& ram, const std::optional<CacheDirectory>& directory);
+  // `ram` outlives it, and shares its limit with the pages of `overflowing` that are in RAM. To the
+  // store those are on the device. Without a directory, what leaves RAM is lost.
+  PageStore(Device& device, RamPages& ram, PagePool& overflowing,
+            const std::optional<CacheDirectory>& directory);
   ~PageStore();
 
   // Of all that are held anywhere, the sibling that shares most of its tokens, or an empty key.
@@ -42,7 +44,8 @@ class PageStore {
   // Moves a page from the device to RAM, or drops it. False if there is none. One that a sequence
   // holds too frees nothing now, and is taken only `even_if_shared`.
   bool spill_oldest(const KvCache& cache, bool even_if_shared);
-  void limit_ram(uint64_t bytes);
+  // However much has overflowed, it keeps `least`.
+  void limit_ram(uint64_t bytes, uint64_t least);
   // After a failure, when pages on the device may be half moved.
   void forget_device();
 
@@ -83,6 +86,7 @@ class PageStore {
   // Pages that are only in RAM make way if they were last used before `used`.
   bool take_ram(Entry& entry, uint64_t used);
   bool evict_from_ram(uint64_t used);
+  void follow_overflow();
   void copy(Entry& entry, const spw_copy& copy);
   bool copy_to_ram(Entry& entry, uint64_t used);
   void copy_to_device(Entry& entry);
@@ -91,6 +95,10 @@ class PageStore {
 
   Device& device_;
   RamPages& ram_;
+  PagePool& overflowing_;
+  uint64_t ram_limit_ = 0;
+  uint64_t least_ram_ = 0;
+  uint64_t overflow_bytes_ = 0;  // when the limit was last applied
   std::map<PageKey, Entry> entries_;
   std::map<const KvCache*, ByAge> on_device_;
   ByAge also_in_ram_;

@@ -77,7 +77,6 @@ void RamPages::free_spare_blocks(Pool& pool) {
   slots.resize(kept);
   holders.resize(kept);
   bytes_ -= blocks * block_footprint(slots);
-  claim_(bytes_);
 }
 
 }  // namespace spillway

@@ -28,7 +28,7 @@ struct RamPage {
 
 class RamPages {
  public:
-  // Told the new size before it grows, and after it has shrunk.
+  // Told the new size before it grows.
   using Claim = std::function<void(uint64_t bytes)>;
   // RAM is taken in blocks of about `block_bytes`, or of one page.
   RamPages(Device& device, DriveQueue& drive, const PageSource& source, uint64_t block_bytes,

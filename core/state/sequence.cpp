@@ -73,6 +73,11 @@ Sequence Sequence::fork(size_t length) const {
 }
 
 void Sequence::keep(std::span<const int32_t> path) {
+  accept(path);
+  end_pass();
+}
+
+void Sequence::accept(std::span<const int32_t> path) {
   const size_t root = chain_.size();
   // A path's branches come in rising order, so no slot is overwritten before it has moved.
   for (const int32_t branch : path) {
@@ -85,7 +90,10 @@ void Sequence::keep(std::span<const int32_t> path) {
     }
     chain_.push_back(branches_[branch].token);
   }
-  truncate(chain_.size());
+  branches_.clear();
+  for (const StateKind kind : paged_kinds) {
+    pages_of(kind).resize(std::min(pages(kind).size(), pages_for(chain_.size())));
+  }
 }
 
 bool Sequence::must_copy_last_page(StateKind kind) const {
@@ -127,6 +135,7 @@ void Sequence::own_last_pages() {
     const Page old = std::exchange(last, cache_->pool(kind).allocate());
     last.copy_slots(0, old, 0, slots() % SPW_PAGE_SLOTS);
   }
+  if (!full_.empty() && slots() % SPW_PAGE_SLOTS != 0) full_.back().fetch();
 }
 
 void Sequence::append(std::span<const Token> chain, std::span<const Branch> branches,

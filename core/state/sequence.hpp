@@ -48,13 +48,20 @@ class Sequence {
   void drop_checkpoints() { checkpoints_.clear(); }
   // Moves a path of branches onto the chain, with their keys and values, and drops the others.
   void keep(std::span<const int32_t> path);
+  // The same, but until `end_pass` it can still go back to any token of the path.
+  void accept(std::span<const int32_t> path);
 
   // For the executor. The chain grows only while there are no branches. `checkpoint` is a length
   // that the new part of the chain reaches, or 0.
   // The tokens come `at_once` at a time.
   PageCounts pages_to_append(uint64_t tokens, size_t checkpoint = 0,
                              uint64_t at_once = UINT32_MAX) const;
-  // Copies a last page that is shared and partly filled, as `append` otherwise does.
+  // Of full attention: those that the new tokens or any branches lie in.
+  uint64_t pages_to_write(uint64_t tokens) const {
+    return pages_for(slots() + tokens) - chain_.size() / SPW_PAGE_SLOTS;
+  }
+  // Copies a last page that is shared and partly filled, and fetches one that is in RAM, as
+  // `append` otherwise does.
   void own_last_pages();
   bool can_append(std::span<const Branch> branches) const;
   void append(std::span<const Token> chain, std::span<const Branch> branches, size_t checkpoint);

@@ -126,6 +126,14 @@ def test_a_scripted_head_is_right_as_often_as_it_is_asked_to_be(tmp_path):
         assert float(accepted) / float(drafted) == pytest.approx(int(percent) / 100, abs=0.12)
 
 
+def test_the_benchmark_of_a_context_that_overflows_can_be_rehearsed(tmp_path):
+    script = ROOT / "bench/prefix_caching.py"
+    flags = ["--rehearse", "--program", SPILLWAY, "--folder", tmp_path]
+    result = run([sys.executable, script, "overflow", *flags])
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "GB of cache in RAM" in result.stdout
+
+
 # What LRU hits with 20, 30 and 50% cached: by chance, and in Kimi-Linear's published routing.
 @pytest.mark.parametrize(("skew", "hits"), [(0, [0.18, 0.28, 0.48]), (1.35, [0.67, 0.78, 0.90])])
 def test_skew_gives_the_hits_of_a_trained_model(skew, hits, tmp_path):

@@ -43,11 +43,30 @@ TEST_F(Stories, RequestsSharePassesAndGetWhatTheyWouldAlone) {
   EXPECT_EQ(engine.totals().passes, 49);
 }
 
+TEST_F(Stories, LatentAndSparseModelsSharePassesAndPrefixes) {
+  for (const char* model : {"deepseek2", "glm-dsa"}) {
+    std::vector<Request> requests{random_prompt(7, 12, 2)};
+    for (const size_t shared : {130, 70, 101}) {
+      std::vector<Token>& prompt = requests.emplace_back(random_prompt(shared, 12)).prompt;
+      prompt.insert(prompt.end(), 20, 5);
+    }
+    Engine engine(converted_pipeline(model, {{"pass_tokens", "50"}}));
+    Generator generator(engine);
+    const std::vector<Output> outputs = generate(generator, requests);
+    Engine alone(converted_pipeline(model));
+    for (size_t i = 0; i < requests.size(); ++i) {
+      EXPECT_EQ(outputs[i].ending->logits_hash, generate(alone, requests[i]).ending->logits_hash)
+          << model << " " << i;
+    }
+    EXPECT_EQ(generator.totals().cached_tokens, 70 + 101) << model;
+  }
+}
+
 TEST_F(Stories, WhenTheCacheIsFullRequestsWaitInRamOrAreComputedAgain) {
   for (const bool has_ram : {true, false}) {
     Engine engine(story_pipeline(
         "stories260K", {{"tiers.vram", "600KiB"}, {"tiers.host.state", has_ram ? "auto" : "0"}}));
-    ASSERT_LT(engine.executor().limits().context, 12 * SPW_PAGE_SLOTS);
+    ASSERT_LT(engine.executor().limits().resident_context, 12 * SPW_PAGE_SLOTS);
     Generator generator(engine);
     const auto requests = varied_requests(engine, 8, 200);
     uint64_t prompts = 0;
@@ -188,7 +207,7 @@ TEST_F(Stories, PausesAndPreemptionChangeNoAnswer) {
 }
 
 TEST_F(Stories, APrefillThatNobodyWantsEndsEarlyAndEveryPrefixSurvives) {
-  for (const char* model : {"qwen35", "gpt-oss", "gemma4moe"}) {
+  for (const char* model : {"qwen35", "gpt-oss", "gemma4moe", "qwen4exp", "glm5-next", "glm-dsa"}) {
     std::optional<Generator> borrowed;
     RuntimeOptions options;
     options.checkpoint = [&] { borrowed->checkpoint(); };

@@ -44,9 +44,12 @@ std::vector<Request> random_requests(Dice& dice, size_t context) {
   return requests;
 }
 
-void try_combination(uint32_t seed, int& refusals) {
+std::string model_of(uint32_t seed) {
+  return converted_model_names[seed % converted_model_names.size()];
+}
+
+void try_combination(uint32_t seed, const std::string& model, int& refusals) {
   Dice dice(seed);
-  const std::string model = converted_model_names[seed % converted_model_names.size()];
   // These change the answers, so the plain run has them too.
   Keys common{{"kv_cache", dice.one_of({"f16", "q8"})}};
   if (dice.below(4) == 0)
@@ -78,8 +81,11 @@ TEST_F(Stories, FeaturesTogetherGiveThePlainLogitsOrARefusal) {
   constexpr uint32_t trials = 45;
   const uint32_t first = first_seed(trials);
   int refusals = 0;
-  for (uint32_t seed = first; seed < first + trials; ++seed) try_combination(seed, refusals);
-  try_combination(312, refusals);  // its budget is too small to measure similarity in one pass
+  for (uint32_t seed = first; seed < first + trials; ++seed) {
+    try_combination(seed, model_of(seed), refusals);
+  }
+  // Its budget is too small to measure similarity in one pass.
+  try_combination(312, "gemma4", refusals);
   EXPECT_LT(refusals, trials / 3);
 }
 
@@ -88,7 +94,7 @@ TEST_F(Stories, FeaturesTogetherGiveThePlainLogitsOrARefusal) {
 void try_placement(uint32_t seed, const std::string& kernels) {
   Dice dice(seed);
   const bool spans = seed % 2 == 1;
-  const std::string model = converted_model_names[seed % converted_model_names.size()];
+  const std::string model = model_of(seed);
   Keys common{{"kv_cache", dice.one_of({"f16", "q8"})}, {"policies.draft.depth", "4"}};
   Keys placed{{"span_tokens", spans ? "auto" : "1"}};
   for (const auto& [key, value] : random_features(dice, model)) {
@@ -115,7 +121,7 @@ void try_placement(uint32_t seed, const std::string& kernels) {
 }
 
 TEST_P(StoriesOnEach, FeaturesTogetherGiveTheSameLogitsWhereverTheWeightsLie) {
-  const uint32_t trials = GetParam() == "cpu" ? 10 : 45;
+  const uint32_t trials = GetParam() == "cpu" ? converted_model_names.size() : 45;
   const uint32_t first = first_seed(trials);
   for (uint32_t seed = first; seed < first + trials; ++seed) try_placement(seed, GetParam());
 }

@@ -10,6 +10,11 @@ from programs import STORY_TEMPLATE, command, run, story_model
 from serving import Server
 
 STORY = "Lily went to the park with her dog. " * 12
+CONTEXT = ["-c", 1024]
+
+
+def serve(*flags):
+    return Server(story_model(), *CONTEXT, *flags)
 
 
 def tokens(seed, count=200):
@@ -20,12 +25,13 @@ def ask(server, prompt, key="unset", **fields):
     """The tokens that were reused, and all that depends on the logits."""
     body = {"prompt": prompt, "max_tokens": 4, "temperature": 0, "logprobs": 3} | fields
     response = server.fetch("POST", "/v1/completions", body, {"Authorization": f"Bearer {key}"})
+    assert response.status == 200, response.text
     answer = json.loads(response.text)
     return answer["usage"]["prompt_tokens_details"]["cached_tokens"], answer["choices"]
 
 
 def plain_answers(prompts):
-    with Server(story_model()) as server:
+    with serve() as server:
         return [ask(server, prompt, cache_prompt=False)[1] for prompt in prompts]
 
 
@@ -38,28 +44,29 @@ def await_pages(folder, count):
 
 def test_the_log_and_the_metrics_say_which_tier_a_prompt_came_from(tmp_path):
     flags = ["--cache-dir", tmp_path, "--set", "tiers.device.state=0"]
-    with Server(story_model(), *flags) as server:
+    with serve(*flags) as server:
         ask(server, tokens(1))
-    with Server(story_model(), *flags) as server:
+    with serve(*flags) as server:
         lines = []
         for seed in (1, 1, 2, 1):
             ask(server, tokens(seed))
             lines.append(server.await_line("127.0.0.1"))
-        for tier in ("device", "host", "storage"):
-            server.await_metric(f'cached_tokens_by_tier_total{{tier="{tier}"}}', 199)
+        for tier, count in {"device": 192, "host": 7 + 199, "storage": 199}.items():
+            server.await_metric(f'cached_tokens_by_tier_total{{tier="{tier}"}}', count)
         assert server.metrics()["state_host_bytes"] > 0
     assert "(199 cached: 0 VRAM, 0 RAM, 199 drive)" in lines[0]
-    assert "(199 cached: 199 VRAM, 0 RAM, 0 drive)" in lines[1]
+    # The request before it wrote to a copy of the last page, and that page was idle meanwhile.
+    assert "(199 cached: 192 VRAM, 7 RAM, 0 drive)" in lines[1]
     assert "(199 cached: 0 VRAM, 199 RAM, 0 drive)" in lines[3]
 
 
 def test_state_stays_with_its_key_and_salt_when_the_keys_change_places(tmp_path):
-    with Server(story_model(), "--cache-dir", tmp_path, "--api-key", "secret-a") as server:
+    with serve("--cache-dir", tmp_path, "--api-key", "secret-a") as server:
         ask(server, tokens(1), "secret-a", cache_salt="pepper")
-    with Server(story_model(), "--cache-dir", tmp_path) as server:
+    with serve("--cache-dir", tmp_path) as server:
         assert ask(server, tokens(1), cache_salt="secret-a pepper")[0] == 0
     keys = ["--api-key", "secret-b", "--api-key", "secret-a"]
-    with Server(story_model(), "--cache-dir", tmp_path, *keys) as server:
+    with serve("--cache-dir", tmp_path, *keys) as server:
         askers = [("secret-b", "pepper"), ("secret-a", "other"), ("secret-a", "pepper")]
         found = [ask(server, tokens(1), key, cache_salt=salt)[0] for key, salt in askers]
         assert found == [0, 0, 199]
@@ -70,14 +77,14 @@ def test_state_stays_with_its_key_and_salt_when_the_keys_change_places(tmp_path)
 def test_a_server_that_is_killed_while_it_writes_leaves_what_the_next_can_use(tmp_path):
     prompts = [tokens(seed, 500) for seed in range(4)]
     for prompt in prompts:
-        server = Server(story_model(), "--cache-dir", tmp_path)
+        server = serve("--cache-dir", tmp_path)
         pages = len(list(tmp_path.glob("*/*/*.page")))
         connection = server.start("POST", "/v1/completions", {"prompt": prompt})
         await_pages(tmp_path, pages + 2)
         server.process.kill()
         server.final_log(-9)
         connection.close()
-    with Server(story_model(), "--cache-dir", tmp_path) as server:
+    with serve("--cache-dir", tmp_path) as server:
         found = [ask(server, prompt) for prompt in prompts]
     assert [answer for _, answer in found] == plain_answers(prompts)
     assert all(cached >= 128 for cached, _ in found)
@@ -87,7 +94,7 @@ def test_two_servers_share_a_directory_within_its_cap(tmp_path):
     flags = ["--cache-dir", tmp_path, "--cache-dir-size", "1MiB"]
     flags += ["--set", "tiers.device.state=0", "--set", "tiers.host.state=0"]
     prompts = [tokens(seed % 7) for seed in range(21)]
-    with Server(story_model(), *flags) as one, Server(story_model(), *flags) as other:
+    with serve(*flags) as one, serve(*flags) as other:
         ask(one, tokens(99))
         await_pages(tmp_path, 4)
         assert ask(other, tokens(99))[0] == 199
@@ -98,7 +105,18 @@ def test_two_servers_share_a_directory_within_its_cap(tmp_path):
 
 
 def test_run_and_chat_go_on_from_an_earlier_process(tmp_path):
-    flags = [*STORY_TEMPLATE, "-p", STORY, "-n", 5, "-t", 0, "--cache-dir", tmp_path / "new"]
+    flags = [
+        *STORY_TEMPLATE,
+        *CONTEXT,
+        "-p",
+        STORY,
+        "-n",
+        5,
+        "-t",
+        0,
+        "--cache-dir",
+        tmp_path / "new",
+    ]
     words = command("run", story_model(), *flags, "--json")
     first, second = (json.loads(run(words, input="").stdout) for _ in range(2))
     prompt_tokens = first["stats"]["prompt_tokens"]

@@ -70,7 +70,7 @@ def test_skipped_weights_get_no_memory(tmp_path):
     saved = sum(whole["bytes"].values()) - sum(less["bytes"].values())
     assert saved == sum(BLOCK_BYTES[kind] for _, kind in MIXED)
     # Three caches in place of five.
-    assert less["longest_context"] > 1.6 * whole["longest_context"]
+    assert less["resident_context"] > 1.6 * whole["resident_context"]
 
 
 def test_all_that_is_skipped_comes_off_the_slowest_road(tmp_path):

@@ -4,6 +4,7 @@
 #include "model/synth.hpp"
 #include "speculate/draft_tuner.hpp"
 #include "stories/stories.hpp"
+#include "support/converted_model.hpp"
 #include "support/refusals.hpp"
 
 namespace spillway::test {
@@ -53,6 +54,21 @@ TEST_F(Stories, NoKindOfDraftChangesATokenOrALogit) {
     if (keys.size() > 1) {
       EXPECT_GT(generator.totals().accepted_tokens, 20);
     }
+  }
+}
+
+// Those with a recurrent state take only chains, and tests/state has them.
+TEST_F(Stories, TreesChangeNoLogitOfALatentOrSparseModel) {
+  for (const char* model : {"deepseek2", "glm-dsa"}) {
+    Request request = random_prompt(50, 40);
+    request.sampling = {.temperature = 1, .seed = 3};
+    Engine plain(converted_pipeline(model));
+    Engine engine(converted_pipeline(model, tree_of("24", "5", converted_model_path(model))));
+    Generator generator(engine);
+    EXPECT_EQ(generate(generator, {request})[0].ending->logits_hash,
+              generate(plain, request).ending->logits_hash)
+        << model;
+    EXPECT_GT(generator.totals().accepted_tokens, 10) << model;
   }
 }
 

@@ -48,6 +48,7 @@ Pipeline pipeline_for(const Agent& agent, const TemporaryFolder& folder) {
                 {"tokenizer.ggml.bos_token_id", int64_t{1}},
                 {"tokenizer.ggml.eos_token_id", int64_t{2}},
                 {"tokenizer.ggml.eot_token_id", int64_t{2}},
+                {"tokenizer.ggml.eom_token_id", int64_t{2}},
                 {"tokenizer.chat_template",
                  read_file(data_file("templates/" + agent.chat_template + ".jinja"))}});
   pipeline.model = folder / "agent.gguf";
@@ -143,6 +144,10 @@ INSTANTIATE_TEST_SUITE_P(
               "</parameter>\n</function>\n</tool_call>",
               "{0}\n</think>\n\n{1}"},
         Agent{"recurrent_with_rewritten_calls", "qwen35", "Qwen-Qwen3-0.6B", qwen_controls,
+              "<think>\n{0}\n</think>\n\n<tool_call>\n"
+              "{{\"name\":\"read\",\"arguments\":{{\"path\":\"{1}\"}}}}\n</tool_call>",
+              "<think>\n{0}\n</think>\n\n{1}"},
+        Agent{"recurrent_latent_and_sparse", "glm5-next", "Qwen-Qwen3-0.6B", qwen_controls,
               "<think>\n{0}\n</think>\n\n<tool_call>\n"
               "{{\"name\":\"read\",\"arguments\":{{\"path\":\"{1}\"}}}}\n</tool_call>",
               "<think>\n{0}\n</think>\n\n{1}"},

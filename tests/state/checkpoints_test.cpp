@@ -8,7 +8,8 @@
 namespace spillway::test {
 namespace {
 
-constexpr std::array forgetting_models{"gpt-oss", "gemma3", "gemma4", "qwen35", "qwen35moe"};
+constexpr std::array forgetting_models{"gpt-oss",   "gemma3",   "gemma4",   "qwen35",
+                                       "qwen35moe", "qwen4exp", "glm5-next"};
 
 void expect_hashes_as_alone(const std::string& model, const std::vector<Request>& requests,
                             const std::vector<Output>& outputs) {
@@ -25,7 +26,8 @@ TEST_F(Stories, AWindowKeepsOnlyItsOwnPages) {
   generator.submit(random_prompt(700, 200));
   while (generator.totals().generated_tokens < 150) generator.step();
   const PageCounts used = engine.executor().cache().used();
-  EXPECT_EQ(used[StateKind::full], pages_for(849));
+  // The checkpoint has its own copy of the page that it ends in.
+  EXPECT_EQ(used[StateKind::full], pages_for(849) + 1);
   // Its 24 tokens may straddle two pages, and so may those of the checkpoint.
   EXPECT_LE(used[StateKind::windowed], 4);
 }
@@ -81,8 +83,10 @@ TEST_F(Stories, WindowedAndRecurrentModelsComputeACommonPrefixOnce) {
 
 TEST_F(Stories, DraftsChangeNoLogitOfAWindowedOrRecurrentModel) {
   using Pair = std::pair<std::string, std::string>;
-  for (const auto& [model, stranger] : {Pair{"gpt-oss", "qwen35"}, Pair{"qwen35", "gpt-oss"},
-                                        Pair{"qwen35moe", "qwen35"}, Pair{"gemma4", "gemma4moe"}}) {
+  for (const auto& [model, stranger] :
+       {Pair{"gpt-oss", "qwen35"}, Pair{"qwen35", "gpt-oss"}, Pair{"qwen35moe", "qwen35"},
+        Pair{"gemma4", "gemma4moe"}, Pair{"qwen4exp", "glm5-next"},
+        Pair{"glm5-next", "qwen4exp"}}) {
     std::vector<Request> requests{random_prompt(60, 70), random_prompt(5, 70, 2)};
     requests[1].sampling = {.temperature = 1, .seed = 3};
     // The model itself is always right, and another nearly always wrong.

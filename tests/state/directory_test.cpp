@@ -77,6 +77,54 @@ TEST_F(CacheDirectories, ScopesStayApartAndARequestWithoutOneLeavesNothing) {
   EXPECT_EQ(cached_in(std::nullopt), 0);
 }
 
+std::map<fs::path, std::string> page_contents(const TemporaryFolder& folder) {
+  std::map<fs::path, std::string> contents;
+  for (const fs::path& path : page_files(folder)) {
+    contents[path.lexically_relative(folder.path())] = read_file(path);
+  }
+  return contents;
+}
+
+// The other's pages, with drafts in the logs of its recurrent states, are free to be used again.
+// With spans, that happens within a pass too.
+TEST_F(Stories, AScopesFilesAreTheSameWhateverOtherScopesHaveComputed) {
+  for (const char* model : {"gpt-oss", "qwen35moe", "qwen4exp", "glm5-next"}) {
+    for (const char* span_tokens : {"1", "auto"}) {
+      const auto files_beside = [&](uint32_t others_seed) {
+        const TemporaryFolder folder;
+        Engine engine(converted_pipeline(model, {{"pass_tokens", "50"},
+                                                 {"span_tokens", span_tokens},
+                                                 {"tiers.device.experts", "20KiB"},
+                                                 {"tiers.host.experts", "20KiB"}}),
+                      kept_in(folder));
+        std::optional<Generator> generator(engine);
+        Request other = random_prompt(400, 1, others_seed);
+        other.cache_scope.reset();
+        {
+          Sequence drafted(engine.executor().cache());
+          const std::array<Branch, 2> guesses{{{other.prompt[0], -1}, {other.prompt[1], 0}}};
+          engine.executor().run({{{&drafted, std::span(other.prompt).first(45), 1, guesses}}});
+        }
+        ask(*generator, random_prompt(9, 1, 8));
+        generate(*generator, {other, random_prompt(140, 1, 9)});
+        ask(*generator, random_prompt(20, 1, 7));
+        generator.reset();
+        return page_contents(folder);
+      };
+      SCOPED_TRACE(fmt::format("{}, spans of {}", model, span_tokens));
+      // Whether a page stays beside a longer one that begins alike depends on the drive's pace.
+      const auto others = files_beside(2);
+      int compared = 0;
+      for (const auto& [path, content] : files_beside(1)) {
+        if (!others.contains(path)) continue;
+        EXPECT_TRUE(content == others.at(path)) << path;
+        ++compared;
+      }
+      EXPECT_GE(compared, 5);
+    }
+  }
+}
+
 TEST_F(CacheDirectories, WhateverChangesTheStateIsAMiss) {
   const TemporaryFolder models;
   const Pipeline usual = story_pipeline("stories260K");

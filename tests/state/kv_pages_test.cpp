@@ -9,7 +9,7 @@ class MarkedCache {
  public:
   explicit MarkedCache(Engine& engine)
       : shape_(engine.executor().footprint().kv()),
-        cache_(engine.runtime().device(), shape_, 1 << 30) {}
+        cache_(engine.runtime().device(), shape_, {GiB}) {}
 
   KvCache& cache() { return cache_; }
 

@@ -40,7 +40,7 @@ TEST_P(StoriesOnEach, StateGivesTheSameLogitsFromEveryTier) {
 }
 
 TEST_F(Stories, ADraftModelsStateSpillsTooAndSoDoesTheLogOfARecurrentState) {
-  for (const std::string model : {"qwen35", "gemma4"}) {
+  for (const std::string model : {"qwen35", "gemma4", "glm5-next"}) {
     const TemporaryFolder folder;
     Engine engine(converted_pipeline(model, {no_idle_vram,
                                              {"policies.draft.model", converted_model_path(model)},
@@ -66,8 +66,9 @@ TEST_F(Stories, ADraftModelsStateSpillsTooAndSoDoesTheLogOfARecurrentState) {
 }
 
 TEST_F(Stories, TwoHundredConversationsByTurnsComputeOnlyTheirNewTokens) {
-  for (const char* model : {"mixtral", "gpt-oss", "qwen35"}) {
-    Engine engine(converted_pipeline(model, {{"tiers.vram", "1500KiB"}}));
+  for (const char* model : {"mixtral", "gpt-oss", "qwen35", "glm5-next"}) {
+    Engine engine(
+        converted_pipeline(model, {{"tiers.vram", "1500KiB"}, {"tiers.device.weights", "40KiB"}}));
     Generator generator(engine);
     std::vector<Request> conversations(200);
     for (uint32_t i = 0; i < conversations.size(); ++i) conversations[i] = random_prompt(70, 1, i);
@@ -80,6 +81,26 @@ TEST_F(Stories, TwoHundredConversationsByTurnsComputeOnlyTheirNewTokens) {
       EXPECT_EQ(generator.totals().prompt_tokens - before, 200 * (1 + 9)) << model;
     }
     EXPECT_GT(generator.totals().cached_from[Tier::ram], 2 * 190 * 70) << model;
+  }
+}
+
+// No cache could do with less: a pass for each token, and no token computed twice.
+TEST_F(Stories, AShortChatTakesNoPassAndNoCopyOverTheLinkForTheCachesSake) {
+  for (const char* model : {"mixtral", "gpt-oss", "qwen35", "glm5-next"}) {
+    Engine engine(converted_pipeline(model));
+    engine.load();
+    engine.finish_loading();
+    Generator generator(engine);
+    Fences& copies = engine.runtime().device().link.copies();
+    const Fence first_copy = copies.add();
+    engine.totals() = {};
+    Request request = random_prompt(50, 30);
+    for (int turn = 0; turn < 4; ++turn) request = next_turn(request, ask(generator, request), 50);
+    EXPECT_EQ(engine.totals().passes, 4 * 30) << model;
+    EXPECT_EQ(engine.totals().steady_passes, 4 * 30) << model;
+    EXPECT_EQ(generator.totals().prompt_tokens, 50 + 3 * (1 + 50)) << model;
+    EXPECT_EQ(copies.add(), first_copy + 1) << model;
+    EXPECT_EQ(generator.totals().state_bytes[Tier::ram], 0) << model;
   }
 }
 
@@ -123,7 +144,7 @@ TEST_F(Stories, ALongPromptThatIsEditedGoesOnFromACheckpointNearby) {
 }
 
 TEST_F(Stories, AnInterruptedPromptKeepsThePassesThatItHasFinished) {
-  for (const char* model : {"mixtral", "gpt-oss", "qwen35"}) {
+  for (const char* model : {"mixtral", "gpt-oss", "qwen35", "qwen4exp", "glm-dsa"}) {
     Engine engine(converted_pipeline(model, {no_idle_vram, {"pass_tokens", "100"}}));
     Generator generator(engine);
     const Request request = random_prompt(450, 3);
@@ -192,12 +213,13 @@ void try_conversations(uint32_t seed, TierTokens& reused) {
       std::vector<Token>& prompt = conversations[i].prompt;
       prompt.resize(prompt.size() - dice.below(2) * dice.below(12));
       prompt.insert(prompt.end(), dice.below(40), static_cast<Token>(dice.below(99)));
+      prompt.resize(std::min(prompt.size(), engine.context() - 4));
     }
   }
 }
 
 TEST_F(Stories, ConversationsGetThePlainLogitsWhateverRoomEachTierHas) {
-  constexpr uint32_t trials = 27;
+  constexpr uint32_t trials = 2 * converted_model_names.size();
   TierTokens reused;
   for (uint32_t seed = first_seed(trials); seed < first_seed(trials) + trials; ++seed) {
     try_conversations(seed, reused);

@@ -129,7 +129,8 @@ TEST_F(DriveExperts, WhatDecodingHadCachedIsStillThereAfterAPrompt) {
 
 // Windows, recurrent states and shared pages, with prompts that end anywhere in a chunk.
 TEST_P(StoriesOnEach, ASpanHasTheLogitsOfItsChunksRunInTurn) {
-  for (const char* model : {"gpt-oss", "qwen35moe", "glm4moe"}) {
+  for (const char* model :
+       {"gpt-oss", "qwen35moe", "glm4moe", "qwen4exp", "glm5-next", "glm-dsa"}) {
     const auto hashes = [&](const char* span_tokens) {
       Engine engine(converted_pipeline(model,
                                        {{"pass_tokens", "50"},
@@ -154,7 +155,7 @@ TEST_P(StoriesOnEach, ASpanHasTheLogitsOfItsChunksRunInTurn) {
 }
 
 TEST_F(Stories, RequestsThatShareASpanHaveTheirOwnLogits) {
-  for (const char* model : {"gpt-oss", "qwen35moe"}) {
+  for (const char* model : {"gpt-oss", "qwen35moe", "qwen4exp", "glm-dsa"}) {
     std::vector<Request> requests{random_prompt(70, 4), random_prompt(400, 4, 2),
                                   random_prompt(333, 4), random_prompt(9, 4, 3)};
     const auto hashes = [&](const Keys& keys) {

@@ -5,8 +5,8 @@
 namespace spillway::test {
 namespace {
 
-constexpr std::array expert_models{"mixtral",   "qwen3moe",  "gpt-oss",
-                                   "qwen35moe", "gemma4moe", "glm4moe"};
+constexpr std::array expert_models{"mixtral", "qwen3moe", "gpt-oss",   "qwen35moe", "gemma4moe",
+                                   "glm4moe", "qwen4exp", "glm5-next", "deepseek2"};
 
 // Enough for this many experts on the device.
 std::string cache_of(Engine& engine, uint64_t experts, Tier tier = Tier::device) {
@@ -127,7 +127,7 @@ TEST_F(Stories, AGrowingContextTakesItsMemoryFromTheExperts) {
   const Request request = random_prompt(8, 600);
   const uint64_t expected = generate(whole, request).ending->logits_hash;
   Executor& executor = whole.executor();
-  const uint64_t needed = executor.footprint().chain_demand(1, 608).bytes +
+  const uint64_t needed = executor.footprint().chain_demand(1, 608, executor.limits()).bytes +
                           executor.memory().store().plan().device_bytes();
 
   Engine engine(converted_pipeline(

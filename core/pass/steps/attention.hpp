@@ -26,6 +26,7 @@ inline void emit(const Attention& attention, Emitter& out) {
   const auto own_heads = [&](Activation which, uint64_t each) {
     return attention.borrows_from ? spw::absent : w.activation(which, attention.kv_heads * each);
   };
+  note_selection(attention.selection, out);
   out.run(with_those_set(
       {SPW_ATTENTION,
        {w.activation(Activation::attended, attention.heads * attention.value_size()),

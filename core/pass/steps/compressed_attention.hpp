@@ -39,6 +39,7 @@ inline void emit(const Compressor& compressor, Emitter& out) {
   const uint32_t part = compressed_part(compressor.for_index);
   const Activation values = compressor.for_index ? index_key : pool_values;
   const Activation gates = compressor.for_index ? index_gates : pool_gates;
+  out.next_reads_no_pages();
   out.run({SPW_COMPRESS,
            {w.activation(values, compressor.width()),
             w.activation(compressor.gated ? gates : values, compressor.width()),
@@ -119,6 +120,8 @@ inline void emit(const CompressedAttention& attention, Emitter& out) {
   const bool far = attention.pool > 0;
   const bool sparse =
       attention.selection && chooses_entries(w, *attention.selection, attention.pool);
+  const spw_operand chosen = sparse ? selection_rows(w, *attention.selection) : spw::absent;
+  if (sparse) out.next_reads_only(*attention.selection, chosen, attention.pool);
   out.run(
       {SPW_COMPRESSED_ATTENTION,
        {w.activation(attended, width), w.activation(query, width),
@@ -126,8 +129,7 @@ inline void emit(const CompressedAttention& attention, Emitter& out) {
         w.positions(), w.segments(), w.tables(StateKind::windowed),
         far ? compressed_state(out, StateKind::full, compressed_part(false)) : spw::absent,
         far ? w.tables(StateKind::full) : spw::absent, w.vector(attention.frequencies),
-        w.vector(attention.norm), w.vector(attention.sinks),
-        sparse ? selection_rows(w, *attention.selection) : spw::absent},
+        w.vector(attention.norm), w.vector(attention.sinks), chosen},
        {number("window", attention.window), number("pool", attention.pool),
         number("scale", 1 / std::sqrt(attention.head_size)), number("epsilon", attention.epsilon),
         number("raw_queries", attention.raw_queries), number("slot_bound", w.shape.slot_bound)}});

@@ -28,6 +28,10 @@ inline spw_operand selected(const OperationWriter& w, const std::optional<Select
   return sparse ? selection_rows(w, *selection) : spw::absent;
 }
 
+inline void note_selection(const std::optional<Selection>& selection, Emitter& out) {
+  if (selection) out.next_reads_only(*selection, selected(out.writer, selection), 1);
+}
+
 inline StepNeeds needs_of(const Indexer& indexer, const Model& /*model*/, int32_t /*cache_type*/) {
   const uint32_t pool = indexer.selection.pool;
   return {{},

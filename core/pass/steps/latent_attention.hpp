@@ -21,6 +21,7 @@ inline void emit(const LatentAttention& attention, Emitter& out) {
   const OperationWriter& w = out.writer;
   const uint64_t heads = attention.heads;
   const spw_operand latents = w.activation(absorbed, heads * attention.latent_size);
+  note_selection(attention.selection, out);
   out.run(
       {SPW_LATENT_ATTENTION,
        {latents, latents, w.activation(query, heads * attention.query_size),
