@@ -205,6 +205,7 @@ std::array<Allowance, 2> Engine::divide(Budgets budgets) {
     draft_bytes_ = weights + draft_footprint_->demand(draft.limits.workspace_bytes, {}).bytes;
     share = {draft_bytes_, &draft_footprint_->kv()};
   }
+  if (runtime_->cpu() != nullptr) allow_wide_cpu_passes(main, *footprint_, *runtime_->cpu());
   main.limits = footprint_->limits(main.budgets, pipeline().pass_tokens, context_, share);
   if (!pipeline().ram_memory.empty()) {
     main.limits = footprint_->with_overflow(main.limits, main.budgets);

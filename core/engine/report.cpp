@@ -61,7 +61,8 @@ Forecast Engine::forecast(uint64_t tokens, uint64_t context, const Supposition& 
   Demand demand = footprint.chain_demand(chunk, context, limits);
   demand.bytes += draft_bytes_ + executor_->span_bytes(tokens);
   const Plan plan = memory.plan_for(weights, budgets, bandwidths, demand);
-  const CostModel costs(weights, bandwidths, runtime_->cpu_share());
+  CostModel costs(weights, bandwidths, runtime_->cpu_share());
+  costs.cpu_expert_tokens = executor_->memory().allowance().cpu_expert_tokens;
   const uint64_t kv_bytes = tokens == 1 ? footprint.kv().bytes(layout.device) : 0;
   return forecast_of(plan, costs.predict(plan, tokens, context - tokens / 2, kv_bytes, overflow),
                      demand.bytes, overflow);

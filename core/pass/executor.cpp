@@ -16,12 +16,23 @@ constexpr uint64_t paced_tokens = 1024;
 constexpr uint64_t runs_queued_ahead = 4;
 constexpr uint64_t usual_span_tokens = 65536;
 
-// In a pass that the CPU takes part in.
-uint64_t most_shared_tokens(const Footprint& footprint) {
-  return footprint.tiling().experts.empty() ? most_cpu_tokens : most_cpu_expert_tokens;
-}
+PassShape shared_shape(uint64_t tokens) { return chain_shape(tokens, most_cpu_tokens, tokens); }
 
 }  // namespace
+
+void allow_wide_cpu_passes(Allowance& allowance, const Footprint& footprint, const KernelSet& cpu) {
+  Budgets& budgets = allowance.budgets;
+  const Tiling& tiling = footprint.tiling();
+  const bool spills = tiling.bytes > budgets.device_bytes || budgets.device_experts;
+  if (tiling.experts.empty() || !spills) return;
+  for (uint64_t tokens = most_cpu_expert_tokens; tokens > most_narrow_tokens; tokens /= 2) {
+    const uint64_t bytes = shared_workspace_bytes(footprint, cpu, shared_shape(tokens));
+    if (bytes > less(budgets.ram_bytes, tiling.bytes) / 4) continue;
+    budgets.ram_bytes -= bytes;
+    allowance.cpu_expert_tokens = tokens;
+    return;
+  }
+}
 
 Executor::Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& drive,
                    Allowance allowance)
@@ -37,8 +48,10 @@ Executor::Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& dri
       results_(device_) {
   KernelSet* cpu = runtime.cpu();
   if (cpu == nullptr) return;
-  const uint64_t tokens = most_shared_tokens(footprint);
-  const PassShape shape = chain_shape(tokens, most_cpu_tokens, tokens);
+  const uint64_t tokens = memory_.allowance().cpu_expert_tokens;
+  memory_.costs().cpu_expert_tokens = tokens;
+  const PassShape shape =
+      shared_shape(footprint.tiling().experts.empty() ? most_cpu_tokens : tokens);
   cpu_workspace_.emplace(shared_workspace_bytes(footprint, *cpu, shape)).pin(device_);
   for (const auto& vector : footprint.model().vectors) {
     cpu_vectors_.push_back(const_cast<float*>(vector.data()));
@@ -157,10 +170,15 @@ const Program& Executor::prepare_span(const Pass& pass, std::optional<Program>& 
   return single_use.emplace(write(pass));
 }
 
+bool Executor::cpu_takes_part(uint64_t tokens) {
+  if (footprint_.tiling().experts.empty()) return tokens <= most_cpu_tokens;
+  return tokens <= most_narrow_tokens || prediction(tokens).traffic[Road::cpu] > 0;
+}
+
 Program Executor::write(const Pass& pass) {
   ProgramContext context{memory_, state_, writers_, experts_.sees_routing()};
   const PassShape& shape = writers_[0].shape;
-  if (cpu_ && writers_.size() == 1 && shape.tokens <= most_shared_tokens(footprint_)) {
+  if (cpu_ && writers_.size() == 1 && cpu_takes_part(shape.tokens)) {
     cpu_->shape = shape;
     context.cpu = &*cpu_;
     if (shape.tokens <= most_cpu_tokens) {

@@ -8,6 +8,10 @@
 
 namespace spillway {
 
+// Where experts spill and RAM has room to spare beside every weight, takes a little of that room
+// for the CPU's buffers in wide passes.
+void allow_wide_cpu_passes(Allowance& allowance, const Footprint& footprint, const KernelSet& cpu);
+
 class Executor {
  public:
   Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& drive, Allowance allowance);
@@ -57,6 +61,7 @@ class Executor {
   // Each fits the memory, and returns a program that is `single_use` unless it can be kept.
   const Program& prepare(const Pass& pass, std::optional<Program>& single_use);
   const Program& prepare_span(const Pass& pass, std::optional<Program>& single_use);
+  bool cpu_takes_part(uint64_t tokens);
   Program write(const Pass& pass);
   PassTables append(size_t chunk);
   void execute(const Program& program);

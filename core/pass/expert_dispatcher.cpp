@@ -101,8 +101,7 @@ void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
 // All of the layer's misses go out together, before anything else is queued.
 void ExpertDispatcher::start_reads(const Program::Routed& stage, ExpertTotals& experts) {
   using enum ExpertCache::Stay;
-  passing_ = store_.plan().expert_weights[Tier::storage] > 0 &&
-             (stage.in_span || choices_.size() / layer_->chosen > most_cpu_expert_tokens);
+  passing_ = store_.plan().expert_weights[Tier::storage] > 0 && (stage.in_span || is_wide());
   cache_.begin_step(*layer_, chosen_, !passing_ ? kept : stage.in_span ? passing_layer : passing);
   if (!stage.more_chunks) read_ahead_.settle(*layer_, experts);
   if (passing_) return;
@@ -121,7 +120,7 @@ void ExpertDispatcher::divide(const Program::Routed& stage) {
   };
   const auto unread = std::stable_partition(wanted_.begin(), wanted_.end(), at_hand);
   split_.begin_layer(*layer_, clock_seconds(), store_.device().link.copies().unreached(),
-                     cache_.exclusive(layer_->first));
+                     cache_.exclusive(layer_->first), is_wide());
   const auto shared = wanted_.begin() +
                       static_cast<ptrdiff_t>(split_.split(
                           {wanted_.begin(), unread}, stage.cpu != nullptr, wanted_.end() - unread));
@@ -280,7 +279,7 @@ void ExpertDispatcher::follow_advice(const Program::Routed& stage, ExpertTotals&
   const auto is_unread = [&](ExpertId id) {
     return store_.holds(id, Tier::ram) && !arrived(id, Tier::ram);
   };
-  const ExpertAdvisor::Advice advice = cache_.advisor().advise(
+  ExpertAdvisor::Advice advice = cache_.advisor().advise(
       {.first = layer_->first,
        .count = layer_->count,
        .next_count = next != nullptr ? next->count : 0,
@@ -298,6 +297,8 @@ void ExpertDispatcher::follow_advice(const Program::Routed& stage, ExpertTotals&
        .drive_depth = static_cast<uint32_t>(std::ranges::count_if(chosen_, is_unread)),
        .link_depth = static_cast<uint32_t>(split_.copies_queued())});
   if (passing_) return;
+  // The next layer must not cross the link whole, since the CPU will compute a part of it.
+  if (stage.cpu != nullptr && is_wide()) advice.certain = 0;
   read_ahead_.guess(*layer_, advice.read, experts);
   if (next != nullptr) fetch_ahead(*next, advice);
   fetch_ahead(*layer_, advice);

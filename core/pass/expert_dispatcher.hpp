@@ -47,6 +47,7 @@ class ExpertDispatcher {
   void fetch_ahead(const ExpertLayer& layer, const ExpertAdvisor::Advice& advice);
   void upload_results(const Program::Routed& stage);
   void fill_table(std::span<Parts> table, Tier tier) const;
+  bool is_wide() const { return choices_.size() / layer_->chosen > most_narrow_tokens; }
   bool arrived(ExpertId id, Tier tier) const {
     return store_.holds(id, tier) && store_.slot(id, tier).ready();
   }

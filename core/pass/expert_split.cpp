@@ -16,16 +16,22 @@ constexpr double wake_seconds = 250e-6;
 }  // namespace
 
 void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way,
-                              bool swaps) {
+                              bool swaps, bool wide) {
   if (layer.first > 0) gap_ += learning_rate * (std::clamp(now - layer_end_, 0.0, 2e-3) - gap_);
   layer_ = &layer;
   now_ = now;
+  wide_ = wide;
   copies_per_expert_ = swaps ? 2 : 1;
   copies_queued_ = copies_under_way;
   // Unchecked, a link that is slower than surveyed would pass for a long gap, and be given more.
   const double copy = costs_.link_seconds(layer);
   const double latest = now + static_cast<double>(copies_under_way) * copy;
   link_free_ = std::clamp(link_free_, std::max(now, latest - copy), latest);
+}
+
+double ExpertSplit::cpu_road_seconds(const WantedExpert& expert) const {
+  return costs_.cpu_seconds(*layer_, expert.tokens, wide_) +
+         (wide_ ? expert.tokens * result_copy_seconds : 0);
 }
 
 size_t ExpertSplit::split_by_share(std::span<const WantedExpert> wanted) {
@@ -52,7 +58,7 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute, 
   const double reads_end =
       now_ + std::max(static_cast<double>(unread) - 0.5, 0.0) * costs_.drive_seconds(*layer_);
   double cpu = 0;
-  for (const WantedExpert& expert : wanted) cpu += costs_.cpu_seconds(*layer_, expert.tokens);
+  for (const WantedExpert& expert : wanted) cpu += cpu_road_seconds(expert);
   size_t count = 0;
   double queued = 0;
   for (const WantedExpert& expert : wanted) {
@@ -60,16 +66,18 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute, 
     const double arrives = arrival(expert) + queued;
     if (arrives > reads_end && arrives + device_lag > now_ + queueing_ + cpu) break;
     device_end_ = arrives;
-    cpu -= costs_.cpu_seconds(*layer_, expert.tokens);
+    cpu -= cpu_road_seconds(expert);
     ++count;
   }
-  if (count < wanted.size()) cpu_forecast_ = cpu;
-  layer_end_ = std::max({device_end_, reads_end, now_ + queueing_ + cpu_forecast_});
+  for (const WantedExpert& expert : wanted.subspan(count)) {
+    cpu_forecast_ += costs_.cpu_seconds(*layer_, expert.tokens, wide_);
+  }
+  layer_end_ = std::max({device_end_, reads_end, now_ + queueing_ + cpu});
   return count;
 }
 
 bool ExpertSplit::give_late_to_cpu(const WantedExpert& expert) {
-  const double seconds = costs_.cpu_seconds(*layer_, expert.tokens);
+  const double seconds = costs_.cpu_seconds(*layer_, expert.tokens, wide_);
   if (seconds == 0 || seconds + wake_seconds > costs_.link_seconds(*layer_) + device_lag)
     return false;
   cpu_forecast_ += seconds;
@@ -92,10 +100,10 @@ void ExpertSplit::note_copy(ExpertId id, const ExpertLayer& layer) {
 void ExpertSplit::end_layer(double now, double cpu_seconds, bool waited) {
   layer_end_ = std::max(device_end_, now);
   // A layer that waited for the drive says nothing of the time that queueing takes.
-  if (cpu_seconds > 0 && !waited) {
+  if (cpu_seconds > 0 && !waited && !wide_) {
     queueing_ += learning_rate * (std::clamp(now - now_ - cpu_seconds, 0.0, 500e-6) - queueing_);
   }
-  costs_.learn_expert_seconds(cpu_forecast_, cpu_seconds);
+  costs_.learn_expert_seconds(cpu_forecast_, cpu_seconds, wide_);
 }
 
 }  // namespace spillway

@@ -21,7 +21,7 @@ class ExpertSplit {
 
   // Once the layer's routing is known. With `swaps`, each copy up takes one down.
   void begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way,
-                   bool swaps = false);
+                   bool swaps = false, bool wide = false);
   uint64_t copies_queued() const { return copies_queued_; }
   // Puts those for the device first, in the order in which they will be there. Returns how many.
   // The layer cannot end before `unread` others have come from the drive.
@@ -35,11 +35,14 @@ class ExpertSplit {
   void end_layer(double now, double cpu_seconds, bool waited = false);
 
  private:
+  // With the copies of its results, which are many only in a wide pass.
+  double cpu_road_seconds(const WantedExpert& expert) const;
   size_t split_by_share(std::span<const WantedExpert> wanted);
 
   CostModel& costs_;
   std::vector<double> arrivals_;
   const ExpertLayer* layer_ = nullptr;
+  bool wide_ = false;  // the pass
   double copies_per_expert_ = 1;
   uint64_t copies_queued_ = 0;
   double now_ = 0;

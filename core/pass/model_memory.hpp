@@ -18,6 +18,7 @@ struct Allowance {
   Limits limits;
   Bandwidths bandwidths;  // zeros where nothing depends on them
   Role role = Role::main;
+  uint64_t cpu_expert_tokens = most_narrow_tokens;  // in a pass that the CPU has buffers for
 };
 
 class ModelMemory {

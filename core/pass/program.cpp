@@ -155,7 +155,7 @@ class ProgramWriter : public Emitter {
   std::vector<Program::Run> route_early(size_t index) {
     std::vector<Program::Run> runs;
     if (context_.memory.policy() == nullptr || in_span() ||
-        writer.shape.tokens > most_cpu_expert_tokens)
+        writer.shape.tokens > most_narrow_tokens)
       return runs;
     const size_t depth = store_.plan().expert_weights[Tier::storage] > 0 ? most_layers_ahead : 1;
     end_run();

@@ -98,7 +98,7 @@ Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const
   begin_phase(Phase::attention);
 
   begin_phase(Phase::feed_forward);
-  const uint64_t guessed = chosen / shape.tokens * std::min(shape.tokens, most_cpu_expert_tokens);
+  const uint64_t guessed = chosen / shape.tokens * std::min(shape.tokens, most_narrow_tokens);
   for (uint64_t& offset : std::span(choices).subspan(1)) offset = take(guessed * sizeof(int32_t));
   for (uint64_t& offset : choice_weights) offset = take(chosen * sizeof(float));
   expert_outputs = take(chosen * model.hidden() * sizeof(float));

@@ -20,6 +20,8 @@ constexpr double routing_seconds = 70e-6;
 constexpr double unhidden_share = 0.7;
 // Grouped products and attention, against the product of one large matrix.
 constexpr double grouped_efficiency = 0.3;
+// The CPU joins a wide pass only for a gain that an error in the survey would not undo.
+constexpr double least_wide_speedup = 1.15;
 
 double time_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
@@ -76,7 +78,9 @@ void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const 
   double all = 0;
   double touched = 0;
   double flops = 0;
+  double choices = 0;
   for (const ExpertLayer& layer : layers) {
+    choices += static_cast<double>(layer.chosen * tokens);
     const auto bytes = static_cast<double>(layer.count * layer.bytes());
     all += bytes;
     touched += bytes * (1 - std::pow(1 - static_cast<double>(layer.chosen) / layer.count, tokens));
@@ -88,11 +92,15 @@ void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const 
   result.expert_hit_rate = from(Tier::device) / touched;
   const double missed = from(Tier::ram) + from(Tier::storage);
 
-  const bool narrow = tokens <= most_cpu_expert_tokens;
-  const double cpu_rate = rates.cpu_flops > 0
-                              ? std::min(rates.cpu_shared, rates.cpu_flops * touched / flops)
-                              : rates.cpu_shared;
-  if (!narrow || cpu_rate == 0) cpu_share = 0;
+  const bool narrow = tokens <= most_narrow_tokens;
+  double cpu_rate = rates.cpu_flops > 0
+                        ? std::min(rates.cpu_shared, rates.cpu_flops * touched / flops)
+                        : rates.cpu_shared;
+  if (cpu_rate == 0) {
+    cpu_share = 0;
+  } else if (!narrow) {
+    cpu_rate = touched / (touched / cpu_rate + choices * result_copy_seconds);
+  }
   const double share = cpu_share.value_or(cpu_rate / (cpu_rate + rates.link_shared));
   const double cpu = time_for(share * missed, cpu_rate);
   const double link = time_for((1 - share) * missed, share > 0 ? rates.link_shared : rates.link);
@@ -108,7 +116,7 @@ void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const 
   // Misses wait for the routing, unless so many are wanted that a layer is fetched whole and early.
   const double rest = result.seconds + device;
   const double moving = std::max(cpu, link);
-  const bool ahead = !narrow && !plan.streams && touched > 0.85 * all;
+  const bool ahead = !narrow && share == 0 && !plan.streams && touched > 0.85 * all;
   result.seconds =
       ahead ? std::max({rest, moving, drive})
             : std::max(rest + moving, drive) + unhidden_share * std::min(rest + moving, drive);
@@ -147,9 +155,18 @@ Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, 
     const Prediction next = with(static_cast<double>(i) / shares);
     if (next.seconds < best.seconds) best = next;
   }
-  if (!weights_.experts.empty())
-    add_experts(best, weights_.experts, plan, rates, tokens, cpu_share);
-  return best;
+  if (weights_.experts.empty()) return best;
+  const auto with_experts = [&](std::optional<double> share) {
+    Prediction whole = best;
+    add_experts(whole, weights_.experts, plan, rates, tokens, share);
+    return whole;
+  };
+  if (tokens <= most_narrow_tokens) return with_experts(cpu_share);
+  // Experts from the drive go past the caches, to the device alone.
+  const Prediction alone = with_experts(0.0);
+  if (tokens > cpu_expert_tokens || plan.expert_weights[Tier::storage] > 0) return alone;
+  const Prediction shared = with_experts(cpu_share);
+  return cpu_share || least_wide_speedup * shared.seconds < alone.seconds ? shared : alone;
 }
 
 double CostModel::link_seconds(const ExpertLayer& layer) const {
@@ -161,8 +178,8 @@ double CostModel::drive_seconds(const ExpertLayer& layer) const {
   return time_for(static_cast<double>(layer.bytes()), bandwidths.drive);
 }
 
-double CostModel::cpu_seconds(const ExpertLayer& layer, uint32_t tokens) const {
-  return expert_slowness_ *
+double CostModel::cpu_seconds(const ExpertLayer& layer, uint32_t tokens, bool wide) const {
+  return expert_slowness_[wide ? 1 : 0] *
          std::max(time_for(static_cast<double>(layer.bytes()), bandwidths.cpu_shared),
                   time_for(2 * static_cast<double>(layer.weights) * tokens, bandwidths.cpu_flops));
 }
@@ -177,9 +194,10 @@ bool CostModel::learn_tile_speed(uint64_t tokens, double cpu_bytes_per_second) {
 }
 
 // A CPU that gets no work is given another chance, slowly.
-void CostModel::learn_expert_seconds(double predicted, double measured) {
-  const double error = predicted > 0 ? measured / predicted : expert_slowness_ > 1 ? 0.9 : 1;
-  expert_slowness_ *= 1 + 0.05 * (std::clamp(error, 0.5, 2.0) - 1);
+void CostModel::learn_expert_seconds(double predicted, double measured, bool wide) {
+  double& slowness = expert_slowness_[wide ? 1 : 0];
+  const double error = predicted > 0 ? measured / predicted : slowness > 1 ? 0.9 : 1;
+  slowness *= 1 + 0.05 * (std::clamp(error, 0.5, 2.0) - 1);
 }
 
 }  // namespace spillway

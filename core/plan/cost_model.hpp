@@ -8,8 +8,12 @@ namespace spillway {
 
 // Passes of more tokens send everything over the link.
 inline constexpr uint64_t most_cpu_tokens = 8;
+// A pass of more tokens is wide: it wants so many experts that none are guessed.
+inline constexpr uint64_t most_narrow_tokens = 32;
 // An expert gets only a few of a pass's tokens, so the CPU keeps up with them for longer.
-inline constexpr uint64_t most_cpu_expert_tokens = 32;
+inline constexpr uint64_t most_cpu_expert_tokens = 512;
+// Queueing the copy that hands the device one of the CPU's results in a wide pass.
+inline constexpr double result_copy_seconds = 3e-6;
 
 // Counts a tile that comes from that tier.
 void add_traffic(Traffic& traffic, Tier tier, bool cpu_computes, uint64_t bytes);
@@ -28,15 +32,16 @@ class CostModel {
   // Of one expert, while the link and the CPU both work.
   double link_seconds(const ExpertLayer& layer) const;
   double drive_seconds(const ExpertLayer& layer) const;
-  double cpu_seconds(const ExpertLayer& layer, uint32_t tokens) const;
+  double cpu_seconds(const ExpertLayer& layer, uint32_t tokens, bool wide = false) const;
 
   // The survey knows neither this model's types nor what else the machine is doing. The first
   // returns whether predictions for that many tokens have changed.
   bool learn_tile_speed(uint64_t tokens, double cpu_bytes_per_second);
-  void learn_expert_seconds(double predicted, double measured);
+  void learn_expert_seconds(double predicted, double measured, bool wide = false);
 
   Bandwidths bandwidths;
   std::optional<double> cpu_share;
+  uint64_t cpu_expert_tokens = most_narrow_tokens;  // in a pass that the CPU has buffers for
 
  private:
   Weights weights_;
@@ -46,7 +51,8 @@ class CostModel {
     double planned_with = 0;
   };
   std::array<TileSpeed, most_cpu_tokens + 1> tile_speeds_;
-  double expert_slowness_ = 1;
+  // In narrow passes, where unpacking sets the pace, and in wide ones.
+  std::array<double, 2> expert_slowness_{1, 1};
 };
 
 }  // namespace spillway

@@ -71,6 +71,43 @@ TEST_F(ExpertPlans, AWiderPassTouchesMoreExperts) {
   EXPECT_NEAR(forecast(made, 4096).seconds, 18.0 * GiB / 42e9, 1e-6);
 }
 
+TEST_F(ExpertPlans, TheCpuJoinsAWidePassOnlyWhereThatClearlyPays) {
+  const auto predict = [&](uint64_t tokens, uint64_t ram = 64 * GiB) {
+    CostModel costs({tiles_, layers_}, roads_);
+    costs.cpu_expert_tokens = most_cpu_expert_tokens;
+    return costs.predict(plan(7 * GiB + 33 * MiB, ram), tokens);
+  };
+  const double link_alone = 18.0 * GiB / 42e9;
+  EXPECT_LT(predict(33).seconds, 1.1 * predict(32).seconds);
+  EXPECT_LT(predict(128).seconds, 0.7 * link_alone);
+  EXPECT_EQ(predict(513).traffic[Road::cpu], 0);
+  EXPECT_EQ(predict(128, 8 * GiB).traffic[Road::cpu], 0);
+  roads_.cpu_flops = 100e9;
+  EXPECT_EQ(predict(128).traffic[Road::cpu], 0);
+  EXPECT_NEAR(predict(128).seconds, link_alone, 1e-3);
+  roads_.link = roads_.link_shared = 6e9;
+  EXPECT_GT(predict(128).traffic[Road::cpu], 0);
+}
+
+TEST_F(ExpertPlans, InAWidePassTheCpuEndsNoLaterThanTheLinkWould) {
+  for (const double flops : {20e9, 200e9, 2e12}) {
+    roads_.cpu_flops = flops;
+    CostModel costs({}, roads_);
+    ExpertSplit split(costs, 4096);
+    split.begin_layer(layers_[0], 1, 0, false, true);
+    std::vector<WantedExpert> wanted(128);
+    for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1 + id % 40, false};
+    const size_t count = split.split(wanted, true);
+    double cpu = 0;
+    for (const WantedExpert& expert : std::span(wanted).subspan(count)) {
+      EXPECT_LE(expert.tokens, wanted[count - 1].tokens);
+      cpu += std::max(6 * MiB / 40e9, 12.0 * MiB * expert.tokens / flops) + 3e-6 * expert.tokens;
+    }
+    EXPECT_GT(cpu, 0) << flops;
+    EXPECT_LE(cpu, static_cast<double>(count + 1) * 6 * MiB / 40e9) << flops;
+  }
+}
+
 TEST_F(ExpertPlans, ExpertsThatFitNeitherCacheComeFromTheDrive) {
   const Prediction prediction = forecast(plan(7 * GiB, 8 * GiB), 1);
   EXPECT_EQ(prediction.bottleneck, Road::drive);

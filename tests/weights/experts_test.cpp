@@ -72,6 +72,30 @@ TEST_F(Stories, TheHostComputesMissedExpertsAsTheDeviceWould) {
   }
 }
 
+TEST_F(Stories, TheHostComputesTheMissesOfAPassOfUpTo512Tokens) {
+  Engine whole(converted_pipeline("qwen3moe"));
+  const uint64_t count = whole.executor().memory().store().experts();
+  const uint64_t bytes = whole.executor().footprint().tiling().experts[0].bytes();
+  for (const size_t tokens : {33, 512, 513}) {
+    const Request request = random_prompt(tokens, 1);
+    Engine engine(
+        converted_pipeline("qwen3moe", {{"tiers.device.experts", cache_of(whole, count / 2)},
+                                        {"kernels.host.plugin", "kernels-cpu"},
+                                        {"kernels.host.options.threads", "1"},
+                                        {"kernels.host.share", "1"}}));
+    // The traffic of a pass that loads is not counted.
+    for (uint32_t seed = 1; seed < 3; ++seed) generate(engine, random_prompt(tokens, 1, seed));
+    engine.totals() = {};
+    EXPECT_EQ(generate(engine, request).ending->logits_hash,
+              generate(whole, request).ending->logits_hash);
+    const PassTotals& totals = engine.totals();
+    const ExpertTotals& experts = totals.experts;
+    const uint64_t missed = experts.chosen - experts.hits - experts.fetched_ahead;
+    EXPECT_EQ(totals.traffic[Road::cpu], tokens <= 512 ? missed * bytes : 0) << tokens;
+    EXPECT_GT(missed, 0) << tokens;
+  }
+}
+
 TEST_F(Stories, ATokenThatComesAgainFindsItsExpertsCached) {
   Engine whole(converted_pipeline("qwen3moe"));
   const auto& layers = whole.executor().footprint().tiling().experts;

@@ -61,8 +61,8 @@ typedef struct spw_expert_advice {
   uint64_t* worth;
   /* Room for `count + next_count` experts of these two layers, to have on the device. They follow
    * what the layer needs, in this order but the next layer's first. The first `certain_count` are
-   * always fetched, and the others only from RAM and while the link would be idle. Both counts
-   * arrive as 0. */
+   * fetched unless the CPU shares a pass of more than 32 tokens, and the others only from RAM and
+   * while the link would be idle. Both counts arrive as 0. */
   uint32_t* fetch;
   size_t fetch_count;
   size_t certain_count;
