@@ -1,5 +1,6 @@
 #include "conformance/kernels_compress.hpp"
 
+#include <cmath>
 #include <numeric>
 
 namespace spillway::conformance {
@@ -46,6 +47,7 @@ PagedCache::Pass Compressor::pass(const std::vector<Step>& steps, uint64_t repla
   entry_cache_.watch(what + ", entries", entries,
                      [&] { cache_.submit(what, run_, SPW_COMPRESS_CACHE, pass); });
   expect_other_slots_zeroed(what, entries);
+  if (shape_.with_out) expect_out(what, entries);
 
   for (PagedCache::Token& token : entries.tokens) {
     token.visible.resize((token.slot + 1) / shape_.pool);
@@ -86,6 +88,8 @@ spw::Operation Compressor::allocate_operation(const PagedCache::Pass& pass,
   entry_cache_.append_cache_and_tables(entries, operands);
   operands.insert(operands.end(), {rig_.matrix(rotation_.frequencies, shape_.layout),
                                    rig_.matrix(bias_), rig_.matrix(norm_, shape_.layout)});
+  if (shape_.with_out)
+    operands.push_back(rig_.matrix(pass.tokens.size(), shape_.size, shape_.layout));
   return {SPW_COMPRESS,
           operands,
           {{"pool", static_cast<double>(shape_.pool)}, {"epsilon", head_epsilon}}};
@@ -111,7 +115,7 @@ void Compressor::draw(const PagedCache::Pass& pass) {
 }
 
 // Steps 2 and 3.
-Head Compressor::entry(const PagedCache::Token& last) const {
+Head Compressor::unturned_entry(const PagedCache::Token& last) const {
   const uint64_t first = last.slot + 1 - shape_.pool;
   std::vector<PoolTerm> terms;
   const auto add_pool = [&](uint64_t start, uint64_t column) {
@@ -124,9 +128,27 @@ Head Compressor::entry(const PagedCache::Token& last) const {
   if (shape_.overlaps && first > 0) add_pool(first - shape_.pool, 0);
   Head pooled = pool_terms(terms, shape_.size);
   pooled.normalise(norm_);
-  pooled.rotate_last(rotation_, static_cast<int32_t>(first));
+  return pooled;
+}
+
+Head Compressor::entry(const PagedCache::Token& last) const {
+  Head pooled = unturned_entry(last);
+  pooled.rotate_last(rotation_, static_cast<int32_t>(last.slot + 1 - shape_.pool));
   pooled.round();
   return pooled;
+}
+
+void Compressor::expect_out(const std::string& what, const PagedCache::Pass& entries) {
+  Table<Expected> expected(entries.tokens.size(), shape_.size);
+  for (size_t t = 0; t < expected.rows; ++t) {
+    if ((entries.tokens[t].slot + 1) % shape_.pool != 0) continue;
+    Head pooled = unturned_entry(entries.tokens[t]);
+    pooled.round(SPW_TYPE_KV_F16, f16_step);
+    for (size_t i = 0; i < expected.columns; ++i) {
+      expected[t][i] = {pooled.values[i], deviations * std::sqrt(pooled.variances[i])};
+    }
+  }
+  rig_.verify(what + ", out", run_.operations[0].operands[SPW_COMPRESS_OUT], expected);
 }
 
 void Compressor::expect_other_slots_zeroed(const std::string& what,

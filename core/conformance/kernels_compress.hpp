@@ -19,6 +19,7 @@ struct EntryShape {
   float input_size = 1;
   float norm_size = 1;
   IndexInputs inputs = IndexInputs::bell;
+  bool with_out = false;
 
   uint64_t width() const { return overlaps ? 2 * size : size; }
   std::string describe() const;
@@ -45,7 +46,9 @@ class Compressor {
 
   spw::Operation allocate_operation(const PagedCache::Pass& pass, const PagedCache::Pass& entries);
   void draw(const PagedCache::Pass& pass);
+  Head unturned_entry(const PagedCache::Token& last) const;
   Head entry(const PagedCache::Token& last) const;
+  void expect_out(const std::string& what, const PagedCache::Pass& entries);
   void expect_other_slots_zeroed(const std::string& what, const PagedCache::Pass& entries);
 
   Rig& rig_;

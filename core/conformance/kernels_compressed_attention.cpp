@@ -15,6 +15,7 @@ struct CompressedShape {
   uint64_t selected = 0;     // the width of a selection
   EntryShape entries = {};   // none with a pool of 0. The window's keys are of their size
   bool newest_only = false;  // the selection has only a token's last entry
+  bool raw_queries = false;  // with keys of size 1
 };
 
 class CompressedAttention {
@@ -93,6 +94,7 @@ class CompressedAttention {
              {"pool", static_cast<double>(shape_.entries.pool)},
              {"scale", score_scale(size_) / key_size_},
              {"epsilon", head_epsilon},
+             {"raw_queries", shape_.raw_queries ? 1.0 : 0.0},
              cache_.slot_bound()}};
   }
 
@@ -130,7 +132,8 @@ class CompressedAttention {
     const uint64_t thinning =
         std::max(thinning_of(pass, queries.columns), thinning_of(entries, queries.columns));
     // The operation's scale shrinks as keys grow, which the reference does to the queries.
-    const Matrix query_norm = random_matrix(random_, 1, size_, 0, 1 / key_size_);
+    const Matrix query_norm =
+        shape_.raw_queries ? Matrix() : random_matrix(random_, 1, size_, 0, 1 / key_size_);
     Table<Expected> expected = any_finite_values(queries.rows, queries.columns);
     for (size_t t = 0; t < pass.tokens.size(); ++t) {
       std::vector<const Head*> seen = seen_by(pass.tokens[t], keys_);
@@ -203,6 +206,16 @@ void add_compress_cases(KernelSuite& suite) {
                                            {.size = 128, .norm_size = 1e7F},
                                            {.size = 128, .norm_size = 1e-7F}}));
 
+  suite.add_for_shapes(
+      "CompressGivesItsEntriesUnturned", prompt_then_decode<CompressedAttention>,
+      showing_each_entry(
+          {{.size = 512, .pool = 2, .overlaps = false, .pairs = 32, .with_out = true},
+           {.size = 22,
+            .pool = 1,
+            .overlaps = false,
+            .layout = Layout::awkward,
+            .with_out = true}}));
+
   suite.add_for_shapes("CompressTakesTheShapesOfDeepSeek", cross_large_pools<CompressedAttention>,
                        showing_each_entry({{512, 4, true, 32}, {512, 128, false, 32}}));
 }
@@ -225,6 +238,11 @@ void add_compressed_attention_cases(KernelSuite& suite) {
       {{.entries = {.norm_size = 1e7F}},
        {.entries = {.size = 512, .pairs = 32, .norm_size = 1e7F}},
        {.selected = 5, .entries = {.size = 512, .pairs = 32, .norm_size = 1e-7F}}});
+
+  suite.add_for_shapes("CompressedAttentionTakesRawQueries",
+                       prompt_then_decode<CompressedAttention>,
+                       {{.selected = 9, .entries = {512, 2, false, 32}, .raw_queries = true},
+                        {.entries = {38, 1, false, 3, Layout::awkward}, .raw_queries = true}});
 
   suite.add_for_shapes("CompressedAttentionTakesTheShapesOfDeepSeek", attend_to_many_entries,
                        {{64, 128, 0, {512, 0, false, 32}},
