@@ -152,9 +152,9 @@ TEST_F(Dialects, GlmWritesKeysAndValues) {
 
 TEST_F(Dialects, Glm5AndQwen38WriteCallsAsTheirElders) {
   const std::string call = "<tool_call>f<arg_key>zip</arg_key><arg_value>3</arg_value></tool_call>";
+  const std::string answer = "Hm.</think>Wait." + call + call;
   for (const char* name : {"glm_5_2", "glm_5_3"}) {
-    glm(name).expect_round_trip("Hm.</think>Wait." + call + call,
-                                R"x(Hm.|Wait.|f({"zip":"3"})f({"zip":"3"}))x");
+    glm(name).expect_round_trip(answer, R"x(Hm.|Wait.|f({"zip":"3"})f({"zip":"3"}))x");
   }
   qwen("qwen_3_8")
       .expect_round_trip("Hm.\n</think>\n\n<tool_call>\n" + xml_call({{"wet", "true"}}),
