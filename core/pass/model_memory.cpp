@@ -56,8 +56,17 @@ void ModelMemory::fit(uint64_t workspace_bytes, const PageNeeds& needs, bool new
   };
   const bool squeezed = bytes() < allowance_.budgets.device_bytes;
   if (new_shape || (squeezed && ++passes_ % 64 == 0)) device_->budget.follow_free_memory();
-  workspace_bytes = choose_workspace(workspace_bytes);
-  const KvLayout layout = choose_layout(needs);
+  const uint64_t needed = workspace_bytes;
+  workspace_bytes = choose_workspace(needed);
+  KvLayout layout = choose_layout(needs);
+  // A span's workspace takes of the KV cache's room, and then neither may keep any to spare.
+  const Limits& limits = allowance_.limits;
+  const KvShape& kv = footprint_.kv();
+  if (less(workspace_bytes, limits.workspace_bytes) >
+      less(limits.cache_bytes, kv.bytes(layout.leased()))) {
+    workspace_bytes = std::max(needed, limits.workspace_bytes);
+    if (kv.bytes(needs.pages) <= limits.cache_bytes) layout = {needs.pages};
+  }
   if (arranged_for_ != bytes() || workspace_bytes != workspace_.size() ||
       layout != cache_.layout() || arranged_state_ram_ != state_ram_ ||
       arranged_draft_bytes_ > device_->budget.draft_bytes()) {
@@ -221,8 +230,10 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const KvLayout& layou
   Budgets budgets = allowance_.budgets;
   budgets.device_bytes = std::min(budgets.device_bytes, budget.ceiling());
   Demand demand = footprint_.demand(workspace_bytes, layout.leased());
-  const bool is_short = budgets.device_bytes < allowance_.budgets.device_bytes ||
-                        demand.kv_bytes + budget.draft_bytes() > allowance_.limits.cache_bytes;
+  const uint64_t span_bytes = less(workspace_bytes, allowance_.limits.workspace_bytes);
+  const bool is_short =
+      budgets.device_bytes < allowance_.budgets.device_bytes ||
+      demand.kv_bytes + span_bytes + budget.draft_bytes() > allowance_.limits.cache_bytes;
   if (!is_draft && is_short && budget.dismiss_draft) budget.dismiss_draft();
   if (!is_draft) arranged_draft_bytes_ = budget.draft_bytes();
   demand.bytes += is_draft ? 0 : budget.draft_bytes();

@@ -77,6 +77,12 @@ void try_combination(uint32_t seed, const std::string& model, int& refusals) {
   }
 }
 
+TEST_F(Stories, ASpansWorkspaceAndTheKvCacheShareTheirRoom) {
+  int refusals = 0;
+  try_combination(108027, "qwen4exp", refusals);
+  EXPECT_EQ(refusals, 0);
+}
+
 TEST_F(Stories, FeaturesTogetherGiveThePlainLogitsOrARefusal) {
   constexpr uint32_t trials = 45;
   const uint32_t first = first_seed(trials);
