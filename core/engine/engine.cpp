@@ -128,13 +128,13 @@ void Engine::open_drafts(const ModelLocator& locate) {
   }
   // A drive that is bound to a driver holds the main model alone.
   const PluginChoice storage = read_pipeline().storage;
-  auto files = std::make_unique<OpenedFiles>(*runtime_, storage, asked.draft_model, locate);
-  if (is_only_a_draft_head(files->files)) {
-    stored_head_ = find_head(*runtime_, *stored_, std::move(files));
+  auto draft =
+      std::make_unique<StoredModel>(*runtime_, storage, asked.draft_model, locate, std::nullopt);
+  if (is_only_a_draft_head(draft->files)) {
+    stored_head_ = find_head(*runtime_, *stored_, std::move(draft));
     return;
   }
-  stored_draft_ =
-      std::make_unique<StoredModel>(*runtime_, storage, asked.draft_model, files->locator());
+  stored_draft_ = std::move(draft);
   check_same_vocabulary(tokenizer_.vocabulary(), read_vocabulary(stored_draft_->files.metadata),
                         stored_draft_->path);
 }
@@ -188,20 +188,17 @@ std::array<Allowance, 2> Engine::divide(Budgets budgets) {
   Allowance draft{.role = Allowance::Role::draft};
   DraftShare share;
   if (draft_footprint_) {
-    const Weights parts = draft_footprint_->tiling().weights();
-    uint64_t& ram = main.budgets.ram_bytes;
-    draft.budgets = {
-        .device_bytes = main.budgets.device_bytes / 2, .ram_bytes = ram / 2, .ram_weights = 0};
-    const Plan whole = make_plan(parts, {.device_bytes = UINT64_MAX / 2, .ram_bytes = ram}, 0);
-    const uint64_t weights = whole.device_bytes() + least_device_bytes(parts, draft.budgets);
+    const ResidentDraft resident = draft_footprint_->as_draft(main.budgets);
+    const uint64_t weights = resident.device_bytes;
+    draft.budgets = resident.budgets;
     if (weights >= draft.budgets.device_bytes) {
       refuse("the draft model needs {}, which is more than half of the {} of device memory.",
              binary_size(weights), binary_size(main.budgets.device_bytes));
     }
     draft.limits = draft_footprint_->limits(draft.budgets, draft_pass_tokens, context_, {weights});
     draft.budgets.ram_experts = 0;
-    draft.budgets.ram_ring = whole.ram_ring;
-    ram = less(ram, whole.ram_ring + ExpertPools(parts.experts).least_bytes(Tier::ram));
+    draft.budgets.ram_ring = resident.plan.ram_ring;
+    main.budgets.ram_bytes = less(main.budgets.ram_bytes, resident.ram_bytes);
     draft_bytes_ = weights + draft_footprint_->demand(draft.limits.workspace_bytes, {}).bytes;
     share = {draft_bytes_, &draft_footprint_->kv()};
   }

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "model/describe.hpp"
-
 namespace spillway {
 
 namespace {
@@ -39,15 +37,15 @@ std::string head_beside(const std::filesystem::path& model) {
 }  // namespace
 
 std::unique_ptr<StoredHead> find_head(Runtime& runtime, StoredModel& main,
-                                      std::unique_ptr<OpenedFiles> own_files) {
+                                      std::unique_ptr<StoredModel> own_files) {
   if (!own_files && !has_draft_head(main.files)) {
     const std::string path = head_beside(main.path);
     if (path.empty()) return nullptr;
-    own_files = std::make_unique<OpenedFiles>(runtime, read_pipeline().storage, path, nullptr);
+    own_files = std::make_unique<StoredModel>(runtime, read_pipeline().storage, path, nullptr,
+                                              ModelPart::draft_head);
   }
-  OpenedFiles& source = own_files ? *own_files : main;
-  Model head = source.downloaded ? describe_model(source.files, source.drive, ModelPart::draft_head)
-                                 : outline_model(source.files, ModelPart::draft_head);
+  StoredModel& source = own_files ? *own_files : main;
+  Model head = own_files ? std::move(source.model) : source.describe(ModelPart::draft_head);
   if (!suits(head, main.model)) {
     refuse("{} is the draft head of another model than {}.", source.path, main.path);
   }

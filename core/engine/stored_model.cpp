@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "model/describe.hpp"
 #include "model/identity.hpp"
 
 namespace spillway {
@@ -20,6 +19,17 @@ OpenedFiles::OpenedFiles(Runtime& runtime, const PluginChoice& storage, const st
   }
 }
 
+Model OpenedFiles::describe(ModelPart part) {
+  return downloaded ? describe_model(files, drive, part) : outline_model(files, part);
+}
+
+StoredModel::StoredModel(Runtime& runtime, const PluginChoice& storage, const std::string& name,
+                         const ModelLocator& locate, std::optional<ModelPart> part)
+    : OpenedFiles(runtime, storage, name, locate) {
+  if (!part) part = is_only_a_draft_head(files) ? ModelPart::draft_head : ModelPart::main;
+  model = describe(*part);
+}
+
 uint64_t StoredModel::identity() {
   return model_identity(files, model.blocks, [&](std::span<const ByteRange> ranges) {
     std::vector<ReadJob::Read> reads;
@@ -27,10 +37,6 @@ uint64_t StoredModel::identity() {
       reads.push_back({{shard, offset, out.size()}, out.data()});
     drive.gather(reads);
   });
-}
-
-Model StoredModel::describe() {
-  return downloaded ? describe_model(files, drive) : outline_model(files);
 }
 
 }  // namespace spillway

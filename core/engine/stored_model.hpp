@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/describe.hpp"
 #include "model/location.hpp"
 #include "pass/runtime.hpp"
 
@@ -10,12 +11,7 @@ struct OpenedFiles {
   OpenedFiles(Runtime& runtime, const PluginChoice& storage, const std::string& name,
               const ModelLocator& locate);
 
-  // Finds the same files again, without asking the hub.
-  ModelLocator locator() const {
-    return [this](const std::string& /*name*/) {
-      return ModelLocation{path, downloaded ? std::nullopt : std::optional(files)};
-    };
-  }
+  Model describe(ModelPart part);
 
   DriveQueue drive;
   std::string path;
@@ -24,14 +20,13 @@ struct OpenedFiles {
 };
 
 struct StoredModel : OpenedFiles {
-  using OpenedFiles::OpenedFiles;
+  // With no `part`, it is the main model unless the files hold only a draft head.
+  StoredModel(Runtime& runtime, const PluginChoice& storage, const std::string& name,
+              const ModelLocator& locate, std::optional<ModelPart> part = ModelPart::main);
 
   uint64_t identity();  // of one that is downloaded
 
-  Model model = describe();
-
- private:
-  Model describe();
+  Model model;
 };
 
 }  // namespace spillway

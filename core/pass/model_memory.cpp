@@ -85,6 +85,12 @@ void ModelMemory::back_pages(const PageCounts& needed) {
   arrange(std::min(workspace_.size(), allowance_.limits.workspace_bytes), layout);
 }
 
+CostModel ModelMemory::costs_with_drive() const {
+  CostModel costs = costs_;
+  if (costs.bandwidths.drive == 0) costs.bandwidths.drive = usual_drive_bandwidth;
+  return costs;
+}
+
 ModelMemory::StateRoom ModelMemory::weigh_state_room(uint64_t demand) const {
   const Pipeline& pipeline = runtime_.pipeline();
   const Weights weights = footprint_.tiling().weights();
@@ -95,13 +101,11 @@ ModelMemory::StateRoom ModelMemory::weigh_state_room(uint64_t demand) const {
   if (pipeline.ram_state || pipeline.ram_memory.empty() || most == 0) {
     return {demand, pipeline.ram_state.value_or(0), most};
   }
-  CostModel costs = costs_;
-  if (costs.bandwidths.drive == 0) costs.bandwidths.drive = usual_drive_bandwidth;
   const KvShape& kv = footprint_.kv();
   const uint64_t tokens = std::min(usual_conversation_tokens, allowance_.limits.resident_context);
   const uint64_t span = weights.experts.empty() ? allowance_.limits.pass_tokens : tokens;
   const uint64_t worth =
-      ram_worth_keeping(weights, budgets, demand, costs,
+      ram_worth_keeping(weights, budgets, demand, costs_with_drive(),
                         {tokens, kv.bytes(kv.sequence_pages(tokens, 1)), std::min(span, tokens)});
   // Without a cap, what is spare is the whole machine's.
   const uint64_t spare = spare_ram(weights, budgets, demand) / (pipeline.ram ? 1 : 2);

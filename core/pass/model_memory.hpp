@@ -28,6 +28,8 @@ class ModelMemory {
 
   const Allowance& allowance() const { return allowance_; }
   CostModel& costs() { return costs_; }
+  // For plans that may read more: a drive that was not measured is taken to be a usual one.
+  CostModel costs_with_drive() const;
   WeightStore& store() { return store_; }
   TileStream& stream() { return stream_; }
   ExpertCache& experts() { return experts_; }

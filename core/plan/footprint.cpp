@@ -54,6 +54,18 @@ Demand Footprint::chain_demand(uint64_t tokens, uint64_t context, const Limits& 
                 chain_layout(tokens, context, limits).leased());
 }
 
+ResidentDraft Footprint::as_draft(const Budgets& main) const {
+  const Weights weights = tiling_.weights();
+  ResidentDraft draft{
+      .budgets = {.device_bytes = main.device_bytes / 2,
+                  .ram_bytes = main.ram_bytes / 2,
+                  .ram_weights = 0},
+      .plan = make_plan(weights, {.device_bytes = UINT64_MAX / 2, .ram_bytes = main.ram_bytes}, 0)};
+  draft.device_bytes = draft.plan.device_bytes() + least_device_bytes(weights, draft.budgets);
+  draft.ram_bytes = least_ram_bytes(weights, {.ram_ring = draft.plan.ram_ring});
+  return draft;
+}
+
 Limits Footprint::limits(const Budgets& budgets, uint64_t pass_tokens, uint64_t context,
                          const DraftShare& draft) const {
   const Weights weights = tiling_.weights();

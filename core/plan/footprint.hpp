@@ -21,6 +21,14 @@ struct DraftShare {
   const KvShape* kv = nullptr;
 };
 
+// The weights of a draft model or head, which are all on the device.
+struct ResidentDraft {
+  Budgets budgets;  // the most that it may take: half of the main model's
+  Plan plan;
+  uint64_t device_bytes = 0;
+  uint64_t ram_bytes = 0;  // that they pass through on their way
+};
+
 struct Limits {
   uint64_t pass_tokens = 0;
   uint64_t pass_outputs = 0;
@@ -60,6 +68,7 @@ class Footprint {
                 const DraftShare& draft) const;
   // The same, with a context that goes on in RAM.
   Limits with_overflow(Limits limits, const Budgets& budgets) const;
+  ResidentDraft as_draft(const Budgets& main) const;
 
  private:
   PageNeeds chain_needs(uint64_t tokens, uint64_t context) const;

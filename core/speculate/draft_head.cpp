@@ -20,22 +20,17 @@ constexpr double rest_for_each_second_of_loading = 100;
 }  // namespace
 
 DraftHead::DraftHead(Runtime& runtime, Footprint footprint, DriveQueue& drive, Budgets& main)
-    : runtime_(runtime),
-      footprint_(std::move(footprint)),
-      drive_(drive),
-      whole_(make_plan(footprint_.tiling().weights(),
-                       {.device_bytes = UINT64_MAX / 2, .ram_bytes = main.ram_bytes}, 0)) {
-  const Weights parts = footprint_.tiling().weights();
+    : runtime_(runtime), footprint_(std::move(footprint)), drive_(drive) {
+  const ResidentDraft resident = footprint_.as_draft(main);
+  whole_ = resident.plan;
   Budgets& budgets = allowance_.budgets;
-  budgets = {.device_bytes = main.device_bytes / 2,
-             .ram_bytes = main.ram_bytes / 2,
-             .ram_weights = 0,
-             .ram_ring = whole_.ram_ring,
-             .ram_experts = 0};
-  const uint64_t weights = whole_.device_bytes() + least_device_bytes(parts, budgets);
-  const uint64_t ram = whole_.ram_ring + ExpertPools(parts.experts).least_bytes(Tier::ram) +
-                       most_requests * HeadContext::most_states *
-                           footprint_.model().hidden_state_width() * sizeof(float);
+  budgets = resident.budgets;
+  budgets.ram_ring = whole_.ram_ring;
+  budgets.ram_experts = 0;
+  const uint64_t weights = resident.device_bytes;
+  const uint64_t ram = resident.ram_bytes + most_requests * HeadContext::most_states *
+                                                footprint_.model().hidden_state_width() *
+                                                sizeof(float);
   if (weights >= budgets.device_bytes || ram > main.ram_bytes / 8) {
     refuse("the draft head needs {} of the device's {} and {} of the {} of RAM, which is too much.",
            binary_size(weights), binary_size(main.device_bytes), binary_size(ram),
@@ -65,9 +60,7 @@ double DraftHead::main_seconds(Executor& main, uint64_t tokens, uint64_t head_by
                                          main.cache().used());
   const Plan plan = make_plan(footprint.tiling().weights(), main.memory().allowance().budgets,
                               demand.bytes + head_bytes);
-  CostModel costs = main.memory().costs();
-  if (costs.bandwidths.drive == 0) costs.bandwidths.drive = usual_drive_bandwidth;
-  return costs.predict(plan, tokens, 0, demand.kv_bytes).seconds;
+  return main.memory().costs_with_drive().predict(plan, tokens, 0, demand.kv_bytes).seconds;
 }
 
 bool DraftHead::has_room(Executor& main) const {

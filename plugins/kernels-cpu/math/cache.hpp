@@ -58,4 +58,19 @@ class Cached {
   std::byte* start_ = nullptr;
 };
 
+// In each lane, the mean of `count` values, weighted by the softmax of their gates.
+template <class Gate, class Value>
+Floats gated_mean(uint64_t count, const Gate& gate, const Value& value) {
+  Floats peak = gate(0);
+  for (uint64_t t = 1; t < count; ++t) peak = larger(gate(t), peak);
+  Floats weights{};
+  Floats total{};
+  for (uint64_t t = 0; t < count; ++t) {
+    const Floats weight = exponential(gate(t) - peak);
+    weights += weight;
+    total = multiply_add(value(t), weight, total);
+  }
+  return total / weights;
+}
+
 }  // namespace cpu::ISA

@@ -52,20 +52,15 @@ void make_entry(const Compression& job, uint64_t token) {
   const uint64_t size = job.norm.columns;
   float* const entry = row_of(job.values, token);
   for (uint64_t i = 0; i < size; i += lanes) {
-    const auto gate = [&](const Term& term) {
+    const auto gate = [&](uint64_t t) {
+      const Term& term = terms[t];
       return term.gates.values(term.column + i, size - i) +
              load(term.bias + term.column + i, size - i);
     };
-    Floats peak = gate(terms[0]);
-    for (uint64_t t = 1; t < count; ++t) peak = larger(gate(terms[t]), peak);
-    Floats weights{};
-    Floats total{};
-    for (uint64_t t = 0; t < count; ++t) {
-      const Floats weight = exponential(gate(terms[t]) - peak);
-      weights += weight;
-      total = multiply_add(terms[t].values.values(terms[t].column + i, size - i), weight, total);
-    }
-    write(entry + i, total / weights, size - i);
+    const auto value = [&](uint64_t t) {
+      return terms[t].values.values(terms[t].column + i, size - i);
+    };
+    write(entry + i, gated_mean(count, gate, value), size - i);
   }
   normalise(one_head(entry), job.norm, job.epsilon);
   if (is_given(job.out)) std::copy_n(entry, size, row_of(job.out, token));

@@ -31,16 +31,11 @@ void pool_keys(const Index& job, std::byte* const* slots, float* out) {
       gates[place] = part_of(job, slots[place], Part::gates).values(i, size - i) +
                      load(row_of(job.pool_bias, place) + i, size - i);
     }
-    Floats peak = gates[0];
-    for (uint64_t place = 1; place < job.pool; ++place) peak = larger(gates[place], peak);
-    Floats weights{};
-    Floats keys{};
-    for (uint64_t place = 0; place < job.pool; ++place) {
-      const Floats weight = exponential(gates[place] - peak);
-      weights += weight;
-      keys = multiply_add(part_of(job, slots[place], Part::key).values(i, size - i), weight, keys);
-    }
-    write(out + i, keys / weights, size - i);
+    const auto gate = [&](uint64_t place) { return gates[place]; };
+    const auto key = [&](uint64_t place) {
+      return part_of(job, slots[place], Part::key).values(i, size - i);
+    };
+    write(out + i, gated_mean(job.pool, gate, key), size - i);
   }
 }
 
