@@ -142,11 +142,19 @@ def run_guest(arguments: list[str], monitor: Path) -> bool:
     return passed
 
 
+def keep_to_one_core() -> None:
+    """QEMU 7.2 drops the memory barriers of a guest with one CPU. Its devices, running on another
+    core, then now and again miss a shadow doorbell of the kernel's NVMe driver for good.
+    """
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
 def main() -> int:
     build, scenario = Path(sys.argv[1]), sys.argv[2]
     require(MODEL.exists(), "the test data")
     require(shutil.which("qemu-system-x86_64"), "QEMU")
     require((build / "vfio-guest/initramfs").exists(), "the guest's kernel")
+    keep_to_one_core()
     with tempfile.TemporaryDirectory(prefix="spillway-") as scratch:
         monitor = Path(scratch, "monitor")
         arguments = machine_arguments(build, scenario, monitor)
