@@ -242,6 +242,7 @@ void Executor::perform(const Program::Inputs& inputs) {
 void Executor::execute(const Program& program) {
   tile_cpu_seconds_ = 0;
   routed_ = {};
+  if (program.loading_bytes > 0) runtime_.options().progress("loading", 0, program.loading_bytes);
   state_.begin_pass(chunks_[0], writers_[0], append(0), program.state_uses);
   memory_.stream().begin_pass(program.route);
   size_t streamed = 0;

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import threading
 import time
 
@@ -26,6 +27,16 @@ def trace(tmp_path):
     return tmp_path / "trace"
 
 
+def open_narrow(trace, writer):
+    """The writer stands still meanwhile, since a pipe that holds more cannot shrink."""
+    writer.send_signal(signal.SIGSTOP)
+    os.waitpid(writer.pid, os.WUNTRACED)
+    pipe = os.open(trace, os.O_RDONLY | os.O_NONBLOCK)
+    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+    writer.send_signal(signal.SIGCONT)
+    return pipe
+
+
 def health(server):
     response = server.fetch("GET", "/health")
     return response.status, json.loads(response.text)
@@ -38,14 +49,15 @@ def test_while_the_model_loads_health_gives_the_progress_and_requests_wait(trace
         assert (status, body["status"], body["stage"]) == (503, "loading", "starting")
         early = server.start("POST", "/v1/completions", SHORT)
 
-        pipe = os.open(trace, os.O_RDONLY | os.O_NONBLOCK)
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+        pipe = open_narrow(trace, server.process)
+        deadline = time.monotonic() + 60
         while (body := health(server)[1]).get("stage") == "starting":
+            assert time.monotonic() < deadline
             time.sleep(0.01)
         os.set_blocking(pipe, True)
         threading.Thread(target=os.fdopen(pipe, "rb").read, daemon=True).start()
         assert body["stage"] == "loading"
-        assert 0 < body["done_bytes"] <= body["total_bytes"] <= story_model().stat().st_size
+        assert 0 <= body["done_bytes"] < body["total_bytes"] <= story_model().stat().st_size
 
         text = json.load(early.getresponse())["choices"][0]["text"]
         assert text
