@@ -25,13 +25,20 @@ class LinkQueue {
   Fences& copies() { return copies_; }
   Fences& uses() { return uses_; }
 
-  // Waits for both queues. It allocates nothing, since memory may have run out.
+  // Waits for both queues, even if one has failed. It allocates nothing, since memory may have run
+  // out.
   void finish() {
     const std::lock_guard lock(mutex_);
+    std::exception_ptr failure;
     for (const int32_t queue : {SPW_QUEUE_COPY, SPW_QUEUE_COMPUTE}) {
-      end_.record(queue);
-      end_.wait();
+      try {
+        end_.record(queue);
+        end_.wait();
+      } catch (const Failure&) {
+        failure = std::current_exception();
+      }
     }
+    if (failure) std::rethrow_exception(failure);
   }
 
  private:

@@ -85,7 +85,15 @@ void make_faulty(spw_kernels& table) {
   make_faulty<&spw_kernels::resize_region>(table, "resize_region", SPW_NO_MEMORY);
   make_faulty<&spw_kernels::register_memory>(table, "register_memory", SPW_NO_MEMORY);
   make_faulty<&spw_kernels::create_event>(table, "create_event", SPW_NO_MEMORY);
-  make_faulty<&spw_kernels::query_event>(table, "query_event", SPW_FAILED);
+  // As kernels.h says, a query waits before it reports a failure of queued work.
+  static const auto query_event = table.query_event;
+  table.query_event = [](void* self, void* event, int32_t block, int32_t* reached,
+                         spw_error* error) -> spw_status {
+    const spw_status status = query_event(self, event, block, reached, error);
+    if (!fault.strikes("query_event")) return status;
+    std::snprintf(error->message, sizeof error->message, "query_event was made to fail");
+    return SPW_FAILED;
+  };
   make_faulty<&spw_kernels::copy>(table, "copy", SPW_FAILED);
   make_faulty<&spw_kernels::run>(table, "run", SPW_FAILED);
 }
