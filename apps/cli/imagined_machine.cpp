@@ -84,29 +84,29 @@ void add_machine_flags(Flags& flags) {
   flags.add("gpu", "NAME", fmt::format("{}", fmt::join(card_names(), ", ")));
   flags.add("pcie", "GENxWIDTH", "4x16 by default");
   flags.add("ram-speed", "GB/S", "At which the CPU reads RAM; 45 by default");
-  flags.add("drive-speed", "GB/S", "3.5 by default");
+  flags.add("drive-speed", "GB/S", "3.5 by default. Alone, it is the drive of this machine");
 }
 
 std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, const Pipeline& pipeline) {
-  if (!flags.has("gpu") && !flags.has("pcie") && !flags.has("ram-speed") &&
-      !flags.has("drive-speed")) {
-    return std::nullopt;
-  }
+  if (!flags.has("gpu") && !flags.has("pcie") && !flags.has("ram-speed")) return std::nullopt;
   const Card& card = find_card(flags.get("gpu").text());
   const double ram = gigabytes_per_second(flags, "ram-speed", 45);
   const double link = std::min(link_bandwidth(flags.text("pcie", "4x16")), ram);
   const double link_shared = std::min(link, ram * (1 - least_cpu_share));
-  return ImaginedMachine{
-      pipeline.vram.value_or(card.vram_gib * GiB),
-      pipeline.ram,
-      {.device = card.gigabytes_per_second * 1e9 * memory_efficiency,
-       .device_flops = card.teraflops * 1e12 * product_efficiency,
-       .link = link,
-       .cpu = ram,
-       .cpu_flops = ram * cpu_flops_per_byte,
-       .link_shared = link_shared,
-       .cpu_shared = ram - link_shared,
-       .drive = gigabytes_per_second(flags, "drive-speed", usual_drive_bandwidth / 1e9)}};
+  return ImaginedMachine{pipeline.vram.value_or(card.vram_gib * GiB),
+                         pipeline.ram,
+                         {.device = card.gigabytes_per_second * 1e9 * memory_efficiency,
+                          .device_flops = card.teraflops * 1e12 * product_efficiency,
+                          .link = link,
+                          .cpu = ram,
+                          .cpu_flops = ram * cpu_flops_per_byte,
+                          .link_shared = link_shared,
+                          .cpu_shared = ram - link_shared,
+                          .drive = drive_bandwidth_from(flags)}};
+}
+
+double drive_bandwidth_from(const Flags& flags) {
+  return gigabytes_per_second(flags, "drive-speed", usual_drive_bandwidth / 1e9);
 }
 
 }  // namespace spillway::cli

@@ -8,39 +8,15 @@
 #include "figures.hpp"
 #include "hub/locator.hpp"
 #include "imagined_machine.hpp"
+#include "plan_table.hpp"
+#include "shape_engine.hpp"
 #include "terminal.hpp"
 #include "text/json.hpp"
+#include "upgrades.hpp"
 
 namespace spillway::cli {
 
 namespace {
-
-struct Upgrade {
-  std::string what;
-  double tokens_per_second = 0;
-};
-
-// The best first. Those that gain under 3% are left out.
-std::vector<Upgrade> upgrades(Engine& engine, uint64_t context) {
-  const double now = 1 / engine.forecast(1, context).seconds;
-  std::vector<Upgrade> found;
-  const auto consider = [&](std::string what, const Supposition& better) {
-    const double speed = 1 / engine.forecast(1, context, better).seconds;
-    if (speed > 1.03 * now) found.push_back({std::move(what), speed});
-  };
-  using Rates = Bandwidths;
-  if (!engine.report().device_is_cpu) {
-    consider("8 GiB more VRAM", {.more_vram = 8 * GiB});
-    consider("a link twice as wide", {.doubled = {&Rates::link, &Rates::link_shared}});
-    consider("RAM twice as fast",
-             {.doubled = {&Rates::cpu, &Rates::cpu_shared, &Rates::cpu_flops}});
-  }
-  consider("32 GiB more RAM", {.more_ram = 32 * GiB});
-  consider("a drive twice as fast", {.doubled = {&Rates::drive}});
-  consider("a device twice as fast", {.doubled = {&Rates::device, &Rates::device_flops}});
-  std::ranges::sort(found, std::greater(), &Upgrade::tokens_per_second);
-  return found;
-}
 
 Json forecast_json(const Forecast& forecast, uint64_t tokens) {
   Json traffic;
@@ -55,8 +31,9 @@ Json forecast_json(const Forecast& forecast, uint64_t tokens) {
 
 int plan_command(const Arguments& arguments) {
   Flags flags(
-      "plan [-m MODEL] [FLAGS]",
+      "plan [-m MODEL | --shape NAME | --all] [FLAGS]",
       "Shows where the weights would go and how fast that would be, from the header alone.");
+  add_shape_flags(flags);
   flags.add("filled", "N", "Tokens already in the context; 64 by default");
   flags.add_switch("json", "Print one object");
   add_pipeline_flags(flags);
@@ -67,14 +44,21 @@ int plan_command(const Arguments& arguments) {
   RuntimeOptions options = runtime_options_from(flags);
   options.imagined = imagined_machine_from(flags, pipeline);
   options.survey = Survey::always;
+  const bool has_no_file = plans_for_shapes(flags, pipeline);
+  if (has_no_file || flags.has("drive-speed"))
+    options.drive_bandwidth = drive_bandwidth_from(flags);
+  if (flags.has("all")) return print_plan_table(flags, pipeline, options);
   // A skip policy looks at the weights.
-  Engine engine(pipeline, options, hub_locator(options.progress, pipeline.skip.empty()));
+  Engine engine =
+      has_no_file ? shape_engine({flags.text("shape"), flags.text("type")}, pipeline, options)
+                  : Engine(pipeline, options, hub_locator(options.progress, pipeline.skip.empty()));
   const Report report = engine.report();
   const uint64_t longest = report.longest_context;
-  const uint64_t filled = flags.integer("filled", SPW_PAGE_SLOTS);
-  if (filled == 0 || filled > longest) refuse("--filled must be from 1 to {} here.", longest);
+  const uint64_t filled = filled_from(flags, longest);
 
   const Forecast plan = engine.forecast(1, filled);
+  const Forecast typical = engine.forecast(1, filled, {.typical_routing = true});
+  const bool routing_matters = plan.expert_hit_rate < 1;
   Json json{{"bytes",
              {{"device", plan.weights[Tier::device]},
               {"host", plan.weights[Tier::ram]},
@@ -83,8 +67,8 @@ int plan_command(const Arguments& arguments) {
             {"resident_context", report.resident_context},
             {"overflow_bytes", plan.overflow_bytes},
             {"decode", forecast_json(plan, 1)},
-            {"prompts", Json::array()},
-            {"upgrades", Json::array()}};
+            {"typical_decode", forecast_json(typical, 1)},
+            {"prompts", Json::array()}};
   const std::string overflow =
       plan.overflow_bytes > 0 ? fmt::format(", {} of cache", binary_size(plan.overflow_bytes)) : "";
   const std::string resident = longest > report.resident_context
@@ -109,9 +93,13 @@ int plan_command(const Arguments& arguments) {
     const uint64_t slots = plan.device_experts;
     const double hit_rate = plan.expert_hit_rate;
     text += fmt::format(
-        "experts  {} of {} fit on the device: a hit rate of {:.0f}% if the routing is even\n",
-        slots, count, 100 * hit_rate);
-    json["experts"] = {{"count", count}, {"on_device", slots}, {"hit_rate", hit_rate}};
+        "experts  {} of {} fit on the device: a hit rate of {:.0f}% if the routing is even, "
+        "{:.0f}% if typical\n",
+        slots, count, 100 * hit_rate, 100 * typical.expert_hit_rate);
+    json["experts"] = {{"count", count},
+                       {"on_device", slots},
+                       {"hit_rate", hit_rate},
+                       {"typical_hit_rate", typical.expert_hit_rate}};
   }
   text += "\n";
   const auto describe = [&](const std::string& work, const Forecast& forecast, uint64_t tokens) {
@@ -119,7 +107,8 @@ int plan_command(const Arguments& arguments) {
         fmt::format("{:<18} {:>6} tok/s predicted; bottleneck: {}\n", work,
                     three_figures(rate(tokens, forecast.seconds)), road_name(forecast.bottleneck));
   };
-  describe("decode", plan, 1);
+  describe(routing_matters ? "decode, even" : "decode", plan, 1);
+  if (routing_matters) describe("decode, typical", typical, 1);
   for (const uint64_t tokens : {512, 4096, 16384}) {
     if (tokens > std::min({report.span_tokens, engine.context(), report.resident_context}))
       continue;
@@ -130,13 +119,18 @@ int plan_command(const Arguments& arguments) {
   const std::vector<Upgrade> helpful = upgrades(engine, filled);
   if (!helpful.empty()) text += "\nWhat would help decoding most:\n";
   for (const Upgrade& upgrade : helpful) {
-    text += fmt::format("  {:<24} {:>6} tok/s\n", upgrade.what,
-                        three_figures(upgrade.tokens_per_second));
-    json["upgrades"].push_back(
-        {{"what", upgrade.what}, {"tokens_per_second", upgrade.tokens_per_second}});
+    text += fmt::format("  {:<24} {:>6} tok/s", upgrade.what, three_figures(upgrade.speed.even));
+    if (routing_matters)
+      text += fmt::format(" if even, {:>6} if typical", three_figures(upgrade.speed.typical));
+    text += "\n";
   }
+  json["upgrades"] = upgrades_json(helpful);
   if (plan.spills && pipeline.draft_model.empty()) {
     text += "\nWith --draft-model, a pass keeps several tokens and the answers stay the same.\n";
+  }
+  if (has_no_file) {
+    json["note"] = projection_note(flags);
+    text += fmt::format("\n{}\n", projection_note(flags));
   }
   print(flags.has("json") ? json_text(json) + "\n" : text);
   return 0;

@@ -12,10 +12,10 @@ void add_synth_flags(Flags& flags) {
   const SynthRequest usual;
   flags.add("shape", "NAME",
             fmt::format("{}; {} by default", fmt::join(synth_shapes(), ", "), usual.shape));
-  flags.add("type", "MIX",
-            fmt::format("{}; Q4_K_M by default, but MXFP4 for gpt-oss and their published mixes "
-                        "for the Flash models",
-                        fmt::join(synth_mixes(), ", ")));
+  flags.add(
+      "type", "MIX",
+      fmt::format("{}; by default that of a popular file, which `plan --all` shows, or else Q4_K_M",
+                  fmt::join(synth_mixes(), ", ")));
   flags.add("layers", "N", "Another number of layers than the shape has");
   flags.add("skew", "S",
             "Make some experts more popular; 0 is even, the default, and 1 to 1.6 is like trained "

@@ -40,6 +40,7 @@ struct RuntimeOptions {
   std::function<void()> checkpoint = [] {};
   Survey survey = Survey::if_needed;
   std::optional<ImaginedMachine> imagined;
+  std::optional<double> drive_bandwidth;  // in place of measuring it
   std::optional<CacheDirectory> cache_directory;
 };
 

@@ -96,6 +96,7 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
       runtime_->options().survey != Survey::if_needed) {
     main.bandwidths = runtime_->bandwidths();
   }
+  if (const auto stated = runtime_->options().drive_bandwidth) main.bandwidths.drive = *stated;
   if (first.reads && !stored_->downloaded && main.bandwidths.drive == 0) {
     main.bandwidths.drive = usual_drive_bandwidth;
     warn("{} is not downloaded, so the drive's speed is assumed, not measured.", stored_->path);

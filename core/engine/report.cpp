@@ -2,6 +2,7 @@
 #include "engine/stored_model.hpp"
 #include "pass/executor.hpp"
 #include "pass/steps.hpp"
+#include "plan/typical_routing.hpp"
 
 namespace spillway {
 
@@ -60,7 +61,9 @@ Forecast Engine::forecast(uint64_t tokens, uint64_t context, const Supposition& 
   budgets.ram_bytes -= overflow;
   Demand demand = footprint.chain_demand(chunk, context, limits);
   demand.bytes += draft_bytes_ + executor_->span_bytes(tokens);
-  const Plan plan = memory.plan_for(weights, budgets, bandwidths, demand);
+  Plan plan = memory.plan_for(weights, budgets, bandwidths, demand);
+  if (supposed.typical_routing)
+    plan.expert_weights = typical_use(plan.expert_weights, weights.experts);
   CostModel costs(weights, bandwidths, runtime_->cpu_share());
   costs.cpu_expert_tokens = executor_->memory().allowance().cpu_expert_tokens;
   const uint64_t kv_bytes = tokens == 1 ? footprint.kv().bytes(layout.device) : 0;

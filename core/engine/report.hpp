@@ -38,7 +38,8 @@ struct Supposition {
   uint64_t more_vram = 0;
   uint64_t more_ram = 0;
   std::vector<double Bandwidths::*> doubled;
-  std::vector<bool> skipped;  // one for each block, or empty
+  std::vector<bool> skipped;     // one for each block, or empty
+  bool typical_routing = false;  // in a pass of one token, in place of even routing
 };
 
 }  // namespace spillway

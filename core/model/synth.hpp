@@ -9,6 +9,8 @@
 
 namespace spillway {
 
+struct ModelFiles;
+
 struct SynthRequest {
   std::string shape = "llama-3.1-8b";  // one of synth_shapes(); case does not matter
   std::string mix;                     // one of synth_mixes(), or empty for the shape's usual one
@@ -25,6 +27,14 @@ struct SynthRequest {
 
 std::vector<std::string> synth_shapes();
 std::vector<std::string> synth_mixes();
+
+// The shapes of published models that outgrow a consumer's GPU.
+std::vector<std::string> large_synth_shapes();
+// The name of the mix that the request comes to.
+std::string synth_mix_of(const SynthRequest& request);
+
+// What reading that file's header would give, with no file.
+ModelFiles synth_headers(const SynthRequest& request);
 
 // The file appears only once it is whole. Returns its size.
 uint64_t synthesize(const SynthRequest& request, const std::filesystem::path& path);

@@ -35,6 +35,82 @@ def test_plan_predicts_for_other_hardware_and_says_what_would_help():
     assert plan["upgrades"][0]["what"] == "a link twice as wide"
 
 
+DESKTOP = ["--gpu", "rtx3090", "--ram", "64GiB"]
+
+
+def plan_of(*words):
+    return json.loads(output_of("plan", *CPU_KERNELS, *words, "--json"))
+
+
+def test_a_shape_is_planned_as_its_file_is(tmp_path):
+    shape = ["--shape", "tiny-glm5-next", "--type", "q8_0"]
+    output_of("synth", *shape, "-o", tmp_path / "tiny.gguf")
+    tight = [*DESKTOP, "--set", "tiers.device.experts=4MB", "--set", "tiers.host.experts=4MB"]
+    without_file = plan_of(*shape, *tight)
+    assert "projection" in without_file.pop("note")
+    assert without_file["bytes"]["storage"] > 0
+    assert without_file == plan_of("-m", tmp_path / "tiny.gguf", *tight)
+
+
+def test_the_table_has_the_published_sizes_and_the_figures_of_each_shapes_own_plan():
+    table = plan_of("--all", *DESKTOP)
+    assert "projection" in table["note"]
+    rows = {row["shape"]: row for row in table["models"]}
+    published_gigabytes = {
+        "llama-3.1-70b": 42.5,
+        "qwen3.8-flash-next": 111,
+        "glm-5.3-flash": 109,
+        "deepseek-v4-flash": 87,
+        "mimo-v2-flash": 167,
+        "kimi-k2": 339,
+    }
+    for shape, gigabytes in published_gigabytes.items():
+        assert rows[shape]["file_bytes"] == pytest.approx(gigabytes * 1e9, rel=0.01)
+    dense, kimi = rows["llama-3.1-70b"], rows["kimi-k2"]
+    assert dense["typical_tokens_per_second"] == dense["tokens_per_second"]
+    assert kimi["typical_tokens_per_second"] > kimi["tokens_per_second"]
+    assert kimi["upgrades"][0]["what"] == "a drive twice as fast"
+
+    alone = plan_of("--shape", "kimi-k2", *DESKTOP)
+    assert alone["decode"]["tokens_per_second"] == kimi["tokens_per_second"]
+    assert alone["typical_decode"]["tokens_per_second"] == kimi["typical_tokens_per_second"]
+    faster = plan_of("--shape", "kimi-k2", *DESKTOP, "--drive-speed", 7)
+    assert faster["decode"]["tokens_per_second"] == kimi["upgrades"][0]["tokens_per_second"]
+
+
+def test_a_model_that_would_not_run_keeps_its_row():
+    table = output_of("plan", *CPU_KERNELS, "--all", *DESKTOP, "--filled", 400_000, "--ram", "8GiB")
+    rows = {line.split()[0]: line for line in table.splitlines() if " GB " in line}
+    assert "would not run" in rows["llama-3.1-70b"]
+    assert "would not run" not in rows["deepseek-v4-flash"]
+    assert "projection" in table
+
+
+def test_a_stated_drive_needs_no_other_hardware():
+    flags = ["--shape", "tiny-llama", "--vram", "256MiB", "--ram", "512MiB", "--drive-speed", 1e-4]
+    flags += ["--set", "tiers.device.weights=0", "--set", "tiers.host.weights=0"]
+    decode = plan_of(*flags)["decode"]
+    assert decode["tokens_per_second"] == pytest.approx(1e5 / decode["traffic"]["drive"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--shape", "kimi"], "kimi-k2"),
+        (["--all", "-m", "a.gguf"], "only one of"),
+        (["--all", "--shape", "kimi-k2"], "only one of"),
+        (["--type", "Q8_0"], "needs --shape"),
+        (["--all", "--type", "Q9"], "no mix"),
+        (["--shape", "kimi-k2", "--skip-threshold", "0.9"], "a shape has none"),
+        (["--all", "--gpu", "rtx3060", "--ram", "1GiB"], "none of the models would run"),
+    ],
+)
+def test_plan_refuses_what_a_shape_cannot_do(flags, message):
+    result = run([SPILLWAY, "plan", *CPU_KERNELS, *flags])
+    assert result.returncode == 2
+    assert message in result.stderr
+
+
 def test_bench_makes_its_own_model_and_removes_it(tmp_path):
     flags = ["--shape", "tiny-llama", "--folder", tmp_path, "-n", 4, "--prompts", "16,32"]
     result = json.loads(

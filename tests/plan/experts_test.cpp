@@ -5,6 +5,7 @@
 
 #include "base/units.hpp"
 #include "pass/expert_split.hpp"
+#include "plan/typical_routing.hpp"
 
 namespace spillway {
 namespace {
@@ -55,6 +56,25 @@ TEST_F(ExpertPlans, NoPlanExceedsItsBudgets) {
     ASSERT_LE(host + (budgets.device_is_cpu ? device : 0), budgets.ram_bytes) << trial;
     ASSERT_GE(std::ranges::min(made.device_slots), 1) << trial;
   }
+}
+
+// Against `replay`'s hits in docs/policies.md.
+TEST(TypicalRouting, PromisesNoMoreThanLargeModelsGaveAndFollowsASmallOne) {
+  const std::array cached{0.05, 0.1, 0.2, 0.3, 0.5};
+  const std::array kimi_linear{0.44, 0.57, 0.71, 0.80, 0.91};
+  const std::array granite{0.12, 0.24, 0.42, 0.56, 0.76};
+  for (size_t i = 0; i < cached.size(); ++i) {
+    EXPECT_LE(typical_hit_rate(cached[i], 8.0 / 256), kimi_linear[i]);
+    EXPECT_GE(typical_hit_rate(cached[i], 8.0 / 256), kimi_linear[i] - 0.15);
+    EXPECT_NEAR(typical_hit_rate(cached[i], 8.0 / 32), granite[i], 0.05);
+  }
+}
+
+TEST_F(ExpertPlans, TypicalRoutingFavoursTheFasterTiersAndUsesNoEmptyOne) {
+  EXPECT_EQ(typical_use({{1000, 0, 0}}, layers_), (TierBytes{{1000, 0, 0}}));
+  EXPECT_EQ(typical_use({{0, 0, 1000}}, layers_), (TierBytes{{0, 0, 1000}}));
+  EXPECT_EQ(typical_use({{200, 800, 0}}, layers_), (TierBytes{{584, 416, 0}}));
+  EXPECT_EQ(typical_use({{200, 300, 500}}, layers_), (TierBytes{{584, 209, 207}}));
 }
 
 TEST_F(ExpertPlans, AWiderPassTouchesMoreExperts) {

@@ -24,6 +24,10 @@ size_t index_of_choice(std::string_view what, const std::string& wanted,
   refuse("there is no {} \"{}\". Choose one of {}.", what, wanted, listed);
 }
 
+const SynthShape& shape_of(const SynthRequest& request) {
+  return shape_table()[index_of_choice("shape", request.shape, synth_shapes())];
+}
+
 // Those that most architectures share. Their own may replace them.
 void set_usual_keys(HeaderDraft& draft) {
   const SynthShape& shape = draft.shape();
@@ -111,11 +115,29 @@ std::vector<std::string> synth_shapes() {
   return names;
 }
 
-Blueprint draw_blueprint(const SynthRequest& request) {
-  SynthShape shape = shape_table()[index_of_choice("shape", request.shape, synth_shapes())];
+std::vector<std::string> large_synth_shapes() {
+  constexpr uint64_t least_feed_forward_weights = 20'000'000'000;
+  std::vector<std::string> names;
+  for (const SynthShape& shape : shape_table()) {
+    const uint64_t width =
+        shape.routing ? shape.routing->experts * shape.routing->width : shape.feed_forward;
+    if (3 * width * shape.hidden * shape.layers >= least_feed_forward_weights) {
+      names.emplace_back(shape.name);
+    }
+  }
+  return names;
+}
+
+std::string synth_mix_of(const SynthRequest& request) {
   const std::vector<std::string> mixes = synth_mixes();
-  const std::string wanted = request.mix.empty() ? std::string(shape.usual_mix) : request.mix;
-  TypeMix mix(shape, mixes[index_of_choice("mix of types", wanted, mixes)]);
+  const std::string wanted =
+      request.mix.empty() ? std::string(shape_of(request).usual_mix) : request.mix;
+  return mixes[index_of_choice("mix of types", wanted, mixes)];
+}
+
+Blueprint draw_blueprint(const SynthRequest& request) {
+  SynthShape shape = shape_of(request);
+  TypeMix mix(shape, synth_mix_of(request));
   if (request.layers > most_layers) {
     refuse("{} layers were asked for, and the limit is {}.", request.layers, most_layers);
   }

@@ -7,7 +7,7 @@ namespace spillway {
 std::span<const SynthShape> shape_table() {
   using Biases = SynthShape::Biases;
   // clang-format off
-  static constexpr std::array<SynthShape, 24> shapes = {{
+  static constexpr std::array<SynthShape, 30> shapes = {{
     // name             architecture  layers  hidden  ff  heads  kv  size  vocabulary  context  base
     {"llama-3.1-70b",   "llama",    80, 8192, 28672, 64, 8, 128, 128256, 131072, 5e5, false, {{8}}},
     {"llama-3.1-8b",    "llama",    32, 4096, 14336, 32, 8, 128, 128256, 131072, 5e5, false, {{8}}},
@@ -32,6 +32,30 @@ std::span<const SynthShape> shape_table() {
      .context = 1048576, .rotary_base = 1e4, .routing = {{256, 6, 2048, 0, 1.5, 1, 3}},
      .window = 128, .yarn_scaling = 16, .usual_mix = "IQ2XXS-w2Q2K", .low_ranks = {1024, 1024, 8},
      .indexer = {64, 128, 512, 4}, .rotated = 64},
+    {.name = "minimax-m2", .architecture = "minimax-m2", .layers = 62, .hidden = 3072,
+     .feed_forward = 1536, .heads = 48, .kv_heads = 8, .head_size = 128, .vocabulary = 200064,
+     .context = 196608, .rotary_base = 5e6, .routing = {{256, 8, 1536}}, .rotated = 64},
+    {.name = "mimo-v2-flash", .architecture = "mimo2", .layers = 48, .hidden = 4096,
+     .feed_forward = 16384, .heads = 64, .kv_heads = 4, .head_size = 192, .vocabulary = 152576,
+     .context = 131072, .rotary_base = 5e6, .routing = {{256, 8, 2048, 1}}, .window = 128,
+     .usual_mix = "MXFP4", .rotated = 64, .value_size = 128},
+    {.name = "minimax-m3", .architecture = "minimax-m3", .layers = 60, .hidden = 6144,
+     .feed_forward = 12288, .heads = 64, .kv_heads = 4, .head_size = 128, .vocabulary = 200064,
+     .context = 524288, .rotary_base = 5e6, .routing = {{128, 4, 3072, 3, 2}},
+     .indexer = {4, 128, 16, 128}, .rotated = 64},
+    {.name = "glm-5.2", .architecture = "glm-dsa", .layers = 78, .hidden = 6144,
+     .feed_forward = 12288, .heads = 64, .kv_heads = 1, .head_size = 192, .vocabulary = 154880,
+     .context = 202752, .rotary_base = 1e6, .routing = {{256, 8, 2048, 3, 2.5}},
+     .usual_mix = "IQ2_XXS", .latent = {2048, 512, 64, 256}, .indexer = {32, 128, 2048, 1},
+     .draft_layers = 1},
+    {.name = "deepseek-v3", .architecture = "deepseek2", .layers = 61, .hidden = 7168,
+     .feed_forward = 18432, .heads = 128, .kv_heads = 1, .head_size = 128, .vocabulary = 129280,
+     .context = 163840, .rotary_base = 1e4, .routing = {{256, 8, 2048, 3, 2.5, 8}},
+     .yarn_scaling = 40, .latent = {1536, 512, 64, 128}},
+    {.name = "kimi-k2", .architecture = "deepseek2", .layers = 61, .hidden = 7168,
+     .feed_forward = 18432, .heads = 64, .kv_heads = 1, .head_size = 128, .vocabulary = 163840,
+     .context = 131072, .rotary_base = 5e4, .routing = {{384, 8, 2048, 1, 2.827F}},
+     .yarn_scaling = 32, .usual_mix = "Q2_K", .latent = {1536, 512, 64, 128}},
     {"tiny-llama",      "llama",     4,  256,   512,  4, 2,  64,    512,   4096, 5e5, true,
                         {{8, 64}}},
     {"tiny-llama-biased", "llama",   4,  256,   512,  8, 8,  32,    512,   4096, 1e4, false, {},
