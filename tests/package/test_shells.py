@@ -65,4 +65,4 @@ def test_the_man_page_renders_cleanly_with_every_command_and_flag():
         for flag in re.findall(r"--[\w-]+", output_of(SPILLWAY, *command.split(), "--help")):
             assert flag in page
     # The end of a description that --help wraps.
-    assert "EVERY; Q4_K_M by default, but MXFP4 for gpt-oss" in page
+    assert "EVERY; by default that of a popular file" in page
