@@ -319,7 +319,9 @@ void WeightStore::evict(WeightId id, Tier tier) {
   const DriveQueue::Ticket ticket = slot(id, tier).read;
   if (ticket) drive_.cancel(ticket);
   pool(id, tier).give_back(std::exchange(places_[tier].slots[id], SlotPool::none));
-  if (ticket && DriveQueue::failed(ticket)) evict(id, other(tier));
+  // The other copy waited for the same read. If it is pinned it stays, and fails whoever uses it.
+  const bool failed = ticket && DriveQueue::failed(ticket);
+  if (failed && holds(id, other(tier)) && !slot(id, other(tier)).pinned) evict(id, other(tier));
 }
 
 void WeightStore::leave_ring(WeightId id, Tier tier) {

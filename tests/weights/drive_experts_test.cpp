@@ -206,6 +206,27 @@ TEST_F(DriveExperts, ABadBlockFailsOnlyTheRequestThatNeedsIt) {
   }
 }
 
+TEST_F(DriveExperts, APinnedExpertWhoseReadFailedKeepsItsSlotWhenItsOtherCopyMakesWay) {
+  const std::string faulty = built("lib/test-plugins/faulty-storage-mmap.so");
+  for (const auto& [pinned, leaving] :
+       {std::pair(Tier::device, Tier::ram), {Tier::ram, Tier::device}}) {
+    Engine engine(with_room(4, 8, {{"tiers.storage.plugin", faulty}}));
+    load(engine);
+    WeightStore& store = engine.executor().memory().store();
+    for (ExpertId id = 0; id < store.experts(); ++id) {
+      for (const Tier tier : {Tier::device, Tier::ram}) store.evict(id, tier);
+    }
+    engine.runtime().plugins().create(choose_plugin(faulty, {{"fail", "submit"}}));
+    const ExpertId id = 7;
+    ASSERT_TRUE(store.request(id, Tier::device));
+    EXPECT_THROW(store.pin({&id, 1}, pinned), Failure);
+
+    store.evict(id, leaving);
+    ASSERT_TRUE(store.holds(id, pinned));
+    EXPECT_THROW(store.pin({&id, 1}, pinned), Failure);
+  }
+}
+
 class WarmStart : public DriveExperts {
  protected:
   WarmStart() { setenv("XDG_CACHE_HOME", folder.path().c_str(), 1); }
