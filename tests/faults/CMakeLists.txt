@@ -4,7 +4,7 @@ set_tests_properties(faults.test_vram PROPERTIES RUN_SERIAL ON)
 
 # lib/test-plugins/faulty-<name>.so
 add_custom_target(faulty-plugins)
-foreach(inner kernels-cpu storage-mmap storage-pinned)
+foreach(inner kernels-cpu storage-mmap storage-pinned storage-uring)
   add_library(faulty-${inner} MODULE faulty_plugin.cpp)
   target_link_libraries(faulty-${inner} PRIVATE spillway_sdk ${CMAKE_DL_LIBS})
   target_compile_definitions(faulty-${inner} PRIVATE INNER="${inner}")

@@ -18,6 +18,7 @@ struct Fault {
   std::string function;
   uint64_t first = 0;
   uint64_t count = 0;
+  uint64_t period = 0;
   std::atomic<uint64_t> calls = 0;
   uint64_t memory = 0;
   uint64_t bad_byte = 0;
@@ -25,7 +26,8 @@ struct Fault {
   bool strikes(std::string_view called) {
     if (called != function) return false;
     const uint64_t call = ++calls;
-    return call >= first && (count == 0 || call < first + count);
+    if (call < first) return false;
+    return count == 0 || (period > 0 ? (call - first) % period : call - first) < count;
   }
 } fault;
 
@@ -145,6 +147,7 @@ spw_status create_faulty(const spw_host* host, const spw_option_value* values, s
   fault.function = options.text("fail");
   fault.first = options.integer("from_call");
   fault.count = options.integer("times");
+  fault.period = options.integer("every");
   fault.memory = options.integer("memory");
   fault.bad_byte = options.integer("bad_byte");
   fault.calls = 0;
@@ -162,6 +165,7 @@ const spw_plugin* spw_plugin_entry() {
     all.push_back({"bad_byte", SPW_OPTION_INTEGER, "0", "Reads of this byte fail, or are lost"});
     all.push_back({"from_call", SPW_OPTION_INTEGER, "1", "Its first call that fails"});
     all.push_back({"times", SPW_OPTION_INTEGER, "0", "How often it fails; 0 for ever"});
+    all.push_back({"every", SPW_OPTION_INTEGER, "0", "It fails so again after this many calls"});
     return all;
   }();
   static spw_plugin plugin = inner();
