@@ -14,3 +14,9 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.4)
+
+# Built into the chat page. Elsewhere than on Debian and Ubuntu, name the files with -D.
+find_file(SPILLWAY_MARKED NAMES marked.min.js marked.umd.js marked.js
+          PATHS /usr/share/javascript/marked DOC "marked 4, for browsers" REQUIRED)
+find_file(SPILLWAY_DOMPURIFY NAMES purify.min.js purify.js
+          PATHS /usr/share/nodejs/dompurify/dist DOC "DOMPurify 2 or 3, for browsers" REQUIRED)

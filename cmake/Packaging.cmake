@@ -36,6 +36,12 @@ install(DIRECTORY ${generated}/share/ DESTINATION share)
 install(DIRECTORY configs DESTINATION share/spillway)
 install(DIRECTORY docs DESTINATION share/doc/spillway)
 install(FILES README.md CHANGELOG.md DESTINATION share/doc/spillway OPTIONAL)
+# Of the libraries in the chat page. DOMPurify's notice refers to the Apache licence.
+set(licenses share/doc/spillway/licenses)
+install(FILES /usr/share/doc/libjs-marked/copyright DESTINATION ${licenses} RENAME marked OPTIONAL)
+install(FILES /usr/share/doc/node-dompurify/copyright DESTINATION ${licenses} RENAME DOMPurify
+        OPTIONAL)
+install(FILES /usr/share/common-licenses/Apache-2.0 DESTINATION ${licenses} OPTIONAL)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME api)
 install(TARGETS spillway_api EXPORT spillway-engine DESTINATION lib)

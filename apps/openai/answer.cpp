@@ -31,6 +31,18 @@ std::string Answer::add(size_t choice, const Output& output) {
   return stream_ ? take_chunks(choice) : "";
 }
 
+// With llama.cpp's names.
+std::string Answer::progress(const PromptProgress& prompt, double seconds) {
+  if (!cached_at_start_) cached_at_start_ = prompt.before_pass;
+  Json chunk = envelope(Json::array({describe_choice(0, {}, false)}));
+  if (stream_usage_) chunk["usage"] = nullptr;
+  chunk["prompt_progress"] = {{"total", prompt.total},
+                              {"cache", *cached_at_start_},
+                              {"processed", prompt.processed},
+                              {"time_ms", seconds * 1000}};
+  return server_event("", chunk);
+}
+
 std::string Answer::failure(const ApiError& error) { return server_event("", error.body()); }
 
 void Answer::Choice::take(const ReplyPiece& piece) {

@@ -15,6 +15,7 @@ class Answer final : public AnswerWriter {
   // Refuses a query whose answer could grow too large. Its choices may be moved away afterwards.
   Answer(const Query& query, const Tokenizer& tokenizer, std::string model);
 
+  std::string progress(const PromptProgress& prompt, double seconds) override;
   std::string add(size_t choice, const Output& output) override;
   bool complete() const override { return unfinished_ == 0; }
   std::string failure(const ApiError& error) override;
@@ -66,6 +67,7 @@ class Answer final : public AnswerWriter {
   bool lists_logprobs_;
   size_t samples_;
   size_t unfinished_;
+  std::optional<uint64_t> cached_at_start_;
   std::vector<Choice> choices_;
 };
 

@@ -18,6 +18,8 @@ class AnswerWriter {
   // What a stream sends before any output, and when it has been silent.
   virtual std::string opening() { return {}; }
   virtual std::string heartbeat() { return ": working\n\n"; }
+  // For a query with `stream_progress`, so many seconds after its start.
+  virtual std::string progress(const PromptProgress& /*prompt*/, double /*seconds*/) { return {}; }
   // Returns nothing if the query does not stream. Fails if the output ends with an error.
   virtual std::string add(size_t choice, const Output& output) = 0;
   virtual bool complete() const = 0;

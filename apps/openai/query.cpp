@@ -98,6 +98,7 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
   query.stream = fields.flag("stream").value_or(false);
   query.stream_usage =
       Fields(fields.object("stream_options")).flag("include_usage").value_or(false);
+  query.stream_progress = fields.flag("return_progress").value_or(false) && query.stream;
 
   Request request = defaults_.request;
   read_generation(fields, engine_.tokenizer().size(), endpoint == Endpoint::chat ? 1 : 0, request);

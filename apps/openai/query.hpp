@@ -35,6 +35,7 @@ struct Query {
   uint64_t longest_choice = 0;  // in tokens, as far as max_tokens and the context allow
   bool stream = false;
   bool stream_usage = false;
+  bool stream_progress = false;  // through the first prompt
 
   // Chat only.
   ReplyFormat reply;

@@ -50,7 +50,11 @@ void Access::check_origin(const HttpHead& head) const {
   const auto allows = [&](const std::string& allowed) {
     return allowed == "*" || allowed == origin;
   };
-  if (head.headers.contains("origin") && std::ranges::none_of(origins_, allows)) {
+  // The chat page's own. A stranger can point a public name at this server, and then has no key.
+  const std::string host(head.header("host"));
+  const bool own = (origin == "http://" + host || origin == "https://" + host) &&
+                   (!keys_.empty() || is_private_host(host));
+  if (head.headers.contains("origin") && !own && std::ranges::none_of(origins_, allows)) {
     throw ApiError(403,
                    fmt::format("pages from {0} may not use this server. To let them, start it with "
                                "--allow-origin {0}.",
@@ -58,11 +62,10 @@ void Access::check_origin(const HttpHead& head) const {
                    "origin_not_allowed");
   }
   // A page that points its own name at 127.0.0.1 can read with GET, which sends no Origin.
-  if (on_loopback_ && keys_.empty() && !is_private_host(head.header("host"))) {
-    throw ApiError(403,
-                   fmt::format("this server answers to the name {} only when it has an --api-key.",
-                               head.header("host")),
-                   "host_not_allowed");
+  if (on_loopback_ && keys_.empty() && !is_private_host(host)) {
+    throw ApiError(
+        403, fmt::format("this server answers to the name {} only when it has an --api-key.", host),
+        "host_not_allowed");
   }
 }
 

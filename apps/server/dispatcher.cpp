@@ -24,6 +24,7 @@ struct Dispatcher::Mailbox {
   std::vector<Request> choices;
   std::vector<ChoiceOutput> outputs;
   Wakeup wakeup;
+  bool reports_progress = false;
   bool backlogged = false;
   std::atomic<bool> abandoned = false;  // read during a pass, without the mutex
 
@@ -49,9 +50,10 @@ Dispatcher::Ticket::Ticket(Dispatcher& dispatcher, uint64_t client)
   mailbox_->owner = {client, dispatcher.tickets_issued_++};
 }
 
-void Dispatcher::Ticket::start(std::vector<Request> choices) {
+void Dispatcher::Ticket::start(std::vector<Request> choices, bool progress) {
   const std::lock_guard lock(dispatcher_.mutex_);
   mailbox_->choices = std::move(choices);
+  mailbox_->reports_progress = progress;
   dispatcher_.arrivals_.push_back(mailbox_);
   dispatcher_.changed_.notify_one();
 }
@@ -116,6 +118,7 @@ void Dispatcher::update_requests(Generator& generator) {
         const RequestId request =
             generator.submit(std::move(mailbox->choices[choice]), mailbox->owner);
         destinations_[request] = {mailbox, choice};
+        if (mailbox->reports_progress && choice == 0) destinations_[request].next_percent = 0;
       } catch (const std::exception& problem) {
         mailbox->post({choice, failed_output(0, problem), now_ns()});
       }
@@ -138,6 +141,19 @@ void Dispatcher::deliver(std::vector<Output> outputs) {
     const Destination destination = destinations_.at(output.request);
     if (output.ending) destinations_.erase(output.request);
     destination.mailbox->post({destination.choice, std::move(output), made_ns});
+  }
+}
+
+void Dispatcher::report_progress(const Generator& generator) {
+  for (const PromptProgress& prompt : generator.prompt_progress()) {
+    const auto found = destinations_.find(prompt.request);
+    if (found == destinations_.end()) continue;
+    auto& [mailbox, choice, next_percent] = found->second;
+    const uint64_t percent = 100 * prompt.processed / prompt.total;
+    if (!next_percent || percent < *next_percent) continue;
+    next_percent = percent + 1;
+    const std::lock_guard lock(mutex_);
+    mailbox->post({choice, {}, now_ns(), prompt});
   }
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct ChoiceOutput {
   size_t choice = 0;
   Output output;
   uint64_t made_ns = 0;
+  std::optional<PromptProgress> progress;  // in place of an output
 };
 
 struct GeneratorFigures {
@@ -43,7 +45,8 @@ class Dispatcher {
     Ticket& operator=(const Ticket&) = delete;
     ~Ticket();
 
-    void start(std::vector<Request> choices);
+    // With `progress`, the first choice also reports each hundredth of its prompt.
+    void start(std::vector<Request> choices, bool progress);
     // Raised while there are outputs to take.
     const Wakeup& wakeup() const;
     std::vector<ChoiceOutput> take();
@@ -61,6 +64,8 @@ class Dispatcher {
   // Drives the generator until `stop`.
   void run(Generator& generator, const Inspect& inspect);
   void stop();
+  // To be called from RuntimeOptions::checkpoint.
+  void report_progress(const Generator& generator);
 
   GeneratorFigures figures() const;
 
@@ -68,6 +73,7 @@ class Dispatcher {
   struct Destination {
     std::shared_ptr<Mailbox> mailbox;
     size_t choice = 0;
+    std::optional<uint64_t> next_percent;  // of its prompt, if it reports progress
   };
 
   std::vector<Output> step(Generator& generator);

@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "server/page.hpp"
 
 namespace spillway {
 namespace {
@@ -81,9 +82,11 @@ void log_request(const RequestRecord& record) {
   line += fmt::format(" {:.16} {:.64} {}", record.method, record.path, record.status);
   if (!record.error_code.empty()) line += " " + record.error_code;
   if (record.timings) line += describe(*record.timings, record.status == 200);
-  // Monitors ask for these every few seconds.
+  // Monitors and the page ask for these every few seconds.
+  const bool polled = record.path == "/metrics" || record.path == "/status";
   const bool routine =
-      record.path == "/health" || (record.path == "/metrics" && record.status == 200);
+      record.path == "/health" ||
+      ((polled || page_file_at(record.path) != nullptr) && record.status / 100 != 4);
   log_message(routine ? SPW_LOG_DEBUG : SPW_LOG_INFO, line);
 }
 

@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "engine/engine.hpp"
 #include "openai/api_error.hpp"
+#include "server/page.hpp"
 #include "server/token_routes.hpp"
 
 namespace spillway {
@@ -104,6 +105,11 @@ void Routes::route(HttpConnection& connection, RequestRecord& record) {
     record.status = 204;
     return;
   }
+  // The page holds no secret, and asks its user for the key.
+  if (const PageFile* file = page_file_at(head.path)) {
+    require_method(connection, head, "GET");
+    return send_page_file(connection, *file);
+  }
   if (head.path != "/health") record.key = access_.check_key(head);
 
   if (const auto api = api_at(head.path)) {
@@ -117,13 +123,15 @@ void Routes::route(HttpConnection& connection, RequestRecord& record) {
   } else if (head.path == "/tokenizer_info") {
     require_method(connection, head, "GET");
     connection.respond(200, json_type, json_text(describe_tokenizer(await_model(connection))));
-  } else if (head.path == "/health") {
+  } else if (head.path == "/health" || head.path == "/status") {
     require_method(connection, head, "GET");
     const bool ready = loading_.model().has_value();
     record.status = ready ? 200 : 503;
     if (!ready) connection.set_header("Retry-After", "1");
     connection.respond(record.status, json_type,
-                       ready ? R"({"status":"ok"})" : loading_.progress_text());
+                       !ready                   ? loading_.progress_text()
+                       : head.path == "/status" ? status_.text(dispatcher_.figures())
+                                                : R"({"status":"ok"})");
   } else if (head.path == "/metrics") {
     require_method(connection, head, "GET");
     connection.respond(200, "text/plain; version=0.0.4", metrics_.text(dispatcher_.figures()));
@@ -131,12 +139,13 @@ void Routes::route(HttpConnection& connection, RequestRecord& record) {
     require_method(connection, head, "GET");
     describe_models(connection, head.path);
   } else {
-    throw ApiError(404,
-                   fmt::format("there is nothing at {}. This server has /v1/chat/completions, "
-                               "/v1/completions, /v1/responses, /v1/messages, /v1/models, "
-                               "/tokenize, /detokenize, /health and /metrics.",
-                               head.path),
-                   "unknown_url");
+    throw ApiError(
+        404,
+        fmt::format("there is nothing at {}. This server has /v1/chat/completions, "
+                    "/v1/completions, /v1/responses, /v1/messages, /v1/models, "
+                    "/tokenize, /detokenize, /health, /status, /metrics and a page at /.",
+                    head.path),
+        "unknown_url");
   }
 }
 
@@ -226,7 +235,7 @@ void Routes::generate(HttpConnection& connection, Api api, Exchange& exchange,
   AnswerWriter& answer = *exchange.answer;
   Timings& timings = record.timings.emplace(query);
   const uint64_t start_ns = now_ns();
-  ticket.start(std::move(query.choices));
+  ticket.start(std::move(query.choices), query.stream_progress);
 
   // Silence is counted from the last write: text may be held back for many passes.
   Deadline silent_until = Deadline::max();
@@ -245,7 +254,11 @@ void Routes::generate(HttpConnection& connection, Api api, Exchange& exchange,
   for (bool first = true; !answer.complete();) {
     connection.wait(ticket.wakeup(), silent_until);
     std::string events;
-    for (const auto& [choice, output, made_ns] : ticket.take()) {
+    for (const auto& [choice, output, made_ns, progress] : ticket.take()) {
+      if (progress) {
+        events += answer.progress(*progress, static_cast<double>(made_ns - start_ns) / 1e9);
+        continue;
+      }
       if (std::exchange(first, false)) metrics_.time_first_token(seconds_since(start_ns));
       timings.add(choice, output, made_ns);
       if (output.ending) answer.set_timings(timings.json());

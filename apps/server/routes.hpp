@@ -11,15 +11,17 @@
 #include "server/memory_budget.hpp"
 #include "server/metrics.hpp"
 #include "server/request_log.hpp"
+#include "server/status.hpp"
 
 namespace spillway {
 
 class Routes {
  public:
-  Routes(const Loading& loading, Dispatcher& dispatcher, Access access, uint64_t memory_bytes,
-         uint64_t store_bytes, Seconds heartbeat)
+  Routes(const Loading& loading, Dispatcher& dispatcher, const Status& status, Access access,
+         uint64_t memory_bytes, uint64_t store_bytes, Seconds heartbeat)
       : loading_(loading),
         dispatcher_(dispatcher),
+        status_(status),
         access_(std::move(access)),
         memory_(memory_bytes),
         store_(store_bytes),
@@ -44,6 +46,7 @@ class Routes {
 
   const Loading& loading_;
   Dispatcher& dispatcher_;
+  const Status& status_;
   Access access_;
   MemoryBudget memory_;
   ResponseStore store_;

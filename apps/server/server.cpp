@@ -133,8 +133,9 @@ void accept_clients(std::unique_ptr<Listener> listener, ConnectionPool& pool, Ro
 
 // The engine, loaded, with what serves requests from it.
 struct Backend {
-  Backend(const Pipeline& pipeline, const RuntimeOptions& runtime, const DefaultsFor& defaults_for)
-      : engine(pipeline, with_checkpoint(runtime), hub_locator(runtime.progress)),
+  Backend(const Pipeline& pipeline, const RuntimeOptions& runtime, const DefaultsFor& defaults_for,
+          Dispatcher& dispatcher)
+      : engine(pipeline, with_checkpoint(runtime, dispatcher), hub_locator(runtime.progress)),
         generator(engine),
         defaults(defaults_for(engine)),
         reader(engine, generator, defaults),
@@ -143,9 +144,11 @@ struct Backend {
     loaded = true;
   }
 
-  RuntimeOptions with_checkpoint(RuntimeOptions runtime) {
-    runtime.checkpoint = [this] {
-      if (loaded) generator.checkpoint();
+  RuntimeOptions with_checkpoint(RuntimeOptions runtime, Dispatcher& dispatcher) {
+    runtime.checkpoint = [this, &dispatcher] {
+      if (!loaded) return;
+      generator.checkpoint();
+      dispatcher.report_progress(generator);
     };
     return runtime;
   }
@@ -159,9 +162,9 @@ struct Backend {
 };
 
 void load(std::optional<Backend>& backend, const Pipeline& pipeline, const RuntimeOptions& runtime,
-          const DefaultsFor& defaults_for) {
+          const DefaultsFor& defaults_for, Dispatcher& dispatcher) {
   try {
-    backend.emplace(pipeline, runtime, defaults_for);
+    backend.emplace(pipeline, runtime, defaults_for, dispatcher);
   } catch (const Failure& failure) {
     const std::string message = with_servers_share(failure.what());
     if (message == failure.what()) throw;
@@ -169,11 +172,12 @@ void load(std::optional<Backend>& backend, const Pipeline& pipeline, const Runti
   }
 }
 
-void run_passes(Dispatcher& dispatcher, Backend& backend) {
+void run_passes(Dispatcher& dispatcher, Backend& backend, Status& status) {
   try {
     dispatcher.run(backend.generator, [&](std::vector<Output>& outputs) {
       backend.watchdog.inspect(outputs);
       if (backend.watchdog.lasting_failure()) draining().raise();
+      status.follow(backend.engine, backend.generator);
     });
   } catch (const std::exception& problem) {
     // The requests in hand would wait for ever, so there is no draining.
@@ -192,8 +196,10 @@ void serve(Pipeline pipeline, RuntimeOptions runtime, const DefaultsFor& default
   ConnectionPool pool(most_connections(options.queue, request_bytes, allow_all_descriptors()));
   Loading loading;
   Dispatcher dispatcher(options.queue);
-  Routes routes(loading, dispatcher, Access(options.keys, options.origins, listener->on_loopback()),
-                request_bytes, request_bytes / store_divisor, Seconds(options.heartbeat_seconds));
+  Status status;
+  Routes routes(loading, dispatcher, status,
+                Access(options.keys, options.origins, listener->on_loopback()), request_bytes,
+                request_bytes / store_divisor, Seconds(options.heartbeat_seconds));
   if (!listener->on_loopback() && options.keys.empty()) {
     warn("anyone who can reach {} can use the model. Set --api-key.", url);
   }
@@ -211,7 +217,8 @@ void serve(Pipeline pipeline, RuntimeOptions runtime, const DefaultsFor& default
     dispatcher.stop();
   });
   try {
-    load(backend, pipeline, runtime, defaults_for);
+    load(backend, pipeline, runtime, defaults_for, dispatcher);
+    status.follow(backend->engine, backend->generator);
   } catch (...) {
     loading.finish(std::nullopt);
     draining().raise();
@@ -219,9 +226,10 @@ void serve(Pipeline pipeline, RuntimeOptions runtime, const DefaultsFor& default
   }
   on_stop_signals(start_draining);
   loading.finish(ServedModel{backend->engine, backend->reader, backend->defaults});
+  inform("The chat page is at {}/", url);
   inform("Serving {} at {}/v1 with a context of {} tokens.", backend->engine.name(), url,
          backend->engine.context());
-  run_passes(dispatcher, *backend);
+  run_passes(dispatcher, *backend, status);
   if (const auto& cause = backend->watchdog.lasting_failure()) {
     fail("the server has stopped, since {}", *cause);
   }

@@ -35,6 +35,7 @@ class Generator::State {
   RequestScheduler scheduler;
   GeneratorTotals totals;
   RequestId next_id = 1;
+  std::vector<PromptProgress> prompts_in_pass;  // as they will be at its end
 
  private:
   void run_scheduled_pass();
@@ -94,6 +95,7 @@ void Generator::State::run_pass(const Wanted& wanted) {
   } catch (const std::exception& failure) {
     scheduler.fail_running(failure.what());
   }
+  prompts_in_pass.clear();
   snapshot_.clear();
   wanted_ = {};
 }
@@ -120,6 +122,10 @@ void Generator::State::run_scheduled_pass() {
     feed.chain_outputs = request.scheduled_outputs();
     if (request.scheduled_tokens == request.pending().size()) feed.branches = draft++->branches;
     if (request.in_prefill()) prompt_tokens += request.scheduled_tokens;
+    if (const uint64_t held = feed.sequence->chain().size(); request.reply.generated() == 0) {
+      prompts_in_pass.push_back(
+          {request.reply.id(), lengths.back(), held, held + request.scheduled_tokens});
+    }
   }
   const PassTotals before = executor.totals();
   executor.run(pass);
@@ -258,6 +264,16 @@ size_t Generator::paused() const { return state_->scheduler.paused().size(); }
 size_t Generator::running() const { return state_->scheduler.running().size(); }
 size_t Generator::waiting() const { return state_->scheduler.waiting().size(); }
 const GeneratorTotals& Generator::totals() const { return state_->totals; }
+
+std::vector<PromptProgress> Generator::prompt_progress() const {
+  std::vector<PromptProgress> prompts = state_->prompts_in_pass;
+  for (PromptProgress& prompt : prompts) {
+    const auto in_pass = static_cast<double>(prompt.processed - prompt.before_pass);
+    prompt.processed = prompt.before_pass +
+                       static_cast<uint64_t>(in_pass * state_->engine.executor().pass_progress());
+  }
+  return prompts;
+}
 
 std::vector<Output> Generator::step() { return step({}); }
 

@@ -35,6 +35,14 @@ struct Owner {
   uint64_t group = 0;
 };
 
+// How far a request has come through its prompt, in tokens.
+struct PromptProgress {
+  RequestId request = 0;
+  uint64_t total = 0;
+  uint64_t before_pass = 0;  // cached, or computed by earlier passes
+  uint64_t processed = 0;    // with the present pass's in proportion to its progress
+};
+
 // One thread drives it. The engine outlives it.
 class Generator {
  public:
@@ -66,6 +74,8 @@ class Generator {
   std::vector<Output> step(const Wanted& wanted);
   // To be called from RuntimeOptions::checkpoint.
   void checkpoint() const;
+  // Likewise. Of each request that has part of its prompt in the pass.
+  std::vector<PromptProgress> prompt_progress() const;
 
   const GeneratorTotals& totals() const;
 

@@ -248,6 +248,8 @@ void Executor::execute(const Program& program) {
   size_t streamed = 0;
   uint64_t loaded_bytes = 0;
   for (const Program::Stage& stage : program.stages) {
+    pass_progress_ = static_cast<double>(&stage - &program.stages.front()) /
+                     static_cast<double>(program.stages.size());
     runtime_.options().checkpoint();
     if (program.loading_bytes > 0 && std::holds_alternative<Program::Streamed>(stage)) {
       const TileId tile = program.route[streamed++];

@@ -41,6 +41,8 @@ class Executor {
   // Appends the feeds to their sequences. There must be room.
   // If it fails, their sequences are emptied.
   void run(const Pass& pass);
+  // At a checkpoint: the share of the pass's stages that are behind it.
+  double pass_progress() const { return pass_progress_; }
 
   // Of the last pass. Each is valid until the next call of either.
   std::span<const float> logits(uint64_t output);
@@ -106,6 +108,7 @@ class Executor {
   std::vector<OperationWriter> writers_;      // one for each chunk
   const OperationWriter* current_ = nullptr;  // the last, which gives the logits
   std::span<std::byte> scratch_;
+  double pass_progress_ = 0;
   double tile_cpu_seconds_ = 0;
   PassTotals routed_;  // what its routed experts add
   PinnedBuffer results_;

@@ -1,8 +1,8 @@
-"""A fresh clone builds itself and answers."""
+"""A fresh clone builds itself, answers and serves the page."""
 
 import re
 
-from newcomer import BUILD, assert_tells_the_story, output_of
+from newcomer import BUILD, assert_serves_the_page_and_answers, assert_tells_the_story, output_of
 from programs import ROOT, require
 
 
@@ -20,5 +20,6 @@ def test_a_clone_builds_and_runs_with_one_command(tmp_path):
     assert_tells_the_story("./spillway", cwd=clone, variables=cache)
     built = (clone / "build/built").stat().st_mtime_ns
     assert_tells_the_story(clone / "spillway", cwd=tmp_path, variables=cache)
+    assert_serves_the_page_and_answers(clone / "spillway", cwd=tmp_path)
     assert (clone / "build/built").stat().st_mtime_ns == built
     assert output_of("git", "status", "--short", cwd=clone) == ""

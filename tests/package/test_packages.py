@@ -5,7 +5,13 @@ import shlex
 from pathlib import Path
 
 import pytest
-from newcomer import BUILD, assert_is_the_story, assert_tells_the_story, output_of
+from newcomer import (
+    BUILD,
+    assert_is_the_story,
+    assert_serves_the_page_and_answers,
+    assert_tells_the_story,
+    output_of,
+)
 from programs import CPU_KERNELS, ROOT, STORY_PROMPT, story_model
 
 OVERRIDES = CPU_KERNELS[1::2]
@@ -51,6 +57,14 @@ def test_it_runs_a_model_from_the_drive_through_a_link(tree, tmp_path):
     spilled = ["--set", "tiers.device.weights=0", "--set", "tiers.host.weights=0"]
     pipeline = tree / "share/spillway/configs/storage-mmap.yaml"
     assert_tells_the_story("./spillway", "--config", pipeline, *spilled, cwd=tmp_path)
+
+
+def test_it_serves_the_page_and_has_the_licences_of_its_libraries(tree, tmp_path):
+    assert_serves_the_page_and_answers(tree / "bin/spillway", cwd=tmp_path)
+    licences = tree / "share/doc/spillway/licenses"
+    assert "Christopher Jeffrey" in (licences / "marked").read_text()
+    assert "Mario Heiderich" in (licences / "DOMPurify").read_text()
+    assert "Apache License" in (licences / "Apache-2.0").read_text()
 
 
 def test_it_uses_its_own_plugins_and_names_no_folder_of_the_checkout(tree):

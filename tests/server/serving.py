@@ -9,13 +9,15 @@ import time
 from pathlib import Path
 
 import openai
-from programs import CPU_KERNELS, command
+from programs import CPU_KERNELS, SPILLWAY, command
 
 
 class Server:
-    def __init__(self, model, *flags, kernels=CPU_KERNELS, until="Serving", **options):
+    def __init__(
+        self, model, *flags, kernels=CPU_KERNELS, until="Serving", program=SPILLWAY, **options
+    ):
         """Returns at the line of the log that starts with `until`."""
-        words = command("serve", model, "--port", 0, *flags, kernels=kernels)
+        words = [program, *command("serve", model, "--port", 0, *flags, kernels=kernels)[1:]]
         # The pipe has room for a line about each request.
         self.process = subprocess.Popen(
             words, stderr=subprocess.PIPE, text=True, pipesize=1 << 20, **options
