@@ -4,7 +4,10 @@ import re
 
 from help_pages import Flag, Manual, Page
 
-CLOSING = r""".SH EXIT STATUS
+CLOSING = r""".SH FLAGS OF LLAMA.CPP
+A command that takes a model also takes the usual flags of llama.cpp, such as \fB\-hf\fR and
+\fB\-\-temp\fR. \fIllama\-cpp.md\fR in the manual lists them.
+.SH EXIT STATUS
 0 on success, 1 for a failure while running, and 2 for bad usage or input.
 .SH FILES
 Below the folder that holds \fIbin/spillway\fR:

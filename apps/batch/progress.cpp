@@ -8,19 +8,9 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "base/time_left.hpp"
 
 namespace spillway {
-namespace {
-
-std::string rough_duration(double seconds) {
-  const auto whole = static_cast<uint64_t>(std::ceil(seconds));
-  if (whole < 100) return fmt::format("{} s", whole);
-  const uint64_t minutes = (whole + 30) / 60;
-  return minutes < 60 ? fmt::format("{} min", minutes)
-                      : fmt::format("{} h {:02} min", minutes / 60, minutes % 60);
-}
-
-}  // namespace
 
 std::optional<double> BatchProgress::seconds_left() const {
   const auto tokens = static_cast<double>(answered_tokens + running_tokens);

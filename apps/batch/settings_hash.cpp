@@ -48,7 +48,12 @@ void add_defaults(const QueryDefaults& defaults, HashChain& chain) {
 uint64_t hash_settings(const QueryDefaults& defaults) {
   HashChain chain;
   add_defaults(defaults, chain);
-  chain.add(defaults.request.sampling.repeat_window);
+  const SamplingSettings& sampling = defaults.request.sampling;
+  chain.add(sampling.repeat_window);
+  // Stored answers that were made without these keep their hash.
+  if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
+    chain.add(sampling.presence_penalty, sampling.frequency_penalty);
+  }
   return chain.hash();
 }
 

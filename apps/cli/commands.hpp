@@ -9,6 +9,7 @@ int run_command(const Arguments& arguments);
 int chat_command(const Arguments& arguments);
 int serve_command(const Arguments& arguments);
 int batch_command(const Arguments& arguments);
+int models_command(const Arguments& arguments);
 int plan_command(const Arguments& arguments);
 int bench_command(const Arguments& arguments);
 int synth_command(const Arguments& arguments);

@@ -30,7 +30,7 @@ struct KeyFlag {
 
 constexpr std::array key_flags{
     KeyFlag{"model,m", "MODEL", "model",
-            "A GGUF file, a folder, or hf:owner/repo[@revision][:quant]"},
+            "A GGUF file, a folder, hf:owner/repo[@revision][:quant] or ollama:NAME"},
     KeyFlag{"ctx-size,c", "N", "context", "The most tokens in a sequence; unused context is free"},
     KeyFlag{"vram", "SIZE", "tiers.vram", "Cap all the VRAM that the process takes"},
     KeyFlag{"ram", "SIZE", "tiers.ram", "Cap all the RAM that the process takes"},
@@ -90,11 +90,13 @@ std::optional<CacheDirectory> cache_directory_from(const Flags& flags) {
 void add_pipeline_flags(Flags& flags) {
   flags.section("Model and memory");
   for (const KeyFlag& flag : key_flags) flags.add(flag.name, flag.value_name, flag.help);
+  flags.add("threads", "N", "Threads that compute on the CPU; one for each core by default");
   flags.add("config", "FILE", "A pipeline file; flags take precedence");
   flags.add("set", "KEY=VALUE",
             "Any key of the pipeline, such as tiers.host.weights=0; repeatable");
   flags.add("trace", "FILE", "Write a timeline of reads, copies and kernels, for Perfetto");
   flags.add_switch("verbose,v", "Say what is chosen, and why");
+  flags.accept_llama_flags();
 }
 
 void add_routing_flag(Flags& flags) {
@@ -132,11 +134,17 @@ Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& fil
     overrides.push_back({"policies.draft", "{plugin: none, model: ''}"});
   }
   const std::string path = file.value_or(flags.text("config"));
-  return read_pipeline(Setting{{path}, "--config", {}}.path(), overrides);
+  Pipeline pipeline = read_pipeline(Setting{{path}, "--config", {}}.path(), overrides);
+  for (PluginChoice* kernels : {&pipeline.device_kernels, &pipeline.cpu_kernels}) {
+    if (flags.has("threads") && std::ranges::count(kernels->plugins, "kernels-cpu") > 0) {
+      kernels->options["kernels-cpu.threads"] = flags.get("threads");
+    }
+  }
+  return pipeline;
 }
 
 Arguments pipeline_arguments(const Flags& flags) {
-  Arguments names{"config", "set", "trace", "record-routing"};
+  Arguments names{"config", "threads", "set", "trace", "record-routing"};
   for (const KeyFlag& flag : key_flags) names.push_back(long_name(flag));
   Arguments arguments;
   for (const std::string& name : names) {
@@ -171,6 +179,10 @@ void add_sampling_flags(Flags& flags) {
   flags.add("top-p", "X", fmt::format("1 keeps all; {} by default", usual.top_p));
   flags.add("min-p", "X", "Drop tokens below this share of the likeliest; off by default");
   flags.add("repeat-penalty", "X", "Discourage recent tokens; off by default");
+  flags.add("repeat-last-n", "N",
+            fmt::format("How many are recent; -1 is all, and {} the default", usual.repeat_window));
+  flags.add("presence-penalty", "X", "Discourage tokens that the answer has; off by default");
+  flags.add("frequency-penalty", "X", "The same, for each time that it has them; off by default");
   flags.add("seed", "N", "For repeatable samples; -1 is random, the default");
   flags.add("stop", "TEXT", "End before this text; repeatable");
   flags.add_switch("ignore-eos", "Go on past the end of the turn");
@@ -184,6 +196,14 @@ SamplingSettings sampling_from(const Flags& flags, SamplingSettings sampling) {
   read("top-p", sampling.top_p);
   read("min-p", sampling.min_p);
   read("repeat-penalty", sampling.repeat_penalty);
+  read("presence-penalty", sampling.presence_penalty);
+  read("frequency-penalty", sampling.frequency_penalty);
+  if (const auto window = flags.find("repeat-last-n")) {
+    sampling.repeat_window =
+        window->text() == "-1"
+            ? -1
+            : static_cast<int32_t>(std::min<uint64_t>(window->integer(), INT32_MAX));
+  }
   sampling.top_k =
       static_cast<int32_t>(std::min<uint64_t>(flags.integer("top-k", sampling.top_k), INT32_MAX));
   sampling.seed = flags.text("seed", "-1") == "-1" ? random_seed() : flags.get("seed").integer();

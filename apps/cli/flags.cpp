@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/spelling.hpp"
+#include "llama_flags.hpp"
 
 namespace spillway::cli {
 
@@ -24,6 +25,15 @@ struct Flags::State {
   Arguments names{"--help"};
   std::map<std::string, Arguments> values;
   Arguments words;
+  std::map<std::string, bool> takes_value;  // by both spellings
+  bool accepts_llama_flags = false;
+  Arguments arguments;
+
+  void declare(const std::string& name, bool with_value) {
+    const size_t comma = name.find(',');
+    takes_value[names.emplace_back("--" + name.substr(0, comma))] = with_value;
+    if (comma != std::string::npos) takes_value["-" + name.substr(comma + 1)] = with_value;
+  }
 };
 
 Flags::Flags(std::string usage, std::string summary)
@@ -39,17 +49,26 @@ void Flags::section(const std::string& heading) {
 }
 
 void Flags::add(const std::string& name, const std::string& value_name, const std::string& help) {
-  state_->names.push_back("--" + name.substr(0, name.find(',')));
+  state_->declare(name, true);
   state_->sections.back().add_options()(
       name.c_str(), options::value<std::string>()->value_name(value_name), help.c_str());
 }
 
 void Flags::add_switch(const std::string& name, const std::string& help) {
-  state_->names.push_back("--" + name.substr(0, name.find(',')));
+  state_->declare(name, false);
   state_->sections.back().add_options()(name.c_str(), help.c_str());
 }
 
+void Flags::accept_llama_flags() { state_->accepts_llama_flags = true; }
+
+std::optional<bool> Flags::takes_value(const std::string& flag) const {
+  const auto found = state_->takes_value.find(flag);
+  return found != state_->takes_value.end() ? std::optional(found->second) : std::nullopt;
+}
+
 void Flags::parse(const Arguments& arguments, size_t most_words) {
+  state_->arguments =
+      state_->accepts_llama_flags ? translate_llama_flags(*this, arguments) : arguments;
   options::options_description known(help_columns);
   for (const auto& section : state_->sections) known.add(section);
   // The word after a flag is its value, even if it looks like a flag: a prompt may be anything.
@@ -66,7 +85,7 @@ void Flags::parse(const Arguments& arguments, size_t most_words) {
     // An abbreviation would break when a later release adds a flag.
     const int style =
         options::command_line_style::unix_style & ~options::command_line_style::allow_guessing;
-    auto parser = options::command_line_parser(arguments).options(known).style(style);
+    auto parser = options::command_line_parser(state_->arguments).options(known).style(style);
     for (const options::option& given : parser.extra_style_parser(take_value).run().options) {
       Arguments& values =
           given.position_key >= 0 ? state_->words : state_->values[given.string_key];
@@ -89,6 +108,7 @@ void Flags::parse(const Arguments& arguments, size_t most_words) {
   }
 }
 
+const Arguments& Flags::arguments() const { return state_->arguments; }
 const Arguments& Flags::words() const { return state_->words; }
 
 bool Flags::has(const std::string& name) const { return state_->values.contains(name); }

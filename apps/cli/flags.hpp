@@ -27,9 +27,16 @@ class Flags {
   void add(const std::string& name, const std::string& value_name, const std::string& help);
   void add_switch(const std::string& name, const std::string& help);
 
+  // `parse` then takes llama.cpp's flags too.
+  void accept_llama_flags();
+  // For "--long" or "-s". Empty if the command has no such flag.
+  std::optional<bool> takes_value(const std::string& flag) const;
+
   // Refuses unknown flags, and more than `most_words` arguments that are no flags.
   void parse(const Arguments& arguments, size_t most_words = 0);
 
+  // All that was parsed, in the command's own flags.
+  const Arguments& arguments() const;
   const Arguments& words() const;
   bool has(const std::string& name) const;
   // Every value of a flag that may be repeated.

@@ -27,6 +27,7 @@ constexpr std::array commands{
     Command{"chat", chat_command, "Hold a conversation"},
     Command{"serve", serve_command, "Serve OpenAI's API"},
     Command{"batch", batch_command, "Answer a JSON Lines file"},
+    Command{"models", models_command, "List, download and remove models"},
     Command{"plan", plan_command, "Show where the weights would go, and the predicted speed"},
     Command{"bench", bench_command, "Measure speed beside this machine's limit"},
     Command{"synth", synth_command, "Write a model with real shapes and random weights"},
@@ -45,7 +46,9 @@ void print_overview() {
   for (const Command& command : commands) {
     print(fmt::format("  {:<12}{}\n", command.name, command.summary));
   }
-  print("\nWith no command, `run` is meant. `spillway COMMAND --help` lists the flags.\n");
+  print(
+      "\nWith no command, `run` is meant. `spillway COMMAND --help` lists the flags.\n"
+      "The usual flags of llama.cpp work too, such as -hf and --temp.\n");
 }
 
 int dispatch(Arguments arguments) {

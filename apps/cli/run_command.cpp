@@ -107,7 +107,8 @@ std::string as_json(const Output& whole, const std::string& reasoning,
 }
 
 // ntransformer's switches for what are commands here.
-std::optional<int> divert(const Flags& flags, Arguments arguments) {
+std::optional<int> divert(const Flags& flags) {
+  Arguments arguments = flags.arguments();
   if (flags.has("chat")) {
     std::erase(arguments, "--chat");
     return chat_command(arguments);
@@ -141,7 +142,7 @@ int run_command(const Arguments& arguments) {
   add_cache_flags(flags);
   add_query_flags(flags);
   flags.parse(arguments);
-  if (const auto status = divert(flags, arguments)) return *status;
+  if (const auto status = divert(flags)) return *status;
 
   const Pipeline pipeline = pipeline_from(flags);
   const QueryDefaults defaults = query_defaults_from(flags);

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/terminal_text.hpp"
+#include "base/time_left.hpp"
 #include "base/units.hpp"
 
 namespace spillway::cli {
@@ -34,15 +35,17 @@ class ProgressBar {
     start_ns_ = now_ns();
     next_seconds_ = 1;
     shown_ = false;
+    rate_ = {};
   }
 
   void draw(uint64_t total, bool finished) {
-    constexpr size_t width = 30;
+    constexpr size_t width = 20;
     const double seconds = seconds_since(start_ns_);
     const size_t filled = finished ? width : done_ * width / total;
     const std::string line =
-        fmt::format("{} [{:#<{}}{:.<{}}] {} of {}, {:.0f} s", what_, "", filled, "", width - filled,
-                    decimal_size(done_), decimal_size(total), seconds);
+        fmt::format("{} [{:#<{}}{:.<{}}] {} of {}, {}", what_, "", filled, "", width - filled,
+                    decimal_size(done_), decimal_size(total),
+                    finished ? rough_duration(seconds) : outlook(seconds, total));
     // A log file gets a line now and then instead.
     const bool terminal = isatty(STDERR_FILENO) != 0;
     std::fputs((terminal ? "\r\033[K" + (finished ? "" : line) : line + "\n").c_str(), stderr);
@@ -50,7 +53,17 @@ class ProgressBar {
     shown_ = true;
   }
 
+  std::string outlook(double seconds, uint64_t total) {
+    rate_.add(seconds, done_);
+    const std::optional<double> speed = rate_.per_second();
+    const std::optional<double> left = rate_.seconds_left(total);
+    if (!speed || !left) return rough_duration(seconds) + " so far";
+    return fmt::format("{}/s, {} left", decimal_size(static_cast<uint64_t>(*speed)),
+                       rough_duration(*left));
+  }
+
   std::string what_;
+  RecentRate rate_;
   uint64_t done_ = 0;
   uint64_t start_ns_ = 0;
   double next_seconds_ = 0;

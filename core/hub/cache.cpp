@@ -47,8 +47,32 @@ void link_to_blob(const fs::path& blob, const fs::path& path) {
 }  // namespace
 
 std::string read_cached_text(const fs::path& path) {
+  std::error_code absent;
+  if (is_directory(path, absent)) return "";
   std::ifstream file(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(file), {}};
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+std::vector<fs::path> files_below(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::path& path : entries_of(folder)) {
+    std::error_code error;
+    const std::vector<fs::path> more =
+        is_directory(symlink_status(path, error)) ? files_below(path) : std::vector{path};
+    files.insert(files.end(), more.begin(), more.end());
+  }
+  return files;
 }
 
 RepositoryCache::RepositoryCache(fs::path root, std::string repository)

@@ -18,6 +18,7 @@ class RepositoryCache {
  public:
   RepositoryCache(std::filesystem::path root, std::string repository);
 
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path blob(const RepositoryFile& file) const;
   std::filesystem::path partial(const RepositoryFile& file) const;
   std::filesystem::path lock(const RepositoryFile& file) const;
@@ -49,5 +50,9 @@ class RepositoryCache {
 
 // The text of a small file.
 std::string read_cached_text(const std::filesystem::path& path);
+
+// Both are sorted, and leave out what cannot be read. The second follows no link below the folder.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
+std::vector<std::filesystem::path> files_below(const std::filesystem::path& folder);
 
 }  // namespace spillway

@@ -6,6 +6,7 @@
 
 #include "base/log.hpp"
 #include "hub/digest.hpp"
+#include "hub/parallel_read.hpp"
 #include "spillway/posix.hpp"
 
 namespace spillway {
@@ -97,10 +98,9 @@ void download_blob(Repository& repository, const RepositoryCache& cache, const R
   while (!cache.has_blob(file)) {
     PartialBlob partial(cache.partial(file), file, report);
     const uint64_t kept = partial.bytes();
-    repository.read(file, kept, file.bytes - kept, [&](std::string_view data) {
-      partial.append(data);
-      report(partial.bytes());
-    });
+    read_in_parallel(
+        repository, file, kept, [&](std::string_view data) { partial.append(data); },
+        [&](uint64_t ahead) { report(partial.bytes() + ahead); });
     const std::string hash = partial.hash();
     if (hash == file.hash) return partial.become(cache.blob(file));
     partial.discard();

@@ -8,7 +8,7 @@
 namespace spillway {
 
 // Makes the file's blob, going on from any part that is there, or waits for the process that is
-// making it. `report` is told how many of its bytes are on disk.
+// making it. `report` is told how many of its bytes have arrived.
 void download_blob(Repository& repository, const RepositoryCache& cache, const RepositoryFile& file,
                    const std::function<void(uint64_t)>& report);
 

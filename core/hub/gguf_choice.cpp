@@ -176,6 +176,12 @@ bool has_gguf(const Listing& listing) {
   });
 }
 
+std::vector<GgufFile> gguf_files(const Listing& listing) {
+  std::vector<GgufFile> files;
+  for (const Candidate& each : candidates_in(listing)) files.push_back({each.stem, each.paths()});
+  return files;
+}
+
 std::vector<std::string> choose_gguf(const ModelName& name, const Listing& listing) {
   const std::vector<Candidate> all = candidates_in(listing);
   const std::vector<Candidate> models = models_among(all);

@@ -52,7 +52,7 @@ std::string HttpReply::header(const std::string& name) const {
 class HttpClient::Exchange {
  public:
   Exchange(HttpClient& client, const HttpRequest& request, const std::string& url)
-      : client_(client), request_(request), reply_{.origin = origin_of(url)} {
+      : client_(client), request_(request), reply_{.origin = origin_of(url), .url = url} {
     curl_easy_reset(client.curl_.get());
     set(CURLOPT_URL, url.c_str());
     set(CURLOPT_USERAGENT, "spillway");

@@ -42,6 +42,7 @@ struct HttpReply {
   long status = 0;
   std::string origin;                          // scheme, host and port, after any redirects
   std::map<std::string, std::string> headers;  // under lower-case names
+  std::string url;                             // after any redirects
 
   bool succeeded() const { return status == 200 || status == 206; }
   std::string header(const std::string& name) const;

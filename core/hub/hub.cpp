@@ -113,10 +113,11 @@ class Fetch {
              settings_.cache.string(), name_.text());
     }
     try {
-      listing_ = copies.empty() ? repository_.list_patiently() : repository_.list();
+      listing_ = copies.empty() || settings_.must_reach_hub ? repository_.list_patiently()
+                                                            : repository_.list();
       selection_ = select();
     } catch (const Failure& failure) {
-      if (copies.empty() || abandoned_) throw;
+      if (copies.empty() || abandoned_ || settings_.must_reach_hub) throw;
       const fs::path path = copies.front().path(cache_);
       warn("using the cached copy {}: {}", path.string(), failure.what());
       return path;

@@ -21,6 +21,7 @@ struct HubSettings {
   std::string token;
   std::filesystem::path cache;
   bool offline = false;
+  bool must_reach_hub = false;  // or a cached copy serves when the hub does not answer
 
   // How long a silent server is waited for.
   std::chrono::seconds list_timeout{10};
@@ -30,6 +31,9 @@ struct HubSettings {
   uint64_t preview_bytes = GiB;
   // The most that one request asks for. The hub's store refuses to send a very large file whole.
   uint64_t range_bytes = GiB;
+  // A file of several pieces comes over so many connections. Each holds a piece in RAM.
+  uint64_t connections = 8;
+  uint64_t piece_bytes = 16 * MiB;
 
   // From HF_HOME, HF_TOKEN and the other variables that docs/models.md lists.
   static HubSettings from_environment();

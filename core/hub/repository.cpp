@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <thread>
+#include <utility>
 
 #include "base/log.hpp"
 #include "model/file_checks.hpp"
@@ -76,6 +77,15 @@ Repository::Repository(const HubSettings& settings, const ModelName& model,
       revision_(model.revision_or_main()),
       tick_(std::move(tick)),
       client_(settings.endpoint, settings.token, tick_) {}
+
+Repository Repository::another_connection(std::function<void()> tick) const {
+  Repository other(settings_, {name_, "", revision_}, std::move(tick));
+  other.commit_ = commit_;
+  other.token_rejection_ = token_rejection_;
+  other.link_ = link_;
+  other.linked_path_ = linked_path_;
+  return other;
+}
 
 void Repository::check_token() const {
   if (token_rejection_.empty()) return;
@@ -197,8 +207,14 @@ void Repository::read(const RepositoryFile& file, uint64_t first_byte, uint64_t 
       [&] {
         while (done < bytes) {
           const uint64_t due = done + std::min(bytes - done, range);
-          get({url, settings_.download_timeout, first_byte + done,
-               open_ended ? std::nullopt : std::optional(bytes - done), count, range});
+          // A link expires, so after any failure the hub is asked again.
+          const bool linked = std::exchange(linked_path_, "") == file.path;
+          const HttpReply reply =
+              get({linked ? link_ : url, settings_.download_timeout, first_byte + done,
+                   open_ended ? std::nullopt : std::optional(bytes - done), count, range});
+          sent_a_range_ = reply.status == 206;
+          link_ = reply.url;
+          if (done >= due && reply.origin != client_.home_origin()) linked_path_ = file.path;
           if (done < due) throw Outage(fmt::format("{} ended early", file.path));
         }
       },

@@ -17,6 +17,10 @@ class Repository {
   Repository(const HubSettings& settings, const ModelName& model, std::function<void()> tick);
 
   const std::string& name() const { return name_; }
+  const HubSettings& settings() const { return settings_; }
+
+  // To the same commit, for another thread to read with.
+  Repository another_connection(std::function<void()> tick) const;
 
   // The revision as it is now. Later reads are of that commit. Tries once, and throws Outage.
   Listing list();
@@ -25,6 +29,8 @@ class Repository {
   // `bytes` of a file from `first_byte` on. Resumes for as long as attempts bring something.
   void read(const RepositoryFile& file, uint64_t first_byte, uint64_t bytes,
             const Receiver& receive);
+  // Whether the last read got a range as such, and not as a part of the whole file.
+  bool sent_a_range() const { return sent_a_range_; }
 
  private:
   // Goes on without a token that the hub rejects, where that is enough.
@@ -45,6 +51,10 @@ class Repository {
   HttpClient client_;
   std::string commit_;
   std::string token_rejection_;  // the hub's answer to the token, which is then no longer sent
+  // Where the hub last sent us for a file. It limits how often it is asked, and its store does not.
+  std::string link_;
+  std::string linked_path_;
+  bool sent_a_range_ = false;
 };
 
 }  // namespace spillway

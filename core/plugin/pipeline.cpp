@@ -53,7 +53,8 @@ Assign auto_count(std::optional<uint64_t> Pipeline::*field, uint64_t most) {
 
 Assign model_name(std::string Pipeline::*field) {
   return [=](Pipeline& to, const Setting& from) {
-    to.*field = from.text().starts_with("hf:") ? from.text() : from.path().string();
+    const bool is_path = !from.text().starts_with("hf:") && !from.text().starts_with("ollama:");
+    to.*field = is_path ? from.path().string() : from.text();
   };
 }
 

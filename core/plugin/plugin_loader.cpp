@@ -57,17 +57,25 @@ std::vector<std::filesystem::path> search_folders(const std::vector<std::filesys
 class OptionValues {
  public:
   OptionValues(const spw_plugin& plugin, const PluginChoice& choice) : texts_(plugin.option_count) {
+    // PLUGIN.OPTION is for that one of a list of plugins.
+    const std::string own_prefix = fmt::format("{}.", plugin.name);
     std::vector<std::string> names;
     for (const spw_option& option : std::span(plugin.options, plugin.option_count)) {
       names.emplace_back(option.name);
-      const auto given = choice.options.find(option.name);
+      auto given = choice.options.find(own_prefix + option.name);
+      if (given == choice.options.end()) given = choice.options.find(option.name);
       const Setting by_default{{option.default_value != nullptr ? option.default_value : ""},
                                fmt::format("the default of {}'s {}", plugin.name, option.name),
                                {}};
       add(option, given != choice.options.end() ? given->second : by_default);
     }
-    for (const auto& [name, setting] : choice.options) {
-      if (std::ranges::count(names, name) != 0) continue;
+    for (const auto& [key, setting] : choice.options) {
+      const bool own = key.starts_with(own_prefix);
+      const std::string name = key.substr(own ? own_prefix.size() : 0);
+      const bool for_another =
+          !own && key.find('.') != key.npos &&
+          std::ranges::count(choice.plugins, key.substr(0, key.find('.'))) != 0;
+      if (for_another || std::ranges::count(names, name) != 0) continue;
       if (names.empty()) refuse("{} is unknown: {} has no options.", setting.place, plugin.name);
       refuse("{} is not an option of {}. The nearest is {}.", setting.place, plugin.name,
              nearest_word(name, names));

@@ -91,6 +91,18 @@ void FakeHub::synchronize() const {
   store_.synchronize();
 }
 
+std::string FakeHub::output_of(const std::string& words, int status) const {
+  const std::string command = fmt::format(
+      "cd '{}' && HF_ENDPOINT={} HF_HOME=. HF_HUB_CACHE=hub HF_HUB_OFFLINE=0 OLLAMA_MODELS=none "
+      "'{}' {} >out 2>err",
+      home_.path().string(), hub_.url(), built("bin/spillway").string(), words);
+  synchronize();
+  const int result = std::system(command.c_str());
+  EXPECT_TRUE(WIFEXITED(result) && WEXITSTATUS(result) == status) << read_file(home_ / "err");
+  synchronize();
+  return read_file(home_ / "out");
+}
+
 FakeHub::Reply FakeHub::answer_as_hub(const Request& request) const {
   const std::string& target = request.target;
   if (const std::string api = "/api/models/acme/tiny/revision/"; target.starts_with(api)) {

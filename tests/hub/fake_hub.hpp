@@ -25,6 +25,8 @@ class FakeHub : public testing::Test {
   std::string hash_of(const std::string& path) const;
   // For before and after a client in another process, which orders nothing among these threads.
   void synchronize() const;
+  // Of the program, which uses this hub and cache. `words` is shell text.
+  std::string output_of(const std::string& words, int status = 0) const;
 
   std::map<std::string, std::string> files_;
   std::map<std::string, uint64_t> claimed_bytes_;

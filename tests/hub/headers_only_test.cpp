@@ -1,8 +1,4 @@
 // The commands that need no weights, for a model that is only on the hub.
-#include <fmt/format.h>
-
-#include <cstdlib>
-
 #include "fake_hub.hpp"
 #include "model/synth.hpp"
 
@@ -17,17 +13,6 @@ class HeadersOnly : public FakeHub {
   void publish(const std::string& shape) {
     synthesize({.shape = shape, .mix = "F32"}, home_ / "tiny.gguf");
     files_["tiny.gguf"] = read_file(home_ / "tiny.gguf");
-  }
-
-  // `words` is shell text.
-  std::string output_of(const std::string& words) {
-    const std::string command = fmt::format(
-        "cd '{}' && HF_ENDPOINT={} HF_HOME=. HF_HUB_CACHE=hub HF_HUB_OFFLINE=0 '{}' {} >out 2>err",
-        home_.path().string(), hub_.url(), built("bin/spillway").string(), words);
-    synchronize();
-    EXPECT_EQ(std::system(command.c_str()), 0) << read_file(home_ / "err");
-    synchronize();
-    return read_file(home_ / "out");
   }
 
   void expect_as_from_disk(const std::string& words, const std::string& path) {

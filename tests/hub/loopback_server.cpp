@@ -27,9 +27,8 @@ LoopbackServer::LoopbackServer(std::function<Reply(const Request&)> handler)
   }
   url_ = fmt::format("http://127.0.0.1:{}", ntohs(address.sin_port));
   thread_ = std::thread([this] {
-    while (const spw::Descriptor connection{accept(listener_.get(), nullptr, nullptr)}) {
-      answer(connection.get());
-      shutdown(connection.get(), SHUT_RDWR);  // a forked child may hold a copy of it
+    while (spw::Descriptor connection{accept(listener_.get(), nullptr, nullptr)}) {
+      answer(std::move(connection));
     }
   });
 }
@@ -48,10 +47,10 @@ std::vector<LoopbackServer::Request> LoopbackServer::requests(const std::string&
   return found;
 }
 
-void LoopbackServer::answer(int connection) {
+void LoopbackServer::answer(spw::Descriptor connection) {
   Request request;
   for (std::array<char, 4096> buffer{}; !request.head.ends_with("\r\n\r\n");) {
-    const ssize_t count = read(connection, buffer.data(), buffer.size());
+    const ssize_t count = read(connection.get(), buffer.data(), buffer.size());
     if (count <= 0) return;
     request.head.append(buffer.data(), static_cast<size_t>(count));
   }
@@ -67,7 +66,12 @@ void LoopbackServer::answer(int connection) {
                   reply.body.size());
   for (const auto& [name, value] : reply.headers) text += fmt::format("{}: {}\r\n", name, value);
   text += "\r\n" + reply.body.substr(0, reply.hang_up_after);
-  send(connection, text.data(), text.size(), MSG_NOSIGNAL);
+  unsent_.emplace_back(std::move(connection), std::move(text));
+  for (; !reply.late && !unsent_.empty(); unsent_.pop_back()) {
+    const auto& [peer, message] = unsent_.back();
+    send(peer.get(), message.data(), message.size(), MSG_NOSIGNAL);
+    shutdown(peer.get(), SHUT_RDWR);  // a forked child may hold a copy of it
+  }
 }
 
 }  // namespace spillway::test

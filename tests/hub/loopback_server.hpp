@@ -26,6 +26,7 @@ class LoopbackServer {
     std::string body;
     std::map<std::string, std::string> headers;
     size_t hang_up_after = SIZE_MAX;  // bytes of the body
+    bool late = false;                // is sent only after the next reply that is not
   };
 
   explicit LoopbackServer(std::function<Reply(const Request&)> handler);
@@ -37,13 +38,14 @@ class LoopbackServer {
   void synchronize() const { const std::lock_guard lock(mutex_); }
 
  private:
-  void answer(int connection);
+  void answer(spw::Descriptor connection);
 
   std::function<Reply(const Request&)> handler_;
   spw::Descriptor listener_;
   std::string url_;
   mutable std::mutex mutex_;
   std::vector<Request> requests_;
+  std::vector<std::pair<spw::Descriptor, std::string>> unsent_;
   std::thread thread_;
 };
 

@@ -24,6 +24,8 @@ COMPLETIONS = [
     ("nvme unb", "nvme unbind"),
     ("nvme bind --at", "nvme bind --at-boot"),
     ("plugins li", "plugins list"),
+    ("models pu", "models pull"),
+    ("models rm --unf", "models rm --unfinished"),
 ]
 
 SHELLS = {
@@ -60,7 +62,7 @@ def test_the_man_page_renders_cleanly_with_every_command_and_flag():
     page = " ".join(rendered.stdout.split())
     commands = re.findall(r"^  (\w+)", output_of(SPILLWAY, "--help"), re.MULTILINE)
     assert "serve" in commands
-    for command in [*commands, "nvme bind"]:
+    for command in [*commands, "nvme bind", "models rm"]:
         assert f"spillway {command} " in page
         for flag in re.findall(r"--[\w-]+", output_of(SPILLWAY, *command.split(), "--help")):
             assert flag in page
