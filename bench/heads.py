@@ -24,7 +24,7 @@ RATES = (0.6, 0.85)
 REPEATS = 3
 # The seed all but decides the text. So it does not loop, it routes evenly, and it stays the same
 # when a pass of another size rounds the logits differently.
-SAMPLING: Words = ["-t", 100, "--top-k", 0, "--top-p", 1, "--seed", 1, "--ignore-eos"]
+SAMPLING: Words = ["--temperature", 100, "--top-k", 0, "--top-p", 1, "--seed", 1, "--ignore-eos"]
 
 
 class Decoding(NamedTuple):

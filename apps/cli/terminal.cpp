@@ -39,7 +39,7 @@ class ProgressBar {
   }
 
   void draw(uint64_t total, bool finished) {
-    constexpr size_t width = 20;
+    constexpr size_t width = 14;  // so that the line fits in 80 columns
     const double seconds = seconds_since(start_ns_);
     const size_t filled = finished ? width : done_ * width / total;
     const std::string line =
