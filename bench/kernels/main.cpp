@@ -19,7 +19,10 @@ constexpr const char* usage =
     "Usage: bench-kernels PLUGIN[,OPTION=VALUE...] CASE...\n"
     "A case is 1b, 8b, 70b, or with experts 30b or 120b, and then any of ,tokens=N ,context=N\n"
     ",sequences=N ,weights=FORMAT ,cache=q8 and ,calls=N (in which a layer's experts arrive).\n"
-    "For example: bench-kernels kernels-cuda 8b,context=128 70b,tokens=4096";
+    "Values with slashes are alternatives: a case's make rows, and the plugin's are compared in\n"
+    "columns. For example:\n"
+    "  bench-kernels kernels-cuda 8b,context=128 70b,tokens=4096\n"
+    "  bench-kernels kernels-cuda,products=fixed/int8/timed 8b,tokens=4/64/4096";
 
 constexpr ModelShape models[] = {
     {"1b", 16, 2048, 8192, 32, 64},
@@ -58,6 +61,18 @@ PassShape parse_case(const std::string& text) {
     }
   }
   return shape;
+}
+
+// "a,b=1/2" stands for "a,b=1" and "a,b=2".
+std::vector<std::string> alternatives_of(const std::string& text) {
+  const size_t slash = text.find('/', text.find('='));
+  if (slash == std::string::npos) return {text};
+  const size_t start = text.rfind('=', slash) + 1;
+  const size_t end = std::min(text.find(',', slash), text.size());
+  std::vector<std::string> all = alternatives_of(text.substr(0, slash) + text.substr(end));
+  std::ranges::copy(alternatives_of(text.substr(0, start) + text.substr(slash + 1)),
+                    std::back_inserter(all));
+  return all;
 }
 
 template <class Work>
@@ -122,10 +137,38 @@ void time_link(KernelSet& kernels) {
       tiles * tile_bytes / whole / 1e6, busy * 1e3, idle * 1e3);
 }
 
-void run_cases(const std::string& plugin, std::span<char*> cases) {
-  const Subject subject(plugin);
+// A column of whole passes for each instance of the plugin.
+void compare(std::span<const std::string> plugins, std::span<const std::string> cases,
+             std::span<const PassShape> shapes) {
+  const PluginLoader host;
+  std::vector<std::string> lines{fmt::format("{:<40}", "pass ms")};
+  for (const std::string& name : cases) lines.push_back(fmt::format("{:<40}", name));
+  for (const std::string& plugin : plugins) {
+    const Subject subject(plugin);
+    KernelSet kernels(host.create(choose_plugin(subject.word, subject.options)));
+    if (&plugin == plugins.data()) fmt::print("{}\n", kernels.describe().name);
+    const std::string heading = plugin.substr(plugin.find(',') + 1);
+    const size_t width = std::max<size_t>(heading.size() + 2, 12);
+    lines[0] += fmt::format("{:>{}}", heading, width);
+    WeightPools pools(kernels);
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      const SyntheticPass pass(kernels, pools, shapes[i]);
+      lines[i + 1] += fmt::format("{:>{}.3f}", time_pass(kernels, pass), width);
+    }
+  }
+  for (const std::string& line : lines) fmt::print("{}\n", line);
+}
+
+void run_cases(const std::string& plugin, std::span<char*> words) {
+  std::vector<std::string> cases;
+  for (const char* word : words)
+    std::ranges::copy(alternatives_of(word), std::back_inserter(cases));
   std::vector<PassShape> shapes(cases.size());
   std::ranges::transform(cases, shapes.begin(), parse_case);
+  const std::vector<std::string> plugins = alternatives_of(plugin);
+  if (plugins.size() > 1) return compare(plugins, cases, shapes);
+
+  const Subject subject(plugin);
   const PluginLoader host;
   std::optional<KernelSet> kernels;
   const double start = milliseconds_of(
