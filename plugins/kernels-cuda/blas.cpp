@@ -56,7 +56,9 @@ Blas::~Blas() {
 // cuBLAS counts in columns, so it sees the transpose of each matrix.
 Blas::Plan Blas::make_plan(const Shape& shape) {
   Plan plan{};
-  const cudaDataType type = shape.type == SPW_TYPE_F32 ? CUDA_R_32F : CUDA_R_16BF;
+  const cudaDataType type = shape.type == SPW_TYPE_F32   ? CUDA_R_32F
+                            : shape.type == SPW_TYPE_F16 ? CUDA_R_16F
+                                                         : CUDA_R_16BF;
   const cublasOperation_t transposed = CUBLAS_OP_T;
   SPW_BLAS(cublasLtMatmulDescInit_internal, &plan.product, sizeof plan.product, CUBLAS_COMPUTE_32F,
            CUDA_R_32F);

@@ -17,7 +17,7 @@ struct Product {
   Rows<float> out;
   const void* in;
   const void* weights;
-  int32_t type;  // of both: F32 or BF16
+  int32_t type;  // of both: F32, BF16 or F16
   uint64_t tokens;
   uint64_t rows;
   uint64_t columns;

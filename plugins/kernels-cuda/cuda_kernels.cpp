@@ -7,6 +7,8 @@
 #include "device/least_capability.hpp"
 #include "graphs.hpp"
 #include "operations.hpp"
+#include "product_timing.hpp"
+#include "products.hpp"
 #include "projection.hpp"
 #include "queue.hpp"
 #include "regions.hpp"
@@ -46,6 +48,8 @@ class CudaKernels {
     device_.margin_bytes = margin_bytes;
     const spw_device now = describe();
     device_.runtime_bytes = std::min(now.total_bytes - now.free_bytes, most_context_bytes);
+    const auto named = named_hand_over(options.text("products"), gpu_.capability);
+    gpu_.hand_over = named ? *named : timed_hand_over(host, gpu_, device_.name, blas_);
   }
   ~CudaKernels() { cudaSetDevice(gpu_.ordinal); }
 
@@ -154,6 +158,9 @@ constexpr std::array cuda_options{
     spw_option{
         "gpu", SPW_OPTION_TEXT, "auto",
         "Which of the visible GPUs to use, from 0; auto is the first that can run this build"},
+    spw_option{"products", SPW_OPTION_TEXT, "fixed",
+               "Which kernels multiply: fixed, timed on this GPU, or always matvec, bf16, int8, "
+               "cublas or cublas-fp16"},
 };
 
 }  // namespace

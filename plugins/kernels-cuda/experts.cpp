@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/int8_jobs.hpp"
 #include "spillway/plugin.hpp"
 
 namespace spw::cuda {
@@ -36,55 +37,77 @@ ExpertStage stage_of(const Fields& fields, int first, int second) {
           first != second};
 }
 
-// Sorting pays beyond two pairs for each expert. F32 weights stay F32, as in a projection.
-bool groups_by_expert(const Fields& fields) {
+// The nearest to `wanted` that takes these weights. F32 weights stay F32, as in a projection.
+Path nearest_path(const Fields& fields, Path wanted) {
   for (const int index : {SPW_EXPERTS_GATE, SPW_EXPERTS_UP, SPW_EXPERTS_DOWN}) {
-    if (fields[index].type == SPW_TYPE_F32 || fields[index].columns % 8 != 0) return false;
+    const spw_operand& weights = fields[index];
+    if (weights.type == SPW_TYPE_F32 || weights.columns % 8 != 0) return Path::matvec;
+    if (wanted == Path::int8 && family_of(weights.type) == Family::f16) wanted = Path::bf16;
   }
-  return fields.rows(SPW_EXPERTS_IN) > few_tokens &&
-         fields.rows(SPW_EXPERTS_OUT) > 2 * fields.rows(SPW_EXPERTS_TABLE);
+  return wanted;
 }
 
-// The scratch of the tensor-core kernel, laid out from `start`.
+Path path_for(const Gpu& gpu, const Fields& fields) {
+  if (fields.rows(SPW_EXPERTS_IN) <= few_tokens && !gpu.hand_over.forced) return Path::matvec;
+  const uint64_t pairs_each =
+      divide_up(fields[SPW_EXPERTS_OUT].rows, fields[SPW_EXPERTS_TABLE].rows);
+  return nearest_path(fields, gpu.hand_over.path(Family::experts, pairs_each));
+}
+
+// The scratch of a tensor-core kernel, whose activations are `Element`s of `Columns` columns.
+template <class Element, uint64_t Columns>
 struct GroupedScratch {
-  GroupedScratch(const Fields& fields, uint64_t start) : end(start) {
+  GroupedScratch(const Fields& fields, void* start) : layout(start) {
+    const spw_operand& in = fields[SPW_EXPERTS_IN];
     const uint64_t pairs = fields[SPW_EXPERTS_OUT].rows;
-    take(tokens, fields[SPW_EXPERTS_IN].rows * fields[SPW_EXPERTS_IN].columns);
-    take(inner, pairs * fields[SPW_EXPERTS_GATE].rows);
-    take(sorted.pairs, pairs);
-    take(sorted.groups, pairs / PairGroup::most_pairs + fields[SPW_EXPERTS_TABLE].rows);
-    take(sorted.group_count, 1);
+    layout.take(tokens, in.rows * divide_up(in.columns, Columns));
+    layout.take(inner, pairs * divide_up(fields[SPW_EXPERTS_GATE].rows, Columns));
+    layout.take(sorted.pairs, pairs);
+    layout.take(sorted.groups, pairs / PairGroup::most_pairs + fields[SPW_EXPERTS_TABLE].rows);
+    layout.take(sorted.group_count, 1);
   }
 
-  template <class Element>
-  void take(Element*& part, uint64_t count) {
-    part = reinterpret_cast<Element*>(end);
-    end += round_up(count * sizeof(Element), 256);
-  }
-
-  uint16_t* tokens = nullptr;  // BF16 [T, n], normalised
-  uint16_t* inner = nullptr;   // BF16 [pairs, m], sorted
+  ScratchLayout layout;
+  Element* tokens = nullptr;  // [T, n], normalised
+  Element* inner = nullptr;   // [pairs, m], sorted
   SortedPairs sorted{};
-  uint64_t end;
 };
+using Bf16Scratch = GroupedScratch<uint16_t, 1>;
+using Int8Scratch = GroupedScratch<Int8Step, Int8Step::columns>;
 
-void launch_grouped(Launcher& launcher, const Fields& fields, const ExpertStage& gated,
-                    const ExpertStage& down, void* scratch) {
-  const GroupedScratch parts(fields, reinterpret_cast<uint64_t>(scratch));
-  const Choices choices = choices_of(fields);
-  const spw_operand inner{parts.inner, 0, 0, gated.rows * sizeof(uint16_t), SPW_TYPE_BF16};
-  launch(launcher, SortJob{parts.sorted, choices});
+// `tokens` has the form to write, and gets its shape here.
+void sort_and_pack(Launcher& launcher, const Fields& fields, const SortedPairs& sorted,
+                   Packed tokens) {
+  tokens.tokens = fields.rows(SPW_EXPERTS_IN);
+  tokens.columns = fields.columns(SPW_EXPERTS_IN);
+  launch(launcher, SortJob{sorted, choices_of(fields)});
   launch(launcher,
          PackJob{.kind = fields.has(SPW_EXPERTS_FACTOR) ? PackKind::rms_norm : PackKind::plain,
-                 .out = {.tokens = fields.rows(SPW_EXPERTS_IN),
-                         .columns = gated.columns,
-                         .bf16 = parts.tokens},
+                 .out = tokens,
                  .in = fields[SPW_EXPERTS_IN],
                  .factor = fields[SPW_EXPERTS_FACTOR],
                  .epsilon = fields.real("epsilon")});
+}
+
+void launch_bf16_groups(Launcher& launcher, const Fields& fields, const ExpertStage& gated,
+                        const ExpertStage& down, void* scratch) {
+  const Bf16Scratch parts(fields, scratch);
+  const Choices choices = choices_of(fields);
+  const spw_operand inner{parts.inner, 0, 0, gated.rows * sizeof(uint16_t), SPW_TYPE_BF16};
+  sort_and_pack(launcher, fields, parts.sorted, {.bf16 = parts.tokens});
   launch(launcher, GroupedMatmulJob{gated, choices, parts.sorted, inner, parts.tokens});
   launch(launcher,
          GroupedMatmulJob{down, choices, parts.sorted, fields[SPW_EXPERTS_OUT], parts.inner});
+}
+
+void launch_int8_groups(Launcher& launcher, const Fields& fields, const ExpertStage& gated,
+                        const ExpertStage& down, void* scratch) {
+  const Int8Scratch parts(fields, scratch);
+  sort_and_pack(launcher, fields, parts.sorted, {.steps = parts.tokens});
+  for (const ExpertStage& stage : {gated, down}) {
+    launch(launcher, Int8ExpertJob{stage, choices_of(fields), parts.sorted, parts.tokens,
+                                   parts.inner, fields[SPW_EXPERTS_OUT]});
+  }
 }
 
 void launch_pairs(Launcher& launcher, const Fields& fields, const ExpertStage& gated,
@@ -133,17 +156,22 @@ MixJob mix_job(const Fields& fields) {
           fields.whole("accumulate") != 0};
 }
 
-// Enough for either way, so that it never shrinks as a shape grows.
-uint64_t experts_scratch_bytes(const Fields& fields) {
+// Enough for every path, so that it never shrinks as a shape grows.
+uint64_t experts_scratch_bytes(const Gpu& gpu, const Fields& fields) {
   const uint64_t single_pairs = std::min(fields.rows(SPW_EXPERTS_OUT), most_single_pairs);
-  return std::max(single_pairs * fields[SPW_EXPERTS_GATE].rows * sizeof(float),
-                  GroupedScratch(fields, 0).end);
+  const bool may_use_int8 = std::ranges::count(gpu.hand_over[Family::experts], Path::int8) > 0;
+  return std::max({single_pairs * fields[SPW_EXPERTS_GATE].rows * sizeof(float),
+                   Bf16Scratch(fields, nullptr).layout.bytes(),
+                   may_use_int8 ? Int8Scratch(fields, nullptr).layout.bytes() : 0});
 }
 
 void launch_experts(Launcher& launcher, const Fields& fields, void* scratch) {
-  (groups_by_expert(fields) ? launch_grouped : launch_pairs)(
-      launcher, fields, stage_of(fields, SPW_EXPERTS_GATE, SPW_EXPERTS_UP),
-      stage_of(fields, SPW_EXPERTS_DOWN, SPW_EXPERTS_DOWN), scratch);
+  const Path path = path_for(launcher.gpu(), fields);
+  const auto launch_stages = path == Path::matvec ? launch_pairs
+                             : path == Path::int8 ? launch_int8_groups
+                                                  : launch_bf16_groups;
+  launch_stages(launcher, fields, stage_of(fields, SPW_EXPERTS_GATE, SPW_EXPERTS_UP),
+                stage_of(fields, SPW_EXPERTS_DOWN, SPW_EXPERTS_DOWN), scratch);
 }
 
 }  // namespace spw::cuda

@@ -9,7 +9,7 @@ namespace spw::cuda {
 RouteJob route_job(const Fields& fields);
 MixJob mix_job(const Fields& fields);
 
-uint64_t experts_scratch_bytes(const Fields& fields);
+uint64_t experts_scratch_bytes(const Gpu& gpu, const Fields& fields);
 void launch_experts(Launcher& launcher, const Fields& fields, void* scratch);
 
 }  // namespace spw::cuda

@@ -2,29 +2,38 @@
 
 #include <algorithm>
 
+#include "device/int8_jobs.hpp"
 #include "spillway/operations.hpp"
 #include "spillway/weight_types.hpp"
 
 namespace spw::cuda {
 namespace {
 
-// The first two read the weights as stored. The others hand plain numbers to cuBLAS.
-enum class Method { matvec, matmul, bf16, f32 };
-
-// Where the tensor-core kernel cannot take over.
-constexpr uint64_t most_matvec_tokens = 2 * few_tokens;
-// Beyond this many tokens it pays to expand the weights once.
-constexpr uint64_t some_tokens = 128;
 // Bounds the scratch. It holds a whole tile of the usual size and formats.
 constexpr uint64_t most_expanded_bytes = 128 * mebibyte;
 constexpr uint64_t most_workspace_bytes = 8 * mebibyte;
 
-Method method_for(const Gpu& gpu, uint64_t tokens, int32_t type) {
-  const bool has_bf16 = gpu.capability >= 80;
-  const bool quantised = format_info(type).block_weights > 1;
-  if (quantised && has_bf16 && tokens > few_tokens && tokens <= some_tokens) return Method::matmul;
-  if (tokens <= most_matvec_tokens) return Method::matvec;
-  return has_bf16 && type != SPW_TYPE_F32 ? Method::bf16 : Method::f32;
+// Of the products in F16, which wait there for their tokens' scales.
+constexpr uint64_t most_sum_bytes = 32 * mebibyte;
+// cuBLAS takes a tile in parts of a multiple of this many rows.
+constexpr uint64_t row_unit = 256;
+
+Path path_for(const Gpu& gpu, uint64_t tokens, int32_t type) {
+  return gpu.hand_over.path(family_of(type), tokens);
+}
+
+int32_t cublas_type_for(const Gpu& gpu, int32_t type) {
+  return type == SPW_TYPE_F32 ? SPW_TYPE_F32 : gpu.hand_over.cublas_type;
+}
+
+// Fewer tokens may take a path that needs more, and a size must not shrink as they grow.
+template <class Bytes>
+uint64_t most_up_to(uint64_t tokens, Bytes bytes_for) {
+  uint64_t most = bytes_for(tokens);
+  for (const uint64_t fewer : range_ends) {
+    if (fewer < tokens) most = std::max(most, bytes_for(fewer));
+  }
+  return most;
 }
 
 // Lays the forms out from `start`, which is not 0, and moves it to their end.
@@ -39,15 +48,18 @@ Packed lay_out_forms(const Gpu& gpu, uint64_t tokens, uint64_t columns, uint64_t
   };
   Formats::for_each([&]<class Block>(const Block&) {
     if ((weight_types >> Block::type & 1) == 0) return;
-    const Method method = method_for(gpu, tokens, Block::type);
-    if (method == Method::matvec && Block::quantised) {
+    const Path path = path_for(gpu, tokens, Block::type);
+    if (path == Path::matvec && Block::quantised) {
       take(packed.quants, tokens * groups);
       take(packed.scales, tokens * groups);
-    } else if (method == Method::matmul) {
+    } else if (path == Path::bf16) {
       take(packed.fragments[static_cast<int>(piece_shape<Block>)],
            round_up(tokens, fragment_tokens) * groups * 2);
-    } else if (method == Method::bf16) {
+    } else if (path == Path::int8) {
+      take(packed.steps, tokens * divide_up(columns, Int8Step::columns));
+    } else if (path == Path::cublas && cublas_type_for(gpu, Block::type) != SPW_TYPE_F32) {
       take(packed.bf16, tokens * columns);
+      if (gpu.hand_over.cublas_type == SPW_TYPE_F16) take(packed.f16_scales, tokens);
     } else {
       take(packed.floats, tokens * columns);
     }
@@ -55,27 +67,32 @@ Packed lay_out_forms(const Gpu& gpu, uint64_t tokens, uint64_t columns, uint64_t
   return packed;
 }
 
-// A projection by cuBLAS. Its scratch is the workspace and then the expanded rows.
+// A projection by cuBLAS. Its scratch is the workspace, the sums, and then the expanded rows.
 struct Expansion {
-  Expansion(const Gpu& gpu, const spw_operation& project) {
-    const spw_operand& weights = operand(project, SPW_PROJECT_WEIGHTS);
-    const uint64_t tokens = operand(project, SPW_PROJECT_IN).rows;
-    const Method method = method_for(gpu, tokens, weights.type);
-    if (method == Method::matvec || method == Method::matmul) return;
-    type = method == Method::f32 ? SPW_TYPE_F32 : SPW_TYPE_BF16;
-    workspace_bytes = std::min(round_up(32 * tokens * weights.rows, 256), most_workspace_bytes);
-    rows = weights.rows;
+  Expansion(const Gpu& gpu, uint64_t tokens, const spw_operand& weights)
+      : type(cublas_type_for(gpu, weights.type)),
+        rows(weights.rows),
+        workspace_bytes(std::min(round_up(32 * tokens * rows, 256), most_workspace_bytes)) {
+    const auto take_rows = [&](uint64_t row_bytes, uint64_t most_bytes) {
+      const uint64_t taken = std::clamp(most_bytes, row_bytes, weights.rows * row_bytes);
+      const uint64_t fitting = taken / row_bytes;
+      if (fitting < rows) rows = fitting < row_unit ? fitting : fitting / row_unit * row_unit;
+      return taken;
+    };
+    if (type == SPW_TYPE_F16) {
+      const uint64_t row_bytes = tokens * sizeof(float);
+      sum_bytes =
+          round_up(take_rows(row_bytes, std::max(most_sum_bytes, row_unit * row_bytes)), 256);
+    }
     if (type == weights.type) return;
-    const uint64_t row_bytes = format_info(type).row_bytes(weights.columns);
-    bytes = std::clamp(most_expanded_bytes, row_bytes, rows * row_bytes);
-    const uint64_t fitting = bytes / row_bytes;
-    if (fitting < rows) rows = fitting < 256 ? fitting : fitting / 256 * 256;
+    bytes = take_rows(format_info(type).row_bytes(weights.columns), most_expanded_bytes);
   }
 
-  int32_t type = SPW_TYPE_ABSENT;
-  uint64_t rows = 0;  // at a time
+  int32_t type;
+  uint64_t rows;  // at a time
+  uint64_t workspace_bytes;
+  uint64_t sum_bytes = 0;
   uint64_t bytes = 0;
-  uint64_t workspace_bytes = 0;
 };
 
 Tile tile_of(const spw_operation& project) {
@@ -90,44 +107,55 @@ Tile tile_of(const spw_operation& project) {
           static_cast<float>(attribute(project, "scale", 1))};
 }
 
+// `count` of a tile's rows.
+Tile rows_of(Tile tile, uint64_t first, uint64_t count) {
+  tile.weights += first * tile.row_bytes;
+  if (tile.bias != nullptr) tile.bias += first;
+  tile.out.data += first * sizeof(float);
+  tile.rows = static_cast<int>(count);
+  return tile;
+}
+
 void project_by_blas(Launcher& launcher, Blas& blas, const spw_operation& project, char* scratch) {
-  const Expansion expansion(launcher.gpu(), project);
   const Packed in = packed_operand(launcher.gpu(), project, SPW_PROJECT_IN);
+  const Expansion expansion(launcher.gpu(), in.tokens, operand(project, SPW_PROJECT_WEIGHTS));
   const Tile tile = tile_of(project);
-  Product product{tile.out,
-                  expansion.type == SPW_TYPE_F32 ? static_cast<void*>(in.floats) : in.bf16,
-                  tile.weights,
-                  expansion.type,
-                  static_cast<uint64_t>(in.tokens),
-                  0,
-                  static_cast<uint64_t>(in.columns),
-                  tile.accumulate,
-                  tile.scale};
+  const bool scaled = expansion.type == SPW_TYPE_F16;
+  auto* sums = reinterpret_cast<float*>(scratch + expansion.workspace_bytes);
+  char* expanded = scratch + expansion.workspace_bytes + expansion.sum_bytes;
   for (uint64_t first = 0, rows = tile.rows; first < rows; first += expansion.rows) {
-    product.rows = std::min(expansion.rows, rows - first);
-    product.out.data = tile.out.data + first * sizeof(float);
+    const Tile part = rows_of(tile, first, std::min(expansion.rows, rows - first));
+    Product product{part.out,
+                    expansion.type == SPW_TYPE_F32 ? static_cast<void*>(in.floats) : in.bf16,
+                    part.weights,
+                    expansion.type,
+                    static_cast<uint64_t>(in.tokens),
+                    static_cast<uint64_t>(part.rows),
+                    static_cast<uint64_t>(in.columns),
+                    tile.accumulate && !scaled,
+                    scaled ? 1 : tile.scale};
+    if (scaled) product.out = floats(sums, product.tokens, product.rows);
     if (expansion.bytes != 0) {
-      char* expanded = scratch + expansion.workspace_bytes;
-      launch(launcher, ExpandJob{expanded, expansion.type, tile.weights + first * tile.row_bytes,
-                                 tile.type, product.rows * product.columns});
+      launch(launcher, ExpandJob{expanded, expansion.type, part.weights, tile.type,
+                                 product.rows * product.columns});
       product.weights = expanded;
     }
     blas.multiply(launcher.lend_stream(), product, {scratch, expansion.workspace_bytes});
+    if (scaled) launch(launcher, FinishJob{in.tokens, in.f16_scales, 1, {{part, sums, 1}}});
   }
-  if (tile.bias != nullptr) launch(launcher, BiasJob{tile.out, tile.bias, in.tokens, tile.rows});
+  if (tile.bias != nullptr && !scaled) {
+    launch(launcher, BiasJob{tile.out, tile.bias, in.tokens, tile.rows});
+  }
 }
 
 }  // namespace
 
 uint64_t packed_bytes(const Gpu& gpu, uint64_t tokens, uint64_t columns, uint64_t weight_types) {
-  // Fewer tokens may take more forms, and the size must not shrink as they grow.
-  uint64_t most = 0;
-  for (const uint64_t bound : {uint64_t{few_tokens}, most_matvec_tokens, some_tokens, tokens}) {
+  return most_up_to(tokens, [&](uint64_t count) {
     uint64_t end = 1;
-    lay_out_forms(gpu, std::min(tokens, bound), columns, weight_types, end);
-    most = std::max(most, end - 1);
-  }
-  return most;
+    lay_out_forms(gpu, count, columns, weight_types, end);
+    return end - 1;
+  });
 }
 
 Packed packed_operand(const Gpu& gpu, const spw_operation& operation, size_t index) {
@@ -137,19 +165,24 @@ Packed packed_operand(const Gpu& gpu, const spw_operation& operation, size_t ind
 }
 
 uint64_t projection_scratch_bytes(const Gpu& gpu, const spw_operation& project) {
-  const Expansion expansion(gpu, project);
-  return expansion.workspace_bytes + expansion.bytes;
+  const spw_operand& weights = operand(project, SPW_PROJECT_WEIGHTS);
+  return most_up_to(operand(project, SPW_PROJECT_IN).rows, [&](uint64_t tokens) -> uint64_t {
+    const Path path = path_for(gpu, tokens, weights.type);
+    if (path != Path::cublas) return path == Path::int8 ? int8_scratch_bytes(gpu, tokens) : 0;
+    const Expansion expansion(gpu, tokens, weights);
+    return expansion.workspace_bytes + expansion.sum_bytes + expansion.bytes;
+  });
 }
 
 size_t launch_projections(Launcher& launcher, Blas& blas, std::span<const spw_operation> operations,
                           char* scratch) {
-  const auto method_of = [&](const spw_operation& project) {
-    return method_for(launcher.gpu(), operand(project, SPW_PROJECT_IN).rows,
-                      operand(project, SPW_PROJECT_WEIGHTS).type);
+  const auto path_of = [&](const spw_operation& project) {
+    return path_for(launcher.gpu(), operand(project, SPW_PROJECT_IN).rows,
+                    operand(project, SPW_PROJECT_WEIGHTS).type);
   };
   const spw_operation& first = operations.front();
-  const Method method = method_of(first);
-  if (method == Method::bf16 || method == Method::f32) {
+  const Path path = path_of(first);
+  if (path == Path::cublas) {
     project_by_blas(launcher, blas, first, scratch);
     return 1;
   }
@@ -157,12 +190,16 @@ size_t launch_projections(Launcher& launcher, Blas& blas, std::span<const spw_op
   for (const spw_operation& next : operations) {
     if (job.tile_count == ProjectJob::most_tiles || std::string_view(next.name) != SPW_PROJECT ||
         operand(next, SPW_PROJECT_IN).data != operand(first, SPW_PROJECT_IN).data ||
-        method_of(next) != method) {
+        path_of(next) != path) {
       break;
     }
     job.tiles[job.tile_count++] = tile_of(next);
   }
-  (method == Method::matvec ? launch_matvec : launch_matmul)(launcher, job);
+  if (path == Path::int8) {
+    launch_int8(launcher, job, scratch);
+  } else {
+    (path == Path::matvec ? launch_matvec : launch_matmul)(launcher, job);
+  }
   return job.tile_count;
 }
 

@@ -1,6 +1,8 @@
 // The conformance suite, on each kernel set and each of its instruction sets.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "conformance/kernels.hpp"
 #include "subject.hpp"
 
@@ -43,14 +45,32 @@ class Conformance : public testing::Test {
   KernelCase case_;
 };
 
+// Those that a forced path of kernels-cuda changes.
+bool has_products(const KernelCase& kernel_case) {
+  constexpr std::string_view starts[] = {"Packs",    "Normalises",          "Gates",
+                                         "Projects", "GroupingIntoRuns",    "LaterOperations",
+                                         "Expert",   "ReplayedProjections", "SizesNever"};
+  const auto starts_it = [&](std::string_view start) {
+    return kernel_case.name.starts_with(start);
+  };
+  return std::ranges::any_of(starts, starts_it) &&
+         kernel_case.name.find("Heads") == std::string::npos;
+}
+
 const bool conformance_registered = [] {
   const Variant variants[] = {{"CpuPortable", "kernels-cpu", {{"instructions", "portable"}}},
                               {"CpuAvx2", "kernels-cpu", {{"instructions", "avx2"}}},
                               {"CpuAvxVnni", "kernels-cpu", {{"instructions", "avxvnni"}}},
                               {"CpuAvx512", "kernels-cpu", {{"instructions", "avx512"}}},
-                              {"Cuda", "kernels-cuda", {}}};
+                              {"Cuda", "kernels-cuda", {}},
+                              {"CudaMatvec", "kernels-cuda", {{"products", "matvec"}}},
+                              {"CudaBf16", "kernels-cuda", {{"products", "bf16"}}},
+                              {"CudaInt8", "kernels-cuda", {{"products", "int8"}}},
+                              {"CudaCublas", "kernels-cuda", {{"products", "cublas"}}},
+                              {"CudaCublasFp16", "kernels-cuda", {{"products", "cublas-fp16"}}}};
   for (const Variant& variant : variants) {
     for (const KernelCase& kernel_case : kernel_cases()) {
+      if (variant.options.contains("products") && !has_products(kernel_case)) continue;
       testing::RegisterTest(variant.suite, kernel_case.name.c_str(), nullptr, nullptr, __FILE__,
                             __LINE__, [=] { return new Conformance(variant, kernel_case); });
     }

@@ -77,6 +77,53 @@ TEST_F(Gpu, RunsExpertsOfPublishedSizes) {
   }
 }
 
+// For each value of the option `products` that the suite's shapes do not exhaust.
+class GpuProducts : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    if (!subject_.kernels) GTEST_SKIP() << subject_.obstacle;
+  }
+  KernelSet& kernels() const { return *subject_.kernels; }
+
+  Subject subject_{"kernels-cuda", {{"products", GetParam()}}};
+};
+
+// These formats are the four kinds of scaling. The last count makes two bands, with a run to spare.
+TEST_P(GpuProducts, ProjectsOnBothSidesOfEachTileWidth) {
+  for (const uint64_t tokens : {16, 17, 32, 33, 64, 65, 96, 97, 128, 129, 1030}) {
+    conformance::try_projection(kernels(), {tokens,
+                                            256,
+                                            {{SPW_TYPE_Q8_0, 131, true},
+                                             {SPW_TYPE_Q4_K, 70, false, true},
+                                             {SPW_TYPE_Q6_K, 9},
+                                             {SPW_TYPE_Q2_K, 9}}});
+  }
+}
+
+// Blocks share these columns unevenly. On a small GPU the tiles also take turns at the scratch.
+TEST_P(GpuProducts, ProjectsLongRowsOfManyTiles) {
+  for (const uint64_t tokens : {3, 40, 70}) {
+    std::vector<conformance::TileShape> tiles(tokens < 70 ? 16 : 2, {SPW_TYPE_Q5_1, 250});
+    tiles[0] = {SPW_TYPE_IQ4_NL, 131, true, true, -2.5};
+    conformance::try_projection(kernels(), {tokens, 32 * 329, tiles});
+  }
+}
+
+// In F16 that takes two products.
+TEST_P(GpuProducts, ProjectsMoreSumsThanTheScratchHolds) {
+  conformance::try_projection(
+      kernels(), {1024, 32, {{SPW_TYPE_Q8_0, 8300, true, true}, {SPW_TYPE_F16, 8200, true}}});
+}
+
+TEST_P(GpuProducts, RunsExpertsWhoseGateAndUpAreScaledDifferently) {
+  for (const uint64_t tokens : {9, 50, 150}) {
+    conformance::try_experts(
+        kernels(), {tokens, 256, 256, {SPW_TYPE_Q5_K, SPW_TYPE_IQ2_XS, SPW_TYPE_Q2_K}, 3});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, GpuProducts, testing::Values("int8", "cublas-fp16", "timed"));
+
 TEST_F(Gpu, AttendsInPassesThatFillEveryProcessor) {
   for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
     for (const uint64_t size : {64, 128}) {
@@ -158,6 +205,11 @@ TEST_F(Gpu, ReplaysARunAfterItsGraphWasDropped) {
 TEST_F(Gpu, RefusesAGpuThatIsNotThere) {
   const PluginChoice choice = choose_plugin("kernels-cuda", {{"gpu", "99"}});
   EXPECT_THAT(refusal_of([&] { subject_.host.create(choice); }), has_all({"gpu is 99"}));
+}
+
+TEST_F(Gpu, RefusesProductsThatItLacks) {
+  const PluginChoice choice = choose_plugin("kernels-cuda", {{"products", "int4"}});
+  EXPECT_THAT(refusal_of([&] { subject_.host.create(choice); }), has_all({"products is int4"}));
 }
 
 TEST_F(Gpu, PutsBothQueuesOnTheTimeline) {

@@ -3,6 +3,8 @@
 
 #include "common.cuh"
 #include "curves.cuh"
+#include "rounding.cuh"
+#include "tensor_cores.cuh"
 
 namespace spw::cuda {
 namespace {
@@ -33,24 +35,11 @@ __device__ __forceinline__ float inverse_rms(const float* row, int columns, bool
 
 // Four neighbouring lanes hold a group. The whole warp calls this.
 __device__ __forceinline__ void store_quants(const Packed& out, int column, const float (&x)[4]) {
-  const float largest =
-      __uint_as_float(lane_max<4>(max(max(magnitude_bits(x[0]), magnitude_bits(x[1])),
-                                      max(magnitude_bits(x[2]), magnitude_bits(x[3])))));
-  const float inverse = largest > 1e-35F ? 127 / largest : 0;
-  unsigned word = 0;
-  int sum = 0;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int quant = __float2int_rn(x[i] * inverse);
-    word |= (quant & 255U) << 8 * i;
-    sum += quant;
-  }
-  sum = lane_sum<4>(sum);
+  const RoundedFour four = round_to_bytes<4>(x);
   if (column >= out.columns) return;
   const unsigned place = blockIdx.x * out.groups + group_place(column / group_weights);
-  reinterpret_cast<unsigned*>(out.quants + place)[threadIdx.x % 4] = word;
-  const float step = largest * (1.0F / 127);
-  if (threadIdx.x % 4 == 0) out.scales[place] = {step, step * sum};
+  reinterpret_cast<unsigned*>(out.quants + place)[threadIdx.x % 4] = four.word;
+  if (threadIdx.x % 4 == 0) out.scales[place] = four.scales;
 }
 
 // Four neighbouring lanes read four pieces of one token, and a warp reads eight tokens.
@@ -74,6 +63,9 @@ __device__ __forceinline__ void store_fragments(const Packed& out, int column, u
 
 __device__ __forceinline__ void store_four(const Packed& out, int column, const float (&x)[4]) {
   if (out.quants != nullptr) store_quants(out, column, x);
+  if (out.steps != nullptr) {
+    store_in_steps(out.steps, out.tokens, blockIdx.x, column, x, column < out.columns);
+  }
   const uint2 four = {bf16_pair(x[0], x[1]), bf16_pair(x[2], x[3])};
   store_fragments(out, column, four);
   const uint64_t at = uint64_t{blockIdx.x} * out.columns + column;
@@ -125,6 +117,51 @@ __global__ void __launch_bounds__(row_threads) pack(const __grid_constant__ Pack
     }
     store_four(job.out, slice + own, x);
   }
+}
+
+// Turns a packed row of BF16 into F16, with its largest value between 2^14 and 2^15. So no value
+// overflows, and those down to 2^-31 of the largest keep all their bits.
+__global__ void __launch_bounds__(row_threads) scale_to_f16(const __grid_constant__ Packed packed) {
+  constexpr int warps = row_threads / warp_lanes;
+  __shared__ unsigned warp_largest[warps];
+  admit_next_kernel();
+  await_earlier_kernels();
+  uint16_t* row = packed.bf16 + uint64_t{blockIdx.x} * packed.columns;
+  unsigned largest = 0;
+#pragma unroll 4
+  for (int column = threadIdx.x; column < packed.columns; column += row_threads) {
+    largest = max(largest, row[column] & 0x7fffU);
+  }
+  largest = lane_max(largest);
+  if (threadIdx.x % warp_lanes == 0) warp_largest[threadIdx.x / warp_lanes] = largest;
+  __syncthreads();
+  // As a float's field, kept where both the scale and its inverse are normal numbers.
+  const unsigned exponent = max(lane_max<warps>(warp_largest[threadIdx.x % warps]) >> 7, 15U) - 14;
+  if (threadIdx.x == 0) packed.f16_scales[blockIdx.x] = __uint_as_float(exponent << 23);
+  const float inverse = __uint_as_float((254 - exponent) << 23);
+#pragma unroll 4
+  for (int column = threadIdx.x; column < packed.columns; column += row_threads) {
+    row[column] = halves_from_bf16(row[column], inverse);
+  }
+}
+
+// The grid is tokens by slices of rows by tiles.
+__global__ void __launch_bounds__(row_threads) finish(const __grid_constant__ FinishJob job) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const auto& [tile, sums, parts] = job.tiles[blockIdx.z];
+  const unsigned token = blockIdx.x;
+  const int row = blockIdx.y * row_threads + threadIdx.x;
+  if (row >= tile.rows) return;
+  float& out = tile.out[token][row];
+  const float addend = (tile.bias != nullptr ? tile.bias[row] : 0) + (tile.accumulate ? out : 0);
+  float sum = 0;
+#pragma unroll 4
+  for (uint64_t part = 0; part < parts; ++part) {
+    sum += sums[(part * job.tokens + token) * tile.rows + row];
+  }
+  if (job.token_scales != nullptr) sum *= job.token_scales[token];
+  out = fmaf(tile.scale, sum, addend);
 }
 
 constexpr int most_blend_threads = 1024;
@@ -231,6 +268,14 @@ void launch(Launcher& launcher, const PackJob& job) {
       job.kind == PackKind::rms_norm && job.out.tokens > launcher.gpu().processors;
   const unsigned blocks = one_block ? 1 : units_for(job.out.columns, slice_columns);
   launcher(kernel, dim3(job.out.tokens, blocks), row_threads, job);
+  if (job.out.f16_scales != nullptr) launcher(scale_to_f16, job.out.tokens, row_threads, job.out);
+}
+
+void launch(Launcher& launcher, const FinishJob& job) {
+  int rows = 0;
+  for (int i = 0; i < job.tile_count; ++i) rows = std::max(rows, job.tiles[i].tile.rows);
+  launcher(finish, dim3(job.tokens, units_for(rows, row_threads), job.tile_count), row_threads,
+           job);
 }
 
 void launch(Launcher& launcher, const BlendJob& job) {

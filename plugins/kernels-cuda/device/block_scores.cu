@@ -42,22 +42,23 @@ __global__ void __launch_bounds__(score_threads, 3)
   await_earlier_kernels();
   const int block = blockIdx.x * score_warps + threadIdx.x / warp_lanes;
   const int begin = block * job.pool;
-  for_sharing_tokens(job, begin + job.pool, [&](int first_token, int end_token, const Path& path) {
-    if (block >= path.scored_pools()) return;
-    const int end = min(begin + job.pool, path.length);
-    for (int first = begin; first < end; first += warp_lanes) {
-      const HeldKeys keys(job, end - first, [&](int row) { return path.address(first + row); });
-      float scales[4];
+  for_sharing_tokens(
+      job, begin + job.pool, [&](int first_token, int end_token, const TokenPath& path) {
+        if (block >= path.scored_pools()) return;
+        const int end = min(begin + job.pool, path.length);
+        for (int first = begin; first < end; first += warp_lanes) {
+          const HeldKeys keys(job, end - first, [&](int row) { return path.address(first + row); });
+          float scales[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        scales[i] = __shfl_sync(all_lanes, keys.scale, HeldKeys::row(0) * 4 + i);
-      }
-      for (int token = first_token; token < end_token; ++token) {
-        const int slots = path.own_slot() + 1 - (end_token - 1 - token);
-        raise_scores(job, keys, scales, min(end, slots) - first, token, block, first == begin);
-      }
-    }
-  });
+          for (int i = 0; i < 4; ++i) {
+            scales[i] = __shfl_sync(all_lanes, keys.scale, HeldKeys::row(0) * 4 + i);
+          }
+          for (int token = first_token; token < end_token; ++token) {
+            const int slots = path.own_slot() + 1 - (end_token - 1 - token);
+            raise_scores(job, keys, scales, min(end, slots) - first, token, block, first == begin);
+          }
+        }
+      });
 }
 
 // A thread takes one block of one token.
@@ -67,7 +68,7 @@ __global__ void __launch_bounds__(score_threads)
   await_earlier_kernels();
   const int token = job.first_token + blockIdx.y;
   const int block = blockIdx.x * score_threads + threadIdx.x;
-  const Path path(job, token);
+  const TokenPath path(job, token);
   if (block >= path.scored_pools()) return;
   for (int head = 0; head < job.heads; ++head) {
     float top = -INFINITY;

@@ -1,5 +1,6 @@
 // Weights as plain numbers: tiles for the matrix product, and embedding rows.
 #include "pieces.cuh"
+#include "tensor_cores.cuh"
 
 namespace spw::cuda {
 namespace {
@@ -29,7 +30,12 @@ __global__ void __launch_bounds__(expand_threads) expand_pieces(const ExpandJob 
 #pragma unroll
   for (int i = 0; i < piece_vectors; ++i) {
     const unsigned vector = i * expand_threads + threadIdx.x;
-    if (vector / piece_vectors < left) out[vector] = staged[place(vector)];
+    if (vector / piece_vectors >= left) break;
+    const uint4 eight = staged[place(vector)];
+    out[vector] = job.out_type == SPW_TYPE_BF16
+                      ? eight
+                      : uint4{halves_from_bf16(eight.x), halves_from_bf16(eight.y),
+                              halves_from_bf16(eight.z), halves_from_bf16(eight.w)};
   }
 }
 
@@ -53,6 +59,8 @@ __global__ void __launch_bounds__(expand_threads) expand_singly(const ExpandJob 
     if (at >= job.count) return;
     if (job.out_type == SPW_TYPE_F32) {
       static_cast<float*>(job.out)[at] = weights[i];
+    } else if (job.out_type == SPW_TYPE_F16) {
+      static_cast<__half*>(job.out)[at] = __float2half(weights[i]);
     } else {
       static_cast<__nv_bfloat16*>(job.out)[at] = __float2bfloat16(weights[i]);
     }
@@ -74,7 +82,7 @@ __global__ void embed(const EmbedJob job) {
 template <class Block>
 void launch_expand(Launcher& launcher, const ExpandJob& job) {
   if constexpr (Block::quantised) {
-    if (job.out_type == SPW_TYPE_BF16) {
+    if (job.out_type != SPW_TYPE_F32) {
       const int block_weights = expand_threads * Piece<Block>::size * group_weights;
       launcher(expand_pieces<Block>, units_for(job.count, block_weights), expand_threads, job);
       return;

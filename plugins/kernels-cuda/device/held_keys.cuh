@@ -37,7 +37,7 @@ __device__ __forceinline__ void for_sharing_tokens(const IndexJob& job, int plac
     const int shared_end =
         places <= segment.tree_slot ? segment.first_token + segment.token_count : 0;
     const int stop = max(min(end, shared_end), token + 1);
-    visit(token, stop, Path(job, segment, stop - 1));
+    visit(token, stop, TokenPath(job, segment, stop - 1));
     token = stop;
   }
 }

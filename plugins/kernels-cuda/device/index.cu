@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(index_threads) pool_keys(const __grid_constant
   admit_next_kernel();
   const int token = blockIdx.x;
   const int own = threadIdx.x;
-  const Path path(job, token);
+  const TokenPath path(job, token);
   if (path.length % job.pool != 0) return await_earlier_kernels();
   if (own < job.pool) slots[own] = path.address(path.length - job.pool + own);
   __syncthreads();

@@ -14,11 +14,12 @@ __device__ __forceinline__ spw_segment indexed_segment(const IndexJob& job, int 
 }
 
 // The slots that a token sees: all of a trunk, and in a tree some of those behind it.
-struct Path {
+struct TokenPath {
   // The whole warp calls this.
-  __device__ Path(const IndexJob& all, int token) : Path(all, indexed_segment(all, token), token) {}
+  __device__ TokenPath(const IndexJob& all, int token)
+      : TokenPath(all, indexed_segment(all, token), token) {}
 
-  __device__ Path(const IndexJob& all, const spw_segment& own_segment, int token)
+  __device__ TokenPath(const IndexJob& all, const spw_segment& own_segment, int token)
       : job(all), segment(own_segment), i(token - own_segment.first_token) {
     length = trunk = min(segment.tree_slot, own_slot() + 1);
     for (int first = trunk; first <= own_slot(); first += 32) length += __popc(seen(first));

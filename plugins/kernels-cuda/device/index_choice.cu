@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(choice_threads)
     choose_pools(const __grid_constant__ IndexJob job) {
   admit_next_kernel();
   const int token = job.first_token + blockIdx.x;
-  const Path path(job, token);
+  const TokenPath path(job, token);
   const auto slot = [&](int place) { return place < path.length ? path.slot(place) : -1; };
   const int pools = path.scored_pools();
   const int budget = job.chosen_pools * job.pool;
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(choice_threads)
     choose_entries(const __grid_constant__ IndexJob job) {
   admit_next_kernel();
   const int token = job.first_token + blockIdx.x;
-  const int entries = Path(job, token).scored_pools();
+  const int entries = TokenPath(job, token).scored_pools();
   int32_t* out = job.out[token];
   await_earlier_kernels();
 
@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(choice_threads)
   admit_next_kernel();
   const int token = job.first_token + blockIdx.x;
   const Candidates& candidates = job.candidates;
-  const int blocks = units_for(int64_t{Path(job, token).scored_pools()}, candidates.block);
+  const int blocks = units_for(int64_t{TokenPath(job, token).scored_pools()}, candidates.block);
   int32_t* out = candidates.rows[token];
   await_earlier_kernels();
 

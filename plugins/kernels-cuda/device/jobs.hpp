@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "hand_over.hpp"
 #include "spillway/formats.hpp"
 #include "spillway/kernels.h"
 
@@ -16,6 +17,7 @@ struct Gpu {
   int capability = 0;  // of the code that it runs, as in 86
   int processors = 0;
   uint64_t most_shared_bytes = 0;  // of one block
+  HandOver hand_over;
 };
 
 // Launches kernels on one stream. Where the GPU can, each after the first starts before the one
@@ -105,6 +107,15 @@ inline constexpr PieceShape piece_shape =
         ? PieceShape::spaced
         : PieceShape::four;
 
+// A stretch of a row of activations, for the 8-bit tensor cores.
+struct alignas(16) Int8Step {
+  static constexpr int columns = 128;
+  static constexpr int block_columns = 32;
+  static constexpr int blocks = columns / block_columns;
+  unsigned words[columns / 4];
+  float2 scales[blocks];  // the step, and the sum of the rounded values
+};
+
 // The forms of a packed operand. Those that no projection will read are null.
 struct Packed {
   int tokens = 0;
@@ -117,6 +128,10 @@ struct Packed {
   // [tokens / 8, groups * 16]: 8 BF16 values each, in the order in which lanes with pieces of that
   // shape hand them to the tensor cores.
   uint4* fragments[piece_shapes] = {};
+  Int8Step* steps = nullptr;  // [columns / 128, tokens]
+  // [tokens]. Where it is present, `bf16` holds F16 instead, with each row divided by this power
+  // of two.
+  float* f16_scales = nullptr;
 };
 
 enum class PackKind { plain, rms_norm, glu };
@@ -174,7 +189,21 @@ void launch_matvec(Launcher& launcher, const ProjectJob& job);
 // Reads the fragments, and takes quantised weights only.
 void launch_matmul(Launcher& launcher, const ProjectJob& job);
 
-// Turns `count` weights into F32 or BF16.
+// Writes the tiles' results from products that were left in scratch.
+struct FinishJob {
+  struct Pending {
+    Tile tile;
+    const float* sums;  // [parts, tokens, rows]
+    unsigned parts;
+  };
+  int tokens;
+  const float* token_scales = nullptr;
+  int tile_count = 0;
+  Pending tiles[ProjectJob::most_tiles] = {};
+};
+void launch(Launcher& launcher, const FinishJob& job);
+
+// Turns `count` weights into F32, BF16 or F16.
 struct ExpandJob {
   void* out;
   int32_t out_type;

@@ -84,6 +84,13 @@ struct Piece {
   static constexpr bool interleaved = shape == PieceShape::spaced;
   static constexpr bool signed_bytes =
       Block::type == SPW_TYPE_Q8_0 || HasLevels<Block> || HasPoints<Block>;
+  // The stored number that stands for a quant of 0.
+  static constexpr int zero = Block::type == SPW_TYPE_Q2_0   ? 1
+                              : Block::type == SPW_TYPE_Q3_K ? 4
+                              : Block::type == SPW_TYPE_Q4_0 ? 8
+                              : Block::type == SPW_TYPE_Q5_0 ? 16
+                              : Block::type == SPW_TYPE_Q6_K ? 32
+                                                             : 0;
 
   // Which group of the row is group `i` of piece `index`.
   __device__ static unsigned group_of(unsigned index, int i) {
@@ -130,9 +137,7 @@ struct Piece {
   Group groups[size];
 
  private:
-  // `zero` is the stored number that stands for a quant of 0.
-  __device__ __forceinline__ void set(int i, const Bytes& quants, const Block& block, int group,
-                                      float zero) {
+  __device__ __forceinline__ void set(int i, const Bytes& quants, const Block& block, int group) {
     const float scale = block.scale(group);
     groups[i] = {quants, scale, zero != 0 ? zero * scale : block.offset(group)};
   }
@@ -141,10 +146,10 @@ struct Piece {
 #pragma unroll
     for (int i = 0; i < size; ++i) {
       if constexpr (Block::type == SPW_TYPE_Q8_0) {
-        set(i, load_bytes<Block>(block.quants + 16 * i), block, i, 0);
+        set(i, load_bytes<Block>(block.quants + 16 * i), block, i);
       } else if constexpr (Block::type == SPW_TYPE_Q4_0 || Block::type == SPW_TYPE_Q4_1) {
         const Bytes low = load_bytes<Block>(block.low);
-        set(i, low.bits<4>(4 * i), block, i, Block::type == SPW_TYPE_Q4_0 ? 8 : 0);
+        set(i, low.bits<4>(4 * i), block, i);
       } else {
         const Bytes low = load_bytes<Block>(block.low);
         const unsigned serial = __ldg(reinterpret_cast<const uint16_t*>(block.high) + i);
@@ -153,7 +158,7 @@ struct Piece {
         for (int word = 0; word < 4; ++word) {
           high.words[word] = spread_bits(serial >> 4 * word);
         }
-        set(i, low.bits<4>(4 * i).under<4>(high), block, i, Block::type == SPW_TYPE_Q5_0 ? 16 : 0);
+        set(i, low.bits<4>(4 * i).under<4>(high), block, i);
       }
     }
   }
@@ -172,7 +177,7 @@ struct Piece {
         quants.words[2 * half] = __byte_perm(even, odd, 0x5140);
         quants.words[2 * half + 1] = __byte_perm(even, odd, 0x7362);
       }
-      set(i, quants, block, i, 1);
+      set(i, quants, block, i);
     }
   }
 
@@ -185,14 +190,14 @@ struct Piece {
       if constexpr (Block::type == SPW_TYPE_Q6_K) {
         const Bytes low = load_bytes<Block>(block.low + half * 64 + start + i % 2 * 32);
         const Bytes high = load_bytes<Block>(block.high + half * 32 + start);
-        set(i, low.bits<4>(i / 2 * 4).under<4>(high.bits<2>(2 * i)), block, group, 32);
+        set(i, low.bits<4>(i / 2 * 4).under<4>(high.bits<2>(2 * i)), block, group);
       } else {
         const Bytes low = load_bytes<Block>(block.low + half * 32 + start);
         if constexpr (Block::type == SPW_TYPE_Q3_K) {
           const Bytes high = load_bytes<Block>(block.high + start);
-          set(i, low.bits<2>(2 * i).under<2>(high.bits<1>(half * 4 + i)), block, group, 4);
+          set(i, low.bits<2>(2 * i).under<2>(high.bits<1>(half * 4 + i)), block, group);
         } else {
-          set(i, low.bits<2>(2 * i), block, group, 0);
+          set(i, low.bits<2>(2 * i), block, group);
         }
       }
     }
@@ -225,8 +230,8 @@ struct Piece {
           quants[1].words[word] = highs;
         }
       }
-      set(i, quants[0], block, part * size + i, 0);
-      set(i + 1, quants[1], block, part * size + i + groups_apart, 0);
+      set(i, quants[0], block, part * size + i);
+      set(i + 1, quants[1], block, part * size + i + groups_apart);
     }
   }
 
@@ -264,7 +269,7 @@ struct Piece {
           quants.words[word] = pick_bytes(lowered ? levels_less(9) : levels_less(7), code);
         }
       }
-      set(i, quants, block, part * size + i, 0);
+      set(i, quants, block, part * size + i);
     }
   }
 

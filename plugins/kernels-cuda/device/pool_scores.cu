@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(block_pools, 3)
   const int first_pool = blockIdx.x * block_pools + threadIdx.x / warp_lanes * warp_lanes;
   const int own_row = HeldKeys::row(HeldKeys::quarter());
   const int places = (first_pool + warp_lanes) * job.pool;
-  for_sharing_tokens(job, places, [&](int token, int end, const Path& path) {
+  for_sharing_tokens(job, places, [&](int token, int end, const TokenPath& path) {
     const int count = path.scored_pools() - first_pool;
     if (count <= 0) return;
     const HeldKeys keys(job, count, [&](int row) { return path.pool_key(first_pool + row); });
@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(block_pools)
   await_earlier_kernels();
   const int token = job.first_token + blockIdx.y;
   const int pool = blockIdx.x * block_pools + threadIdx.x;
-  const Path path(job, token);
+  const TokenPath path(job, token);
   if (pool >= path.scored_pools()) return;
   const char* key = path.pool_key(pool);
   float sum = 0;

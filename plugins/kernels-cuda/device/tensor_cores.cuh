@@ -47,6 +47,66 @@ __device__ __forceinline__ void load_matrices(unsigned (&out)[4], unsigned addre
   }
 }
 
+// Two of them, whose rows the first 16 lanes give.
+__device__ __forceinline__ void load_matrices(unsigned (&out)[2], unsigned address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
+               : "=r"(out[0]), "=r"(out[1])
+               : "r"(address));
+}
+
+// One, whose rows the first 8 lanes give.
+__device__ __forceinline__ void load_matrices(unsigned (&out)[1], unsigned address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
+               : "=r"(out[0])
+               : "r"(address));
+}
+
+#if __CUDA_ARCH__ < 800
+// dots [8, 8] = start + a [8, 16] times b [16, 8], both signed bytes.
+__device__ __forceinline__ int2 multiply_eight_rows(unsigned a, unsigned b, int2 start) {
+  int2 dots;
+  asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%2}, {%3}, {%4,%5};"
+      : "=r"(dots.x), "=r"(dots.y)
+      : "r"(a), "r"(b), "r"(start.x), "r"(start.y));
+  return dots;
+}
+#endif
+
+// start [16, 8] + a [16, 16] times b [16, 8], both signed bytes.
+__device__ __forceinline__ int4 multiply_bytes(const unsigned (&a)[2], const unsigned (&b)[1],
+                                               int4 start) {
+#if __CUDA_ARCH__ >= 800
+  int4 dots;
+  asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
+      "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%7,%8,%9,%10};"
+      : "=r"(dots.x), "=r"(dots.y), "=r"(dots.z), "=r"(dots.w)
+      : "r"(a[0]), "r"(a[1]), "r"(b[0]), "r"(start.x), "r"(start.y), "r"(start.z), "r"(start.w));
+  return dots;
+#else
+  const int2 upper = multiply_eight_rows(a[0], b[0], {start.x, start.y});
+  const int2 lower = multiply_eight_rows(a[1], b[0], {start.z, start.w});
+  return {upper.x, upper.y, lower.x, lower.y};
+#endif
+}
+
+// The same for a [16, 32] and b [32, 8].
+__device__ __forceinline__ int4 multiply_bytes(const unsigned (&a)[4], const unsigned (&b)[2],
+                                               int4 start) {
+#if __CUDA_ARCH__ >= 800
+  int4 dots;
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%10,%11,%12,%13};"
+      : "=r"(dots.x), "=r"(dots.y), "=r"(dots.z), "=r"(dots.w)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "r"(start.x),
+        "r"(start.y), "r"(start.z), "r"(start.w));
+  return dots;
+#else
+  const unsigned a_sides[2][2] = {{a[0], a[1]}, {a[2], a[3]}};
+  const unsigned b_sides[2][1] = {{b[0]}, {b[1]}};
+  return multiply_bytes(a_sides[1], b_sides[1], multiply_bytes(a_sides[0], b_sides[0], start));
+#endif
+}
+
 // sums [16, 8] += a [16, 16] times b [16, 8], both F16.
 __device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
                                              unsigned b1) {
@@ -79,6 +139,11 @@ __device__ __forceinline__ void multiply_add_bf16(float (&sums)[4], const unsign
 __device__ __forceinline__ unsigned half_pair(float low, float high) {
   const __half2 pair = __floats2half2_rn(low, high);
   return reinterpret_cast<const unsigned&>(pair);
+}
+
+__device__ __forceinline__ unsigned halves_from_bf16(unsigned pair, float factor = 1) {
+  return half_pair(__uint_as_float(pair << 16) * factor,
+                   __uint_as_float(pair & 0xffff0000U) * factor);
 }
 
 // Turns the signed bytes in the first half of a chunk into F16: 0x6400 + n is 1024 + n.
