@@ -77,6 +77,120 @@ def profile():
     return [json.dumps(sample).encode()], keys | {b"null", b"[]", b"{}", b"-1", b"1e308"}
 
 
+def quoted_literals(*patterns):
+    values = {b"null", b"true", b"[]", b"{}", b"-1", b"1e308", b"18446744073709551615"}
+    return values | {b'"%s"' % word for word in literals(*patterns)}
+
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "a": {"type": "array", "items": {"$ref": "#/$defs/n"}, "minItems": 1, "maxItems": 2},
+        "b": {"anyOf": [{"enum": [1, "x", None]}, {"type": "string", "pattern": "^a+b?$"}]},
+    },
+    "required": ["a"],
+    "additionalProperties": False,
+    "$defs": {"n": {"type": "number", "minimum": -1.5, "exclusiveMaximum": 20}},
+}
+
+
+def grammar():
+    schemas = [
+        SCHEMA,
+        {"type": "string", "format": "date-time"},
+        {"allOf": [{"type": "integer", "multipleOf": 3}, {"maximum": 100}]},
+        {"oneOf": [{"const": {"k": [1]}}, {"type": "string", "maxLength": 3}]},
+    ]
+    seeds = [letter + json.dumps(schema) for letter in "st" for schema in schemas]
+    seeds += [r"r(?:[a-c]\d{1,3}|\w+?\.)*[^\s\u00e9]$", r"r^(?<n>a|é)\x41{2,}"]
+    seeds.append('groot ::= (item | <think> !<s>){1,3} "\\n" # c\nitem ::= [^a-z\\x41]* . item?')
+    words = {b"::=", b"(?:", b"(?=", b"{2,9}", b"[^", b"\\p{L}", b"\\u", b"<[1]>", b"root"}
+    return [seed.encode() for seed in seeds], words | quoted_literals("core/grammar/*.cpp")
+
+
+def page():
+    sample = (ROOT / "tests/state/page-format1.page").read_bytes()
+    return [sample], {n.to_bytes(4, "little") for n in (0, 1, 2, 3, 16, 17, 64, 65, 2**32 - 1)}
+
+
+def routing():
+    lines = b'{"tok": 0, "layers": [[1, 2], [3]]}\n{"version": 1, "layers": [[63, 0], [7]]}\r\n'
+    return [lines], quoted_literals("core/engine/routing_trace.cpp") | {b"1023", b"1024"}
+
+
+def api():
+    text = [{"type": "text", "text": "Hi"}]
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    chat = {
+        "messages": [
+            {"role": "user", "content": text},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c", "content": "rain"},
+        ],
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}],
+        "stop": ["end"],
+        "logit_bias": {"5": 1},
+        "n": 2,
+    }
+    use = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+    messages = {
+        "system": text,
+        "messages": [
+            {"role": "user", "content": "Hi"},
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm"}, use]},
+            {
+                "role": "user",
+                "content": [{"type": "tool_result", "tool_use_id": "c", "content": text}],
+            },
+        ],
+        "tools": [{"name": "f", "input_schema": SCHEMA}],
+        "tool_choice": {"type": "auto"},
+        "thinking": {"type": "enabled", "budget_tokens": 1024},
+        "max_tokens": 9,
+    }
+    responses = {
+        "instructions": "Be brief.",
+        "input": [
+            {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+            {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "c", "output": "rain"},
+        ],
+        "tools": [
+            {"type": "function", "name": "f", "parameters": {}},
+            {"type": "custom", "name": "g"},
+        ],
+        "reasoning": {"effort": "low", "summary": "auto"},
+        "text": {"format": {"type": "text"}},
+    }
+    bodies = {
+        "chat/completions": chat,
+        "completions": {"prompt": [[1, 5], [7]], "max_tokens": 3, "echo": True, "top_p": 0.5},
+        "messages": messages,
+        "responses": responses,
+    }
+    reply = '<think>Hm.</th\vink>So.<tool_call>{"name": "f", "argu\vments": {"a": [1]}}</tool_call>'
+    seeds = [
+        f"/v1/{path}\n{json.dumps(body | {'stream': stream})}\f{reply}".encode()
+        for path, body in bodies.items()
+        for stream in (False, True)
+    ]
+    sources = (f"apps/{folder}/*.cpp" for folder in ("openai", "anthropic", "responses"))
+    return seeds, quoted_literals(*sources) | {b"<tool_call>", b"</tool_call>", b"</think>", b"\v"}
+
+
+def ollama():
+    layers = [
+        {
+            "mediaType": f"application/vnd.ollama.image.{kind}",
+            "digest": "sha256:" + "a" * 64,
+            "size": 9,
+        }
+        for kind in ("model", "params")
+    ]
+    words = literals("core/hub/ollama.cpp") | quoted_literals("core/hub/ollama.cpp")
+    return [json.dumps({"layers": layers}).encode()], words
+
+
 PARSERS = {
     "gguf": gguf,
     "safetensors": safetensors,
@@ -84,6 +198,11 @@ PARSERS = {
     "template": template,
     "map": extent_map,
     "profile": profile,
+    "grammar": grammar,
+    "page": page,
+    "routing": routing,
+    "api": api,
+    "ollama": ollama,
 }
 
 if __name__ == "__main__":
