@@ -121,7 +121,7 @@ TEST_F(Pieces, AProgramThatIsKilledLeavesTheFilesStartAndTheNextGoesOnFromThere)
   EXPECT_TRUE(files_["tiny.gguf"].starts_with(kept));
 
   output_of("models pull acme/tiny");
-  EXPECT_EQ(store_.requests(fmt::format("bytes={}-\r", kept.size())).size(), 1);
+  EXPECT_EQ(store_.requests().back().header("Range"), fmt::format("bytes={}-", kept.size()));
   EXPECT_TRUE(read_file(in_cache("snapshots/" + commit_ + "/tiny.gguf")) == files_["tiny.gguf"]);
 }
 
