@@ -9,13 +9,15 @@ kv_cache: f16            # or q8, at half the size
 plugin_paths: []         # more folders to find plugins in, relative to this file
 
 kernels:
-  device: {plugin: [kernels-cuda, kernels-cpu]}
+  # `count` is the number of GPUs, and `share` the part of the streamed weights that goes to those
+  # after the first.
+  device: {plugin: [kernels-cuda, kernels-cpu], count: auto, share: auto}
   # Computes a share of the RAM tier in place while the link carries the rest.
   host: {plugin: kernels-cpu, share: auto}
 
 tiers:
   tile: auto
-  vram: auto             # caps all that the process takes, as --vram does
+  vram: auto             # caps all that the process takes of each GPU, as --vram does
   ram: auto              # likewise, as --ram does
   warm_start: true       # fills the caches with the experts that earlier runs chose most
   # `weights` caps the dense weights, `experts` the cache of routed experts, and `state` what is
@@ -34,4 +36,5 @@ policies:
   # Unless you name it yourself, this plugin drafts only when weights are streamed.
   # A number in nodes or depth turns self-tuning off; `children: 1` makes a chain.
   # `head` is the model's own draft head: true, false, or auto for while it saves time.
-  draft: {plugin: draft-lookup, head: auto, nodes: auto, depth: auto, children: auto}
+  # `device` is the GPU that a draft model lives on, counted from 0 among those in use.
+  draft: {plugin: draft-lookup, head: auto, device: auto, nodes: auto, depth: auto, children: auto}

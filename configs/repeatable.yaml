@@ -4,5 +4,6 @@
 # kernels-cuda). Do not add `products: timed`, whose choice may change when it is measured again.
 kernels:
   host: {plugin: none}
+  device: {count: 1}     # cards of different models round differently
 policies:
   draft: {plugin: none}

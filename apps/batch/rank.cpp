@@ -106,7 +106,7 @@ void take_share_of_machine(const Rank& rank, Pipeline& pipeline) {
   setenv(visible_gpus_variable, gpu.c_str(), 1);
   // Slurm may have given each task a single GPU of its own, and calls every one of them 0.
   const bool shares = rank.local_index >= gpus.size() && std::getenv("SLURM_STEP_GPUS") == nullptr;
-  if (shares && !pipeline.vram) {
+  if (shares && !pipeline.vram_of(0)) {
     warn("rank {} shares GPU {} with another. Divide its memory with --vram.", rank.index, gpu);
   } else {
     inform("Rank {} of {} takes GPU {}.", rank.index, rank.count, gpu);

@@ -132,6 +132,9 @@ int bench_command(const Arguments& arguments) {
     if (pipeline.draft.built_in) pipeline.draft = {};
     // Random tokens say nothing of what the user's will choose.
     pipeline.warm_start = false;
+    // It stands for a machine with one smaller card.
+    if (flags.has("leave-vram") && !flags.has("gpus"))
+      pipeline.device_count = pipeline.device_count.value_or(1);
   }
   std::optional<VramHolder> holder;
   if (flags.has("leave-vram")) holder.emplace(pipelines[0], flags.get("leave-vram").size());

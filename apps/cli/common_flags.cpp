@@ -32,7 +32,10 @@ constexpr std::array key_flags{
     KeyFlag{"model,m", "MODEL", "model",
             "A GGUF file, a folder, hf:owner/repo[@revision][:quant] or ollama:NAME"},
     KeyFlag{"ctx-size,c", "N", "context", "The most tokens in a sequence; unused context is free"},
-    KeyFlag{"vram", "SIZE", "tiers.vram", "Cap all the VRAM that the process takes"},
+    KeyFlag{"vram", "SIZE[,SIZE]", "tiers.vram",
+            "Cap all the VRAM that the process takes, of each GPU"},
+    KeyFlag{"gpus", "N[,N]", "kernels.device.options.gpu",
+            "The GPUs to use, the main one first; all that help by default"},
     KeyFlag{"ram", "SIZE", "tiers.ram", "Cap all the RAM that the process takes"},
     KeyFlag{"draft-model", "MODEL", "policies.draft.model",
             "A small model of the same family, for more speed with the same answers"},
@@ -70,6 +73,13 @@ void check_destination(const Flags& flags, const std::string& flag, std::string_
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
   if (start == own_start) return;
   refuse("{} exists and is no {}, so it stays. Choose another --{}.", path.string(), what, flag);
+}
+
+void choose_gpus(const Setting& list, PluginChoice& kernels) {
+  std::vector<std::string>& gpus = kernels.options["gpu"].items = {};
+  for (const Setting& gpu : list.each()) gpus.push_back(std::to_string(gpu.integer()));
+  // Whoever names a GPU does not want the CPU in its place.
+  if (kernels.plugins.size() > 1) std::erase(kernels.plugins, "kernels-cpu");
 }
 
 std::optional<CacheDirectory> cache_directory_from(const Flags& flags) {
@@ -135,6 +145,7 @@ Pipeline pipeline_from(const Flags& flags, const std::optional<std::string>& fil
   }
   const std::string path = file.value_or(flags.text("config"));
   Pipeline pipeline = read_pipeline(Setting{{path}, "--config", {}}.path(), overrides);
+  if (flags.has("gpus")) choose_gpus(flags.get("gpus"), pipeline.device_kernels);
   for (PluginChoice* kernels : {&pipeline.device_kernels, &pipeline.cpu_kernels}) {
     if (flags.has("threads") && std::ranges::count(kernels->plugins, "kernels-cpu") > 0) {
       kernels->options["kernels-cpu.threads"] = flags.get("threads");

@@ -21,12 +21,12 @@ Road bottleneck(Engine& engine, uint64_t tokens) {
   return forecast.spills ? forecast.bottleneck : Road::device;
 }
 
-std::string road_rates(const PassTotals& passes) {
+std::string road_rates(const Traffic& traffic, double seconds) {
   std::string text;
   for (const Road road : all_roads) {
-    if (passes.traffic[road] == 0) continue;
+    if (traffic[road] == 0) continue;
     text += fmt::format("{}{} {} GB/s", text.empty() ? "" : ", ", road_name(road),
-                        three_figures(rate(passes.traffic[road], passes.seconds) / 1e9));
+                        three_figures(rate(traffic[road], seconds) / 1e9));
   }
   return text;
 }
@@ -35,6 +35,12 @@ std::string bandwidth_figures(const Bandwidths& roads) {
   const auto in_gigabytes = [](double width) { return three_figures(width / 1e9); };
   std::string text = fmt::format("device {} GB/s, link {} GB/s", in_gigabytes(roads.device),
                                  in_gigabytes(roads.link));
+  for (const DeviceRates& next : roads.secondary) {
+    text += fmt::format(", next device {} GB/s and its link {} GB/s", in_gigabytes(next.device),
+                        in_gigabytes(next.link));
+  }
+  if (!roads.secondary.empty())
+    text += fmt::format(", all links at once {} GB/s", in_gigabytes(roads.all_links));
   if (roads.cpu > 0) {
     text +=
         fmt::format(", host {} GB/s, link and host at once {} + {} GB/s", in_gigabytes(roads.cpu),
@@ -87,8 +93,14 @@ std::string closing_line(const GeneratorTotals& totals, Engine& engine) {
   if (passes.steady_passes == 0) return line + ".";
   if (passes.experts.chosen > 0) line += ". " + expert_figures(passes.experts);
   const uint64_t tokens = 1 + totals.drafted_tokens / totals.decode_passes;
-  return fmt::format("{}. {}. bottleneck: {}.", line, road_rates(passes),
-                     road_name(bottleneck(engine, tokens)));
+  line += ". " + road_rates(passes.traffic, passes.seconds);
+  if (const std::vector<DeviceUse> gpus = engine.devices(); gpus.size() > 1) {
+    for (const DeviceUse& gpu : gpus) {
+      const std::string rates = road_rates(gpu.traffic, passes.seconds);
+      line += fmt::format(". GPU {}: {}", gpu.number, rates.empty() ? "idle" : rates);
+    }
+  }
+  return fmt::format("{}. bottleneck: {}.", line, road_name(bottleneck(engine, tokens)));
 }
 
 }  // namespace spillway::cli

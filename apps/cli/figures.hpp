@@ -19,7 +19,7 @@ std::string three_figures(double value);
 // The road that held the engine's passes back, of about `tokens` tokens each.
 Road bottleneck(Engine& engine, uint64_t tokens);
 // "device 94.1 GB/s, link 39.0 GB/s", for the roads that were taken.
-std::string road_rates(const PassTotals& passes);
+std::string road_rates(const Traffic& traffic, double seconds);
 
 // The same for their measured bandwidths.
 std::string bandwidth_figures(const Bandwidths& roads);

@@ -77,32 +77,64 @@ double gigabytes_per_second(const Flags& flags, const std::string& name, double 
   return value * 1e9;
 }
 
+Arguments listed(const Flags& flags, const std::string& name) {
+  Arguments values;
+  if (!flags.has(name)) return values;
+  for (const Setting& each : Setting{flags.all(name), "--" + name, {}}.each())
+    values.push_back(each.text());
+  return values;
+}
+
 }  // namespace
 
 void add_machine_flags(Flags& flags) {
   flags.section("Another machine, whose memory --vram and --ram give");
-  flags.add("gpu", "NAME", fmt::format("{}", fmt::join(card_names(), ", ")));
-  flags.add("pcie", "GENxWIDTH", "4x16 by default");
+  flags.add("gpu", "NAME",
+            fmt::format("{}. Several, with commas or repeated", fmt::join(card_names(), ", ")));
+  flags.add("pcie", "GENxWIDTH",
+            "One for each card, or one for all; 4x16, and 4x4 for the others, by default");
   flags.add("ram-speed", "GB/S", "At which the CPU reads RAM; 45 by default");
   flags.add("drive-speed", "GB/S", "3.5 by default. Alone, it is the drive of this machine");
 }
 
 std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, const Pipeline& pipeline) {
   if (!flags.has("gpu") && !flags.has("pcie") && !flags.has("ram-speed")) return std::nullopt;
-  const Card& card = find_card(flags.get("gpu").text());
+  if (!flags.has("gpu"))
+    refuse("--pcie and --ram-speed describe another machine, so they need --gpu.");
+  const Arguments names = listed(flags, "gpu");
+  const Arguments slots = listed(flags, "pcie");
+  if (names.size() > most_devices)
+    refuse("--gpu names {} cards; the most is {}.", names.size(), most_devices);
+  if (slots.size() > 1 && slots.size() != names.size()) {
+    refuse("--pcie lists {} links, and --gpu {}. Give one for each card.", slots.size(),
+           names.size());
+  }
   const double ram = gigabytes_per_second(flags, "ram-speed", 45);
-  const double link = std::min(link_bandwidth(flags.text("pcie", "4x16")), ram);
-  const double link_shared = std::min(link, ram * (1 - least_cpu_share));
-  return ImaginedMachine{pipeline.vram.value_or(card.vram_gib * GiB),
-                         pipeline.ram,
-                         {.device = card.gigabytes_per_second * 1e9 * memory_efficiency,
-                          .device_flops = card.teraflops * 1e12 * product_efficiency,
-                          .link = link,
-                          .cpu = ram,
-                          .cpu_flops = ram * cpu_flops_per_byte,
-                          .link_shared = link_shared,
-                          .cpu_shared = ram - link_shared,
-                          .drive = drive_bandwidth_from(flags)}};
+  ImaginedMachine machine{.ram = pipeline.ram};
+  std::vector<DeviceRates> rates;
+  for (size_t index = 0; index < names.size(); ++index) {
+    const Card& card = find_card(names[index]);
+    const std::string slot = !slots.empty() ? slots[index % slots.size()]
+                             : index == 0   ? "4x16"
+                                            : "4x4";
+    machine.cards.push_back(
+        {std::string(card.name), pipeline.vram_of(index).value_or(card.vram_gib * GiB)});
+    rates.push_back({card.gigabytes_per_second * 1e9 * memory_efficiency,
+                     card.teraflops * 1e12 * product_efficiency,
+                     std::min(link_bandwidth(slot), ram)});
+  }
+  const double link_shared = std::min(rates[0].link, ram * (1 - least_cpu_share));
+  machine.bandwidths = {.device = rates[0].device,
+                        .device_flops = rates[0].device_flops,
+                        .link = rates[0].link,
+                        .cpu = ram,
+                        .cpu_flops = ram * cpu_flops_per_byte,
+                        .link_shared = link_shared,
+                        .cpu_shared = ram - link_shared,
+                        .drive = drive_bandwidth_from(flags),
+                        .secondary = {rates.begin() + 1, rates.end()},
+                        .all_links = ram};
+  return machine;
 }
 
 double drive_bandwidth_from(const Flags& flags) {

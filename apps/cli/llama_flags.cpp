@@ -63,7 +63,7 @@ constexpr auto needless_flags = std::to_array<Needless>({
      "and "
      "--vram and --ram cap it"},
     {"-ts --tensor-split -sm --split-mode -mg --main-gpu -dev --device -devd --device-draft", "",
-     "spillway divides the work itself. CUDA_VISIBLE_DEVICES says which GPUs it may use"},
+     "spillway divides the work itself. --gpus says which GPUs it uses, the main one first"},
     {"-lm --load-mode --numa",
      "--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io --repack -nr --no-repack",
      "weights in RAM are pinned, and the rest are read from the drive as they are wanted"},

@@ -74,20 +74,30 @@ int plan_command(const Arguments& arguments) {
   const std::string resident = longest > report.resident_context
                                    ? fmt::format("; {} on the device", report.resident_context)
                                    : "";
+  uint64_t main_weights = plan.weights[Tier::device];
+  std::string secondary_lines;
+  for (const DeviceUse& gpu : plan.secondary) {
+    main_weights -= gpu.weight_bytes;
+    secondary_lines += fmt::format("GPU {:<4} {:>10} of weights, {} of ring\n", gpu.number,
+                                   binary_size(gpu.weight_bytes), binary_size(gpu.buffer_bytes));
+    json["secondary_gpus"].push_back(
+        {{"gpu", gpu.number}, {"name", gpu.name}, {"bytes", gpu.weight_bytes}});
+  }
+  if (!report.left_out.empty()) json["left_out"] = report.left_out;
   std::string text = fmt::format(
       "{}: {}, {} layers, {} in {} tiles\non {}\n\n"
-      "device   {:>10} of weights, {} of ring, {} of cache and buffers\n"
+      "device   {:>10} of weights, {} of ring, {} of cache and buffers\n{}"
       "host     {:>10} of weights, {} of ring{}\n"
       "storage  {:>10} of weights\n"
       "context  up to {} tokens fit, at {} each{}\n"
       "roads    {}\n",
       engine.name(), engine.model().architecture, engine.model().layers,
       decimal_size(report.weight_bytes), report.tiles,
-      options.imagined ? "the machine described" : report.device,
-      binary_size(plan.weights[Tier::device]), binary_size(plan.device_ring),
-      binary_size(plan.buffer_bytes), binary_size(plan.weights[Tier::ram]),
-      binary_size(plan.ram_ring), overflow, binary_size(plan.weights[Tier::storage]), longest,
-      binary_size(report.kv_token_bytes), resident, bandwidth_figures(report.bandwidths));
+      options.imagined ? "the machine described" : report.device, binary_size(main_weights),
+      binary_size(plan.device_ring), binary_size(plan.buffer_bytes), secondary_lines,
+      binary_size(plan.weights[Tier::ram]), binary_size(plan.ram_ring), overflow,
+      binary_size(plan.weights[Tier::storage]), longest, binary_size(report.kv_token_bytes),
+      resident, bandwidth_figures(report.bandwidths));
 
   if (const uint64_t count = report.experts; count > 0) {
     const uint64_t slots = plan.device_experts;
@@ -101,6 +111,7 @@ int plan_command(const Arguments& arguments) {
                        {"hit_rate", hit_rate},
                        {"typical_hit_rate", typical.expert_hit_rate}};
   }
+  for (const std::string& why : report.left_out) text += why + "\n";
   text += "\n";
   const auto describe = [&](const std::string& work, const Forecast& forecast, uint64_t tokens) {
     text +=

@@ -26,7 +26,7 @@ void hold_vram(const Pipeline& pipeline, uint64_t free_bytes, int socket) {
   HolderReport report;
   report.status = spw::guard(&report.error, [&] {
     const PluginLoader plugins(pipeline.plugin_paths);
-    KernelSet device(plugins.create(pipeline.device_kernels));
+    KernelSet device(plugins.create(instance_of(pipeline.device_kernels, 0)));
     const uint64_t now_free = device.describe().free_bytes;
     if (device.is_cpu())
       refuse("--leave-vram needs a GPU. Without one, --vram caps the device tier.");

@@ -28,10 +28,20 @@ void Metrics::time_request(double seconds) {
   request_.add(seconds);
 }
 
-std::string Metrics::text(const GeneratorFigures& figures) const {
+std::string Metrics::text(const GeneratorFigures& figures,
+                          const std::vector<DeviceUse>& gpus) const {
   std::string text;
-  const auto add = [&](std::string_view name, auto value, std::string_view help) {
+  const auto head = [&](std::string_view name, std::string_view help) {
     text += metric_heading(name, name.ends_with("_total") ? "counter" : "gauge", help);
+  };
+  const auto add_for_gpus = [&](std::string_view name, auto value_of, std::string_view help) {
+    head(name, help);
+    for (const DeviceUse& gpu : gpus) {
+      text += fmt::format("spillway_{}{{gpu=\"{}\"}} {}\n", name, gpu.number, value_of(gpu));
+    }
+  };
+  const auto add = [&](std::string_view name, auto value, std::string_view help) {
+    head(name, help);
     text += fmt::format("spillway_{} {}\n", name, value);
   };
   const GeneratorTotals& totals = figures.totals;
@@ -49,6 +59,11 @@ std::string Metrics::text(const GeneratorFigures& figures) const {
   add("memory_bytes", anonymous_ram(), "Resident RAM, without mapped files.");
   add("state_device_bytes", totals.state_bytes[Tier::device], "Cached state in VRAM.");
   add("state_host_bytes", totals.state_bytes[Tier::ram], "RAM taken for cached state.");
+  add_for_gpus("gpu_weight_bytes", std::mem_fn(&DeviceUse::weight_bytes), "Weights in its VRAM.");
+  add_for_gpus("gpu_buffer_bytes", std::mem_fn(&DeviceUse::buffer_bytes), "All else in its VRAM.");
+  add_for_gpus(
+      "gpu_link_bytes_total", [](const DeviceUse& gpu) { return gpu.traffic[Road::link]; },
+      "Weights and state streamed to it.");
   text += metric_heading("cached_tokens_by_tier_total", "counter", "By where their state lay.");
   for (const auto& [tier, name] :
        {std::pair(Tier::device, "device"), {Tier::ram, "host"}, {Tier::storage, "storage"}}) {

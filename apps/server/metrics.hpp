@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "engine/report.hpp"
 #include "server/dispatcher.hpp"
 
 namespace spillway {
@@ -17,7 +18,7 @@ class Metrics {
   void time_request(double seconds);
 
   // In Prometheus's text format, version 0.0.4.
-  std::string text(const GeneratorFigures& figures) const;
+  std::string text(const GeneratorFigures& figures, const std::vector<DeviceUse>& gpus) const;
 
  private:
   class Histogram {

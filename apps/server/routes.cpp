@@ -134,7 +134,8 @@ void Routes::route(HttpConnection& connection, RequestRecord& record) {
                                                 : R"({"status":"ok"})");
   } else if (head.path == "/metrics") {
     require_method(connection, head, "GET");
-    connection.respond(200, "text/plain; version=0.0.4", metrics_.text(dispatcher_.figures()));
+    connection.respond(200, "text/plain; version=0.0.4",
+                       metrics_.text(dispatcher_.figures(), status_.devices()));
   } else if (head.path == models_path || head.path.starts_with("/v1/models/")) {
     require_method(connection, head, "GET");
     describe_models(connection, head.path);

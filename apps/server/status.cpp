@@ -31,43 +31,56 @@ Status::Work Status::Work::since(const Work& earlier) const {
   Work work{traffic, seconds - earlier.seconds, cpu_seconds - earlier.cpu_seconds,
             read_stall_seconds - earlier.read_stall_seconds};
   for (const Road road : all_roads) work.traffic[road] -= earlier.traffic[road];
+  for (size_t i = 0; i < most_devices; ++i)
+    work.link_bytes[i] = link_bytes[i] - earlier.link_bytes[i];
   return work;
 }
 
 void Status::follow(Engine& engine, const Generator& generator) {
   const PassTotals& passes = engine.totals();
-  const Work total{passes.traffic, passes.seconds, passes.cpu_seconds, passes.read_stall_seconds};
+  Work total{passes.traffic, passes.seconds, passes.cpu_seconds, passes.read_stall_seconds};
+  {
+    const std::lock_guard lock(mutex_);
+    devices_ = engine.devices();
+    for (size_t i = 0; i < devices_.size(); ++i)
+      total.link_bytes[i] = devices_[i].traffic[Road::link];
+  }
   const Work recent = total.since(total_);
   const bool due = recent.seconds >= measured_seconds || (generator.idle() && recent.seconds > 0);
   if (!due && measured_ns_ > 0) return;
-  try {
-    Report report = engine.report();
-    const TierBytes weights = engine.forecast(1).weights;
-    const std::lock_guard lock(mutex_);
-    model_ = engine.name();
-    context_ = engine.context();
-    report_ = std::move(report);
-    weights_ = weights;
-    total_ = total;
-    recent_ = recent;
-    measured_ns_ = now_ns();
-  } catch (const Failure&) {
-    // A device that no longer answers is the watchdog's to report.
-  }
+  Report report = engine.report();
+  const TierBytes weights = engine.forecast(1).weights;
+  const std::lock_guard lock(mutex_);
+  model_ = engine.name();
+  context_ = engine.context();
+  report_ = std::move(report);
+  weights_ = weights;
+  total_ = total;
+  recent_ = recent;
+  measured_ns_ = now_ns();
+}
+
+std::vector<DeviceUse> Status::devices() const {
+  const std::lock_guard lock(mutex_);
+  return devices_;
 }
 
 std::string Status::text(const GeneratorFigures& figures) const {
   const std::lock_guard lock(mutex_);
   const Traffic& traffic = recent_.traffic;
-  const auto load_of = [&](Road road, double bandwidth) {
-    return road_load(traffic[road], seconds_to_move(traffic[road], bandwidth), recent_.seconds);
+  const auto load_of = [&](uint64_t bytes, double bandwidth) {
+    return road_load(bytes, seconds_to_move(bytes, bandwidth), recent_.seconds);
   };
   const TierBytes& state = figures.totals.state_bytes;
-  const Json gpu = {{"name", report_.device},
+  Json gpus;
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    gpus.push_back({{"number", devices_[i].number},
+                    {"name", devices_[i].name},
                     {"is_cpu", report_.device_is_cpu},
-                    {"weight_bytes", weights_[Tier::device]},
-                    {"state_bytes", state[Tier::device]},
-                    {"link", load_of(Road::link, report_.bandwidths.link)}};
+                    {"weight_bytes", devices_[i].weight_bytes},
+                    {"state_bytes", i == 0 ? state[Tier::device] : 0},
+                    {"link", load_of(recent_.link_bytes[i], report_.bandwidths.of(i).link)}});
+  }
   // A CPU that stands in for the GPU computes all the weights, whenever it has them.
   const Json cpu = report_.device_is_cpu
                        ? road_load(traffic[Road::device] + traffic[Road::link] + traffic[Road::cpu],
@@ -78,11 +91,11 @@ std::string Status::text(const GeneratorFigures& figures) const {
        {"model", model_},
        {"context", context_},
        {"sequences", figures.running + figures.waiting},
-       {"gpus", Json::array({gpu})},
+       {"gpus", gpus},
        {"ram", {{"weight_bytes", weights_[Tier::ram]}, {"state_bytes", state[Tier::ram]}}},
        {"storage", {{"weight_bytes", weights_[Tier::storage]}}},
        {"cpu", cpu},
-       {"drive", load_of(Road::drive, report_.bandwidths.drive)},
+       {"drive", load_of(traffic[Road::drive], report_.bandwidths.drive)},
        {"measured_seconds_ago", seconds_since(measured_ns_)}});
 }
 

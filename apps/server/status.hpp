@@ -15,6 +15,7 @@ class Status {
   void follow(Engine& engine, const Generator& generator);
   // As JSON. Any thread may call it, after the first `follow`.
   std::string text(const GeneratorFigures& figures) const;
+  std::vector<DeviceUse> devices() const;
 
  private:
   // What passes have done since the start, or between two moments.
@@ -23,6 +24,7 @@ class Status {
     double seconds = 0;
     double cpu_seconds = 0;
     double read_stall_seconds = 0;
+    PerDevice<uint64_t> link_bytes;
 
     Work since(const Work& earlier) const;
   };
@@ -32,6 +34,7 @@ class Status {
   uint64_t context_ = 0;
   Report report_;
   TierBytes weights_;
+  std::vector<DeviceUse> devices_;
   Work total_;
   Work recent_;
   uint64_t measured_ns_ = 0;

@@ -18,7 +18,11 @@ inline constexpr double usual_drive_bandwidth = 3.5e9;
 
 // A machine to plan for, in place of this one. Nothing can run on it.
 struct ImaginedMachine {
-  uint64_t vram = 0;
+  struct Card {
+    std::string name;
+    uint64_t vram = 0;
+  };
+  std::vector<Card> cards;
   std::optional<uint64_t> ram;
   Bandwidths bandwidths;
 };

@@ -36,6 +36,19 @@ using TierBytes = Per<Tier, 3>;
 // The bytes of weights that take each road. Those from the drive take another as well.
 using Traffic = Per<Road, 4>;
 
+// Device 0 is the main one, which holds the activations and the cached state. The others are
+// secondary: they hold weights, and compute with those and with what their links bring.
+inline constexpr size_t most_devices = 8;
+template <class Value>
+using PerDevice = Per<size_t, most_devices, Value>;
+
+// As the fields of the same names below.
+struct DeviceRates {
+  double device = 0;
+  double device_flops = 0;
+  double link = 0;
+};
+
 // In bytes of weights per second, unless named otherwise. 0 is a road that is absent or unknown.
 struct Bandwidths {
   double device = 0;        // resident weights, one token
@@ -47,10 +60,27 @@ struct Bandwidths {
   double link_shared = 0;
   double cpu_shared = 0;
   double drive = 0;
+  std::vector<DeviceRates> secondary;
+  double all_links = 0;  // at once, since they may share lanes, and all draw on the same RAM
+
+  size_t devices() const { return 1 + secondary.size(); }
+  DeviceRates of(size_t index) const {
+    return index == 0 ? DeviceRates{device, device_flops, link} : secondary[index - 1];
+  }
+};
+
+// What a secondary device does of a pass's dense tiles.
+struct DeviceShare {
+  // Its own tiles of the other steps go to the main device, which then costs less than sending it
+  // the activations.
+  enum class Steps { all, shareable, none };
+  Steps steps = Steps::all;
+  double streamed = 0;  // of the bytes that those steps take from RAM and the drive
 };
 
 struct Prediction {
   double cpu_share = 0;
+  PerDevice<DeviceShare> shares;
   Traffic traffic;
   double seconds = 0;  // for one pass
   Road bottleneck = Road::device;
@@ -70,6 +100,9 @@ struct ExpertTotals {
   std::vector<bool> touched;  // for each expert, or empty
 };
 
+// The part of the traffic that is each device's.
+using DeviceTraffic = PerDevice<Traffic>;
+
 struct PassTotals {
   uint64_t passes = 0;
   TierBytes bytes;  // of weights, by the tier that they came from
@@ -77,6 +110,7 @@ struct PassTotals {
   // The rest leaves out the passes that loaded weights.
   uint64_t steady_passes = 0;
   Traffic traffic;
+  DeviceTraffic secondary_traffic;  // the rest is the main device's
   double seconds = 0;
   double cpu_seconds = 0;
   double read_stall_seconds = 0;

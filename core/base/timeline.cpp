@@ -26,18 +26,19 @@ Timeline::~Timeline() {
   if (!(file_ << "]\n").flush()) warn("the timeline in {} is incomplete.", path_.string());
 }
 
-void Timeline::name_next_copy(std::string name) {
+void Timeline::name_next(const std::string& track, std::string name) {
   const std::lock_guard lock(mutex_);
-  copy_names_.push_back(std::move(name));
+  next_names_[track].push_back(std::move(name));
 }
 
 void Timeline::add(std::string_view track, std::string_view name, uint64_t start_ns,
                    uint64_t end_ns) {
   const std::lock_guard lock(mutex_);
   std::string named;
-  if (track == "link" && !copy_names_.empty()) {
-    name = named = std::move(copy_names_.front());
-    copy_names_.pop_front();
+  if (const auto next = next_names_.find(track);
+      next != next_names_.end() && !next->second.empty()) {
+    name = named = std::move(next->second.front());
+    next->second.pop_front();
   }
   auto found = tracks_.find(track);
   if (found == tracks_.end()) {

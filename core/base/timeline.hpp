@@ -19,15 +19,15 @@ class Timeline {
 
   void add(std::string_view track, std::string_view name, uint64_t start_ns, uint64_t end_ns);
 
-  // The next span that a kernel set adds to the track "link" gets this name.
-  void name_next_copy(std::string name);
+  // The next span on that track gets this name.
+  void name_next(const std::string& track, std::string name);
 
  private:
   std::mutex mutex_;
   std::filesystem::path path_;
   std::ofstream file_;
   uint64_t origin_ns_;
-  std::deque<std::string> copy_names_;
+  std::map<std::string, std::deque<std::string>, std::less<>> next_names_;
   std::map<std::string, size_t, std::less<>> tracks_;
 };
 

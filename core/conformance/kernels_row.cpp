@@ -75,6 +75,30 @@ void add_row_cases(KernelSuite& suite) {
     }
   });
 
+  suite.add("ScattersRows", [](KernelSet& kernels) {
+    for (const Layout layout : {Layout::dense, Layout::awkward}) {
+      for (const uint64_t columns : {1, 173, 8192}) {
+        Random random(columns);
+        Rig rig(kernels);
+        const std::vector<int32_t> indices{8, 0, 3, 7};
+        const Matrix values = random_matrix(random, indices.size(), columns);
+        Matrix expected = random_matrix(random, 9, columns);
+        const spw_operand out = rig.matrix(expected, layout);
+        const spw_operand list = spw::integers(rig.allocate(indices.size() * 4), indices.size());
+        rig.write(list.data, indices);
+        rig.run({{SPW_SCATTER, {out, rig.matrix(values, layout), list}, {}}});
+        for (size_t i = 0; i < indices.size(); ++i) {
+          std::copy_n(values[i], columns, expected[indices[i]]);
+        }
+        const std::string what =
+            fmt::format("scatter of {} columns, stride {}", columns, out.stride);
+        expect_same_bits(what, rig.read(out), expected);
+        rig.expect_margins_untouched(what);
+      }
+    }
+  });
+  suite.cases.back().optional = true;
+
   // One matrix has three rows, the last of them past 2^31 bytes. It is an output and then an input.
   // Only those rows are touched, so on the CPU the rest costs nothing.
   suite.add("ReachesPastTwoGibibytes", [](KernelSet& kernels) {

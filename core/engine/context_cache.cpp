@@ -39,9 +39,10 @@ ContextCache::ContextCache(Engine& engine)
       draft_executor_(engine.draft_executor()),
       has_directory_(engine.runtime().options().cache_directory.has_value()),
       block_bytes_(std::min(largest_block_bytes, executor_.memory().state_ram_room(0) / 32)),
-      ram_(engine.runtime().device(), engine.stored().drive, engine.runtime().pages(), block_bytes_,
+      ram_(engine.runtime().devices(), engine.stored().drive, engine.runtime().pages(),
+           block_bytes_,
            [&memory = executor_.memory()](uint64_t bytes) { memory.set_state_ram(bytes); }),
-      store_(engine.runtime().device(), ram_, executor_.cache().pool(StateKind::full),
+      store_(ram_, executor_.cache().pool(StateKind::full),
              engine.runtime().options().cache_directory),
       prefixes_(
           store_, executor_.cache(),

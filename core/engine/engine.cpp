@@ -6,6 +6,7 @@
 #include "base/units.hpp"
 #include "engine/popularity.hpp"
 #include "engine/sampling_defaults.hpp"
+#include "engine/secondaries.hpp"
 #include "engine/skipping.hpp"
 #include "engine/stored_head.hpp"
 #include "engine/vocabulary_reader.hpp"
@@ -51,7 +52,9 @@ Budgets refine(Budgets budgets, const PageSource& pages, const DriveQueue& drive
   // The GPU keeps 8 bytes of page table in VRAM for each 4 KiB of pinned RAM.
   const uint64_t spilled = less(tiling.bytes, budgets.device_bytes);
   const uint64_t pinned = spilled > 0 && !tiling.experts.empty() ? tiling.bytes : spilled;
-  budgets.device_bytes = less(budgets.device_bytes, std::min(pinned, budgets.ram_bytes) / 512);
+  const uint64_t page_tables = std::min(pinned, budgets.ram_bytes) / 512;
+  budgets.device_bytes = less(budgets.device_bytes, page_tables);
+  for (uint64_t& bytes : budgets.secondary_bytes) bytes = less(bytes, page_tables);
   return budgets;
 }
 
@@ -70,13 +73,14 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
   if (!pipeline.skip.empty()) skip_blocks(*this);
   context_ = pipeline.context.value_or(model().trained_context);
   const auto measure = [&](const Model& model) {
-    return std::make_unique<Footprint>(footprint_of(model, runtime_->device().kernels, pipeline));
+    return std::make_unique<Footprint>(footprint_of(model, *runtime_));
   };
   footprint_ = measure(model());
   if (stored_draft_) draft_footprint_ = measure(stored_draft_->model);
 
   std::array<Allowance, 2> allowances;
   auto& [main, draft] = allowances;
+  enlist_secondaries(*runtime_, *footprint_, draft_footprint_.get(), context_);
   try {
     allowances = divide(make_room_for_head(runtime_->budgets()));
   } catch (const Failure& failure) {
@@ -84,7 +88,8 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
   }
   fit_context(main.limits.context);
   const auto plan_for = [&, &budgets = main.budgets](const Demand& demand) {
-    return make_plan(footprint_->tiling().weights(), budgets, demand.bytes + draft_bytes_);
+    return make_plan(footprint_->tiling().weights(), beside_draft(budgets, demand.workspace_bytes),
+                     demand.bytes + draft_bytes_[0]);
   };
   const Plan first = plan_for(footprint_->chain_demand(1, 1, main.limits));
   uses_draft_policy_ =
@@ -92,7 +97,7 @@ Engine::Engine(const Pipeline& pipeline, RuntimeOptions options, const ModelLoca
   // Bandwidths are measured only if some choice may depend on them.
   const KvLayout fullest = footprint_->chain_layout(main.limits.pass_tokens, context_, main.limits);
   if (plan_for(footprint_->demand(main.limits.workspace_bytes, fullest.leased())).spills() ||
-      uses_draft_policy_ || stored_draft_ || draft_head_ ||
+      uses_draft_policy_ || stored_draft_ || draft_head_ || !main.budgets.secondary_bytes.empty() ||
       runtime_->options().survey != Survey::if_needed) {
     main.bandwidths = runtime_->bandwidths();
   }
@@ -154,9 +159,8 @@ Budgets Engine::make_room_for_head(Budgets budgets) {
   if (!stored_head_) return budgets;
   unless_head_is_optional([&] {
     Budgets rest = budgets;
-    auto head = std::make_unique<DraftHead>(
-        *runtime_, footprint_of(stored_head_->model, runtime_->device().kernels, pipeline()),
-        stored_head_->drive, rest);
+    auto head = std::make_unique<DraftHead>(*runtime_, footprint_of(stored_head_->model, *runtime_),
+                                            stored_head_->drive, rest);
     divide(rest);
     draft_head_ = std::move(head);
     budgets = rest;
@@ -180,45 +184,70 @@ const Model& Engine::model() const { return stored_->model; }
 const std::vector<std::string>& Engine::paths() const { return stored_->drive.paths(); }
 uint64_t Engine::identity() const { return stored_->identity(); }
 PassTotals& Engine::totals() { return executor_->totals(); }
-void Engine::check_device() { runtime_->device().kernels.finish(SPW_QUEUE_COMPUTE); }
 
-// Between the main model and a draft, which is always resident and may take half of the device.
+void Engine::check_device() {
+  for (Device* device : runtime_->devices()) device->kernels.finish(SPW_QUEUE_COMPUTE);
+}
+
+Budgets Engine::beside_draft(Budgets budgets, uint64_t workspace_bytes) const {
+  for (size_t index = 1; index <= budgets.secondary_bytes.size(); ++index) {
+    budgets.secondary_bytes[index - 1] =
+        less(budgets.secondary_bytes[index - 1], draft_bytes_[index]);
+  }
+  return footprint_->beside_secondary_workspaces(std::move(budgets), workspace_bytes);
+}
+
+// Between the main model and a draft, which is always resident and may take half of its device.
 std::array<Allowance, 2> Engine::divide(Budgets budgets) {
   Allowance main{
       refine(std::move(budgets), runtime_->pages(), stored_->drive, footprint_->tiling())};
   Allowance draft{.role = Allowance::Role::draft};
   DraftShare share;
   if (draft_footprint_) {
-    const ResidentDraft resident = draft_footprint_->as_draft(main.budgets);
+    const size_t device = choose_draft_device(*runtime_, *draft_footprint_, main.budgets);
+    Budgets shared = main.budgets;
+    if (device > 0) shared.device_bytes = shared.secondary_bytes[device - 1];
+    // Nothing runs on an imagined machine.
+    draft.device = runtime_->options().imagined ? 0 : device;
+    const ResidentDraft resident = draft_footprint_->as_draft(shared);
     const uint64_t weights = resident.device_bytes;
     draft.budgets = resident.budgets;
     if (weights >= draft.budgets.device_bytes) {
       refuse("the draft model needs {}, which is more than half of the {} of device memory.",
-             binary_size(weights), binary_size(main.budgets.device_bytes));
+             binary_size(weights), binary_size(shared.device_bytes));
     }
     draft.limits = draft_footprint_->limits(draft.budgets, draft_pass_tokens, context_, {weights});
     draft.budgets.ram_experts = 0;
     draft.budgets.ram_ring = resident.plan.ram_ring;
     main.budgets.ram_bytes = less(main.budgets.ram_bytes, resident.ram_bytes);
-    draft_bytes_ = weights + draft_footprint_->demand(draft.limits.workspace_bytes, {}).bytes;
-    share = {draft_bytes_, &draft_footprint_->kv()};
+    draft_bytes_ = {};
+    draft_bytes_[device] =
+        weights + draft_footprint_->demand(draft.limits.workspace_bytes, {}).bytes;
+    if (device == 0) share = {draft_bytes_[0], &draft_footprint_->kv()};
   }
   if (runtime_->cpu() != nullptr) allow_wide_cpu_passes(main, *footprint_, *runtime_->cpu());
   main.limits = footprint_->limits(main.budgets, pipeline().pass_tokens, context_, share);
+  if (!main.budgets.secondary_bytes.empty()) {
+    main.relay_bytes = relay_bytes(*runtime_, *footprint_, main.limits);
+    main.budgets.ram_bytes = less(main.budgets.ram_bytes, main.relay_bytes);
+    main.limits = footprint_->limits(main.budgets, main.limits.pass_tokens, context_, share);
+  }
   if (!pipeline().ram_memory.empty()) {
     main.limits = footprint_->with_overflow(main.limits, main.budgets);
   }
-  draft.limits.cache_bytes = std::min(draft.limits.cache_bytes, main.limits.draft_cache_bytes);
+  if (share.kv != nullptr) {
+    draft.limits.cache_bytes = std::min(draft.limits.cache_bytes, main.limits.draft_cache_bytes);
+  }
   return {main, draft};
 }
 
 // Found by trying, since the process itself, the context and any draft all come out of a cap.
 std::string Engine::caps_that_work() {
   for (const auto& [more_vram, more_ram] : {std::pair(false, true), {true, false}, {true, true}}) {
-    auto [vram, ram] = std::pair(pipeline().vram, pipeline().ram);
+    auto [vram, ram] = std::pair(pipeline().vram_of(0), pipeline().ram);
     if ((more_vram && !vram) || (more_ram && !ram)) continue;
     for (uint64_t more = MiB; more < 256 * GiB; more += spw::round_up(more / 2, MiB)) {
-      if (more_vram) vram = spw::round_up(*pipeline().vram + more, MiB);
+      if (more_vram) vram = spw::round_up(*pipeline().vram_of(0) + more, MiB);
       if (more_ram) ram = spw::round_up(*pipeline().ram + more, MiB);
       try {
         if (divide(runtime_->budgets(vram, ram))[0].limits.context <

@@ -52,6 +52,8 @@ class Engine {
   // Of the main model's passes.
   PassTotals& totals();
   Report report();
+  // The main one first. It calls no plugin, and is quick.
+  std::vector<DeviceUse> devices();
   // Of a pass of so many tokens under the present plan, or of one that ends `context` tokens.
   Forecast forecast(uint64_t tokens);
   Forecast forecast(uint64_t tokens, uint64_t context, const Supposition& supposed = {});
@@ -70,6 +72,8 @@ class Engine {
 
  private:
   std::array<Allowance, 2> divide(Budgets budgets);
+  // With what the draft and such a workspace leave of each secondary device.
+  Budgets beside_draft(Budgets budgets, uint64_t workspace_bytes) const;
   std::string caps_that_work();
   void fit_context(uint64_t fits);
   void open_drafts(const ModelLocator& locate);
@@ -88,7 +92,7 @@ class Engine {
   std::unique_ptr<Executor> draft_executor_;
   std::unique_ptr<DraftHead> draft_head_;
   uint64_t context_ = 0;
-  uint64_t draft_bytes_ = 0;  // of the device, at its fullest
+  PerDevice<uint64_t> draft_bytes_;  // at its fullest
   bool uses_draft_policy_ = false;
   std::optional<uint64_t> popularity_key_;
   uint64_t remembered_ns_ = 0;

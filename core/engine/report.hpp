@@ -7,8 +7,16 @@
 
 namespace spillway {
 
+struct DeviceUse {
+  uint32_t number = 0;  // as in --gpus
+  std::string name;
+  uint64_t weight_bytes = 0;
+  uint64_t buffer_bytes = 0;  // all else that it holds
+  Traffic traffic;            // its part of the totals', from its own memory and over its link
+};
+
 struct Report {
-  std::string device;
+  std::string device;  // the names of all in use
   bool device_is_cpu = false;
   Bandwidths bandwidths;
   uint64_t weight_bytes = 0;
@@ -20,6 +28,7 @@ struct Report {
   uint64_t pass_tokens = 0;
   uint64_t span_tokens = 0;  // that one trip through the weights can carry
   bool drafts = false;
+  std::vector<std::string> left_out;  // why, for each GPU that is not used
 };
 
 // A plan, and what a pass of some size takes under it.
@@ -31,6 +40,7 @@ struct Forecast : Prediction {
   uint64_t overflow_bytes = 0;  // of the KV cache, in RAM
   uint64_t device_experts = 0;
   bool spills = false;
+  std::vector<DeviceUse> secondary;  // without traffic. Their weights count in `weights` too
 };
 
 // What a forecast may suppose to be otherwise.

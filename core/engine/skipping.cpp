@@ -61,7 +61,7 @@ std::vector<double> measure_similarity(Runtime& runtime, StoredModel& stored,
   Budgets budgets = runtime.budgets();
   budgets.device_weights = budgets.ram_weights = 0;
   budgets.device_experts = budgets.ram_experts = 0;
-  const Footprint footprint = footprint_of(model, runtime.device().kernels, runtime.pipeline());
+  const Footprint footprint = footprint_of(model, runtime);
   const Limits limits = footprint.limits(budgets, tokens.size(), tokens.size(), {});
   // A shorter text could rank the layers differently, and the budget would then change the answers.
   if (limits.context < tokens.size()) {

@@ -10,6 +10,7 @@ uint64_t DeviceBudget::possible(const spw_device& now) const {
 
 // The CPU does not say what is free, and a GPU may count memory that it cannot give.
 void DeviceBudget::lower_ceiling(uint64_t wanted) {
+  refused_ = false;
   wanted = std::min(wanted, ceiling_);
   const uint64_t known = device_.is_cpu() ? wanted : possible(device_.describe());
   ceiling_ = known < wanted ? known : wanted / 16 * 15;
@@ -27,6 +28,22 @@ void DeviceBudget::claim_for_draft(uint64_t bytes) {
   if (bytes <= draft_bytes_) return;
   draft_bytes_ = bytes;
   if (make_way) make_way();
+}
+
+void finish_all(Devices devices) {
+  std::exception_ptr failure;
+  for (Device* device : devices) {
+    try {
+      device->link.finish();
+    } catch (const Failure&) {
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void pin_for_all(Pages& pages, Devices devices) {
+  for (Device* device : devices) pin_or_warn(pages, device->kernels);
 }
 
 }  // namespace spillway

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "memory/link_queue.hpp"
+#include "plugin/pages.hpp"
 
 namespace spillway {
 
@@ -14,6 +15,8 @@ class DeviceBudget {
   uint64_t leased() const { return leased_; }
   // The most that may be leased, as far as other programs have taken memory since it was planned.
   uint64_t ceiling() const { return ceiling_; }
+  // Whether it was this device that an allocation has failed on.
+  bool refused() const { return refused_; }
   // After an allocation has failed, on the way to leases of `wanted` bytes in all.
   void lower_ceiling(uint64_t wanted);
   void forget_ceiling() { ceiling_ = UINT64_MAX; }
@@ -35,19 +38,28 @@ class DeviceBudget {
 
   KernelSet& device_;
   uint64_t leased_ = 0;
+  bool refused_ = false;
   uint64_t ceiling_ = UINT64_MAX;
   uint64_t draft_bytes_ = 0;
 };
 
 // A kernel set, with the transport's parts that each device has.
 struct Device {
-  explicit Device(const Plugin& plugin, Timeline* timeline = nullptr)
-      : kernels(plugin), link(kernels, timeline) {}
+  explicit Device(const Plugin& plugin, Timeline* timeline = nullptr,
+                  const std::string& track_suffix = "")
+      : kernels(plugin), link(kernels, timeline, "link" + track_suffix) {}
 
   KernelSet kernels;
   LinkQueue link;
   DeviceBudget budget{kernels};
 };
+
+// The main device first.
+using Devices = std::span<Device* const>;
+
+// Waits for every queue of each, even if some have failed.
+void finish_all(Devices devices);
+void pin_for_all(Pages& pages, Devices devices);
 
 // A region that counts against its device's budget.
 class Lease : private Region {
@@ -60,7 +72,9 @@ class Lease : private Region {
   using Region::size;
   void resize(uint64_t bytes) {
     const uint64_t before = size();
+    budget_.refused_ = true;
     Region::resize(bytes);
+    budget_.refused_ = false;
     budget_.leased_ += bytes - before;
   }
   void shrink_to(uint64_t bytes) { resize(std::min(bytes, size())); }

@@ -10,7 +10,7 @@
 
 #include "base/byte_source.hpp"
 #include "base/timeline.hpp"
-#include "plugin/pages.hpp"
+#include "memory/device_budget.hpp"
 #include "spillway/storage.h"
 
 namespace spillway {
@@ -156,8 +156,8 @@ class ReadBuffer : public Pages {
   ~ReadBuffer() { drive_.unregister_buffer(data()); }
 
   // Many times faster once the pages have been written to. Any thread.
-  void pin_once(KernelSet& device) {
-    if (!filling) std::call_once(pinned_, [&] { pin_or_warn(*this, device); });
+  void pin_once(Devices devices) {
+    if (!filling) std::call_once(pinned_, [&] { pin_for_all(*this, devices); });
   }
   // Puts pinning off. Copies work meanwhile, more slowly.
   std::atomic<bool> filling = false;

@@ -8,8 +8,9 @@ namespace spillway {
 
 class LinkQueue {
  public:
-  LinkQueue(KernelSet& device, Timeline* timeline)
-      : device_(device), timeline_(timeline), end_(device) {}
+  // The kernel set puts its copies on that track of the timeline.
+  LinkQueue(KernelSet& device, Timeline* timeline, std::string track)
+      : device_(device), timeline_(timeline), track_(std::move(track)), end_(device) {}
 
   // Any thread. The copies follow all earlier ones, and the kernels up to `after_use`.
   Fence copy(std::span<const spw_copy> copies, Fence after_use = 0,
@@ -17,7 +18,7 @@ class LinkQueue {
     const std::lock_guard lock(mutex_);
     uses_.await_in(SPW_QUEUE_COPY, after_use);
     for (const spw_copy& next : copies) {
-      if (timeline_ != nullptr) timeline_->name_next_copy(label);
+      if (timeline_ != nullptr) timeline_->name_next(track_, label);
       device_.copy(SPW_QUEUE_COPY, next);
     }
     return copies_.add();
@@ -44,6 +45,7 @@ class LinkQueue {
  private:
   KernelSet& device_;
   Timeline* timeline_;
+  std::string track_;
   std::mutex mutex_;
   Fences copies_{device_, SPW_QUEUE_COPY};
   Fences uses_{device_, SPW_QUEUE_COMPUTE};

@@ -56,7 +56,7 @@ uint32_t SlotPool::move_below(uint32_t from, size_t limit) {
     if (drive_ != nullptr) {
       std::memcpy(address(to), address(from), slot_bytes_);
     } else {
-      slots_[to].filled = device_.link.copy(
+      slots_[to].filled = device_->link.copy(
           std::array{make_copy(SPW_COPY_WITHIN_DEVICE, address(to), address(from), slot_bytes_)});
     }
     for (size_t part = 0; part < Parts().size(); ++part) {
@@ -75,7 +75,7 @@ void SlotPool::resize(size_t slots) {
   for (const size_t count : {kept, slots}) {
     if (drive_ != nullptr) blocks_.resize(spw::divide_up(count, block_slots_));
     owners_.resize(count, none);
-    slots_.resize(count);
+    slots_.resize(count, {.fenced = device_});
   }
   for (size_t index = kept; index < slots; ++index) free_.push_back(index);
 }

@@ -38,14 +38,14 @@ Executor::Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& dri
                    Allowance allowance)
     : runtime_(runtime),
       footprint_(footprint),
-      device_(runtime.device().kernels),
       memory_(runtime, footprint, drive, std::move(allowance)),
+      device_(memory_.device().kernels),
       inputs_(memory_.store()),
-      state_(runtime.device(), cache()),
+      state_(memory_.device(), cache()),
       experts_(runtime, memory_),
-      reached_(device_),
       chunk_bytes_(Workspace(footprint, device_, limits().largest).own_end),
       results_(device_) {
+  for (Device* each : memory_.store().devices()) downloaded_.emplace_back(each->kernels);
   KernelSet* cpu = runtime.cpu();
   if (cpu == nullptr) return;
   const uint64_t tokens = memory_.allowance().cpu_expert_tokens;
@@ -124,17 +124,20 @@ const Program& Executor::prepare(const Pass& pass, std::optional<Program>& singl
   Prepared& prepared = prepared_[shape];
   const bool new_shape = prepared.workspace_bytes == 0;
   if (new_shape) prepared.workspace_bytes = footprint_.workspace_bytes(shape);
-  memory_.fit(prepared.workspace_bytes, page_needs(pass, cache(), limits().pass_tokens), new_shape);
+  memory_.fit(prepared.workspace_bytes, prepared.workspace_bytes,
+              page_needs(pass, cache(), limits().pass_tokens), new_shape);
   forget_old_plan();
   if (!prepared.device) {
-    prepared.device.emplace(OperationWriter{footprint_, shape,
-                                            Workspace(footprint_, device_, shape),
-                                            memory_.workspace().data(), memory_.vectors()});
+    prepared.device.emplace(
+        OperationWriter{footprint_, shape, Workspace(footprint_, device_, shape),
+                        memory_.buffers().workspace().data(), memory_.buffers().vectors()});
   }
   chunks_ = {&pass, 1};
   writers_.push_back(*prepared.device);
-  scratch_ =
-      memory_.workspace().first(prepared.workspace_bytes).subspan(writers_[0].layout.scratch);
+  scratch_ = memory_.buffers()
+                 .workspace()
+                 .first(prepared.workspace_bytes)
+                 .subspan(writers_[0].layout.scratch);
 
   const bool ordinary = pass.skipped.empty() && !pass.observe;
   if (ordinary && prepared.program) return *prepared.program;
@@ -148,25 +151,28 @@ const Program& Executor::prepare_span(const Pass& pass, std::optional<Program>& 
   chunks_ = span_ = cut_into_chunks(pass, limits().pass_tokens);
   uint64_t shared_start = 0;
   uint64_t scratch_bytes = 0;
+  uint64_t chunk_bytes = 0;
   std::vector<uint64_t> own_starts;
   for (const Pass& chunk : chunks_) {
     const Workspace alone(footprint_, device_, shape_of(chunk));
     own_starts.push_back(std::exchange(shared_start, shared_start + alone.own_end));
-    scratch_bytes =
-        std::max(scratch_bytes, footprint_.workspace_bytes(shape_of(chunk)) - alone.scratch);
+    const uint64_t bytes = footprint_.workspace_bytes(shape_of(chunk));
+    scratch_bytes = std::max(scratch_bytes, bytes - alone.scratch);
+    chunk_bytes = std::max(chunk_bytes, bytes);
   }
   uint64_t scratch_start = 0;
   for (size_t i = 0; i < chunks_.size(); ++i) {
     const PassShape shape = shape_of(chunks_[i]);
     writers_.push_back({footprint_, shape,
                         Workspace(footprint_, device_, shape, own_starts[i], shared_start),
-                        memory_.workspace().data()});
+                        memory_.buffers().workspace().data()});
     scratch_start = std::max(scratch_start, writers_.back().layout.scratch);
   }
-  memory_.fit(scratch_start + scratch_bytes, page_needs(pass, cache(), limits().pass_tokens), true);
+  memory_.fit(scratch_start + scratch_bytes, chunk_bytes,
+              page_needs(pass, cache(), limits().pass_tokens), true);
   forget_old_plan();
-  for (OperationWriter& writer : writers_) writer.vectors = memory_.vectors();
-  scratch_ = memory_.workspace().subspan(scratch_start, scratch_bytes);
+  for (OperationWriter& writer : writers_) writer.vectors = memory_.buffers().vectors();
+  scratch_ = memory_.buffers().workspace().subspan(scratch_start, scratch_bytes);
   return single_use.emplace(write(pass));
 }
 
@@ -186,6 +192,10 @@ Program Executor::write(const Pass& pass) {
                                            prediction(shape.tokens).cpu_share);
     }
   }
+  const Plan& plan = memory_.store().plan();
+  context.devices = choose_devices(
+      footprint_.tiling().tiles, plan, context.cpu_tiles,
+      plan.devices.size() > 1 ? prediction(shape.tokens).shares : PerDevice<DeviceShare>());
   return write_program(context, pass);
 }
 
@@ -252,7 +262,7 @@ void Executor::execute(const Program& program) {
                      static_cast<double>(program.stages.size());
     runtime_.options().checkpoint();
     if (program.loading_bytes > 0 && std::holds_alternative<Program::Streamed>(stage)) {
-      const TileId tile = program.route[streamed++];
+      const TileId tile = program.route.tiles[streamed++];
       if (!memory_.store().settled(tile)) {
         loaded_bytes += footprint_.tiling().tiles[tile].extent.bytes;
         runtime_.options().progress("loading", loaded_bytes, program.loading_bytes);
@@ -269,6 +279,7 @@ std::span<std::byte> Executor::cpu_scratch() const {
 }
 
 void Executor::perform(const Program::Run& run) {
+  if (run.device > 0) return kernels_of(run.device).run(run.operations, run.scratch);
   device_.run(run.operations, scratch_, run.replay_key);
   // With nothing else to wait for, a whole prompt would be queued before it could be abandoned.
   if (current_->shape.tokens < paced_tokens || memory_.store().plan().spills()) return;
@@ -281,7 +292,8 @@ void Executor::perform(const Program::Streamed& streamed) {
   if (streamed.operation != nullptr) {
     streamed.operation->operands[SPW_PROJECT_WEIGHTS].data = weights;
     const spw_operation operation = streamed.operation->view();
-    device_.run({&operation, 1}, scratch_);
+    kernels_of(streamed.device)
+        .run({&operation, 1}, streamed.device > 0 ? streamed.scratch : scratch_);
   }
   memory_.stream().release();
 }
@@ -294,12 +306,19 @@ void Executor::perform(const Program::Paged& paged) {
 }
 
 void Executor::perform(const Program::Download& download) {
-  for (const spw_copy& copy : download.copies) device_.copy(SPW_QUEUE_COMPUTE, copy);
-  reached_.record(SPW_QUEUE_COMPUTE);
+  for (const spw_copy& copy : download.copies)
+    kernels_of(download.device).copy(SPW_QUEUE_COMPUTE, copy);
+  downloaded_[download.device].record(SPW_QUEUE_COMPUTE);
+}
+
+void Executor::perform(const Program::Upload& upload) {
+  downloaded_[upload.after].wait();
+  for (const spw_copy& copy : upload.copies)
+    kernels_of(upload.device).copy(SPW_QUEUE_COMPUTE, copy);
 }
 
 void Executor::perform(const Program::CpuRun& run) {
-  reached_.wait();
+  downloaded_[0].wait();
   const uint64_t start_ns = now_ns();
   runtime_.cpu()->run(run.operations, cpu_scratch());
   runtime_.cpu()->finish(SPW_QUEUE_COMPUTE);
@@ -345,8 +364,8 @@ void Executor::download_results() {
 }
 
 const std::byte* Executor::download(const void* source, uint64_t bytes) {
-  const std::byte* const place = results_.download(source, bytes, reached_);
-  reached_.wait();
+  const std::byte* const place = results_.download(source, bytes, downloaded_[0]);
+  downloaded_[0].wait();
   return place;
 }
 
@@ -402,6 +421,10 @@ void Executor::account(const Program& program, uint64_t start_ns, bool loading) 
   ++totals_.steady_passes;
   for (const Traffic& traffic : {program.traffic, routed_.traffic, moved.experts}) {
     totals_.traffic += traffic;
+  }
+  for (const DeviceTraffic& traffic :
+       {program.secondary_traffic, routed_.secondary_traffic, moved.secondary_experts}) {
+    totals_.secondary_traffic += traffic;
   }
   totals_.traffic[Road::link] += state_.moved_bytes();
   totals_.seconds += seconds_since(start_ns);

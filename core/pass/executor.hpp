@@ -76,20 +76,22 @@ class Executor {
   void perform(const Program::Streamed& streamed);
   void perform(const Program::Paged& paged);
   void perform(const Program::Download& download);
+  void perform(const Program::Upload& upload);
   void perform(const Program::CpuRun& run);
   void perform(const Program::Routed& routed);
   void perform(const Program::Inputs& inputs);
   void perform(const Program::Observe& observe);
   std::span<std::byte> cpu_scratch() const;
+  KernelSet& kernels_of(size_t device) { return memory_.store().devices()[device]->kernels; }
 
   Runtime& runtime_;
   const Footprint& footprint_;
-  KernelSet& device_;
   ModelMemory memory_;
+  KernelSet& device_;
   PassInputs inputs_;
   StateStream state_;
   ExpertDispatcher experts_;
-  Event reached_;
+  std::deque<Event> downloaded_;  // on each device
 
   // The CPU's side of a shared step, laid out for the largest pass that it takes part in.
   std::optional<OperationWriter> cpu_;

@@ -25,14 +25,14 @@ ExpertDispatcher::ExpertDispatcher(Runtime& runtime, ModelMemory& memory)
       memory_(memory),
       store_(memory.store()),
       cache_(memory.experts()),
-      device_(runtime.device().kernels),
+      device_(memory.device().kernels),
       cpu_works_in_background_(works_in_background(runtime.cpu())),
       spinning_(cpu_works_in_background_        ? runtime.cpu()
                 : works_in_background(&device_) ? &device_
                                                 : nullptr),
       split_(memory.costs(), store_.experts()),
-      staged_tables_(device_),
-      routing_(device_),
+      staged_tables_(device_, store_.devices().subspan(1)),
+      routing_(device_, store_.devices().subspan(1)),
       routed_(device_),
       fetched_for_(store_.experts()) {
   const std::filesystem::path& path = runtime.options().routing;
@@ -62,7 +62,7 @@ bool ExpertDispatcher::begin_pass() {
 void ExpertDispatcher::upload_whole_table() {
   std::vector<Parts> table(store_.experts());
   for (ExpertId id = 0; id < table.size(); ++id) table[id] = store_.slot(id, Tier::device).parts;
-  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_DEVICE, memory_.expert_table(),
+  device_.copy(SPW_QUEUE_COMPUTE, make_copy(SPW_COPY_TO_DEVICE, memory_.buffers().expert_table(),
                                             table.data(), table.size() * sizeof(Parts)));
   store_.device().link.finish();
 }
@@ -89,7 +89,8 @@ void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
     if (!for_cpu_.empty()) runtime_.cpu()->finish(SPW_QUEUE_COMPUTE);
     throw;
   }
-  upload_results(stage);
+  relay_.upload_cpu_results(for_cpu_);
+  relay_.upload_results(scratch.device);
   split_.end_layer(clock_seconds(), cpu_seconds, waited_);
   totals.cpu_seconds += cpu_seconds;
   totals.traffic[Road::cpu] += for_cpu_.size() * layer_->bytes();
@@ -112,6 +113,15 @@ void ExpertDispatcher::start_reads(const Program::Routed& stage, ExpertTotals& e
   }
 }
 
+void ExpertDispatcher::begin_split() {
+  links_.clear();
+  for (Device* device : store_.devices()) {
+    links_.push_back(
+        {device->link.copies().unreached(), store_.device_slots(layer_->first, links_.size())});
+  }
+  split_.begin_layer(*layer_, clock_seconds(), links_, cache_.exclusive(layer_->first), is_wide());
+}
+
 // Those that are still on the drive come last, each by the road on which it is then soonest done.
 void ExpertDispatcher::divide(const Program::Routed& stage) {
   const bool by_share = memory_.costs().cpu_share.has_value();
@@ -119,18 +129,25 @@ void ExpertDispatcher::divide(const Program::Routed& stage) {
     return by_share || expert.on_device || arrived(expert.id, Tier::ram);
   };
   const auto unread = std::stable_partition(wanted_.begin(), wanted_.end(), at_hand);
-  split_.begin_layer(*layer_, clock_seconds(), store_.device().link.copies().unreached(),
-                     cache_.exclusive(layer_->first), is_wide());
+  begin_split();
   const auto shared = wanted_.begin() +
                       static_cast<ptrdiff_t>(split_.split(
                           {wanted_.begin(), unread}, stage.cpu != nullptr, wanted_.end() - unread));
   for_cpu_.clear();
   left_[Tier::device].clear();
+  PerDevice<uint64_t> late;
   for (auto expert = wanted_.begin(); expert != wanted_.end(); ++expert) {
     const bool on_cpu = expert < unread ? expert >= shared
                                         : stage.cpu != nullptr && split_.give_late_to_cpu(*expert);
-    if (expert < shared && !expert->on_device) split_.note_copy(expert->id, *layer_);
     (on_cpu ? for_cpu_ : left_[Tier::device]).push_back(expert->id);
+    if (on_cpu || expert->on_device) continue;
+    store_.aim(expert->id, split_.choose_device(*layer_, expert->tokens, late));
+    const size_t device = store_.device_of(expert->id);
+    if (expert < shared) {
+      split_.note_copy(expert->id, *layer_, device, expert->tokens);
+    } else {
+      ++late[device];
+    }
   }
   left_[Tier::ram] = for_cpu_;
 }
@@ -149,7 +166,10 @@ double ExpertDispatcher::compute(const Program::Routed& stage, const Scratch& sc
     // The CPU goes last where it would keep this thread busy.
     if (on_cpu && cpu_works_in_background_) start_on_cpu(stage, scratch.cpu);
     take_arrived(Tier::device);
-    if (!group_[Tier::device].empty()) run_on_device(stage, scratch.device);
+    // The main device goes last, since the others' results have further to go.
+    for (size_t device = store_.devices().size(); device-- > 0;) {
+      run_on_device(stage, device, device > 0 ? stage.secondary[device].scratch : scratch.device);
+    }
     if (first) follow_advice(stage, experts);
     if (on_cpu) {
       if (!cpu_works_in_background_) start_on_cpu(stage, scratch.cpu);
@@ -192,7 +212,7 @@ void ExpertDispatcher::wait_for_one() {
       if (store_.holds(id, tier)) return store_.pin({&id, 1}, tier);
     }
   }
-  cache_.wait_for_slots(layer_->first);
+  cache_.wait_for_slots(left_[Tier::device].empty() ? layer_->first : left_[Tier::device][0]);
 }
 
 // The whole layer waits for this, and a second copy would cost as much as the first.
@@ -201,10 +221,11 @@ void ExpertDispatcher::ask_for_routing(const Program::Routed& stage) {
   const spw_operand& in = stage.device->operands[SPW_EXPERTS_IN];
   const uint64_t count = choices.rows * choices.columns;
   const uint64_t gap = static_cast<std::byte*>(in.data) - static_cast<std::byte*>(choices.data);
-  const uint64_t bytes =
-      stage.cpu != nullptr ? gap + in.rows * in.stride : count * sizeof(uint32_t);
+  const bool shared = stage.cpu != nullptr || stage.relayed_outputs != nullptr;
+  const uint64_t bytes = shared ? gap + in.rows * in.stride : count * sizeof(uint32_t);
   std::byte* const place = routing_.download(choices.data, bytes, routed_);
   choices_ = {reinterpret_cast<const uint32_t*>(place), count};
+  relay_.begin_layer(stage, *layer_, choices_, shared ? place + gap : nullptr);
   if (stage.cpu == nullptr) return;
   stage.cpu->operands[SPW_EXPERTS_CHOICES].data = place;
   stage.cpu->operands[SPW_EXPERTS_IN].data = place + gap;
@@ -222,13 +243,13 @@ void ExpertDispatcher::count_demand() {
   for (uint32_t index = 0; index < layer_->count; ++index) {
     if (demand_[index] == 0) continue;
     const ExpertId id = chosen_.emplace_back(layer_->first + index);
-    wanted_.push_back({id, demand_[index], arrived(id, Tier::device)});
+    wanted_.push_back({id, demand_[index], arrived(id, Tier::device), store_.device_of(id)});
   }
 }
 
 void ExpertDispatcher::count_hits(ExpertTotals& experts, PassTotals& totals) const {
   experts.touched.resize(store_.experts());
-  for (const auto& [id, tokens, on_device] : wanted_) {
+  for (const auto& [id, tokens, on_device, device] : wanted_) {
     const bool hit = on_device && fetched_for_[id] != steps_;
     const bool cached = hit || ((on_device || arrived(id, Tier::ram)) && !read_ahead_.awaits(id));
     ++experts.chosen;
@@ -238,34 +259,48 @@ void ExpertDispatcher::count_hits(ExpertTotals& experts, PassTotals& totals) con
     experts.touched[id] = true;
     totals.bytes[hit ? Tier::device : cached ? Tier::ram : Tier::storage] += layer_->bytes();
     totals.traffic[Road::device] += hit ? layer_->bytes() : 0;
+    totals.secondary_traffic[device][Road::device] += hit && device > 0 ? layer_->bytes() : 0;
   }
 }
 
-void ExpertDispatcher::fill_table(std::span<Parts> table, Tier tier) const {
+void ExpertDispatcher::fill_table(std::span<Parts> table, std::span<const ExpertId> group,
+                                  Tier tier) const {
   std::ranges::fill(table, Parts{});
-  for (const ExpertId id : group_[tier]) table[id - layer_->first] = store_.slot(id, tier).parts;
+  for (const ExpertId id : group) table[id - layer_->first] = store_.slot(id, tier).parts;
 }
 
-void ExpertDispatcher::run_on_device(const Program::Routed& stage, std::span<std::byte> scratch) {
+void ExpertDispatcher::run_on_device(const Program::Routed& stage, size_t device,
+                                     std::span<std::byte> scratch) {
+  std::vector<ExpertId>& group = one_devices_;
+  group.clear();
+  std::ranges::copy_if(group_[Tier::device], std::back_inserter(group),
+                       [&](ExpertId id) { return store_.device_of(id) == device; });
+  if (group.empty()) return;
+  KernelSet& kernels = store_.devices()[device]->kernels;
   const uint64_t table_bytes = layer_->count * sizeof(Parts);
   auto* tables = reinterpret_cast<Parts*>(staged_tables_.reserve(staged_tables * table_bytes));
-  if (device_groups_ > 0 && device_groups_ % staged_tables == 0) device_.finish(SPW_QUEUE_COMPUTE);
+  if (device_groups_ > 0 && device_groups_ % staged_tables == 0) {
+    for (Device* each : store_.devices()) each->kernels.finish(SPW_QUEUE_COMPUTE);
+  }
   const std::span table(tables + device_groups_++ % staged_tables * layer_->count, layer_->count);
-  fill_table(table, Tier::device);
-  const spw_operation operation = stage.device->view();
-  device_.copy(SPW_QUEUE_COMPUTE,
+  fill_table(table, group, Tier::device);
+  const spw_operation operation =
+      (device > 0 ? stage.secondary[device].operation : stage.device)->view();
+  if (device > 0) relay_.send_input(device);
+  kernels.copy(SPW_QUEUE_COMPUTE,
                make_copy(SPW_COPY_TO_DEVICE, operation.operands[SPW_EXPERTS_TABLE].data,
                          table.data(), table_bytes));
-  store_.pin(group_[Tier::device], Tier::device);
-  device_.run({&operation, 1}, scratch);
-  store_.release(group_[Tier::device], Tier::device);
+  store_.pin(group, Tier::device);
+  kernels.run({&operation, 1}, scratch);
+  store_.release(group, Tier::device);
+  if (device > 0) relay_.download_results(device, group);
 }
 
 void ExpertDispatcher::start_on_cpu(const Program::Routed& stage, std::span<std::byte> scratch) {
   store_.pin(group_[Tier::ram], Tier::ram);
   cpu_start_ns_ = now_ns();
   cpu_table_.resize(layer_->count);
-  fill_table(cpu_table_, Tier::ram);
+  fill_table(cpu_table_, group_[Tier::ram], Tier::ram);
   stage.cpu->operands[SPW_EXPERTS_TABLE].data = cpu_table_.data();
   const spw_operation operation = stage.cpu->view();
   runtime_.cpu()->run({&operation, 1}, scratch);
@@ -290,7 +325,7 @@ void ExpertDispatcher::follow_advice(const Program::Routed& stage, ExpertTotals&
        .likely_count = early_.likely().size(),
        .device_slots = store_.slot_indices(Tier::device),
        .host_slots = store_.slot_indices(Tier::ram),
-       .device_slot_count = std::reduce(plan.device_slots.begin(), plan.device_slots.end()),
+       .device_slot_count = store_.all_device_slots(),
        .host_slot_count = std::reduce(plan.ram_slots.begin(), plan.ram_slots.end()),
        .guesses = early_.guesses().data(),
        .guess_count = early_.guesses().size(),
@@ -314,11 +349,16 @@ void ExpertDispatcher::fetch_ahead(const ExpertLayer& layer, const ExpertAdvisor
       ahead_.push_back(id);
   }
   const size_t present = ahead_.size();
+  PerDevice<uint64_t> queued;
   for (size_t i = 0; i < advised.size(); ++i) {
     const ExpertId id = advised[i];
     if (!in_layer(id) || std::ranges::find(ahead_, id) != ahead_.end()) continue;
+    size_t device = split_.choose_device(layer, choices_.size() / layer.count + 1, queued);
+    if (store_.device_slots(id, device) == 0) device = 0;
     if (i < advice.certain ||
-        (arrived(id, Tier::ram) && split_.link_has_time(ahead_.size() - present, layer))) {
+        (arrived(id, Tier::ram) && split_.link_has_time(queued[device], layer, device))) {
+      store_.aim(id, device);
+      ++queued[device];
       ahead_.push_back(id);
     }
   }
@@ -326,29 +366,8 @@ void ExpertDispatcher::fetch_ahead(const ExpertLayer& layer, const ExpertAdvisor
   cache_.bring_ahead(ahead_);
   for (const ExpertId id : std::span(ahead_).subspan(present)) {
     if (!store_.holds(id, Tier::device)) continue;
-    split_.note_copy(id, layer);
+    split_.note_copy(id, layer, store_.device_of(id));
     fetched_for_[id] = steps_ + 1;
-  }
-}
-
-// Each copy waits its turn on the busy link, so evenly spaced rows go together.
-void ExpertDispatcher::upload_results(const Program::Routed& stage) {
-  const std::span<const ExpertId> ids = for_cpu_;
-  if (ids.empty()) return;
-  rows_.clear();
-  for (size_t row = 0; row < choices_.size(); ++row) {
-    if (std::ranges::find(ids, layer_->first + choices_[row]) != ids.end()) rows_.push_back(row);
-  }
-  const spw_operand& from = stage.cpu->operands[SPW_EXPERTS_OUT];
-  auto* const to = static_cast<std::byte*>(stage.device->operands[SPW_EXPERTS_OUT].data);
-  for (size_t first = 0, end = 1; first < rows_.size(); first = end++) {
-    const size_t spacing = end < rows_.size() ? rows_[end] - rows_[first] : 1;
-    while (end < rows_.size() && rows_[end] - rows_[end - 1] == spacing) ++end;
-    const uint64_t offset = rows_[first] * from.stride;
-    device_.copy(
-        SPW_QUEUE_COMPUTE,
-        make_copy(SPW_COPY_TO_DEVICE, to + offset, static_cast<std::byte*>(from.data) + offset,
-                  from.stride, end - first, spacing * from.stride, spacing * from.stride));
   }
 }
 

@@ -1,8 +1,9 @@
-// Carries out a layer's routed experts as they arrive: on the device where they are or can soon be,
+// Carries out a layer's routed experts as they arrive: on a device where they are or can soon be,
 // else on the CPU.
 #pragma once
 
 #include "pass/early_routing.hpp"
+#include "pass/expert_relay.hpp"
 #include "pass/expert_split.hpp"
 #include "pass/routing_record.hpp"
 #include "weights/expert_loader.hpp"
@@ -20,7 +21,9 @@ class ExpertDispatcher {
   ExpertDispatcher(Runtime& runtime, ModelMemory& memory);
 
   // Whether the routing leaves the device under the present plan.
-  bool sees_routing() const { return record_ || store_.plan().caches_experts(); }
+  bool sees_routing() const {
+    return record_ || store_.plan().caches_experts() || store_.plan().has_secondary_experts();
+  }
   // Under the pass's plan. Returns whether it had to load experts.
   bool begin_pass();
   // Adds to `experts`, and to the bytes, the traffic and the CPU's time in `totals`.
@@ -35,18 +38,18 @@ class ExpertDispatcher {
   void count_demand();
   void count_hits(ExpertTotals& experts, PassTotals& totals) const;
   void start_reads(const Program::Routed& stage, ExpertTotals& experts);
+  void begin_split();
   void divide(const Program::Routed& stage);
   // Returns the CPU's time.
   double compute(const Program::Routed& stage, const Scratch& scratch, ExpertTotals& experts);
   void take_arrived(Tier tier);
   void wait_for_one();
   void sweep(const Program::Routed& stage);
-  void run_on_device(const Program::Routed& stage, std::span<std::byte> scratch);
+  void run_on_device(const Program::Routed& stage, size_t device, std::span<std::byte> scratch);
   void start_on_cpu(const Program::Routed& stage, std::span<std::byte> scratch);
   void follow_advice(const Program::Routed& stage, ExpertTotals& experts);
   void fetch_ahead(const ExpertLayer& layer, const ExpertAdvisor::Advice& advice);
-  void upload_results(const Program::Routed& stage);
-  void fill_table(std::span<Parts> table, Tier tier) const;
+  void fill_table(std::span<Parts> table, std::span<const ExpertId> group, Tier tier) const;
   bool is_wide() const { return choices_.size() / layer_->chosen > most_narrow_tokens; }
   bool arrived(ExpertId id, Tier tier) const {
     return store_.holds(id, tier) && store_.slot(id, tier).ready();
@@ -63,6 +66,7 @@ class ExpertDispatcher {
   ReadAhead read_ahead_{store_, cache_};
   EarlyRouting early_{store_};
   ExpertSplit split_;
+  ExpertRelay relay_{store_.devices()};
   std::optional<RoutingRecord> record_;
   PinnedBuffer staged_tables_;
   PinnedBuffer routing_;
@@ -75,6 +79,7 @@ class ExpertDispatcher {
   const ExpertLayer* layer_ = nullptr;
   bool passing_ = false;  // a prompt's experts go past the caches
   std::span<const uint32_t> choices_;
+  std::vector<ExpertSplit::Link> links_;
   std::vector<uint32_t> demand_;
   std::vector<ExpertId> chosen_;
   std::vector<WantedExpert> wanted_;
@@ -83,12 +88,12 @@ class ExpertDispatcher {
   // computed.
   Per<Tier, 2, std::vector<ExpertId>> left_;
   Per<Tier, 2, std::vector<ExpertId>> group_;
+  std::vector<ExpertId> one_devices_;  // of the group on the devices
   size_t device_groups_ = 0;
   bool waited_ = false;
   std::vector<ExpertId> ahead_;
   std::vector<Parts> cpu_table_;
   uint64_t cpu_start_ns_ = 0;
-  std::vector<size_t> rows_;
 };
 
 }  // namespace spillway

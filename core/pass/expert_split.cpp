@@ -1,6 +1,7 @@
 #include "pass/expert_split.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 namespace spillway {
@@ -15,18 +16,24 @@ constexpr double wake_seconds = 250e-6;
 
 }  // namespace
 
-void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, uint64_t copies_under_way,
+void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, std::span<const Link> links,
                               bool swaps, bool wide) {
   if (layer.first > 0) gap_ += learning_rate * (std::clamp(now - layer_end_, 0.0, 2e-3) - gap_);
   layer_ = &layer;
   now_ = now;
   wide_ = wide;
   copies_per_expert_ = swaps ? 2 : 1;
-  copies_queued_ = copies_under_way;
-  // Unchecked, a link that is slower than surveyed would pass for a long gap, and be given more.
-  const double copy = costs_.link_seconds(layer);
-  const double latest = now + static_cast<double>(copies_under_way) * copy;
-  link_free_ = std::clamp(link_free_, std::max(now, latest - copy), latest);
+  copies_queued_ = 0;
+  queues_.resize(links.size());
+  for (size_t device = 0; device < links.size(); ++device) {
+    Queue& queue = queues_[device];
+    queue.slots = links[device].slots;
+    copies_queued_ += links[device].copies_under_way;
+    // Unchecked, a link that is slower than surveyed would pass for a long gap, and be given more.
+    const double copy = costs_.link_seconds(layer, device);
+    const double latest = now + static_cast<double>(links[device].copies_under_way) * copy;
+    queue.free = std::clamp(queue.free, std::max(now, latest - copy), latest);
+  }
 }
 
 double ExpertSplit::cpu_road_seconds(const WantedExpert& expert) const {
@@ -44,7 +51,8 @@ size_t ExpertSplit::split_by_share(std::span<const WantedExpert> wanted) {
 
 size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute, size_t unread) {
   const auto arrival = [&](const WantedExpert& expert) {
-    return expert.on_device ? std::clamp(arrivals_[expert.id], now_, link_free_) : link_free_;
+    return expert.on_device ? std::clamp(arrivals_[expert.id], now_, queues_[expert.device].free)
+                            : 0;
   };
   std::ranges::sort(wanted, {}, [&](const WantedExpert& expert) {
     return std::tuple(!expert.on_device, arrival(expert), ~expert.tokens, expert.id);
@@ -60,12 +68,15 @@ size_t ExpertSplit::split(std::span<WantedExpert> wanted, bool cpu_may_compute, 
   double cpu = 0;
   for (const WantedExpert& expert : wanted) cpu += cpu_road_seconds(expert);
   size_t count = 0;
-  double queued = 0;
+  PerDevice<uint64_t> queued;
   for (const WantedExpert& expert : wanted) {
-    if (!expert.on_device) queued += copies_per_expert_ * costs_.link_seconds(*layer_);
-    const double arrives = arrival(expert) + queued;
+    double arrives = arrival(expert);
+    if (!expert.on_device) {
+      const size_t device = choose_device(*layer_, expert.tokens, queued);
+      arrives = free_after(++queued[device], *layer_, device);
+    }
     if (arrives > reads_end && arrives + device_lag > now_ + queueing_ + cpu) break;
-    device_end_ = arrives;
+    device_end_ = std::max(device_end_, arrives);
     cpu -= cpu_road_seconds(expert);
     ++count;
   }
@@ -84,17 +95,59 @@ bool ExpertSplit::give_late_to_cpu(const WantedExpert& expert) {
   return true;
 }
 
+double ExpertSplit::free_after(uint64_t queued, const ExpertLayer& layer, size_t device) const {
+  return queues_[device].free +
+         static_cast<double>(queued) * copies_per_expert_ * costs_.link_seconds(layer, device);
+}
+
+// Of those on which it would be done about as soon, the one whose cache has turned over least. So
+// the caches age alike, as one would.
+size_t ExpertSplit::choose_device(const ExpertLayer& layer, uint32_t tokens,
+                                  const PerDevice<uint64_t>& queued) const {
+  const auto copies = [&](size_t device) {
+    return static_cast<double>(queues_[device].copies + queued[device]);
+  };
+  PerDevice<double> done;
+  double soonest = done[0] = free_after(queued[0] + 1, layer, 0);
+  double all_copies = copies(0);
+  for (size_t device = 1; device < queues_.size(); ++device) {
+    // The results of its earlier experts are in the way too.
+    const double results =
+        static_cast<double>(queued[device] + 1) * costs_.result_seconds(layer, tokens, device);
+    done[device] = queues_[device].slots > 0
+                       ? free_after(queued[device] + 1, layer, device) + results
+                       : HUGE_VAL;
+    soonest = std::min(soonest, done[device]);
+    all_copies += copies(device);
+  }
+  const auto may_take = [&](size_t device) {
+    if (!costs_.secondary_share) return done[device] <= soonest + device_lag;
+    const bool owed = all_copies - copies(0) < *costs_.secondary_share * (all_copies + 1);
+    return queues_[device].slots > 0 && owed == (device > 0);
+  };
+  std::optional<size_t> chosen;
+  const auto turnover = [&](size_t device) {
+    return copies(device) / static_cast<double>(queues_[device].slots);
+  };
+  for (size_t device = 0; device < queues_.size(); ++device) {
+    if (may_take(device) && (!chosen || turnover(device) < turnover(*chosen))) chosen = device;
+  }
+  return chosen.value_or(0);
+}
+
 // An idle link always has time, or a narrow one would never change the cache.
-bool ExpertSplit::link_has_time(size_t queued, const ExpertLayer& layer) const {
-  return (queued == 0 && link_free_ == now_) ||
-         link_free_ + copies_per_expert_ * costs_.link_seconds(layer) * (queued + 1.0 / 3) <
+bool ExpertSplit::link_has_time(size_t queued, const ExpertLayer& layer, size_t device) const {
+  return (queued == 0 && queues_[device].free == now_) ||
+         free_after(queued, layer, device) +
+                 copies_per_expert_ * costs_.link_seconds(layer, device) / 3 <
              layer_end_ + gap_;
 }
 
-void ExpertSplit::note_copy(ExpertId id, const ExpertLayer& layer) {
+void ExpertSplit::note_copy(ExpertId id, const ExpertLayer& layer, size_t device, uint32_t tokens) {
   ++copies_queued_;
-  link_free_ += copies_per_expert_ * costs_.link_seconds(layer);
-  arrivals_[id] = link_free_;
+  ++queues_[device].copies;
+  arrivals_[id] = queues_[device].free =
+      free_after(1, layer, device) + costs_.result_seconds(layer, tokens, device);
 }
 
 void ExpertSplit::end_layer(double now, double cpu_seconds, bool waited) {

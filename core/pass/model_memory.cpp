@@ -1,7 +1,7 @@
 #include "pass/model_memory.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "plan/state_room.hpp"
@@ -25,37 +25,45 @@ std::optional<PrefetchPolicy> make_policy(Runtime& runtime) {
 ModelMemory::ModelMemory(Runtime& runtime, const Footprint& footprint, DriveQueue& drive,
                          Allowance allowance)
     : runtime_(runtime),
-      device_(&runtime.device()),
+      devices_(allowance.role == Allowance::Role::main
+                   ? runtime.devices()
+                   : runtime.devices().subspan(allowance.device, 1)),
       footprint_(footprint),
       allowance_(std::move(allowance)),
       costs_(footprint.tiling().weights(), allowance_.bandwidths, runtime.cpu_share()),
       policy_(make_policy(runtime)),
-      fixed_(*device_, footprint.fixed_bytes()),
-      workspace_(*device_,
-                 2 * allowance_.limits.workspace_bytes + allowance_.budgets.device_bytes / 8),
-      cache_(*device_, footprint.kv(),
+      cache_(device(), footprint.kv(),
              {allowance_.limits.cache_bytes, runtime.pages(),
               runtime.options().cache_directory.has_value()}),
-      store_(footprint.tiling().weights(), {&device_, 1}, drive, runtime.pages(),
-             allowance_.budgets.device_bytes),
+      store_(footprint.tiling().weights(), devices_, drive, runtime.pages(), available_bytes()),
       experts_(store_, policy()),
       stream_(store_, policy()) {
-  if (allowance_.role != Allowance::Role::main) return;
-  device_->budget.make_way = [this] {
-    if (plan_number_ > 0) arrange(workspace_.size(), cache_.layout());
-  };
+  costs_.secondary_share = runtime.pipeline().secondary_share;
+  for (Device* each : devices_) {
+    buffers_.emplace_back(
+        *each, footprint,
+        2 * allowance_.limits.workspace_bytes + allowance_.budgets.device_bytes / 8);
+    if (allowance_.role != Allowance::Role::main) continue;
+    each->budget.make_way = [this] {
+      if (plan_number_ > 0) arrange(workspace_size(), cache_.layout());
+    };
+  }
 }
 
 ModelMemory::~ModelMemory() {
-  if (allowance_.role == Allowance::Role::main) device_->budget.make_way = nullptr;
+  if (allowance_.role != Allowance::Role::main) return;
+  for (Device* each : devices_) each->budget.make_way = nullptr;
 }
 
-void ModelMemory::fit(uint64_t workspace_bytes, const PageNeeds& needs, bool new_shape) {
-  const auto bytes = [&] {
-    return std::min(allowance_.budgets.device_bytes, device_->budget.ceiling());
-  };
-  const bool squeezed = bytes() < allowance_.budgets.device_bytes;
-  if (new_shape || (squeezed && ++passes_ % 64 == 0)) device_->budget.follow_free_memory();
+void ModelMemory::fit(uint64_t workspace_bytes, uint64_t chunk_bytes, const PageNeeds& needs,
+                      bool new_shape) {
+  const std::vector<uint64_t>& secondary = allowance_.budgets.secondary_bytes;
+  const bool squeezed = available_bytes() < std::reduce(secondary.begin(), secondary.end(),
+                                                        allowance_.budgets.device_bytes);
+  if (new_shape || (squeezed && ++passes_ % 64 == 0)) {
+    for (Device* each : devices_) each->budget.follow_free_memory();
+  }
+  chunk_bytes_ = chunk_bytes;
   const uint64_t needed = workspace_bytes;
   workspace_bytes = choose_workspace(needed);
   KvLayout layout = choose_layout(needs);
@@ -67,9 +75,10 @@ void ModelMemory::fit(uint64_t workspace_bytes, const PageNeeds& needs, bool new
     workspace_bytes = std::max(needed, limits.workspace_bytes);
     if (kv.bytes(needs.pages) <= limits.cache_bytes) layout = {needs.pages};
   }
-  if (arranged_for_ != bytes() || workspace_bytes != workspace_.size() ||
-      layout != cache_.layout() || arranged_state_ram_ != state_ram_ ||
-      arranged_draft_bytes_ > device_->budget.draft_bytes()) {
+  if (arranged_for_ != available_bytes() ||
+      (devices_.size() > 1 && arranged_secondary_bytes_ < chunk_bytes) ||
+      workspace_bytes != workspace_size() || layout != cache_.layout() ||
+      arranged_state_ram_ != state_ram_ || arranged_draft_bytes_ > draft_bytes()) {
     arrange(workspace_bytes, layout);
   }
 }
@@ -82,7 +91,7 @@ void ModelMemory::back_pages(const PageCounts& needed) {
     state_ram_ = std::min(
         state_ram_, less(state_ram_room(footprint_.kv().bytes(needed)), overflow_bytes(layout)));
   }
-  arrange(std::min(workspace_.size(), allowance_.limits.workspace_bytes), layout);
+  arrange(std::min(workspace_size(), allowance_.limits.workspace_bytes), layout);
 }
 
 CostModel ModelMemory::costs_with_drive() const {
@@ -94,12 +103,12 @@ CostModel ModelMemory::costs_with_drive() const {
 ModelMemory::StateRoom ModelMemory::weigh_state_room(uint64_t demand) const {
   const Pipeline& pipeline = runtime_.pipeline();
   const Weights weights = footprint_.tiling().weights();
-  const Budgets& budgets = allowance_.budgets;
+  const Budgets budgets = budgets_beside(allowance_.limits.workspace_bytes);
   // `set_state_ram` rounds up by a sixteenth.
   const auto unrounded = [](uint64_t bytes) { return bytes / 8 * 7; };
   const uint64_t most = unrounded(most_spare_ram(weights, budgets, demand));
   if (pipeline.ram_state || pipeline.ram_memory.empty() || most == 0) {
-    return {demand, pipeline.ram_state.value_or(0), most};
+    return {.usual = pipeline.ram_state.value_or(0), .most = most};
   }
   const KvShape& kv = footprint_.kv();
   const uint64_t tokens = std::min(usual_conversation_tokens, allowance_.limits.resident_context);
@@ -109,7 +118,7 @@ ModelMemory::StateRoom ModelMemory::weigh_state_room(uint64_t demand) const {
                         {tokens, kv.bytes(kv.sequence_pages(tokens, 1)), std::min(span, tokens)});
   // Without a cap, what is spare is the whole machine's.
   const uint64_t spare = spare_ram(weights, budgets, demand) / (pipeline.ram ? 1 : 2);
-  return {demand, unrounded(std::max(spare, worth)), most};
+  return {.usual = unrounded(std::max(spare, worth)), .most = most};
 }
 
 uint64_t ModelMemory::state_ram_room(uint64_t kv_bytes, uint64_t least) {
@@ -118,10 +127,13 @@ uint64_t ModelMemory::state_ram_room(uint64_t kv_bytes, uint64_t least) {
   // In steps, since each takes several plans to weigh.
   kv_bytes = spw::round_up(kv_bytes + kv_bytes / 16, budgets.device_bytes / 128 + 1);
   const uint64_t demand = std::min(
-      footprint_.demand(limits.workspace_bytes, {}).bytes + device_->budget.draft_bytes() +
+      footprint_.demand(limits.workspace_bytes, {}).bytes + device().budget.draft_bytes() +
           std::min(kv_bytes, limits.cache_bytes),
       less(budgets.device_bytes, least_device_bytes(footprint_.tiling().weights(), budgets)));
-  if (!state_room_ || state_room_->demand != demand) state_room_ = weigh_state_room(demand);
+  const uint64_t everywhere = demand + draft_bytes() - device().budget.draft_bytes();
+  if (!state_room_ || state_room_->demand != everywhere) {
+    state_room_.emplace(weigh_state_room(demand)).demand = everywhere;
+  }
   return std::min(std::max(state_room_->usual, least), state_room_->most);
 }
 
@@ -129,21 +141,25 @@ uint64_t ModelMemory::state_ram_room(uint64_t kv_bytes, uint64_t least) {
 void ModelMemory::set_state_ram(uint64_t bytes) {
   const bool grows = bytes > state_ram_;
   if (grows || bytes < state_ram_ - state_ram_ / 8) state_ram_ = bytes + bytes / 16;
-  if (grows && plan_number_ > 0) arrange(workspace_.size(), cache_.layout());
+  if (grows && plan_number_ > 0) arrange(workspace_size(), cache_.layout());
 }
 
 // Another program may have taken memory since the budgets were set, so the plan may have to shrink.
 void ModelMemory::arrange(uint64_t workspace_bytes, const KvLayout& layout) {
-  DeviceBudget& budget = device_->budget;
+  DeviceBudget& budget = device().budget;
   std::string shortage;
-  for (uint64_t wanted = 0;;) {
+  for (PerDevice<uint64_t> wanted;;) {
     try {
       if (!shortage.empty() && allowance_.role == Allowance::Role::draft) budget.make_way();
       return try_to_arrange(workspace_bytes, layout, wanted);
     } catch (const Failure& failure) {
-      if (failure.status() == SPW_NO_MEMORY && budget.ceiling() > 0) {
+      size_t full = devices_.size() - 1;
+      while (full > 0 && !devices_[full]->budget.refused()) --full;
+      DeviceBudget& short_of = devices_[full]->budget;
+      if (failure.status() == SPW_NO_MEMORY && short_of.ceiling() > 0) {
         shortage = failure.what();
-        budget.lower_ceiling(allowance_.role == Allowance::Role::draft ? budget.leased() : wanted);
+        short_of.lower_ceiling(allowance_.role == Allowance::Role::draft ? budget.leased()
+                                                                         : wanted[full]);
         continue;
       }
       if (!is_refusal(failure) || budget.ceiling() == UINT64_MAX) throw;
@@ -162,14 +178,14 @@ uint64_t ModelMemory::choose_workspace(uint64_t needed) {
   const uint64_t step = spw::round_up(footprint_.tiling().tile_bytes / 4 + 1, page_bytes);
   needed =
       std::max(needed, std::min(spw::round_up(needed, step), allowance_.limits.workspace_bytes));
-  if (needed + 8 * step > workspace_.size()) {
+  if (needed + 8 * step > workspace_size()) {
     small_passes_ = small_pass_bytes_ = 0;
-    return std::max(needed, workspace_.size());
+    return std::max(needed, workspace_size());
   }
   small_pass_bytes_ = std::max(small_pass_bytes_, needed);
   // Where no weight is short of room, there is nobody to give it to.
   const bool wanted = store_.plan().spills() && ++small_passes_ >= passes_before_shrinking;
-  return wanted ? small_pass_bytes_ : workspace_.size();
+  return wanted ? small_pass_bytes_ : workspace_size();
 }
 
 PageCounts ModelMemory::choose_pages(const PageCounts& needed) const {
@@ -227,11 +243,40 @@ bool ModelMemory::prepare_drive(const Plan& plan) {
   return true;
 }
 
-void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const KvLayout& layout,
-                                 uint64_t& wanted) {
-  DeviceBudget& budget = device_->budget;
-  const bool is_draft = allowance_.role == Allowance::Role::draft;
+uint64_t ModelMemory::secondary_workspace(uint64_t workspace_bytes) const {
+  return std::min(workspace_bytes, std::max(allowance_.limits.workspace_bytes, chunk_bytes_));
+}
+
+uint64_t ModelMemory::available_bytes() const {
+  const Budgets& budgets = allowance_.budgets;
+  uint64_t bytes = std::min(budgets.device_bytes, device().budget.ceiling());
+  for (size_t index = 1; index < devices_.size(); ++index) {
+    bytes += std::min(budgets.secondary_bytes[index - 1], devices_[index]->budget.ceiling());
+  }
+  return bytes;
+}
+
+uint64_t ModelMemory::draft_bytes() const {
+  uint64_t bytes = 0;
+  for (const Device* each : devices_) bytes += each->budget.draft_bytes();
+  return bytes;
+}
+
+Budgets ModelMemory::budgets_beside(uint64_t workspace_bytes) const {
   Budgets budgets = allowance_.budgets;
+  for (size_t index = 1; index < devices_.size(); ++index) {
+    const DeviceBudget& budget = devices_[index]->budget;
+    uint64_t& bytes = budgets.secondary_bytes[index - 1];
+    bytes = less(std::min(bytes, budget.ceiling()), budget.draft_bytes());
+  }
+  return footprint_.beside_secondary_workspaces(budgets, secondary_workspace(workspace_bytes));
+}
+
+void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const KvLayout& layout,
+                                 PerDevice<uint64_t>& wanted) {
+  DeviceBudget& budget = device().budget;
+  const bool is_draft = allowance_.role == Allowance::Role::draft;
+  Budgets budgets = budgets_beside(workspace_bytes);
   budgets.device_bytes = std::min(budgets.device_bytes, budget.ceiling());
   Demand demand = footprint_.demand(workspace_bytes, layout.leased());
   const uint64_t span_bytes = less(workspace_bytes, allowance_.limits.workspace_bytes);
@@ -239,7 +284,7 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const KvLayout& layou
       budgets.device_bytes < allowance_.budgets.device_bytes ||
       demand.kv_bytes + span_bytes + budget.draft_bytes() > allowance_.limits.cache_bytes;
   if (!is_draft && is_short && budget.dismiss_draft) budget.dismiss_draft();
-  if (!is_draft) arranged_draft_bytes_ = budget.draft_bytes();
+  if (!is_draft) arranged_draft_bytes_ = draft_bytes();
   demand.bytes += is_draft ? 0 : budget.draft_bytes();
   budgets.ram_bytes -= std::min(state_ram_ + overflow_bytes(layout),
                                 most_spare_ram(store_.weights(), budgets, demand.bytes));
@@ -250,11 +295,23 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const KvLayout& layou
     plan = plan_for(store_.weights(), budgets, costs_.bandwidths, demand);
     replace = true;
   }
-  wanted = demand.bytes + plan.device_bytes();
-  if (is_draft) budget.claim_for_draft(wanted);
+  PerDevice<uint64_t> workspaces{{workspace_bytes}};
+  wanted[0] = demand.bytes + plan.main().bytes();
+  for (size_t index = 1; index < devices_.size(); ++index) {
+    const uint64_t weights = plan.devices[index].bytes();
+    workspaces[index] = weights > 0 ? secondary_workspace(workspace_bytes) : 0;
+    wanted[index] = footprint_.fixed_bytes() + workspaces[index] + weights +
+                    devices_[index]->budget.draft_bytes();
+    if (weights > 0 && !relay_) {
+      pin_for_all(relay_.emplace(allowance_.relay_bytes, runtime_.pages()), devices_);
+    }
+  }
+  if (is_draft) budget.claim_for_draft(wanted[0]);
 
-  device_->kernels.finish(SPW_QUEUE_COMPUTE);
-  workspace_.shrink_to(workspace_bytes);
+  for (size_t index = 0; index < devices_.size(); ++index) {
+    devices_[index]->kernels.finish(SPW_QUEUE_COMPUTE);
+    buffers_[index].shrink_workspace_to(workspaces[index]);
+  }
   const PageCounts leased = cache_.layout().leased();
   for (const StateKind kind : all_state_kinds) {
     if (layout.leased()[kind] < leased[kind]) cache_.resize(kind, layout);
@@ -265,27 +322,13 @@ void ModelMemory::try_to_arrange(uint64_t workspace_bytes, const KvLayout& layou
     experts_.make_way_for(plan);
     store_.replace_plan(std::move(plan));
   }
-  if (vector_addresses_.empty()) upload_vectors();
-  workspace_.resize(workspace_bytes);
-  for (const StateKind kind : all_state_kinds) cache_.resize(kind, layout);
-  arranged_for_ = budgets.device_bytes;
-  arranged_state_ram_ = state_ram_;
-}
-
-void ModelMemory::upload_vectors() {
-  std::vector<std::byte> bytes(footprint_.vector_bytes());
-  std::vector<float*> addresses;
-  uint64_t offset = 0;
-  for (const auto& vector : footprint_.model().vectors) {
-    std::memcpy(bytes.data() + offset, vector.data(), vector.size() * sizeof(float));
-    addresses.push_back(reinterpret_cast<float*>(fixed_.data() + offset));
-    offset += spw::round_up(vector.size() * sizeof(float), device_alignment);
+  for (size_t index = 0; index < devices_.size(); ++index) {
+    buffers_[index].resize_workspace(workspaces[index]);
   }
-  fixed_.resize(footprint_.fixed_bytes());
-  device_->kernels.copy(SPW_QUEUE_COMPUTE,
-                        make_copy(SPW_COPY_TO_DEVICE, fixed_.data(), bytes.data(), bytes.size()));
-  device_->kernels.finish(SPW_QUEUE_COMPUTE);
-  vector_addresses_ = std::move(addresses);
+  for (const StateKind kind : all_state_kinds) cache_.resize(kind, layout);
+  arranged_for_ = available_bytes();
+  arranged_secondary_bytes_ = secondary_workspace(workspace_bytes);
+  arranged_state_ram_ = state_ram_;
 }
 
 }  // namespace spillway

@@ -1,7 +1,8 @@
-// A model's share of the device. The KV cache and the workspace take what they need from the
+// A model's share of the devices. The KV cache and the workspace take what they need from the
 // resident weights, and give it back.
 #pragma once
 
+#include "pass/device_buffers.hpp"
 #include "pass/runtime.hpp"
 #include "state/kv_cache.hpp"
 #include "weights/expert_cache.hpp"
@@ -19,6 +20,8 @@ struct Allowance {
   Bandwidths bandwidths;  // zeros where nothing depends on them
   Role role = Role::main;
   uint64_t cpu_expert_tokens = most_narrow_tokens;  // in a pass that the CPU has buffers for
+  uint64_t relay_bytes = 0;                         // of RAM, where there are secondary devices
+  size_t device = 0;  // the one of a draft. The main model has them all
 };
 
 class ModelMemory {
@@ -35,10 +38,12 @@ class ModelMemory {
   ExpertCache& experts() { return experts_; }
   PrefetchPolicy* policy() { return policy_ ? &*policy_ : nullptr; }
   KvCache& cache() { return cache_; }
-  std::span<std::byte> workspace() const { return {workspace_.data(), workspace_.size()}; }
-  std::span<float* const> vectors() const { return vector_addresses_; }
-  // The operand SPW_EXPERTS_TABLE of all layers together.
-  std::byte* expert_table() const { return fixed_.data() + footprint_.vector_bytes(); }
+  Device& device() const { return *devices_[0]; }
+  const DeviceBuffers& buffers(size_t device = 0) const { return buffers_[device]; }
+  // Pinned RAM, laid out as a workspace, through which activations go from one device to another.
+  std::byte* relay() const { return relay_ ? relay_->data() : nullptr; }
+  // With what is left of each secondary device beside a workspace of that size.
+  Budgets budgets_beside(uint64_t workspace_bytes) const;
   // Counts the plans so far, since what was worked out for one does not hold for the next.
   uint64_t plan_number() const { return plan_number_; }
 
@@ -49,7 +54,8 @@ class ModelMemory {
   // drive. Returns whether it did.
   bool prepare_drive(const Plan& plan);
   // Before each pass. A new shape may have the driver allocate, so free memory is checked for it.
-  void fit(uint64_t workspace_bytes, const PageNeeds& needs, bool new_shape);
+  // A secondary device needs only the workspace of a span's largest chunk.
+  void fit(uint64_t workspace_bytes, uint64_t chunk_bytes, const PageNeeds& needs, bool new_shape);
   // Between passes, for pages that come back from another tier.
   void back_pages(const PageCounts& needed);
 
@@ -62,7 +68,8 @@ class ModelMemory {
 
  private:
   struct StateRoom {
-    uint64_t demand = 0;  // that it was worked out for
+    uint64_t demand =
+        0;  // that it was worked out for, with the drafts' shares of the other devices
     uint64_t usual = 0;
     uint64_t most = 0;
   };
@@ -73,26 +80,32 @@ class ModelMemory {
   KvLayout choose_layout(const PageNeeds& needs) const;
   uint64_t overflow_bytes(const KvLayout& layout) const;
   void arrange(uint64_t workspace_bytes, const KvLayout& layout);
-  void try_to_arrange(uint64_t workspace_bytes, const KvLayout& layout, uint64_t& wanted);
-  void upload_vectors();
+  void try_to_arrange(uint64_t workspace_bytes, const KvLayout& layout,
+                      PerDevice<uint64_t>& wanted);
+  uint64_t secondary_workspace(uint64_t workspace_bytes) const;
+  // Of all devices together: what other programs have left of the budgets, and the drafts' shares.
+  uint64_t available_bytes() const;
+  uint64_t draft_bytes() const;
+  uint64_t workspace_size() const { return buffers_[0].workspace().size(); }
 
   Runtime& runtime_;
-  Device* device_;
+  Devices devices_;
   const Footprint& footprint_;
   Allowance allowance_;
   CostModel costs_;
   std::optional<PrefetchPolicy> policy_;
-  Lease fixed_;
-  Lease workspace_;
+  std::deque<DeviceBuffers> buffers_;
+  std::optional<Pages> relay_;
   KvCache cache_;
   WeightStore store_;
   ExpertCache experts_;
   TileStream stream_;
-  std::vector<float*> vector_addresses_;
 
   uint64_t plan_number_ = 0;
   uint64_t passes_ = 0;
-  std::optional<uint64_t> arranged_for_;  // the device's bytes; empty after a failure
+  uint64_t chunk_bytes_ = 0;
+  uint64_t arranged_secondary_bytes_ = 0;
+  std::optional<uint64_t> arranged_for_;  // the available bytes; empty after a failure
   std::optional<StateRoom> state_room_;
   uint64_t state_ram_ = 0;
   uint64_t arranged_state_ram_ = 0;

@@ -22,6 +22,7 @@ std::byte* PinnedBuffer::reserve(uint64_t bytes) {
   if (!pages_ || pages_->size() < bytes) {
     pages_.emplace(std::bit_ceil(std::max(bytes, 256 * KiB)));
     pages_->pin(device_);
+    for (Device* each : secondary_) pages_->pin(each->kernels);
   }
   return pages_->data();
 }

@@ -9,13 +9,16 @@ namespace spillway {
 // Pinned RAM that grows on demand. Growing forgets its contents.
 class PinnedBuffer {
  public:
-  explicit PinnedBuffer(KernelSet& device) : device_(device) {}
+  // The secondary devices may copy from it too.
+  explicit PinnedBuffer(KernelSet& device, Devices secondary = {})
+      : device_(device), secondary_(secondary) {}
   std::byte* reserve(uint64_t bytes);
   // Queues a copy from the device. The bytes are there once `arrived` is reached.
   std::byte* download(const void* source, uint64_t bytes, Event& arrived);
 
  private:
   KernelSet& device_;
+  Devices secondary_;
   std::optional<Pages> pages_;
 };
 

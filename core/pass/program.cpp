@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <utility>
 
 #include "pass/steps.hpp"
@@ -25,6 +26,23 @@ spw_copy copy_matrix(int32_t direction, const spw_operand& to, const spw_operand
                    to.stride, from.stride);
 }
 
+std::span<std::byte> packed_memory(const OperationWriter& writer) {
+  return {writer.workspace + writer.layout.packed, writer.layout.packed_bytes};
+}
+
+// A chunk's operands on a secondary device.
+struct SecondaryWriter : OperationWriter {
+  std::span<std::byte> scratch;
+};
+
+// What a step's tiles take of one secondary device.
+struct SecondaryShare {
+  std::vector<TileUse> uses;
+  std::vector<spw_copy> in;        // from the relay
+  std::vector<spw_copy> out;       // to the relay
+  std::vector<spw_copy> returned;  // from there to the main device
+};
+
 // Writes one chunk's part of the program.
 class ProgramWriter : public Emitter {
  public:
@@ -37,6 +55,7 @@ class ProgramWriter : public Emitter {
     writer.model.for_each_step([&](const Step& step) {
       if (const auto* experts = std::get_if<Experts>(&step)) expert_steps_.push_back(experts);
     });
+    if (context.memory.relay() != nullptr) lay_out_secondaries();
   }
 
   void write_prologue() {
@@ -61,6 +80,26 @@ class ProgramWriter : public Emitter {
   }
 
  private:
+  // The chunks of a span take turns in the same memory there, since nothing outlasts its step.
+  void lay_out_secondaries() {
+    const Footprint& footprint = writer.footprint;
+    const PassShape& shape = writer.shape;
+    PassShape bare = shape;
+    bare.table_words = 0;
+    relay_.emplace(OperationWriter{footprint, shape,
+                                   Workspace(footprint, store_.device().kernels, bare),
+                                   context_.memory.relay()});
+    const uint64_t bytes = footprint.workspace_bytes(shape);
+    for (size_t index = 1; index < store_.devices().size(); ++index) {
+      const DeviceBuffers& buffers = context_.memory.buffers(index);
+      if (buffers.workspace().empty()) continue;
+      const Workspace layout(footprint, store_.devices()[index]->kernels, shape);
+      secondaries_[index].emplace(
+          SecondaryWriter{{footprint, shape, layout, buffers.workspace().data(), buffers.vectors()},
+                          buffers.workspace().first(bytes).subspan(layout.scratch)});
+    }
+  }
+
   bool in_span() const { return context_.chunks.size() > 1; }
   spw::Operation& own(spw::Operation operation) {
     return program_.operations.emplace_back(std::move(operation));
@@ -108,11 +147,20 @@ class ProgramWriter : public Emitter {
     if (!run_.empty()) program_.stages.emplace_back(make_run(std::exchange(run_, {})));
   }
 
-  void stream(TileId tile, spw::Operation* operation) {
-    if (!store_.settled(tile) && (chunk_ == 0 || std::ranges::count(program_.route, tile) == 0))
+  void stream(TileId tile, const Program::Streamed& stage) {
+    Route& route = program_.route;
+    if (!store_.settled(tile) && (chunk_ == 0 || std::ranges::count(route.tiles, tile) == 0))
       program_.loading_bytes += store_.weights().tiles[tile].extent.bytes;
-    program_.route.push_back(tile);
-    add(Program::Streamed{operation});
+    route.tiles.push_back(tile);
+    route.devices.push_back(stage.device);
+    add(stage);
+  }
+
+  // A tile is computed at its home in the pass that loads it.
+  size_t device_of(TileId tile) const {
+    const Placement& placement = store_.plan().placements[tile];
+    return placement.tier == Tier::device && !store_.settled(tile) ? placement.device
+                                                                   : context_.devices[tile];
   }
 
   bool cpu_computes(TileId tile) const {
@@ -120,7 +168,9 @@ class ProgramWriter : public Emitter {
            store_.at_home(tile, Tier::ram) != nullptr;
   }
 
-  std::byte* resident(const TileUse& use) const { return store_.at_home(use.tile, Tier::device); }
+  std::byte* resident(const TileUse& use, size_t device = 0) const {
+    return store_.at_home(use.tile, Tier::device, device);
+  }
 
   spw_operand state(StateKind kind, uint32_t part, int32_t type, uint64_t columns) const override {
     const KvCache& cache = context_.memory.cache();
@@ -130,12 +180,25 @@ class ProgramWriter : public Emitter {
   void compute(const Experts& experts) override {
     const size_t index = std::ranges::find(expert_steps_, &experts) - expert_steps_.begin();
     const ExpertLayer& layer = store_.weights().experts[index];
-    spw::Operation operation = ExpertOperations{writer, experts}.compute(
-        context_.memory.expert_table() + layer.first * sizeof(Parts));
+    const auto table = [&](size_t device) {
+      return context_.memory.buffers(device).expert_table() + layer.first * sizeof(Parts);
+    };
+    spw::Operation operation = ExpertOperations{writer, experts}.compute(table(0));
     if (context_.sees_routing) {
       Program::Routed stage{index, &own(std::move(operation))};
       if (context_.cpu != nullptr) {
         stage.cpu = &own(ExpertOperations{*context_.cpu, experts}.compute(nullptr));
+      }
+      for (size_t device = 1; device < store_.devices().size(); ++device) {
+        if (store_.device_slots(layer.first, device) == 0) continue;
+        const SecondaryWriter& there = secondaries_[device].value();
+        stage.secondary[device] = {&own(ExpertOperations{there, experts}.compute(table(device))),
+                                   there.scratch};
+        const ExpertOperations relayed{relay_.value(), experts};
+        stage.relayed_outputs = static_cast<std::byte*>(relayed.outputs.data);
+        stage.relayed_rows = static_cast<int32_t*>(relayed.choices.data);
+        stage.idle[0] = packed_memory(writer);
+        stage.idle[device] = packed_memory(there);
       }
       stage.look_ahead = route_early(index);
       for (size_t i = 0; i < chunk_; ++i) stage.first_token += context_.chunks[i].shape.tokens;
@@ -154,7 +217,7 @@ class ProgramWriter : public Emitter {
   // More than one layer ahead only where a drive needs the notice.
   std::vector<Program::Run> route_early(size_t index) {
     std::vector<Program::Run> runs;
-    if (context_.memory.policy() == nullptr || in_span() ||
+    if (context_.memory.policy() == nullptr || in_span() || !store_.plan().caches_experts() ||
         writer.shape.tokens > most_narrow_tokens)
       return runs;
     const size_t depth = store_.plan().expert_weights[Tier::storage] > 0 ? most_layers_ahead : 1;
@@ -179,25 +242,80 @@ class ProgramWriter : public Emitter {
     const std::vector<TileUse> uses = device.uses();
     Program::Download download;
     Program::CpuRun cpu_run;
+    std::map<size_t, SecondaryShare> shares;
     for (const TileUse& use : uses) {
-      const uint64_t bytes = store_.weights().tiles[use.tile].extent.bytes;
-      const Tier tier = store_.plan().placements[use.tile].tier;
-      program_.bytes[tier] += bytes;
-      add_traffic(program_.traffic, tier, cpu_computes(use.tile), bytes);
+      count(use.tile);
       if (cpu_computes(use.tile)) give_to_cpu(device, use, download, cpu_run);
+      if (device_of(use.tile) > 0) give_to_secondary(device, use, download, shares);
     }
 
-    const bool shared = !cpu_run.operations.empty();
-    if (shared) add(std::move(download));
+    if (!download.copies.empty()) add(std::move(download));
     if (auto input = device.input()) run(std::move(*input));
     for (const TileUse& use : uses) {
       if (resident(use) != nullptr) run(device.project(use, resident(use)));
     }
+    for (const auto& [index, share] : shares) start_share(linear, index, share);
     for (const TileUse& use : uses) {
-      if (resident(use) != nullptr || cpu_computes(use.tile)) continue;
-      stream(use.tile, &own(device.project(use, nullptr)));
+      const size_t index = device_of(use.tile);
+      if (resident(use, index) != nullptr || cpu_computes(use.tile)) continue;
+      if (index == 0) {
+        stream(use.tile, {&own(device.project(use, nullptr))});
+        continue;
+      }
+      const SecondaryWriter& there = secondaries_[index].value();
+      stream(use.tile,
+             {&own(LinearOperations{there, linear}.project(use, nullptr)), index, there.scratch});
     }
-    if (shared) add(std::move(cpu_run));
+    for (const auto& [index, share] : shares) add(Program::Download{share.out, index});
+    if (!cpu_run.operations.empty()) add(std::move(cpu_run));
+    for (const auto& [index, share] : shares) add(Program::Upload{share.returned, 0, index});
+  }
+
+  void count(TileId tile) {
+    const uint64_t bytes = store_.weights().tiles[tile].extent.bytes;
+    const Placement& placement = store_.plan().placements[tile];
+    const size_t device = device_of(tile);
+    program_.bytes[placement.tier] += bytes;
+    add_traffic(program_.traffic, placement.tier_for(device), cpu_computes(tile), bytes);
+    if (device == 0) return;
+    program_
+        .secondary_traffic[device][placement.tier == Tier::device ? Road::device : Road::link] +=
+        bytes;
+  }
+
+  void give_to_secondary(const LinearOperations& main, const TileUse& use,
+                         Program::Download& download, std::map<size_t, SecondaryShare>& shares) {
+    const LinearOperations relay{relay_.value(), main.linear};
+    const LinearOperations there{secondaries_[device_of(use.tile)].value(), main.linear};
+    const bool is_first = shares.empty();
+    SecondaryShare& share = shares[device_of(use.tile)];
+    for (size_t i = 0; share.uses.empty() && i < main.sources().size(); ++i) {
+      const spw_operand relayed = relay.sources()[i];
+      if (is_first)
+        download.copies.push_back(copy_matrix(SPW_COPY_TO_HOST, relayed, main.sources()[i]));
+      share.in.push_back(copy_matrix(SPW_COPY_TO_DEVICE, there.sources()[i], relayed));
+    }
+    if (use.projection->accumulate) {
+      download.copies.push_back(copy_matrix(SPW_COPY_TO_HOST, relay.target(use), main.target(use)));
+      share.in.push_back(copy_matrix(SPW_COPY_TO_DEVICE, there.target(use), relay.target(use)));
+    }
+    share.uses.push_back(use);
+    share.out.push_back(copy_matrix(SPW_COPY_TO_HOST, relay.target(use), there.target(use)));
+    share.returned.push_back(copy_matrix(SPW_COPY_TO_DEVICE, main.target(use), relay.target(use)));
+  }
+
+  // Its input, and the tiles that it holds.
+  void start_share(const Linear& linear, size_t device, const SecondaryShare& share) {
+    const SecondaryWriter& secondary = secondaries_[device].value();
+    const LinearOperations there{secondary, linear};
+    std::vector<spw_operation> operations;
+    if (auto input = there.input()) operations.push_back(own(std::move(*input)).view());
+    for (const TileUse& use : share.uses) {
+      std::byte* const weights = resident(use, device);
+      if (weights != nullptr) operations.push_back(own(there.project(use, weights)).view());
+    }
+    add(Program::Upload{share.in, device, 0});
+    if (!operations.empty()) add(Program::Run{std::move(operations), 0, device, secondary.scratch});
   }
 
   void give_to_cpu(const LinearOperations& device, const TileUse& use, Program::Download& download,
@@ -221,7 +339,7 @@ class ProgramWriter : public Emitter {
   void load_lookup_tiles() {
     for (TileId tile = 0; tile < store_.weights().tiles.size(); ++tile) {
       if (store_.weights().tiles[tile].role == TileRole::lookup && !store_.settled(tile)) {
-        stream(tile, nullptr);
+        stream(tile, {});
       }
     }
   }
@@ -231,6 +349,8 @@ class ProgramWriter : public Emitter {
   size_t chunk_;
   Program& program_;
   std::vector<const Experts*> expert_steps_;
+  std::optional<OperationWriter> relay_;
+  PerDevice<std::optional<SecondaryWriter>> secondaries_;
   uint32_t layer_ = 0;
   StateUse::Reads next_reads_;
   std::vector<spw_operation> run_;

@@ -100,7 +100,8 @@ void emit_output(Emitter& out) {
            {{"scale", 1}}});
 }
 
-Footprint footprint_of(const Model& model, const KernelSet& kernels, const Pipeline& pipeline) {
+Footprint footprint_of(const Model& model, Runtime& runtime) {
+  const Pipeline& pipeline = runtime.pipeline();
   std::vector<StepNeeds> steps;
   const auto add = [&](StepNeeds needs, uint32_t layer, Phase phase) {
     needs.layer = layer;
@@ -118,13 +119,19 @@ Footprint footprint_of(const Model& model, const KernelSet& kernels, const Pipel
     add(needs_of_step(step, model, type), model.layers, Phase::feed_forward);
   }
   add(needs_of(model.output, model, type), model.layers, Phase::output);
-  Footprint footprint(model, std::move(steps), pipeline,
-                      [&kernels](const Footprint& self, const PassShape& shape) {
-                        return measure(self, kernels, shape, Measurer::Scope::measure_all);
-                      });
+  Footprint footprint(
+      model, std::move(steps), pipeline, [&runtime](const Footprint& self, const PassShape& shape) {
+        uint64_t most = 0;
+        for (const Device* device : runtime.devices()) {
+          most =
+              std::max(most, measure(self, device->kernels, shape, Measurer::Scope::measure_all));
+        }
+        return most;
+      });
   // Some operations run only in a long context.
   for (const uint64_t context : {2, 1 << 20}) {
-    measure(footprint, kernels, chain_shape(2, 1, context), Measurer::Scope::check_all);
+    measure(footprint, runtime.device().kernels, chain_shape(2, 1, context),
+            Measurer::Scope::check_all);
   }
   return footprint;
 }

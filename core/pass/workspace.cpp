@@ -36,7 +36,6 @@ Workspace::Workspace(const Footprint& footprint, const KernelSet& kernels, const
   segments = take(shape.segments * sizeof(spw_segment));
   recurrences = take(shape.segments * sizeof(spw_delta_segment));
   uint64_t chosen = 0;
-  uint64_t packed_bytes = 0;
   Per<Phase, 4, PerActivation> widths;
   for (const StepNeeds& step : footprint.steps()) {
     const auto widen = [&](Activation which, uint64_t columns) {

@@ -48,6 +48,7 @@ struct Workspace {
   uint64_t top_values = 0;
   uint64_t top_indices = 0;
   uint64_t packed = 0;
+  uint64_t packed_bytes = 0;
   uint64_t scratch = 0;  // comes last, and is as long as the kernel set asks
 };
 

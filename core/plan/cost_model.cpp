@@ -23,14 +23,32 @@ constexpr double grouped_efficiency = 0.3;
 // The CPU joins a wide pass only for a gain that an error in the survey would not undo.
 constexpr double least_wide_speedup = 1.15;
 
-double time_for(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
+// A pass's dense tiles, under any division of them.
+struct DensePass {
+  std::span<const Tile> tiles;
+  const Plan& plan;
+  const Bandwidths& rates;
+  uint64_t tokens;
+  double other_seconds;
+  uint64_t overflow_bytes;
 
-Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Bandwidths& rates,
-                         uint64_t tokens, double share, double other_seconds,
-                         uint64_t overflow_bytes) {
-  Prediction result{.cpu_share = share};
+  Prediction with(double cpu_share, const PerDevice<DeviceShare>& shares) const;
+  // One device after another, each with what makes the pass shortest.
+  Prediction with_best_devices(Prediction best) const;
+};
+
+// RAM gives the links and the CPU at least this together.
+double ram_rate(const Bandwidths& rates) {
+  return std::max(rates.all_links, rates.link_shared + rates.cpu_shared);
+}
+
+Prediction DensePass::with(double cpu_share, const PerDevice<DeviceShare>& shares) const {
+  Prediction result{.cpu_share = cpu_share, .shares = shares};
   result.traffic[Road::link] = overflow_bytes;
-  const std::vector<bool> on_cpu = choose_cpu_tiles(tiles, plan, share);
+  const std::vector<bool> on_cpu = choose_cpu_tiles(tiles, plan, cpu_share);
+  const std::vector<uint8_t> devices = choose_devices(tiles, plan, on_cpu, shares);
+  const SecondaryWork secondary(tiles, plan, rates, tokens, on_cpu, devices);
+  Traffic main = result.traffic;  // and the CPU's
   double device_flops = 0;
   double cpu_flops = 0;
   double round_trips = 0;
@@ -39,15 +57,18 @@ Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Ba
   for (size_t id = 0; id < tiles.size(); ++id) {
     const Tile& tile = tiles[id];
     if (tile.role == TileRole::lookup) continue;
-    add_traffic(result.traffic, plan.placements[id].tier, on_cpu[id], tile.extent.bytes);
+    steps = tile.step + 1;
+    const Tier tier = plan.placements[id].tier_for(devices[id]);
+    add_traffic(result.traffic, tier, on_cpu[id], tile.extent.bytes);
+    if (devices[id] > 0) continue;
+    add_traffic(main, tier, on_cpu[id], tile.extent.bytes);
     (on_cpu[id] ? cpu_flops : device_flops) += 2 * static_cast<double>(tile.weights * tokens);
     if (on_cpu[id] && std::exchange(last_cpu_step, tile.step) != tile.step) ++round_trips;
-    steps = tile.step + 1;
   }
-  const auto bytes = [&](Road road) { return static_cast<double>(result.traffic[road]); };
+  const auto bytes = [&](Road road) { return static_cast<double>(main[road]); };
 
   const double device =
-      steps * step_seconds + other_seconds +
+      steps * step_seconds + other_seconds + secondary.waiting_seconds +
       std::max(time_for(bytes(Road::device) + bytes(Road::link), rates.device),
                time_for(device_flops, rates.device_flops) * (1 + elementwise_share));
   const double cpu =
@@ -55,11 +76,18 @@ Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Ba
                time_for(cpu_flops, rates.cpu_flops));
   // The link is narrower for as long as the CPU works.
   const double beside_cpu = std::min(cpu, time_for(bytes(Road::link), rates.link_shared));
-  const double link =
-      beside_cpu + time_for(bytes(Road::link) - beside_cpu * rates.link_shared, rates.link);
+  double linked = bytes(Road::link) + secondary.link_bytes[0];
+  double link = beside_cpu + time_for(linked - beside_cpu * rates.link_shared, rates.link);
+  for (size_t index = 1; index < plan.devices.size(); ++index) {
+    if (secondary.link_bytes[index] == 0) continue;
+    linked += secondary.link_bytes[index];
+    link = std::max({link, time_for(secondary.link_bytes[index], rates.of(index).link),
+                     time_for(linked, rates.all_links),
+                     time_for(linked + bytes(Road::cpu), ram_rate(rates))});
+  }
   // The device and the CPU take turns, while the link and the drive run ahead of both.
   const double compute = device + cpu + round_trips * round_trip_seconds;
-  const double drive = time_for(bytes(Road::drive), rates.drive);
+  const double drive = time_for(static_cast<double>(result.traffic[Road::drive]), rates.drive);
 
   result.seconds = std::max({compute, link, drive});
   if (result.seconds == drive) {
@@ -72,9 +100,68 @@ Prediction predict_share(std::span<const Tile> tiles, const Plan& plan, const Ba
   return result;
 }
 
+Prediction DensePass::with_best_devices(Prediction best) const {
+  using enum DeviceShare::Steps;
+  constexpr int parts = 20;
+  for (size_t device = 1; device < plan.devices.size(); ++device) {
+    PerDevice<DeviceShare> shares = best.shares;
+    double left = 1 + shares[device].streamed;
+    for (const DeviceShare& share : shares.values) left -= share.streamed;
+    if (plan.devices[device].ring == 0) left = 0;
+    for (const auto steps : {all, shareable, none}) {
+      for (int part = 0; part <= (steps == none ? 0 : std::lround(left * parts)); ++part) {
+        shares[device] = {steps, static_cast<double>(part) / parts};
+        const Prediction next = with(best.cpu_share, shares);
+        if (next.seconds < best.seconds) best = next;
+      }
+    }
+  }
+  return best;
+}
+
+// Of what is streamed, the secondary devices take `share`, each by the speed of its link. Without
+// one, the main device's link counts in the same way.
+PerDevice<DeviceShare> shares_by_link(const Bandwidths& rates, const PerDevice<bool>& usable,
+                                      std::optional<double> share) {
+  double links = share ? 0 : rates.link;
+  for (size_t device = 1; device < rates.devices(); ++device) {
+    links += usable[device] ? rates.of(device).link : 0;
+  }
+  PerDevice<DeviceShare> shares;
+  for (size_t device = 1; device < rates.devices() && links > 0; ++device) {
+    if (usable[device]) shares[device].streamed = share.value_or(1) * rates.of(device).link / links;
+  }
+  return shares;
+}
+
+PerDevice<bool> those_with(const Plan& plan, uint64_t DevicePlan::*bytes) {
+  PerDevice<bool> usable;
+  for (size_t device = 0; device < plan.devices.size(); ++device) {
+    usable[device] = plan.devices[device].*bytes > 0;
+  }
+  return usable;
+}
+
+// The links as one, that carries misses in those shares.
+Bandwidths with_links_as_one(Bandwidths rates, const PerDevice<DeviceShare>& shares,
+                             double cpu_rate) {
+  double main = 1;
+  double slowest = time_for(1, rates.all_links);
+  for (size_t device = 1; device < rates.devices(); ++device) {
+    main -= shares[device].streamed;
+    slowest = std::max(slowest, time_for(shares[device].streamed, rates.of(device).link));
+  }
+  if (main == 1) return rates;
+  const double links = 1 / std::max(slowest, time_for(main, rates.link));
+  rates.link_shared = std::min(links, std::max(rates.link_shared, ram_rate(rates) - cpu_rate));
+  rates.link = links;
+  return rates;
+}
+
 // The more tokens a pass has, the more experts it touches, and each moves once.
 void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const Plan& plan,
-                 const Bandwidths& rates, uint64_t tokens, std::optional<double> cpu_share) {
+                 Bandwidths rates, uint64_t tokens, std::optional<double> cpu_share,
+                 const PerDevice<DeviceShare>& shares) {
   double all = 0;
   double touched = 0;
   double flops = 0;
@@ -101,14 +188,42 @@ void add_experts(Prediction& result, std::span<const ExpertLayer> layers, const 
   } else if (!narrow) {
     cpu_rate = touched / (touched / cpu_rate + choices * result_copy_seconds);
   }
+  const DeviceRates main_rates = rates.of(0);
+  rates = with_links_as_one(rates, shares, cpu_rate);
   const double share = cpu_share.value_or(cpu_rate / (cpu_rate + rates.link_shared));
   const double cpu = time_for(share * missed, cpu_rate);
   const double link = time_for((1 - share) * missed, share > 0 ? rates.link_shared : rates.link);
   const double drive = time_for(from(Tier::storage), rates.drive);
+  // Each secondary device gets the layer's input, and returns a row for each choice that it has.
+  const auto computing = [&](const DeviceRates& own, double part, double bytes) {
+    return std::max(time_for(bytes, own.device),
+                    time_for(part * flops, own.device_flops * grouped_efficiency));
+  };
+  const auto row_bytes = static_cast<double>(layers[0].row_bytes);
+  const double input_bytes = static_cast<double>(layers.size() * tokens) * row_bytes;
+  double caches = 0;
+  for (const DevicePlan& each : plan.devices) caches += static_cast<double>(each.cache);
+  double elsewhere = 0;
+  double slowest = 0;
+  for (size_t index = 1; index < plan.devices.size(); ++index) {
+    const double part =
+        result.expert_hit_rate * static_cast<double>(plan.devices[index].cache) / caches +
+        shares[index].streamed * (1 - share) * missed / touched;
+    if (part == 0) continue;
+    elsewhere += part;
+    slowest = std::max(
+        slowest, computing(rates.of(index), part, part * touched) +
+                     time_for(input_bytes + part * choices * row_bytes, rates.of(index).link) +
+                     static_cast<double>(layers.size()) * relay_seconds);
+  }
+  const double relaying =
+      elsewhere == 0 ? 0 : time_for(input_bytes + elsewhere * choices * row_bytes, main_rates.link);
   const double device =
-      std::max(time_for(touched - share * missed, rates.device),
-               time_for(flops, rates.device_flops * grouped_efficiency)) +
-      static_cast<double>(layers.size()) * (3 * step_seconds + (missed > 0 ? routing_seconds : 0));
+      std::max(computing(main_rates, 1 - elsewhere, (1 - elsewhere) * touched - share * missed),
+               slowest) +
+      relaying +
+      static_cast<double>(layers.size()) *
+          (3 * step_seconds + (missed + elsewhere > 0 ? routing_seconds : 0));
   result.traffic +=
       {{static_cast<uint64_t>(from(Tier::device)), static_cast<uint64_t>((1 - share) * missed),
         static_cast<uint64_t>(share * missed), static_cast<uint64_t>(from(Tier::storage))}};
@@ -146,20 +261,27 @@ Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, 
   const double other = std::max(time_for(static_cast<double>(kv_bytes), rates.device),
                                 time_for(flops * tokens, rates.device_flops * grouped_efficiency));
   const bool may_share = tokens <= most_cpu_tokens && plan.streams && plan.weights[Tier::ram] > 0;
-  const auto with = [&](double share) {
-    return predict_share(weights_.tiles, plan, rates, tokens, share, other, overflow_bytes);
-  };
-  Prediction best = with(may_share ? cpu_share.value_or(0) : 0);
+  const DensePass dense{weights_.tiles, plan, rates, tokens, other, overflow_bytes};
+  Prediction best =
+      dense.with(may_share ? cpu_share.value_or(0) : 0,
+                 shares_by_link(rates, those_with(plan, &DevicePlan::ring), secondary_share));
+  if (!secondary_share) best = dense.with_best_devices(best);
   constexpr int shares = 100;
   for (int i = 1; i <= shares && may_share && !cpu_share && rates.cpu > 0; ++i) {
-    const Prediction next = with(static_cast<double>(i) / shares);
+    const Prediction next = dense.with(static_cast<double>(i) / shares, best.shares);
     if (next.seconds < best.seconds) best = next;
   }
+  if (!secondary_share && best.cpu_share > 0) best = dense.with_best_devices(best);
   if (weights_.experts.empty()) return best;
   const auto with_experts = [&](std::optional<double> share) {
-    Prediction whole = best;
-    add_experts(whole, weights_.experts, plan, rates, tokens, share);
-    return whole;
+    const auto with_links = [&](std::optional<double> secondary) {
+      Prediction whole = best;
+      add_experts(whole, weights_.experts, plan, rates, tokens, share,
+                  shares_by_link(rates, those_with(plan, &DevicePlan::cache), secondary));
+      return whole;
+    };
+    if (secondary_share || !plan.has_secondary_experts()) return with_links(secondary_share);
+    return std::ranges::min({with_links(std::nullopt), with_links(0.0)}, {}, &Prediction::seconds);
   };
   if (tokens <= most_narrow_tokens) return with_experts(cpu_share);
   // Experts from the drive go past the caches, to the device alone.
@@ -169,9 +291,16 @@ Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, 
   return cpu_share || least_wide_speedup * shared.seconds < alone.seconds ? shared : alone;
 }
 
-double CostModel::link_seconds(const ExpertLayer& layer) const {
-  return time_for(static_cast<double>(layer.bytes()),
-                  bandwidths.link_shared > 0 ? bandwidths.link_shared : bandwidths.link);
+double CostModel::link_seconds(const ExpertLayer& layer, size_t device) const {
+  const double narrowed = bandwidths.link_shared > 0 ? bandwidths.link_shared : bandwidths.link;
+  const double own = device == 0 ? 1 : time_for(bandwidths.of(device).link, bandwidths.link);
+  return time_for(static_cast<double>(layer.bytes()), own * narrowed);
+}
+
+double CostModel::result_seconds(const ExpertLayer& layer, uint32_t tokens, size_t device) const {
+  if (device == 0) return 0;
+  const auto bytes = static_cast<double>(layer.row_bytes);
+  return tokens * (time_for(bytes, bandwidths.of(device).link) + time_for(bytes, bandwidths.link));
 }
 
 double CostModel::drive_seconds(const ExpertLayer& layer) const {

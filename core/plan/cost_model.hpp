@@ -2,7 +2,7 @@
 // the link and the CPU, and the size of draft trees.
 #pragma once
 
-#include "plan/planner.hpp"
+#include "plan/device_split.hpp"
 
 namespace spillway {
 
@@ -30,7 +30,9 @@ class CostModel {
   Prediction predict(const Plan& plan, uint64_t tokens, uint64_t seen = 0, uint64_t kv_bytes = 0,
                      uint64_t overflow_bytes = 0) const;
   // Of one expert, while the link and the CPU both work.
-  double link_seconds(const ExpertLayer& layer) const;
+  double link_seconds(const ExpertLayer& layer, size_t device = 0) const;
+  // Of bringing a secondary device's results for so many tokens to the main one.
+  double result_seconds(const ExpertLayer& layer, uint32_t tokens, size_t device) const;
   double drive_seconds(const ExpertLayer& layer) const;
   double cpu_seconds(const ExpertLayer& layer, uint32_t tokens, bool wide = false) const;
 
@@ -41,6 +43,7 @@ class CostModel {
 
   Bandwidths bandwidths;
   std::optional<double> cpu_share;
+  std::optional<double> secondary_share;            // empty for the one that makes a pass shortest
   uint64_t cpu_expert_tokens = most_narrow_tokens;  // in a pass that the CPU has buffers for
 
  private:

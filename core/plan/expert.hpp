@@ -22,6 +22,7 @@ struct ExpertLayer {
   uint64_t weights = 0;               // how many, in one expert
   // Where each expert is, for a part whose experts are not evenly spaced in one file.
   std::array<std::vector<Extent>, 3> scattered{};
+  uint64_t row_bytes = 0;  // of one token's input, and of one expert's output for it
 
   Extent extent(ExpertId id, size_t part) const;
   uint64_t bytes() const { return extents[0].bytes + extents[1].bytes + extents[2].bytes; }

@@ -35,7 +35,13 @@ Footprint::Footprint(const Model& model, std::vector<StepNeeds> steps, const Pip
 
 Demand Footprint::demand(uint64_t workspace_bytes, const PageCounts& pages) const {
   const uint64_t kv_bytes = kv_.bytes(pages);
-  return {fixed_bytes() + workspace_bytes + kv_bytes, kv_bytes, kv_.token_bytes()};
+  return {fixed_bytes() + workspace_bytes + kv_bytes, kv_bytes, kv_.token_bytes(), workspace_bytes};
+}
+
+Budgets Footprint::beside_secondary_workspaces(Budgets budgets, uint64_t workspace_bytes) const {
+  for (uint64_t& bytes : budgets.secondary_bytes)
+    bytes = less(bytes, fixed_bytes() + workspace_bytes);
+  return budgets;
 }
 
 PageNeeds Footprint::chain_needs(uint64_t tokens, uint64_t context) const {
@@ -61,7 +67,7 @@ ResidentDraft Footprint::as_draft(const Budgets& main) const {
                   .ram_bytes = main.ram_bytes / 2,
                   .ram_weights = 0},
       .plan = make_plan(weights, {.device_bytes = UINT64_MAX / 2, .ram_bytes = main.ram_bytes}, 0)};
-  draft.device_bytes = draft.plan.device_bytes() + least_device_bytes(weights, draft.budgets);
+  draft.device_bytes = draft.plan.main().bytes() + least_device_bytes(weights, draft.budgets);
   draft.ram_bytes = least_ram_bytes(weights, {.ram_ring = draft.plan.ram_ring});
   return draft;
 }

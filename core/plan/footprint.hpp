@@ -13,6 +13,7 @@ struct Demand {
   uint64_t bytes = 0;  // device memory for all but weights and the ring
   uint64_t kv_bytes = 0;
   uint64_t kv_bytes_per_token = 0;
+  uint64_t workspace_bytes = 0;
 };
 
 // Device memory that a draft model takes out of the same budget, at its fullest.
@@ -59,6 +60,8 @@ class Footprint {
 
   uint64_t workspace_bytes(const PassShape& shape) const { return workspace_bytes_(*this, shape); }
   Demand demand(uint64_t workspace_bytes, const PageCounts& pages) const;
+  // With what each secondary device has left for weights.
+  Budgets beside_secondary_workspaces(Budgets budgets, uint64_t workspace_bytes) const;
   // Of one pass that ends a sequence of `context` tokens.
   KvLayout chain_layout(uint64_t tokens, uint64_t context, const Limits& limits) const;
   Demand chain_demand(uint64_t tokens, uint64_t context, const Limits& limits) const;

@@ -27,17 +27,31 @@ uint64_t ring_size(std::optional<uint64_t> chosen, std::optional<uint64_t> advis
   return std::clamp<uint64_t>(room / 4 / slot, 1, ring_tiles) * slot;
 }
 
-void fill_device(Plan& plan, std::span<const Tile> tiles, std::span<const TileId> order,
-                 uint64_t room, uint64_t lookup_room) {
+void fill_main(Plan& plan, std::span<const Tile> tiles, std::span<const TileId> order,
+               uint64_t room, uint64_t lookup_room) {
   uint64_t used = 0;
   for (const TileId id : order) {
     const uint64_t limit = tiles[id].role == TileRole::lookup ? std::min(room, lookup_room) : room;
     const bool fits = used + device_footprint(tiles[id]) <= limit;
-    plan.placements[id].tier = fits ? Tier::device : Tier::storage;
-    plan.placements[id].device_offset = fits ? used : 0;
+    plan.placements[id] = fits ? Placement{Tier::device, 0, used} : Placement{};
     if (fits) used += device_footprint(tiles[id]);
   }
-  plan.device_region = used + device_alignment;
+  plan.devices[0].region = used + device_alignment;
+}
+
+// From the other end of the order, so that its tiles stay put as the main device's come and go, and
+// are those that cost the fewest round trips.
+void fill_secondary(Plan& plan, uint32_t device, std::span<const Tile> tiles,
+                    std::span<const TileId> order, uint64_t room) {
+  uint64_t used = 0;
+  for (auto id = order.rbegin(); id != order.rend(); ++id) {
+    Placement& placement = plan.placements[*id];
+    if (placement.tier == Tier::device || tiles[*id].role == TileRole::lookup) continue;
+    if (used + device_footprint(tiles[*id]) > room) break;
+    placement = {Tier::device, device, used};
+    used += device_footprint(tiles[*id]);
+  }
+  plan.devices[device].region = used > 0 ? used + device_alignment : 0;
 }
 
 bool spills(const Plan& plan, std::span<const Tile> tiles, bool counting_lookups) {
@@ -48,6 +62,41 @@ bool spills(const Plan& plan, std::span<const Tile> tiles, bool counting_lookups
     }
   }
   return false;
+}
+
+// They take the tiles that the main device has left, and then the experts.
+void place_on_secondaries(Plan& plan, const Weights& weights, const ExpertPools& pools,
+                          const Budgets& budgets, const Layout& layout,
+                          std::span<const TileId> order) {
+  const auto tiles = weights.tiles;
+  const std::vector<Placement> unplaced = plan.placements;
+  const auto room_of = [&](size_t device) {
+    return less(budgets.secondary_bytes[device - 1], (2 + pools.pools.size()) * device_alignment);
+  };
+  for (const bool streams : {false, true}) {
+    if (streams && !spills(plan, tiles, false)) break;
+    plan.placements = unplaced;
+    for (uint32_t device = 1; device < plan.devices.size(); ++device) {
+      const uint64_t room = room_of(device);
+      const uint64_t ring =
+          ring_size(budgets.device_ring, layout.device_ring, largest_tile(tiles), room);
+      plan.devices[device].ring = streams && ring <= room ? ring : 0;
+      fill_secondary(
+          plan, device, tiles, order,
+          std::min(room - plan.devices[device].ring, budgets.device_weights.value_or(UINT64_MAX)));
+    }
+  }
+  for (size_t device = 1; device < plan.devices.size(); ++device) {
+    DevicePlan& own = plan.devices[device];
+    std::vector<uint64_t> slots = plan.device_slots();
+    for (size_t i = 0; i < slots.size(); ++i) slots[i] = pools.pools[i].experts - slots[i];
+    const uint64_t whole = pools.bytes(Tier::device, slots);
+    const uint64_t room =
+        std::min(less(room_of(device), own.bytes()), budgets.device_experts.value_or(UINT64_MAX));
+    for (uint64_t& count : slots) count = room < whole ? count * room / whole : count;
+    own.cache = pools.bytes(Tier::device, slots);
+    own.slots = std::move(slots);
+  }
 }
 
 void check_ring(const char* key, std::optional<uint64_t> chosen, uint64_t slot) {
@@ -74,21 +123,36 @@ uint64_t landing_bytes(const ExpertPools& pools, uint64_t room) {
 void place_experts(Plan& plan, const Weights& weights, const ExpertPools& pools,
                    uint64_t ram_bytes) {
   plan.ram_slots = pools.slots(Tier::ram, ram_bytes);
+  const std::vector<uint64_t> on_devices = plan.device_slots();
   for (size_t index = 0; index < pools.pools.size(); ++index) {
     uint64_t bytes = 0;
     for (size_t layer = 0; layer < weights.experts.size(); ++layer) {
       if (pools.pool_of_layer[layer] == index) bytes = weights.experts[layer].bytes();
     }
-    const uint64_t spilled = pools.pools[index].experts - plan.device_slots[index];
+    for (DevicePlan& device : plan.devices) device.weights += device.slots[index] * bytes;
+    const uint64_t spilled = pools.pools[index].experts - on_devices[index];
     const uint64_t in_ram = std::min(spilled, plan.ram_slots[index]);
     plan.expert_weights +=
-        {{plan.device_slots[index] * bytes, in_ram * bytes, (spilled - in_ram) * bytes}};
+        {{on_devices[index] * bytes, in_ram * bytes, (spilled - in_ram) * bytes}};
   }
   plan.weights += plan.expert_weights;
   plan.reads |= plan.expert_weights[Tier::storage] > 0;
 }
 
 }  // namespace
+
+std::vector<uint64_t> Plan::device_slots() const {
+  std::vector<uint64_t> all(main().slots.size());
+  for (const DevicePlan& device : devices) {
+    for (size_t i = 0; i < device.slots.size(); ++i) all[i] += device.slots[i];
+  }
+  return all;
+}
+
+bool Plan::has_secondary_experts() const {
+  return std::any_of(devices.begin() + 1, devices.end(),
+                     [](const DevicePlan& device) { return device.cache > 0; });
+}
 
 // Within a role, tiles are ordered by the fraction of their rank times the golden ratio.
 std::vector<TileId> residency_order(std::span<const Tile> tiles) {
@@ -133,7 +197,9 @@ Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
   check_room("VRAM", budgets.device_bytes, device_least);
 
   Plan plan;
-  plan.placements.resize(tiles.size(), {.device = budgets.device});
+  plan.placements.resize(tiles.size());
+  plan.devices.resize(1 + budgets.secondary_bytes.size());
+  DevicePlan& main = plan.devices[0];
   const ExpertPools pools(weights.experts);
   const uint64_t least_experts = pools.least_bytes(Tier::device);
   const uint64_t landing = landing_bytes(pools, budgets.ram_bytes - ram_least);
@@ -151,32 +217,33 @@ Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
   const std::vector<TileId> order =
       layout.keep_order.empty() ? residency_order(tiles) : layout.keep_order;
   const auto fill_beside_ring = [&](uint64_t ring) {
-    plan.device_ring = ring;
-    fill_device(plan, tiles, order,
-                std::min(device_room - ring, budgets.device_weights.value_or(UINT64_MAX)),
-                less(device_room - ring, more_experts));
+    main.ring = ring;
+    fill_main(plan, tiles, order,
+              std::min(device_room - ring, budgets.device_weights.value_or(UINT64_MAX)),
+              less(device_room - ring, more_experts));
   };
   fill_beside_ring(0);
   // Lookup tiles cross the ring only once, as they load, so one slot serves them.
   if (spills(plan, tiles, true)) fill_beside_ring(largest_tile(tiles));
-  plan.streams = spills(plan, tiles, false);
-  if (plan.streams) {
+  if (spills(plan, tiles, false)) {
     fill_beside_ring(
         ring_size(budgets.device_ring, layout.device_ring, largest_tile(tiles), device_room));
   }
-  const uint64_t taken = plan.device_region + plan.device_ring;
-  plan.device_slots = pools.slots(
+  const uint64_t taken = main.region + main.ring;
+  main.slots = pools.slots(
       Tier::device,
       least_experts + std::min(less(device_room + device_alignment, taken), more_experts));
-  plan.device_cache = pools.bytes(Tier::device, plan.device_slots);
+  main.cache = pools.bytes(Tier::device, main.slots);
+  if (plan.devices.size() > 1) place_on_secondaries(plan, weights, pools, budgets, layout, order);
+  plan.streams = spills(plan, tiles, false);
 
-  if (budgets.device_is_cpu) ram_room = less(ram_room, demand + plan.device_bytes());
+  if (budgets.device_is_cpu) ram_room = less(ram_room, demand + main.bytes());
   // Where experts go to the drive, each byte of RAM saves reads in every pass. A ring that only
   // loads can then be shallow, and a lookup table, of which a token reads one row, stays out.
-  uint64_t spilled_experts =
-      pools.whole_bytes(Tier::ram) - pools.bytes(Tier::ram, plan.device_slots);
-  spilled_experts =
-      less(std::min(spilled_experts, budgets.ram_experts.value_or(UINT64_MAX)), landing);
+  const uint64_t off_devices =
+      pools.whole_bytes(Tier::ram) - pools.bytes(Tier::ram, plan.device_slots());
+  const uint64_t spilled_experts =
+      less(std::min(off_devices, budgets.ram_experts.value_or(UINT64_MAX)), landing);
   if (spilled_experts > ram_room && !plan.streams && !budgets.ram_ring) {
     const uint64_t shallow = std::min(plan.ram_ring, 2 * ring_slot_bytes(tiles, Tier::ram));
     ram_room += std::exchange(plan.ram_ring, shallow) - shallow;
@@ -193,10 +260,12 @@ Plan make_plan(const Weights& weights, const Budgets& budgets, uint64_t demand,
       ram_room -= footprint;
     }
     plan.weights[placement.tier] += tiles[id].extent.bytes;
+    if (placement.tier == Tier::device)
+      plan.devices[placement.device].weights += tiles[id].extent.bytes;
     plan.reads |= placement.tier == Tier::storage && tiles[id].role != TileRole::lookup;
   }
   // The hundredth is for the rounding to huge pages.
-  const uint64_t more_ram = plan.device_cache < pools.whole_bytes(Tier::device) ? ram_room : 0;
+  const uint64_t more_ram = off_devices > 0 ? ram_room : 0;
   place_experts(
       plan, weights, pools,
       std::min(landing + more_ram - more_ram / 100, budgets.ram_experts.value_or(UINT64_MAX)));

@@ -17,7 +17,7 @@ uint64_t spare_ram(const Weights& weights, const Budgets& budgets, uint64_t dema
     if (plan.placements[id].tier == Tier::ram) taken += budgets.ram_footprint(weights.tiles[id]);
   }
   return less(budgets.ram_bytes,
-              taken + (budgets.device_is_cpu ? demand + plan.device_bytes() : 0));
+              taken + (budgets.device_is_cpu ? demand + plan.main().bytes() : 0));
 }
 
 uint64_t most_spare_ram(const Weights& weights, const Budgets& budgets, uint64_t demand) {

@@ -233,9 +233,33 @@ nlohmann::json load_surveys() {
   return known.is_object() ? known : nlohmann::json::object();
 }
 
-}  // namespace
+// Each link gets as long a queue as the fastest, and counts until the first of them has ended.
+Bandwidths measure_all_links(const SurveyGround& ground, Devices devices, uint64_t sample_bytes) {
+  const uint64_t tile_bytes = sample_bytes / 32;
+  Pages sample(sample_bytes, ground.pages);
+  fill_sample(sample);
+  pin_for_all(sample, devices);
+  std::deque<Region> targets;
+  for (Device* device : devices)
+    targets.emplace_back(device->kernels, tile_bytes).resize(tile_bytes);
+  Bandwidths rates;
+  for (int trial = 0; trial < 2; ++trial) {
+    std::deque<SampleCopies> copies;
+    for (size_t i = 0; i < devices.size(); ++i) {
+      copies.emplace_back(devices[i]->link, sample, targets[i].data(), tile_bytes, 24);
+    }
+    const auto is_busy = [](Device* device) { return device->link.copies().unreached() > 0; };
+    while (std::ranges::all_of(devices, is_busy)) std::this_thread::yield();
+    double sum = 0;
+    for (SampleCopies& each : copies) sum += each.rate_so_far();
+    rates.link = std::max(rates.link, sum);
+    finish_all(devices);
+  }
+  return rates;
+}
 
-Bandwidths survey_bandwidths(const SurveyGround& ground, bool afresh) {
+Bandwidths recall_or(const SurveyGround& ground, bool afresh,
+                     const std::function<Bandwidths(uint64_t sample_bytes)>& measure_with) {
   const std::string key = key_of(ground);
   nlohmann::json known = load_surveys();
   try {
@@ -249,13 +273,26 @@ Bandwidths survey_bandwidths(const SurveyGround& ground, bool afresh) {
   while (sample_bytes > MiB && 3 * sample_bytes > std::min(ground.device_bytes, ground.ram_bytes)) {
     sample_bytes /= 2;
   }
-  const Bandwidths rates = measure(ground, sample_bytes);
+  Bandwidths rates = measure_with(sample_bytes);
   if (2 * sample_bytes >= full_sample_bytes) {
     known[key] = rates;
     known[key]["measured_at"] = std::time(nullptr);
     save_in_cache(file_name, known.dump(1));
   }
   return rates;
+}
+
+}  // namespace
+
+Bandwidths survey_bandwidths(const SurveyGround& ground, bool afresh) {
+  return recall_or(ground, afresh, [&](uint64_t bytes) { return measure(ground, bytes); });
+}
+
+double survey_all_links(const SurveyGround& ground, Devices devices, bool afresh) {
+  const auto measure_with = [&](uint64_t bytes) {
+    return measure_all_links(ground, devices, bytes);
+  };
+  return recall_or(ground, afresh, measure_with).link;
 }
 
 void forget_survey(const SurveyGround& ground) {

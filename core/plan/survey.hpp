@@ -22,6 +22,9 @@ struct SurveyGround {
 Bandwidths survey_bandwidths(const SurveyGround& ground, bool afresh);
 void forget_survey(const SurveyGround& ground);
 
+// Bytes per second over all their links at once. It is kept in the same way.
+double survey_all_links(const SurveyGround& ground, Devices devices, bool afresh);
+
 // Bytes per second at which the plan's storage tier is read, or 0 when that is empty.
 double survey_drive(DriveQueue& drive, const Weights& weights, const Plan& plan);
 

@@ -22,6 +22,9 @@ struct Tile {
   uint32_t layer = 0;
   uint32_t step = 0;  // tiles of one step share an input
   TileRole role = TileRole::ordinary;
+  // Of one token's activations: what its step reads, and what it writes.
+  uint64_t input_bytes = 0;
+  uint64_t output_bytes = 0;
 };
 
 using TileId = uint32_t;

@@ -33,8 +33,11 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
   Tiling tiling{.cuts = std::vector<Tiling::Cut>(model.tensors.size()),
                 .tile_bytes = tile_bytes.value_or(usual_tile_bytes(model))};
   uint32_t step = 0;
-  const auto cut = [&](TensorId id, uint32_t layer, TileRole role, const Heads* heads) {
+  const auto cut = [&](TensorId id, uint32_t layer, TileRole role, const Linear* linear) {
     const Tensor& tensor = model.tensors[id];
+    const Heads* heads = linear != nullptr ? std::get_if<Heads>(&linear->input) : nullptr;
+    const Glu* gated = linear != nullptr ? std::get_if<Glu>(&linear->input) : nullptr;
+    const uint64_t inputs = heads != nullptr ? heads->count : gated != nullptr && gated->up ? 2 : 1;
     Tiling::Cut& made = tiling.cuts[id];
     if (made.count > 0) return;
     made = {static_cast<TileId>(tiling.tiles.size()), 0,
@@ -47,7 +50,8 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
       const uint64_t rows = std::min(made.rows, tensor.rows - row);
       const Extent extent{tensor.shard, tensor.offset + row * tensor.row_bytes,
                           rows * tensor.row_bytes};
-      tiling.tiles.push_back({extent, rows * tensor.columns, layer, step, role});
+      tiling.tiles.push_back({extent, rows * tensor.columns, layer, step, role,
+                              inputs * tensor.columns * sizeof(float), rows * sizeof(float)});
     }
     tiling.bytes += tensor.bytes();
   };
@@ -58,6 +62,7 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
     if (next.reads.experts) {
       ExpertLayer& experts = tiling.experts.emplace_back(*next.reads.experts);
       experts.layer = next.layer;
+      experts.row_bytes = model.hidden() * sizeof(float);
       experts.first = std::exchange(experts_so_far, experts_so_far + experts.count);
       tiling.bytes += experts.count * experts.bytes();
     }
@@ -65,7 +70,7 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
     for (const Projection& projection : next.reads.projections->projections) {
       const bool wide = projection.out == Activation::gate || projection.out == Activation::up;
       cut(projection.weights, next.layer, wide ? TileRole::shareable : TileRole::ordinary,
-          std::get_if<Heads>(&next.reads.projections->input));
+          next.reads.projections);
     }
     ++step;
   }

@@ -42,7 +42,7 @@ Pages::Pages(uint64_t bytes, PageSource source)
       data_(static_cast<std::byte*>(source_.allocate(asked_bytes_))) {}
 
 Pages::~Pages() {
-  if (pinned_by_ != nullptr) pinned_by_->unregister_memory(data_);
+  for (; !pinned_by_.empty(); pinned_by_.pop_back()) pinned_by_.back()->unregister_memory(data_);
   source_.free(data_, asked_bytes_);
 }
 
@@ -52,7 +52,7 @@ std::optional<std::string> Pages::pin(KernelSet& device) {
   } catch (const Failure& failure) {
     return failure.what();
   }
-  pinned_by_ = &device;
+  pinned_by_.push_back(&device);
   return std::nullopt;
 }
 

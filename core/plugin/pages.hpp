@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "base/units.hpp"
 #include "plugin/plugin.hpp"
@@ -40,14 +41,15 @@ class Pages {
   // What was asked for, rounded up to the footprint.
   uint64_t size() const { return source_.footprint(asked_bytes_); }
 
-  // Registers the pages with a device that outlives them. Returns why that failed, if it did.
+  // Registers the pages with one more device, which outlives them. Returns why that failed, if it
+  // did.
   std::optional<std::string> pin(KernelSet& device);
 
  private:
   PageSource source_;
   uint64_t asked_bytes_;
   std::byte* data_;
-  KernelSet* pinned_by_ = nullptr;
+  std::vector<KernelSet*> pinned_by_;
 };
 
 // For weights, which are only slower unpinned. Warns once in a process.

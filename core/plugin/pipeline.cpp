@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/spelling.hpp"
+#include "base/tiers.hpp"
 #include "base/units.hpp"
 #include "default_pipeline.hpp"
 #include "spillway/operations.h"
@@ -51,6 +52,15 @@ Assign auto_count(std::optional<uint64_t> Pipeline::*field, uint64_t most) {
   };
 }
 
+Assign auto_share(std::optional<double> Pipeline::*field) {
+  return [=](Pipeline& to, const Setting& from) {
+    const std::optional<double> share = to.*field = from.unless_auto(&Setting::real);
+    if (share && (*share < 0 || *share > 1)) {
+      refuse("{} must be auto or from 0 to 1, not {}.", from.place, from.text());
+    }
+  };
+}
+
 Assign model_name(std::string Pipeline::*field) {
   return [=](Pipeline& to, const Setting& from) {
     const bool is_path = !from.text().starts_with("hf:") && !from.text().starts_with("ollama:");
@@ -75,15 +85,15 @@ const std::map<std::string, Assign> value_keys = {
        }
        to.cache_type = from.text() == "q8" ? SPW_TYPE_KV_Q8 : SPW_TYPE_KV_F16;
      }},
-    {"kernels.host.share",
-     [](Pipeline& to, const Setting& from) {
-       to.cpu_share = from.unless_auto(&Setting::real);
-       if (to.cpu_share && (*to.cpu_share < 0 || *to.cpu_share > 1)) {
-         refuse("{} must be auto or from 0 to 1, not {}.", from.place, from.text());
-       }
-     }},
+    {"kernels.device.count", auto_count(&Pipeline::device_count, most_devices)},
+    {"kernels.device.share", auto_share(&Pipeline::secondary_share)},
+    {"kernels.host.share", auto_share(&Pipeline::cpu_share)},
     {"tiers.tile", auto_size(&Pipeline::tile_bytes)},
-    {"tiers.vram", auto_size(&Pipeline::vram)},
+    {"tiers.vram",
+     [](Pipeline& to, const Setting& from) {
+       to.vram.clear();
+       for (const Setting& cap : from.each()) to.vram.push_back(cap.unless_auto(&Setting::size));
+     }},
     {"tiers.ram", auto_size(&Pipeline::ram)},
     {"tiers.device.weights", auto_size(&Pipeline::device_weights)},
     {"tiers.device.ring", auto_size(&Pipeline::device_ring)},
@@ -101,6 +111,10 @@ const std::map<std::string, Assign> value_keys = {
        }
      }},
     {"policies.draft.model", model_name(&Pipeline::draft_model)},
+    {"policies.draft.device",
+     [](Pipeline& to, const Setting& from) {
+       to.draft_device = from.unless_auto(&Setting::integer);
+     }},
     {"policies.draft.head",
      [](Pipeline& to, const Setting& from) { to.draft_head = from.unless_auto(&Setting::flag); }},
     {"policies.draft.nodes", auto_count(&Pipeline::draft_nodes, 1024)},

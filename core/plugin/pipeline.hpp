@@ -16,9 +16,16 @@ struct PluginChoice {
   std::map<std::string, Setting> options;
   std::string place;
   bool built_in = false;  // the user has not touched it
+  // Among several instances, which one this is. An option may then list a value for each.
+  std::optional<size_t> instance;
 
   bool empty() const { return plugins.empty(); }
 };
+
+inline PluginChoice instance_of(PluginChoice choice, size_t index) {
+  choice.instance = index;
+  return choice;
+}
 
 // What `{plugin: NAME, options: {...}}` would give.
 PluginChoice choose_plugin(const std::string& plugin,
@@ -30,6 +37,8 @@ struct Pipeline {
   std::vector<std::filesystem::path> plugin_paths;
 
   PluginChoice device_kernels;
+  std::optional<uint64_t> device_count;
+  std::optional<double> secondary_share;  // of the weights that cross a link
   PluginChoice cpu_kernels;
   std::optional<double> cpu_share;  // of the RAM tier's bytes, in a pass of few tokens
 
@@ -39,7 +48,7 @@ struct Pipeline {
   int32_t cache_type = 0;  // SPW_TYPE_KV_*
 
   std::optional<uint64_t> tile_bytes;
-  std::optional<uint64_t> vram;
+  std::vector<std::optional<uint64_t>> vram;  // one cap for each device, or one for all
   std::optional<uint64_t> ram;
   std::optional<uint64_t> device_weights;
   std::optional<uint64_t> device_ring;
@@ -58,10 +67,15 @@ struct Pipeline {
   PluginChoice skip;
   PluginChoice draft;
   std::string draft_model;
+  std::optional<uint64_t> draft_device;
   std::optional<bool> draft_head;  // empty for where it pays
   std::optional<uint64_t> draft_nodes;
   std::optional<uint64_t> draft_depth;
   std::optional<uint64_t> draft_children;  // the most guesses after one token; 1 makes a chain
+
+  std::optional<uint64_t> vram_of(size_t device) const {
+    return vram.size() == 1 ? vram[0] : device < vram.size() ? vram[device] : std::nullopt;
+  }
 };
 
 // A key of the pipeline, set from the command line.

@@ -67,7 +67,15 @@ class OptionValues {
       const Setting by_default{{option.default_value != nullptr ? option.default_value : ""},
                                fmt::format("the default of {}'s {}", plugin.name, option.name),
                                {}};
-      add(option, given != choice.options.end() ? given->second : by_default);
+      Setting setting = given != choice.options.end() ? given->second : by_default;
+      if (choice.instance && option.type != SPW_OPTION_PATHS && setting.items.size() > 1) {
+        if (*choice.instance >= setting.items.size()) {
+          refuse("{} lists {} values, and there are more devices than that.", setting.place,
+                 setting.items.size());
+        }
+        setting.items = {setting.items[*choice.instance]};
+      }
+      add(option, setting);
     }
     for (const auto& [key, setting] : choice.options) {
       const bool own = key.starts_with(own_prefix);
@@ -129,32 +137,40 @@ PluginLoader::PluginLoader(const std::vector<std::filesystem::path>& paths, Time
       if (entry.path().extension() == ".so") files_.emplace(entry.path().stem(), entry.path());
     }
   }
+}
 
-  services_.size = sizeof services_;
-  services_.cores = usable_cores();
-  services_.context = this;
-  services_.log = [](void*, int32_t level, const char* message) { log_message(level, message); };
-  services_.now_ns = [](void*) { return now_ns(); };
-  if (timeline != nullptr) {
-    services_.trace = [](void* host, const char* track, const char* name, uint64_t start_ns,
-                         uint64_t end_ns) {
-      static_cast<PluginLoader*>(host)->timeline_->add(track, name, start_ns, end_ns);
+const spw_host* PluginLoader::services(const std::string& track_suffix) const {
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = services_.try_emplace(track_suffix, Services{*this, track_suffix});
+  spw_host& table = entry->second.table;
+  if (!is_new) return &table;
+  table.size = sizeof table;
+  table.cores = usable_cores();
+  table.context = &entry->second;
+  table.log = [](void*, int32_t level, const char* message) { log_message(level, message); };
+  table.now_ns = [](void*) { return now_ns(); };
+  if (timeline_ != nullptr) {
+    table.trace = [](void* host, const char* track, const char* name, uint64_t start_ns,
+                     uint64_t end_ns) {
+      const auto& self = *static_cast<Services*>(host);
+      self.loader.timeline_->add(track + self.track_suffix, name, start_ns, end_ns);
     };
   }
-  services_.register_memory = [](void* host, void* address, uint64_t bytes, int32_t memory,
-                                 void** device_address, spw_error* error) {
+  table.register_memory = [](void* host, void* address, uint64_t bytes, int32_t memory,
+                             void** device_address, spw_error* error) {
     return spw::guard(error, [&] {
-      const auto& self = *static_cast<PluginLoader*>(host);
+      const PluginLoader& self = static_cast<Services*>(host)->loader;
       if (self.device_ == nullptr && self.start_device_) self.start_device_();
       KernelSet* device = self.device_;
       if (device == nullptr) throw Failure(SPW_UNSUPPORTED, "there is no device kernel set");
       *device_address = device->register_memory(address, bytes, memory);
     });
   };
-  services_.unregister_memory = [](void* host, void* address) {
-    KernelSet* device = static_cast<PluginLoader*>(host)->device_;
+  table.unregister_memory = [](void* host, void* address) {
+    KernelSet* device = static_cast<Services*>(host)->loader.device_;
     if (device != nullptr) device->unregister_memory(address);
   };
+  return &table;
 }
 
 std::optional<std::filesystem::path> PluginLoader::find(const std::string& plugin) const {
@@ -168,11 +184,30 @@ std::optional<std::string> PluginLoader::obstacle(const std::string& plugin) con
   const auto path = find(plugin);
   if (!path) return "it is not part of this build";
   try {
-    spw::call(PluginLibrary(*path).entry().probe, &services_);
+    spw::call(PluginLibrary(*path).entry().probe, services());
   } catch (const Failure& failure) {
     return failure.what();
   }
   return std::nullopt;
+}
+
+size_t PluginLoader::listed_instances(const PluginChoice& choice) const {
+  size_t most = 1;
+  for (const auto& [name, setting] : choice.options) {
+    const auto takes_a_list = [&, &name = name](const std::string& plugin) {
+      const auto path = find(plugin);
+      if (!path) return false;
+      const PluginLibrary library(*path);
+      return std::ranges::any_of(std::span(library.entry().options, library.entry().option_count),
+                                 [&](const spw_option& option) {
+                                   return option.name == name && option.type == SPW_OPTION_PATHS;
+                                 });
+    };
+    if (setting.items.size() > most && std::ranges::none_of(choice.plugins, takes_a_list)) {
+      most = setting.items.size();
+    }
+  }
+  return most;
 }
 
 void PluginLoader::validate(const PluginChoice& choice) const {
@@ -191,7 +226,7 @@ void PluginLoader::validate(const PluginChoice& choice) const {
   const OptionValues checked(PluginLibrary(*path).entry(), choice);
 }
 
-Plugin PluginLoader::create(const PluginChoice& choice) const {
+Plugin PluginLoader::create(const PluginChoice& choice, const std::string& track_suffix) const {
   if (choice.empty())
     refuse("{} cannot be none: a model needs a plugin in this role.", choice.place);
   validate(choice);
@@ -207,7 +242,7 @@ Plugin PluginLoader::create(const PluginChoice& choice) const {
     const OptionValues options(library.entry(), choice);
     void* self = nullptr;
     try {
-      spw::call(library.entry().create, &services_, options.values().data(),
+      spw::call(library.entry().create, services(track_suffix), options.values().data(),
                 options.values().size(), &self);
     } catch (const Failure& failure) {
       // The plugin knows what is wrong with an option, but not where it was written.

@@ -1,6 +1,7 @@
 #include "plugin/setting.hpp"
 
 #include <algorithm>
+#include <boost/algorithm/string.hpp>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -32,6 +33,18 @@ std::filesystem::path resolve_path(const std::string& text, const std::filesyste
 const std::string& Setting::text() const {
   if (items.size() != 1) refuse("{} takes one value, not a list.", place);
   return items[0];
+}
+
+std::vector<Setting> Setting::each() const {
+  std::vector<Setting> all;
+  for (const std::string& item : items) {
+    std::vector<std::string> pieces;
+    boost::split(pieces, item, boost::is_any_of(","));
+    for (const std::string& piece : pieces)
+      all.push_back({{boost::trim_copy(piece)}, place, folder});
+  }
+  if (all.empty()) refuse("{} needs a value.", place);
+  return all;
 }
 
 bool Setting::flag() const {

@@ -22,6 +22,9 @@ struct Setting {
   std::filesystem::path path() const;
   std::vector<std::filesystem::path> paths() const;
 
+  // One for each item of a list, which may also be written with commas alone.
+  std::vector<Setting> each() const;
+
   // Empty for "auto".
   template <class Value>
   std::optional<Value> unless_auto(Value (Setting::*read)() const) const {

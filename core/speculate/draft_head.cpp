@@ -58,8 +58,9 @@ double DraftHead::main_seconds(Executor& main, uint64_t tokens, uint64_t head_by
   const Footprint& footprint = main.footprint();
   const Demand demand = footprint.demand(footprint.workspace_bytes(chain_shape(tokens, tokens, 1)),
                                          main.cache().used());
-  const Plan plan = make_plan(footprint.tiling().weights(), main.memory().allowance().budgets,
-                              demand.bytes + head_bytes);
+  const Plan plan =
+      make_plan(footprint.tiling().weights(), main.memory().budgets_beside(demand.workspace_bytes),
+                demand.bytes + head_bytes);
   return main.memory().costs_with_drive().predict(plan, tokens, 0, demand.kv_bytes).seconds;
 }
 
@@ -76,9 +77,9 @@ bool DraftHead::may_pay(Executor& main) {
   const double own = CostModel(footprint_.tiling().weights(), main.memory().costs().bandwidths, 0)
                          .predict(whole_, 1, 0, 0)
                          .seconds;
-  rent_ = std::max(1 - alone / main_seconds(main, 1, whole_.device_bytes()), 0.0);
+  rent_ = std::max(1 - alone / main_seconds(main, 1, whole_.main().bytes()), 0.0);
   return (1 + hoped_for_hits) * alone >
-         least_hoped_for_gain * (main_seconds(main, 2, whole_.device_bytes()) + own);
+         least_hoped_for_gain * (main_seconds(main, 2, whole_.main().bytes()) + own);
 }
 
 bool DraftHead::wants_states(Executor& main, uint64_t request) {

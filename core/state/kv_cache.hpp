@@ -58,6 +58,7 @@ class PagePool {
  public:
   PagePool(Device& device, const PageShape& shape, const KvCacheOptions& options);
 
+  Device& device() const { return device_; }
   uint64_t used() const { return entries_.size() - free_ids_.size(); }
   uint64_t backed() const { return owners_.size(); }  // on the device, before the ring
   uint64_t ring_pages() const { return ring_pages_; }

@@ -12,9 +12,9 @@ bool PageStore::Entry::is_sound() const {
   return !unreadable;
 }
 
-PageStore::PageStore(Device& device, RamPages& ram, PagePool& overflowing,
+PageStore::PageStore(RamPages& ram, PagePool& overflowing,
                      const std::optional<CacheDirectory>& directory)
-    : device_(device), ram_(ram), overflowing_(overflowing) {
+    : ram_(ram), overflowing_(overflowing) {
   if (directory) drive_.emplace(*directory);
 }
 
@@ -219,7 +219,7 @@ void PageStore::follow_overflow() {
 void PageStore::forget_device() {
   bool copies_landed = true;
   try {
-    if (!entries_.empty()) device_.link.finish();
+    if (!entries_.empty()) finish_all(ram_.devices());
   } catch (const Failure& failure) {
     debug("the device failed while cached state was being copied: {}", failure.what());
     copies_landed = false;
@@ -264,9 +264,11 @@ bool PageStore::evict_from_ram(uint64_t used) {
 }
 
 void PageStore::copy(Entry& entry, const spw_copy& copy) {
-  LinkQueue& link = device_.link;
+  Device& device = entry.cache->pool(entry.key->kind).device();
+  LinkQueue& link = device.link;
   try {
-    entry.ram.pool->block(entry.ram.index)->pin_once(device_.kernels);
+    entry.ram.pool->block(entry.ram.index)->pin_once(ram_.devices());
+    entry.ram.slot().hand_to(device);
     if (copy.direction == SPW_COPY_TO_HOST && entry.page.in_ram()) {
       link.finish();
       std::memcpy(copy.destination, copy.source, copy.row_bytes);
@@ -306,10 +308,10 @@ bool PageStore::start_read(KvCache& cache, const PageKey& key) {
       erase(entry);
       return false;
     }
-    entry.ram.transfer = drive_->readers.submit(
-        [this, &entry, page = std::span(entry.ram.data(), entry.bytes()),
-         &directory = drive_->directory, last_copy = entry.ram.slot().copied] {
-          device_.link.copies().reached(last_copy, true);
+    entry.ram.transfer =
+        drive_->readers.submit([&entry, page = std::span(entry.ram.data(), entry.bytes()),
+                                &directory = drive_->directory, slot = entry.ram.slot()] {
+          slot.reached(slot.copied, true);
           const auto logged = directory.read(*entry.key, page);
           entry.logged = logged.value_or(0);
           entry.unreadable = !logged;
@@ -338,18 +340,18 @@ void PageStore::start_writes(std::span<const PageKey> keys) {
       continue;
     }
     const auto used = time_of(i);
-    entry->ram.transfer = drive.writer.submit([this, &drive, entry,
-                                               page = std::span(entry->ram.data(), entry->bytes()),
-                                               copied = entry->ram.slot().copied, used] {
-      try {
-        device_.link.copies().reached(copied, true);
-        drive.directory.write(*entry->key, entry->logged, page, used);
-      } catch (const std::exception& failure) {
-        if (!std::exchange(drive.warned, true)) {
-          warn("some of what was computed will not outlast this run: {}", failure.what());
-        }
-      }
-    });
+    entry->ram.transfer =
+        drive.writer.submit([&drive, entry, page = std::span(entry->ram.data(), entry->bytes()),
+                             slot = entry->ram.slot(), used] {
+          try {
+            slot.reached(slot.copied, true);
+            drive.directory.write(*entry->key, entry->logged, page, used);
+          } catch (const std::exception& failure) {
+            if (!std::exchange(drive.warned, true)) {
+              warn("some of what was computed will not outlast this run: {}", failure.what());
+            }
+          }
+        });
   }
   drive.writer.submit([&drive, keys = std::move(superseded_)] {
     for (const PageKey& key : keys) drive.directory.remove(key);

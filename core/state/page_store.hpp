@@ -22,8 +22,7 @@ class PageStore {
  public:
   // `ram` outlives it, and shares its limit with the pages of `overflowing` that are in RAM. To the
   // store those are on the device. Without a directory, what leaves RAM is lost.
-  PageStore(Device& device, RamPages& ram, PagePool& overflowing,
-            const std::optional<CacheDirectory>& directory);
+  PageStore(RamPages& ram, PagePool& overflowing, const std::optional<CacheDirectory>& directory);
   ~PageStore();
 
   // Of all that are held anywhere, the sibling that shares most of its tokens, or an empty key.
@@ -93,7 +92,6 @@ class PageStore {
   bool start_read(KvCache& cache, const PageKey& key);
   void start_writes(std::span<const PageKey> keys);
 
-  Device& device_;
   RamPages& ram_;
   PagePool& overflowing_;
   uint64_t ram_limit_ = 0;

@@ -6,9 +6,9 @@
 
 namespace spillway {
 
-RamPages::RamPages(Device& device, DriveQueue& drive, const PageSource& source,
+RamPages::RamPages(Devices devices, DriveQueue& drive, const PageSource& source,
                    uint64_t block_bytes, Claim claim)
-    : device_(device),
+    : devices_(devices),
       drive_(drive),
       source_(source),
       block_bytes_(block_bytes),
@@ -21,7 +21,7 @@ uint64_t RamPages::block_footprint(const SlotPool& slots) const {
 bool RamPages::take(RamPage& page, uint64_t bytes) {
   if (!pools_.contains(bytes)) {
     const uint64_t block_slots = std::max<uint64_t>(block_bytes_ / bytes, 1);
-    pools_.emplace(bytes, Pool{{device_, bytes, block_slots, drive_, source_}});
+    pools_.emplace(bytes, Pool{{bytes, block_slots, drive_, source_}});
   }
   auto& [slots, holders] = pools_.at(bytes);
   if (slots.free_count() == 0) {
@@ -66,7 +66,7 @@ void RamPages::free_spare_blocks(Pool& pool) {
   const uint64_t blocks = slots.free_count() / slots.block_slots();
   if (blocks == 0) return;
   const size_t kept = slots.size() - blocks * slots.block_slots();
-  device_.link.finish();
+  finish_all(devices_);
   for (size_t from = kept; from < slots.size(); ++from) {
     RamPage* const page = std::exchange(holders[from], nullptr);
     if (page == nullptr) continue;

@@ -31,9 +31,10 @@ class RamPages {
   // Told the new size before it grows.
   using Claim = std::function<void(uint64_t bytes)>;
   // RAM is taken in blocks of about `block_bytes`, or of one page.
-  RamPages(Device& device, DriveQueue& drive, const PageSource& source, uint64_t block_bytes,
+  RamPages(Devices devices, DriveQueue& drive, const PageSource& source, uint64_t block_bytes,
            Claim claim);
 
+  Devices devices() const { return devices_; }
   uint64_t bytes() const { return bytes_; }
   void set_limit(uint64_t bytes) { limit_ = bytes; }
   // Frees the blocks that it can do without. False if it is then still above its limit.
@@ -54,7 +55,7 @@ class RamPages {
   bool has_room_for(uint64_t bytes);
   void free_spare_blocks(Pool& pool);
 
-  Device& device_;
+  Devices devices_;
   DriveQueue& drive_;
   const PageSource& source_;
   uint64_t block_bytes_;

@@ -23,17 +23,21 @@ bool ExpertCache::exclusive(ExpertId id) const {
 
 void ExpertCache::make_way_for(const Plan& plan) {
   begin_step({}, {}, Stay::kept);
-  for (size_t index = 0; index < plan.device_slots.size(); ++index) {
-    for (const Tier tier : {Tier::device, Tier::ram}) {
-      SlotPool& pool = store_.expert_pool(index, tier);
-      const auto& slots = tier == Tier::device ? plan.device_slots : plan.ram_slots;
-      const size_t going = pool.size() - pool.kept_at(slots[index]);
-      while (pool.free_count() < going && evict_spare(pool, tier)) continue;
-      find_victims(pool, tier, less(going, pool.free_count()), false);
-      // The best first, while RAM still has worse ones to give up.
-      for (const auto& victim : std::exchange(books_[tier].victims, {})) evict(victim.second, tier);
+  for (size_t index = 0; index < plan.ram_slots.size(); ++index) {
+    for (size_t device = 0; device < plan.devices.size(); ++device) {
+      make_way_in(store_.expert_pool(index, Tier::device, device), Tier::device,
+                  plan.devices[device].slots[index]);
     }
+    make_way_in(store_.expert_pool(index, Tier::ram), Tier::ram, plan.ram_slots[index]);
   }
+}
+
+void ExpertCache::make_way_in(SlotPool& pool, Tier tier, size_t slots) {
+  const size_t going = pool.size() - pool.kept_at(slots);
+  while (pool.free_count() < going && evict_spare(pool, tier)) continue;
+  find_victims(pool, tier, less(going, pool.free_count()), false);
+  // The best first, while RAM still has worse ones to give up.
+  for (const auto& victim : std::exchange(books_[tier].victims, {})) evict(victim.second, tier);
 }
 
 void ExpertCache::begin_step(const ExpertLayer& layer, std::span<const ExpertId> chosen,
@@ -73,12 +77,14 @@ void ExpertCache::list_as_spare(ExpertId id, Tier tier) {
   books.spares.push_back(id);
 }
 
-bool ExpertCache::evict_spare(const SlotPool& pool, Tier tier) {
+bool ExpertCache::evict_spare(const SlotPool& pool, Tier tier, const Device* copying) {
   Books& books = books_[tier];
   for (size_t i = books.spares.size(); i-- > 0;) {
     const ExpertId id = books.spares[i];
     const Spare state = spare(id, tier);
     if (state == Spare::not_yet || (state == Spare::yes && &store_.pool(id, tier) != &pool))
+      continue;
+    if (state == Spare::yes && copying != nullptr && store_.slot(id, tier).is_busy_beside(*copying))
       continue;
     books.listed[id] = false;
     books.spares.erase(books.spares.begin() + static_cast<ptrdiff_t>(i));
@@ -128,12 +134,17 @@ bool ExpertCache::free_slot(SlotPool& pool, Tier tier, size_t count, bool ahead)
 
 void ExpertCache::evict(ExpertId id, Tier tier) {
   SlotPool& ram = store_.pool(id, Tier::ram);
-  const size_t on_device = store_.pool(id, Tier::device).size();
+  const size_t on_devices = store_.device_slots(id);
+  const bool all_fit = ram.size() + on_devices >= store_.pool_experts(id);
   // A few slots for reads to land in are not worth a copy.
-  const bool pays =
-      16 * ram.size() >= on_device || ram.size() + on_device >= store_.pool_experts(id);
+  const bool pays = 16 * ram.size() >= on_devices || all_fit;
   if (tier == Tier::device && pays && store_.holds(id, tier) && !books_[tier].passing[id]) {
-    if (!store_.holds(id, Tier::ram) && ram.free_count() == 0 && !evict_spare(ram, Tier::ram)) {
+    // Waiting for another link would stop this one, but costs less than a read that need not be.
+    const auto free_a_spare = [&] {
+      return evict_spare(ram, Tier::ram, &store_.pool(id, tier).device()) ||
+             (all_fit && evict_spare(ram, Tier::ram));
+    };
+    if (!store_.holds(id, Tier::ram) && ram.free_count() == 0 && !free_a_spare()) {
       find_victims(ram, Tier::ram, 1, true);
       for (const auto& [score, worse] : books_[Tier::ram].victims) {
         if (score < advisor_.score(id, Tier::ram)) store_.evict(worse, Tier::ram);
@@ -175,22 +186,36 @@ bool ExpertCache::request(ExpertId id, Tier tier, size_t count, bool ahead) {
   return true;
 }
 
+void ExpertCache::request_missing(Tier tier, const PerDevice<size_t>& most, bool ahead,
+                                  const std::function<void(ExpertId)>& requested) {
+  for (size_t device = 0; device < (tier == Tier::device ? store_.devices().size() : 1); ++device) {
+    const auto is_its = [&](ExpertId id) {
+      return tier == Tier::ram || store_.device_of(id) == device;
+    };
+    size_t count = std::min<size_t>(most[device], std::ranges::count_if(missing_, is_its));
+    books_[tier].victims.clear();
+    for (const ExpertId id : missing_) {
+      if (!is_its(id)) continue;
+      if (count == 0 || !request(id, tier, count--, ahead)) break;
+      requested(id);
+    }
+  }
+}
+
 void ExpertCache::bring(Tier tier, std::span<const ExpertId> ids) {
   missing_.clear();
-  size_t room = stay_ == Stay::passing ? passing_at_once : ids.size();
+  PerDevice<size_t> rooms;
+  rooms.values.fill(stay_ == Stay::passing ? passing_at_once : ids.size());
   for (const ExpertId id : ids) {
     if (!store_.holds(id, tier)) {
       missing_.push_back(id);
       continue;
     }
     store_.slot(id, tier).pinned = true;
+    size_t& room = rooms[tier == Tier::device ? store_.device_of(id) : 0];
     room = less(room, books_[tier].passing[id] ? 1 : 0);
   }
-  books_[tier].victims.clear();
-  for (size_t i = 0, count = std::min(room, missing_.size()); i < count; ++i) {
-    if (!request(missing_[i], tier, count - i, false)) return;
-    store_.slot(missing_[i], tier).pinned = true;
-  }
+  request_missing(tier, rooms, false, [&](ExpertId id) { store_.slot(id, tier).pinned = true; });
 }
 
 void ExpertCache::bring_ahead(std::span<const ExpertId> ids) {
@@ -200,12 +225,12 @@ void ExpertCache::bring_ahead(std::span<const ExpertId> ids) {
   };
   missing_.clear();
   for (const ExpertId id : ids) store_.holds(id, Tier::device) ? keep(id) : missing_.push_back(id);
-  books_[Tier::device].victims.clear();
-  for (size_t i = 0; i < missing_.size(); ++i) {
-    if (!request(missing_[i], Tier::device, missing_.size() - i, true)) break;
-    if (!advisor_.chosen_now(missing_[i])) advisor_.note_fetch(missing_[i], Tier::device);
-    keep(missing_[i]);
-  }
+  PerDevice<size_t> all;
+  all.values.fill(missing_.size());
+  request_missing(Tier::device, all, true, [&](ExpertId id) {
+    if (!advisor_.chosen_now(id)) advisor_.note_fetch(id, Tier::device);
+    keep(id);
+  });
   for (const ExpertId id : spared) store_.slot(id, Tier::device).pinned = false;
 }
 

@@ -1,6 +1,6 @@
-// Decides which experts make way in the caches on the device and in RAM. Unless RAM has room for
-// every expert they are exclusive: a second copy is the first to go, and an expert that leaves the
-// device is copied down.
+// Decides which experts make way in the caches on the devices and in RAM. No expert is on two
+// devices. Unless RAM has room for every expert, its cache is exclusive too: a second copy is the
+// first to go, and an expert that leaves a device is copied down.
 #pragma once
 
 #include "weights/expert_advisor.hpp"
@@ -23,7 +23,8 @@ class ExpertCache {
   enum class Stay { kept, passing, passing_layer };
   void begin_step(const ExpertLayer& layer, std::span<const ExpertId> chosen, Stay stay);
 
-  // Requests as many as there is room for, and pins them.
+  // Requests as many as there is room for, and pins them. Each goes to the device that it is aimed
+  // at.
   void bring(Tier tier, std::span<const ExpertId> ids);
   // To the device, without pinning. None of these, or of the step's own, makes way.
   void bring_ahead(std::span<const ExpertId> ids);
@@ -41,13 +42,18 @@ class ExpertCache {
   bool in_step(ExpertId id) const;
   Spare spare(ExpertId id, Tier tier) const;
   void list_as_spare(ExpertId id, Tier tier);
-  bool evict_spare(const SlotPool& pool, Tier tier);
+  // With `copying`, only one whose slot that device can copy into at once.
+  bool evict_spare(const SlotPool& pool, Tier tier, const Device* copying = nullptr);
   // Up to `count` to evict, the first to go last in the list.
   void find_victims(SlotPool& pool, Tier tier, size_t count, bool ahead);
   // `count` says how many slots will be wanted, so that one search finds them all.
   bool free_slot(SlotPool& pool, Tier tier, size_t count, bool ahead);
   void evict(ExpertId id, Tier tier);
   bool request(ExpertId id, Tier tier, size_t count, bool ahead);
+  // Up to `most` of `missing_` on each device, while there is room. `requested` follows each.
+  void request_missing(Tier tier, const PerDevice<size_t>& most, bool ahead,
+                       const std::function<void(ExpertId)>& requested);
+  void make_way_in(SlotPool& pool, Tier tier, size_t slots);
 
   WeightStore& store_;
   ExpertAdvisor advisor_;

@@ -12,13 +12,13 @@ bool ExpertLoader::load(const Progress& progress) {
   uint64_t total = 0;
   background_.clear();
   for (const ExpertId id : cache_.advisor().ranking(store_.weights().experts)) {
-    const SlotPool& device = store_.pool(id, Tier::device);
-    const size_t rank = ranks[&device]++;
+    const SlotPool& ram = store_.pool(id, Tier::ram);
+    const size_t rank = ranks[&ram]++;
     if (store_.holds(id, Tier::device)) continue;
-    if (rank < device.size() || !cache_.exclusive(id)) {
-      now[&device].push_back(id);
+    if (rank < store_.device_slots(id) || !cache_.exclusive(id)) {
+      now[&ram].push_back(id);
       total += store_.layer_of(id).bytes();
-    } else if (rank < device.size() + store_.pool(id, Tier::ram).size()) {
+    } else if (rank < store_.device_slots(id) + ram.size()) {
       background_.push_back(id);
     }
   }
@@ -53,15 +53,23 @@ void ExpertLoader::load_now(std::span<const ExpertId> ids,
     }
     store_.pin(batch, Tier::ram);
     for (const ExpertId id : batch) {
-      store_.block_of(id).pin_once(store_.device().kernels);
-      if (store_.pool(id, Tier::device).free_count() > 0) {
-        cache_.bring(Tier::device, {&id, 1});
-        store_.slot(id, Tier::device).pinned = false;
-      }
+      store_.block_of(id).pin_once(store_.devices());
+      bring_to_free_slot(id);
       loaded(id);
     }
     store_.release(batch, Tier::ram);
     ids = ids.subspan(batch.size());
+  }
+}
+
+void ExpertLoader::bring_to_free_slot(ExpertId id) {
+  for (size_t device = 0; device < store_.devices().size(); ++device) {
+    if (store_.device_slots(id, device) == 0) continue;
+    store_.aim(id, device);
+    if (store_.pool(id, Tier::device).free_count() == 0) continue;
+    cache_.bring(Tier::device, {&id, 1});
+    store_.slot(id, Tier::device).pinned = false;
+    return;
   }
 }
 
@@ -99,7 +107,7 @@ void ExpertLoader::pin_filled_blocks(size_t most) {
       if (filled) {
         --most;
         block.filling = false;
-        block.pin_once(store_.device().kernels);
+        block.pin_once(store_.devices());
       }
       unpinned_blocks_ = unpinned_blocks_ || block.filling;
     }

@@ -1,4 +1,4 @@
-// Fills the caches of experts, the most popular first: the device's before the first pass, and one
+// Fills the caches of experts, the most popular first: the devices' before the first pass, and one
 // in RAM that is backed by the drive while passes run.
 #pragma once
 
@@ -21,6 +21,7 @@ class ExpertLoader {
 
  private:
   void load_now(std::span<const ExpertId> ids, const std::function<void(ExpertId)>& loaded);
+  void bring_to_free_slot(ExpertId id);
   void pin_filled_blocks(size_t most);
 
   WeightStore& store_;

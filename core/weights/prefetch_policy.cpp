@@ -27,7 +27,7 @@ Plan PrefetchPolicy::plan(const Weights& weights, const Budgets& budgets, const 
   if (table_ == nullptr) return plan;
   view_ = {.size = sizeof view_,
            .device_bandwidth = rates.device,
-           .link_bandwidth = rates.link,
+           .link_bandwidth = std::max(rates.link, rates.all_links),
            .host_bandwidth = rates.cpu,
            .drive_bandwidth = rates.drive,
            .device_bytes = budgets.device_bytes - demand.bytes,
@@ -37,7 +37,7 @@ Plan PrefetchPolicy::plan(const Weights& weights, const Budgets& budgets, const 
   show(tiles, plan);
 
   std::vector<TileId> order = residency_order(tiles);
-  spw_layout_advice advice{sizeof advice, plan.device_ring, plan.ram_ring, order.data()};
+  spw_layout_advice advice{sizeof advice, plan.main().ring, plan.ram_ring, order.data()};
   try {
     plugin_.call(table_->lay_out, &view_, &advice);
     if (!names_each_once(order)) fail("its keep_order does not name each tile once");

@@ -7,20 +7,25 @@ namespace spillway {
 void TileStream::begin_pass(const Route& route) {
   if (!ahead_.empty() && ahead_ != route) stop();
   if (route.empty()) return;
-  queue_.erase(queue_.begin(), queue_.begin() + static_cast<ptrdiff_t>(used_));
+  const auto drop_used = [&](auto& list) {
+    list.erase(list.begin(), list.begin() + static_cast<ptrdiff_t>(used_));
+  };
+  drop_used(queue_.tiles);
+  drop_used(queue_.devices);
   for (size_t* position : {&staged_, &copied_, &read_, &copy_limit_, &read_limit_, &used_}) {
     *position -= used_;
   }
   if (ahead_.empty()) queue_ = route;
   // Loading runs at full speed whatever the policy, and ends with the pass.
-  loading_ = !std::ranges::all_of(route, [&](TileId tile) { return store_.settled(tile); });
+  loading_ = !std::ranges::all_of(route.tiles, [&](TileId tile) { return store_.settled(tile); });
   ahead_ = loading_ ? Route() : route;
-  queue_.insert(queue_.end(), ahead_.begin(), ahead_.end());
+  std::ranges::copy(ahead_.tiles, std::back_inserter(queue_.tiles));
+  std::ranges::copy(ahead_.devices, std::back_inserter(queue_.devices));
   ask_policy();
 }
 
 void TileStream::ask_policy() {
-  const auto coming = std::span(queue_).subspan(used_);
+  const auto coming = std::span(queue_.tiles).subspan(used_);
   spw_fetch_advice advice{.read = coming.size(), .copy = coming.size()};
   if (policy_ != nullptr && !loading_) {
     advice = policy_->fetch(coming, read_ - used_, copied_ - used_);
@@ -30,16 +35,21 @@ void TileStream::ask_policy() {
   advance();
 }
 
+// Only the tile that the pass has reached is worth holding up this thread.
+bool TileStream::request(size_t position, Tier tier) {
+  return (position == used_ || !store_.is_held_up(id(position), tier)) &&
+         store_.request(id(position), tier);
+}
+
 void TileStream::advance() {
   for (size_t before = SIZE_MAX; std::exchange(before, staged_ + read_) != staged_ + read_;) {
-    for (; read_ < read_limit_ && !under_way_[queue_[read_]]; ++read_) {
+    for (; read_ < read_limit_ && !under_way_[queue_.tiles[read_]]; ++read_) {
+      store_.aim(id(read_), queue_.devices[read_]);
       const bool needs_ram = !store_.holds(id(read_), Tier::device) && !store_.skips_ram(id(read_));
-      if (needs_ram && !store_.request(id(read_), Tier::ram)) break;
-      under_way_[queue_[read_]] = true;
+      if (needs_ram && !request(read_, Tier::ram)) break;
+      under_way_[queue_.tiles[read_]] = true;
     }
-    while (copied_ < std::min(read_, copy_limit_) && store_.request(id(copied_), Tier::device)) {
-      ++copied_;
-    }
+    while (copied_ < std::min(read_, copy_limit_) && request(copied_, Tier::device)) ++copied_;
     // Once its copy is queued: the next read into the slot waits for that.
     for (; staged_ < copied_ && store_.slot(id(staged_), Tier::device).ready(); ++staged_) {
       store_.leave_ring(id(staged_), Tier::ram);
@@ -65,7 +75,7 @@ void TileStream::release() {
   const WeightId last = id(used_);
   store_.release({&last, 1}, Tier::device);
   store_.leave_ring(last, Tier::device);
-  under_way_[queue_[used_++]] = false;
+  under_way_[queue_.tiles[used_++]] = false;
   ask_policy();
 }
 
@@ -75,8 +85,7 @@ void TileStream::end_pass() {
 
 void TileStream::stop() {
   store_.abandon();
-  queue_.clear();
-  ahead_.clear();
+  queue_ = ahead_ = {};
   loading_ = false;
   std::fill(under_way_.begin(), under_way_.end(), false);
   used_ = staged_ = copied_ = read_ = copy_limit_ = read_limit_ = 0;

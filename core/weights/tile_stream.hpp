@@ -7,8 +7,14 @@
 
 namespace spillway {
 
-// The tiles that a pass takes over the link, in order of use.
-using Route = std::vector<TileId>;
+// The tiles that a pass takes over the links, in order of use, and the device that each goes to.
+struct Route {
+  std::vector<TileId> tiles;
+  std::vector<uint8_t> devices;
+
+  bool empty() const { return tiles.empty(); }
+  bool operator==(const Route&) const = default;
+};
 
 class TileStream {
  public:
@@ -18,7 +24,7 @@ class TileStream {
   // The next pass is expected to take the same route, and its first tiles arrive early. Another
   // route costs the time to refill the rings.
   void begin_pass(const Route& route);
-  // Makes the compute queue wait for the route's next tile, and returns its address on the device.
+  // Makes a compute queue wait for the route's next tile, and returns its address on its device.
   std::byte* acquire();
   // The work that reads the acquired tile is in the compute queue, so its slot may be reused.
   void release();
@@ -28,8 +34,11 @@ class TileStream {
 
  private:
   void ask_policy();
+  bool request(size_t position, Tier tier);
   void advance();
-  WeightId id(size_t position) const { return store_.id_of(queue_[position]); }
+  WeightId id(size_t position) const {
+    return store_.id_on(queue_.tiles[position], queue_.devices[position]);
+  }
 
   WeightStore& store_;
   PrefetchPolicy* policy_;

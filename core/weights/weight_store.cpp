@@ -15,42 +15,53 @@ constexpr std::array both_tiers{Tier::device, Tier::ram};
 
 Tier other(Tier tier) { return tier == Tier::device ? Tier::ram : Tier::device; }
 
+uint64_t resident_bytes(std::span<const Tile> tiles) {
+  uint64_t bytes = device_alignment;
+  for (const Tile& tile : tiles) bytes += device_footprint(tile);
+  return bytes;
+}
+
 }  // namespace
 
-WeightStore::WeightStore(const Weights& weights, std::span<Device* const> devices,
-                         DriveQueue& drive, const PageSource& pages, uint64_t most_ring_bytes)
+WeightStore::OnDevice::OnDevice(Device& device, const Weights& weights, const ExpertPools& pools,
+                                uint64_t most_ring_bytes)
+    : resident(device, resident_bytes(weights.tiles)),
+      ring_lease(device,
+                 std::min(most_ring_bytes,
+                          weights.tiles.size() * ring_slot_bytes(weights.tiles, Tier::device)) +
+                     2 * page_bytes),
+      ring(device, ring_slot_bytes(weights.tiles, Tier::device), ring_lease.data()) {
+  for (const auto& [bytes, count] : pools.pools) {
+    const Lease& lease =
+        expert_leases.emplace_back(device, count * bytes[Tier::device] + device_alignment);
+    experts.emplace_back(device, bytes[Tier::device], lease.data());
+  }
+}
+
+WeightStore::WeightStore(const Weights& weights, Devices devices, DriveQueue& drive,
+                         const PageSource& pages, uint64_t most_ring_bytes)
     : weights_(weights),
       expert_pools_(weights.experts),
       devices_(devices),
       drive_(drive),
       pages_(pages),
-      ring_lease_(device(),
-                  std::min(most_ring_bytes,
-                           weights.tiles.size() * ring_slot_bytes(weights.tiles, Tier::device)) +
-                      2 * page_bytes) {
-  uint64_t tile_bytes = device_alignment;
-  for (const Tile& tile : weights.tiles) tile_bytes += device_footprint(tile);
-  for (Device* each : devices) resident_.emplace_back(*each, tile_bytes);
-  for (const auto& [bytes, count] : expert_pools_.pools) {
-    const Lease& lease =
-        expert_leases_.emplace_back(device(), count * bytes[Tier::device] + device_alignment);
-    expert_slots_[Tier::device].emplace_back(device(), bytes[Tier::device], lease.data());
-    expert_slots_[Tier::ram].emplace_back(
-        device(), bytes[Tier::ram], spw::divide_up(block_bytes, bytes[Tier::ram]), drive, pages);
+      ram_ring_(ring_slot_bytes(weights.tiles, Tier::ram), weights.tiles.size(), drive, pages) {
+  for (Device* each : devices) on_.emplace_back(*each, weights, expert_pools_, most_ring_bytes);
+  for (const ExpertPool& pool : expert_pools_.pools) {
+    const uint64_t bytes = pool.slot_bytes[Tier::ram];
+    ram_experts_.emplace_back(bytes, spw::divide_up(block_bytes, bytes), drive, pages);
   }
   for (uint32_t i = 0; i < weights.experts.size(); ++i) {
     layer_indices_.insert(layer_indices_.end(), weights.experts[i].count, i);
   }
-  rings_[Tier::device].emplace(device(), ring_slot_bytes(weights.tiles, Tier::device),
-                               ring_lease_.data());
-  rings_[Tier::ram].emplace(device(), ring_slot_bytes(weights.tiles, Tier::ram),
-                            weights.tiles.size(), drive, pages);
+  device_indices_.resize(id_of(2 * weights.tiles.size()));
   for (const Tier tier : both_tiers) {
-    for (const uint32_t layer : layer_indices_) {
-      places_[tier].pools.push_back(&expert_slots_[tier][expert_pools_.pool_of_layer[layer]]);
+    for (ExpertId id = 0; id < experts(); ++id) {
+      places_[tier].pools.push_back(&expert_pool(pool_index(id), tier));
     }
-    places_[tier].pools.resize(id_of(weights.tiles.size()), &*rings_[tier]);
-    places_[tier].slots.resize(id_of(weights.tiles.size()), SlotPool::none);
+    places_[tier].pools.resize(device_indices_.size(),
+                               tier == Tier::ram ? &ram_ring_ : &on_[0].ring);
+    places_[tier].slots.resize(device_indices_.size(), SlotPool::none);
     homes_[tier].resize(weights.tiles.size());
   }
   plan_.placements.resize(weights.tiles.size());
@@ -58,106 +69,131 @@ WeightStore::WeightStore(const Weights& weights, std::span<Device* const> device
 
 WeightStore::~WeightStore() {
   abandon();
-  if (reads_to_device_) drive_.unregister_buffer(ring_lease_.data());
+  if (reads_to_device_) drive_.unregister_buffer(on_[0].ring_lease.data());
+}
+
+WeightId WeightStore::id_on(TileId tile, size_t device) const {
+  const Placement& placement = plan_.placements[tile];
+  const bool visits = placement.tier_for(device) != placement.tier;
+  return id_of(tile) + (visits ? weights_.tiles.size() : 0);
+}
+
+void WeightStore::aim(WeightId id, size_t device) {
+  if (holds(id, Tier::device) || (id >= experts() && !in_ring(id, Tier::device))) return;
+  device_indices_[id] = device;
+  places_[Tier::device].pools[id] =
+      id < experts() ? &on_[device].experts[pool_index(id)] : &on_[device].ring;
 }
 
 void WeightStore::place_tile(TileId tile, const Placement& next) {
   const WeightId id = id_of(tile);
-  Device& owner = *devices_[next.device];
   for (const Tier tier : both_tiers) {
     auto& home = homes_[tier][tile];
     const bool stays = next == plan_.placements[tile] && next.tier == tier && holds(id, tier);
-    const bool feeds = tier == Tier::ram && next.tier != Tier::storage && holds(id, tier) &&
-                       at_home(tile, Tier::device) == nullptr;
+    const bool feeds =
+        tier == Tier::ram && next.tier != Tier::storage && holds(id, tier) && !is_resident(tile);
     if (stays || feeds) continue;
     evict(id, tier);
     home.reset();
     if (next.tier == tier) {
       const uint64_t bytes = drive_.aligned(weights_.tiles[tile].extent).bytes;
-      home = tier == Tier::ram
-                 ? std::make_unique<SlotPool>(owner, bytes, 1, drive_, pages_)
-                 : std::make_unique<SlotPool>(owner, bytes,
-                                              resident_[next.device].data() + next.device_offset);
+      home = tier == Tier::ram ? std::make_unique<SlotPool>(bytes, 1, drive_, pages_)
+                               : std::make_unique<SlotPool>(
+                                     *devices_[next.device], bytes,
+                                     on_[next.device].resident.data() + next.device_offset);
       home->resize(1);
     }
-    places_[tier].pools[id] = home ? home.get() : &*rings_[tier];
+    places_[tier].pools[id] = home ? home.get() : tier == Tier::ram ? &ram_ring_ : &on_[0].ring;
   }
+  device_indices_[id] = next.device;
   plan_.placements[tile] = next;
 }
 
 // Those in the slots that go move down into free ones.
-void WeightStore::resize_experts(size_t index, Tier tier, uint64_t slots) {
-  SlotPool& pool = expert_slots_[tier][index];
+void WeightStore::resize_experts(size_t index, Tier tier, size_t device, uint64_t slots) {
+  SlotPool& pool = expert_pool(index, tier, device);
   const size_t kept = pool.kept_at(slots);
   for (uint32_t from = kept; from < pool.size(); ++from) {
     const WeightId id = pool.owners()[from];
     if (id == SlotPool::none) continue;
     places_[tier].slots[id] = pool.move_below(from, kept);
   }
-  device().link.finish();
+  finish_all(devices_);
   if (tier == Tier::device) {
-    expert_leases_[index].resize(slots * pool.slot_bytes() + device_alignment);
+    on_[device].expert_leases[index].resize(slots > 0 ? slots * pool.slot_bytes() + device_alignment
+                                                      : 0);
   }
   pool.resize(slots);
+}
+
+// The leases trade the same memory, so whatever shrinks goes first.
+void WeightStore::resize_device(size_t device) {
+  const DevicePlan& planned = plan_.devices[device];
+  OnDevice& on = on_[device];
+  on.ring.resize(std::min(planned.ring / on.ring.slot_bytes(), weights_.tiles.size()));
+  const uint64_t ring_bytes =
+      on.ring.size() > 0
+          ? spw::round_up(on.ring.size() * on.ring.slot_bytes() + device_alignment, page_bytes)
+          : 0;
+  on.ring_lease.shrink_to(ring_bytes);
+  on.resident.resize(planned.region);
+  on.ring_lease.resize(ring_bytes);
+  for (size_t i = 0; i < on.experts.size(); ++i) {
+    resize_experts(i, Tier::device, device, planned.slots[i]);
+  }
 }
 
 void WeightStore::replace_plan(Plan plan) {
   for (TileId tile = 0; tile < weights_.tiles.size(); ++tile)
     place_tile(tile, plan.placements[tile]);
   plan_ = std::move(plan);
-  const auto ring_slots = [&](Tier tier, uint64_t bytes) {
-    return std::min(bytes / rings_[tier]->slot_bytes(), weights_.tiles.size());
-  };
-  rings_[Tier::ram]->resize(ring_slots(Tier::ram, plan_.ram_ring));
-  SlotPool& ring = *rings_[Tier::device];
-  ring.resize(ring_slots(Tier::device, plan_.device_ring));
-  const uint64_t ring_bytes =
-      ring.size() > 0
-          ? spw::round_up(ring.size() * ring.slot_bytes() + device_alignment, page_bytes)
-          : 0;
-  Lease& resident = resident_[plan_.placements.front().device];
-
-  // The leases trade the same memory, so whatever shrinks goes first.
-  if (std::exchange(reads_to_device_, false)) drive_.unregister_buffer(ring_lease_.data());
-  resident.shrink_to(plan_.device_region);
-  ring_lease_.shrink_to(ring_bytes);
-  for (size_t i = 0; i < expert_leases_.size(); ++i) {
-    resize_experts(i, Tier::device,
-                   std::min(plan_.device_slots[i], expert_pool(i, Tier::device).size()));
-    resize_experts(i, Tier::ram, plan_.ram_slots[i]);
+  all_device_slots_ = plan_.device_slots();
+  ram_ring_.resize(std::min(plan_.ram_ring / ram_ring_.slot_bytes(), weights_.tiles.size()));
+  if (std::exchange(reads_to_device_, false)) drive_.unregister_buffer(on_[0].ring_lease.data());
+  for (size_t i = 0; i < ram_experts_.size(); ++i) {
+    for (size_t device = 0; device < on_.size(); ++device) {
+      resize_experts(i, Tier::device, device,
+                     std::min(plan_.devices[device].slots[i], on_[device].experts[i].size()));
+    }
+    resize_experts(i, Tier::ram, 0, plan_.ram_slots[i]);
   }
-  resident.resize(plan_.device_region);
-  ring_lease_.resize(ring_bytes);
-  for (size_t i = 0; i < expert_leases_.size(); ++i) {
-    resize_experts(i, Tier::device, plan_.device_slots[i]);
-  }
+  for (ExpertId id = 0; id < experts(); ++id) aim(id, 0);
+  for (size_t device = 0; device < on_.size(); ++device) resize_device(device);
 
   // A widened read would put the tile at an address that kernels cannot use.
   const bool direct = std::ranges::all_of(weights_.tiles, [&](const Tile& tile) {
     const spw_shard& shard = drive_.shard(tile.extent.shard);
     return (shard.flags & SPW_SHARD_READS_TO_DEVICE) != 0 && shard.alignment == 1;
   });
-  if (direct && plan_.reads && ring_bytes > 0 && !device().kernels.is_cpu()) {
-    drive_.register_buffer(ring_lease_.data(), ring_bytes, SPW_MEMORY_DEVICE);
+  const Lease& ring = on_[0].ring_lease;
+  if (direct && plan_.reads && ring.size() > 0 && !device().kernels.is_cpu()) {
+    drive_.register_buffer(ring.data(), ring.size(), SPW_MEMORY_DEVICE);
     reads_to_device_ = true;
   }
 }
 
-std::byte* WeightStore::at_home(TileId tile, Tier tier) const {
+std::byte* WeightStore::at_home(TileId tile, Tier tier, size_t device) const {
   const WeightId id = id_of(tile);
-  const bool there = plan_.placements[tile].tier == tier && holds(id, tier) && !slot(id, tier).read;
+  const Placement& placement = plan_.placements[tile];
+  const bool there = placement.tier == tier && placement.device == device && holds(id, tier) &&
+                     !slot(id, tier).read;
   return there ? slot(id, tier).parts[0] : nullptr;
 }
 
 bool WeightStore::settled(TileId tile) const {
-  const Tier tier = plan_.placements[tile].tier;
-  return tier == Tier::storage || at_home(tile, tier) != nullptr;
+  const Placement& placement = plan_.placements[tile];
+  return placement.tier == Tier::storage ||
+         at_home(tile, placement.tier, placement.device) != nullptr;
+}
+
+bool WeightStore::is_resident(TileId tile) const {
+  return plan_.placements[tile].tier == Tier::device && settled(tile);
 }
 
 void WeightStore::drop_spare_ram() {
-  device().link.finish();
+  finish_all(devices_);
   for (TileId tile = 0; tile < weights_.tiles.size(); ++tile) {
-    if (at_home(tile, Tier::device) != nullptr) place_tile(tile, plan_.placements[tile]);
+    if (is_resident(tile)) place_tile(tile, plan_.placements[tile]);
   }
   const auto empty = [&](SlotPool& pool) {
     const size_t slots = pool.size();
@@ -167,33 +203,43 @@ void WeightStore::drop_spare_ram() {
     pool.resize(0);
     pool.resize(slots);
   };
-  if (!plan_.streams) empty(*rings_[Tier::ram]);
-  if (!plan_.caches_experts()) std::ranges::for_each(expert_slots_[Tier::ram], empty);
+  if (!plan_.streams) empty(ram_ring_);
+  if (!plan_.caches_experts()) std::ranges::for_each(ram_experts_, empty);
 }
 
 std::vector<Extent> WeightStore::extents(WeightId id) const {
-  if (id >= experts()) return {weights_.tiles[id - experts()].extent};
+  if (id >= experts()) return {weights_.tiles[tile_of(id)].extent};
   const ExpertLayer& layer = layer_of(id);
   return {layer.extent(id, 0), layer.extent(id, 1), layer.extent(id, 2)};
 }
 
 std::string WeightStore::label(WeightId id) const {
   if (drive_.timeline() == nullptr) return {};
-  if (id >= experts()) return fmt::format("tile {}", id - experts());
+  if (id >= experts()) return fmt::format("tile {}", tile_of(id));
   return fmt::format("expert {}.{}", layer_of(id).layer, id - layer_of(id).first);
 }
 
 // A tile that has no place of its own in RAM, where the plugin offers its whole file.
 const std::byte* WeightStore::mapped(WeightId id) const {
-  if (&pool(id, Tier::ram) != &*rings_[Tier::ram]) return nullptr;
-  const Extent& extent = weights_.tiles[id - experts()].extent;
+  if (!in_ring(id, Tier::ram) || is_visitor(id)) return nullptr;
+  const Extent& extent = weights_.tiles[tile_of(id)].extent;
   const auto* file = static_cast<const std::byte*>(drive_.shard(extent.shard).in_place);
   return file != nullptr ? file + extent.offset : nullptr;
 }
 
 bool WeightStore::skips_ram(WeightId id) const {
-  return mapped(id) != nullptr || (reads_to_device_ && id >= experts() &&
-                                   plan_.placements[id - experts()].tier == Tier::storage);
+  return mapped(id) != nullptr || (reads_to_device_ && id >= experts() && device_of(id) == 0 &&
+                                   plan_.placements[tile_of(id)].tier == Tier::storage);
+}
+
+bool WeightStore::is_held_up(WeightId id, Tier tier) const {
+  if (tier == Tier::ram) {
+    SlotPool& ring = pool(id, tier);
+    return is_visitor(id) && ring.free_count() > 0 &&
+           ring.next_to_take().is_busy_beside(*devices_[device_of(id_of(tile_of(id)))]);
+  }
+  return holds(id, Tier::ram) && slot(id, Tier::ram).ready() &&
+         slot(id, Tier::ram).is_busy_beside(*devices_[device_of(id)]);
 }
 
 bool WeightStore::request(WeightId id, Tier tier, Priority priority) {
@@ -204,9 +250,12 @@ bool WeightStore::request(WeightId id, Tier tier, Priority priority) {
   const uint32_t index = places_[tier].slots[id] = to.take(id);
   try {
     if (holds(id, other(tier))) {
-      copy(id, tier, index, &slot(id, other(tier)));
+      copy(id, tier, index, &slot(id, other(tier)), *devices_[device_of(id)]);
     } else if (tier == Tier::device && mapped(id) != nullptr) {
-      copy(id, tier, index, nullptr);
+      copy(id, tier, index, nullptr, *devices_[device_of(id)]);
+    } else if (is_visitor(id)) {
+      const WeightId home = id_of(tile_of(id));
+      copy(id, tier, index, &slot(home, Tier::device), *devices_[device_of(home)]);
     } else {
       read(id, tier, index, priority);
     }
@@ -236,14 +285,15 @@ void WeightStore::read(WeightId id, Tier tier, uint32_t index, Priority priority
     job.reads.push_back({around, to.address(index) + offset});
     offset += around.bytes;
   }
-  job.may_start = [&link = to.device().link, copied = slot.copied, used = slot.used] {
-    return link.copies().reached(copied) && link.uses().reached(used);
+  job.may_start = [device = slot.fenced, copied = slot.copied, used = slot.used] {
+    return device == nullptr ||
+           (device->link.copies().reached(copied) && device->link.uses().reached(used));
   };
   if (job.may_start()) job.may_start = nullptr;
   slot.read = drive_.submit(std::move(job));
 }
 
-void WeightStore::copy(WeightId id, Tier tier, uint32_t index, Slot* from) {
+void WeightStore::copy(WeightId id, Tier tier, uint32_t index, Slot* from, Device& device) {
   SlotPool& to = pool(id, tier);
   Slot& slot = to[index];
   const int32_t direction = tier == Tier::device ? SPW_COPY_TO_DEVICE : SPW_COPY_TO_HOST;
@@ -261,14 +311,18 @@ void WeightStore::copy(WeightId id, Tier tier, uint32_t index, Slot* from) {
       copies.push_back(make_copy(direction, target, source, extent.bytes));
     }
     offset += spw::round_up(extent.bytes, device_alignment);
-    moved_.experts[Road::link] += id < experts() && tier == Tier::device ? extent.bytes : 0;
+    if (id >= experts() || tier != Tier::device) continue;
+    moved_.experts[Road::link] += extent.bytes;
+    if (device_of(id) > 0) moved_.secondary_experts[device_of(id)][Road::link] += extent.bytes;
   }
   ReadBuffer* const ram = from != nullptr ? &block_of(id) : nullptr;
-  auto start = [&owner = to.device(), &slot, from, ram, copies = std::move(copies),
+  auto start = [&device, devices = devices_, &slot, from, ram, copies = std::move(copies),
                 name = tier == Tier::ram && drive_.timeline() != nullptr ? label(id) + " down"
                                                                          : label(id)] {
-    if (ram != nullptr) ram->pin_once(owner.kernels);
-    slot.filled = slot.copied = owner.link.copy(copies, slot.used, name);
+    if (ram != nullptr) ram->pin_once(devices);
+    slot.hand_to(device);
+    if (from != nullptr) from->hand_to(device);
+    slot.filled = slot.copied = device.link.copy(copies, slot.used, name);
     if (from != nullptr) from->copied = slot.copied;
   };
   if (from == nullptr || !from->read) return start();
@@ -300,10 +354,10 @@ void WeightStore::pin(std::span<const WeightId> ids, Tier tier) {
       }
     }
     filled = std::max(filled, held.filled);
+    if (tier == Tier::ram) held.reached(held.filled, true);
   }
-  Fences& copies = pool(ids[0], tier).device().link.copies();
-  if (tier == Tier::device) return copies.await_in(SPW_QUEUE_COMPUTE, filled);
-  copies.reached(filled, true);
+  if (tier == Tier::device)
+    pool(ids[0], tier).device().link.copies().await_in(SPW_QUEUE_COMPUTE, filled);
 }
 
 void WeightStore::release(std::span<const WeightId> ids, Tier tier) {
@@ -325,7 +379,7 @@ void WeightStore::evict(WeightId id, Tier tier) {
 }
 
 void WeightStore::leave_ring(WeightId id, Tier tier) {
-  if (&pool(id, tier) == &*rings_[tier] && holds(id, tier) && !slot(id, tier).failed()) {
+  if (in_ring(id, tier) && holds(id, tier) && !slot(id, tier).failed()) {
     evict(id, tier);
   }
 }
@@ -337,7 +391,7 @@ void WeightStore::abandon() noexcept {
       Slot& held = slot(id, tier);
       held.pinned = false;
       if (held.read) drive_.cancel(held.read);
-      if (&pool(id, tier) == &*rings_[tier] || held.failed()) {
+      if (in_ring(id, tier) || held.failed()) {
         evict(id, tier);
       } else {
         held.read.reset();
@@ -346,7 +400,7 @@ void WeightStore::abandon() noexcept {
   }
   drive_.wait_for_cancelled();
   try {
-    for (Device* each : devices_) each->link.finish();
+    finish_all(devices_);
   } catch (const Failure& failure) {
     debug("the device failed while weights were being copied: {}", failure.what());
   }

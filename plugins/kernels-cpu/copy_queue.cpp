@@ -43,13 +43,22 @@ bool CopyQueue::reached(uint64_t point, bool block) {
 
 void CopyQueue::serve() {
   std::unique_lock lock(mutex_);
-  while (true) {
+  for (uint64_t due_ns = 0;;) {
+    const bool idle = waiting_.empty();
     added_.wait(lock, [&] { return stopping_ || !waiting_.empty(); });
     if (stopping_) return;
     const spw_copy copy = waiting_.front();
     lock.unlock();
     const uint64_t start_ns = host_.now_ns();
     copy_now(copy);
+    if (bytes_per_second_ > 0 && copy.direction != SPW_COPY_WITHIN_DEVICE) {
+      // From when the last was due, since a sleep ends late.
+      due_ns = (idle || due_ns == 0 ? start_ns : due_ns) +
+               static_cast<uint64_t>(1e9 * static_cast<double>(copy.rows * copy.row_bytes) /
+                                     static_cast<double>(bytes_per_second_));
+      std::this_thread::sleep_for(
+          std::chrono::nanoseconds(due_ns - std::min(due_ns, host_.now_ns())));
+    }
     host_.trace("link", "copy", start_ns, host_.now_ns());
     lock.lock();
     waiting_.pop_front();

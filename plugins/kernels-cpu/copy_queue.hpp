@@ -16,7 +16,9 @@ void copy_now(const spw_copy& copy);
 // A point in the queue is the number of copies that came before it.
 class CopyQueue {
  public:
-  explicit CopyQueue(spw::Host host) : host_(host) {}
+  // Copies go no faster than a link of that speed would carry them, unless it is 0.
+  CopyQueue(spw::Host host, uint64_t bytes_per_second)
+      : host_(host), bytes_per_second_(bytes_per_second) {}
   ~CopyQueue();
 
   void add(const spw_copy& copy);
@@ -27,6 +29,7 @@ class CopyQueue {
   void serve();
 
   spw::Host host_;
+  uint64_t bytes_per_second_;
   std::mutex mutex_;
   std::condition_variable added_;
   std::condition_variable advanced_;

@@ -116,6 +116,8 @@ bool Runner::run(std::span<const spw_operation> operations, void* scratch) {
       streams(operation);
     } else if (name == SPW_EMBED) {
       embed(operation);
+    } else if (name == SPW_SCATTER) {
+      scatter(operation);
     } else if (name == SPW_SELECT) {
       select(operation);
     } else if (name == SPW_TOP_K) {
@@ -143,6 +145,15 @@ void Runner::select(const spw_operation& operation) {
   const spw_operand& indices = operation.operands[SPW_SELECT_INDICES];
   pool_.for_each(out.rows, out.columns, [&](uint64_t row) {
     std::copy_n(row_of(in, *row_of<int32_t>(indices, row)), out.columns, row_of(out, row));
+  });
+}
+
+void Runner::scatter(const spw_operation& operation) {
+  const spw_operand& out = operation.operands[SPW_SCATTER_OUT];
+  const spw_operand& in = operation.operands[SPW_SCATTER_IN];
+  const spw_operand& indices = operation.operands[SPW_SCATTER_INDICES];
+  pool_.for_each(in.rows, in.columns, [&](uint64_t row) {
+    std::copy_n(row_of(in, row), in.columns, row_of(out, *row_of<int32_t>(indices, row)));
   });
 }
 

@@ -32,6 +32,7 @@ class Runner {
 
   void embed(const spw_operation& operation);
   void select(const spw_operation& operation);
+  void scatter(const spw_operation& operation);
   void top_k(const spw_operation& operation);
   void pack(const spw_operation& operation, Packing::Kind kind);
   void blend(const spw_operation& operation);

@@ -3,25 +3,32 @@
 namespace spw::cuda {
 
 Copier::~Copier() {
-  for (const auto& [address, mapping] : mappings_) cudaHostUnregister(address);
+  for (const auto& [address, mapping] : mappings_) {
+    if (mapping.is_own) cudaHostUnregister(address);
+  }
 }
 
 void* Copier::register_memory(void* address, uint64_t bytes, int32_t memory) {
   const unsigned kind = memory == SPW_MEMORY_IO ? cudaHostRegisterIoMemory : 0;
-  require(cudaHostRegister(address, bytes, cudaHostRegisterMapped | kind),
-          "pin memory for the GPU");
+  // A range is pinned once, for all GPUs, by the first instance that is asked.
+  const cudaError_t pinned =
+      cudaHostRegister(address, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped | kind);
+  const bool is_own = pinned != cudaErrorHostMemoryAlreadyRegistered;
+  if (is_own) require(pinned, "pin memory for the GPU");
+  if (!is_own) cudaGetLastError();
   void* mapped = nullptr;
   const cudaError_t status = cudaHostGetDevicePointer(&mapped, address, 0);
-  if (status != cudaSuccess) cudaHostUnregister(address);
+  if (status != cudaSuccess && is_own) cudaHostUnregister(address);
   require(status, "map pinned memory into the GPU");
   const std::scoped_lock lock(mutex_);
-  mappings_[static_cast<char*>(address)] = {bytes, static_cast<char*>(mapped)};
+  mappings_[static_cast<char*>(address)] = {bytes, static_cast<char*>(mapped), is_own};
   return mapped;
 }
 
 void Copier::unregister_memory(void* address) {
   std::unique_lock lock(mutex_);
-  if (mappings_.erase(static_cast<char*>(address)) == 0) return;
+  const auto entry = mappings_.extract(static_cast<char*>(address));
+  if (entry.empty() || !entry.mapped().is_own) return;
   lock.unlock();
   cudaHostUnregister(address);
 }

@@ -24,6 +24,7 @@ class Copier {
   struct Mapping {
     uint64_t bytes;
     char* on_device;
+    bool is_own;  // this instance has pinned it
   };
 
   // Null unless all the rows lie in one registered range.

@@ -23,6 +23,15 @@ constexpr uint64_t most_context_bytes = 384 * mebibyte;
 // For kernels and cuBLAS, which load on first use, for graphs and for the rounding of regions.
 constexpr uint64_t margin_bytes = 128 * mebibyte;
 
+uint64_t usable_gpus() {
+  const std::vector<int> capabilities = gpu_capabilities();
+  uint64_t mask = 0;
+  for (size_t ordinal = 0; ordinal < std::min<size_t>(capabilities.size(), 64); ++ordinal) {
+    if (capabilities[ordinal] >= least_capability()) mask |= uint64_t{1} << ordinal;
+  }
+  return mask;
+}
+
 class CudaKernels {
  public:
   static void probe(Host host) {
@@ -46,6 +55,9 @@ class CudaKernels {
     require(cudaGetDeviceProperties(&properties, gpu_.ordinal), "ask the GPU for its properties");
     std::snprintf(device_.name, sizeof device_.name, "%.127s", properties.name);
     device_.margin_bytes = margin_bytes;
+    device_.gpu = gpu_.ordinal;
+    if (options.text("gpu") == "auto")
+      device_.other_gpus = usable_gpus() & ~(uint64_t{1} << gpu_.ordinal);
     const spw_device now = describe();
     device_.runtime_bytes = std::min(now.total_bytes - now.free_bytes, most_context_bytes);
     const auto named = named_hand_over(options.text("products"), gpu_.capability);
@@ -125,7 +137,10 @@ constexpr spw_kernels kernels_table{
       enter(self);
       return guard(error, [&] { *event = new Event; });
     },
-    [](void*, void* event) { delete static_cast<Event*>(event); },
+    [](void* self, void* event) {
+      enter(self);
+      delete static_cast<Event*>(event);
+    },
     [](void* self, int32_t queue, void* event, spw_error* error) {
       return guard(error, [&] {
         static_cast<Event*>(event)->record(enter(self).queue(queue), queue == SPW_QUEUE_COPY);
@@ -155,9 +170,8 @@ constexpr spw_kernels kernels_table{
     }};
 
 constexpr std::array cuda_options{
-    spw_option{
-        "gpu", SPW_OPTION_TEXT, "auto",
-        "Which of the visible GPUs to use, from 0; auto is the first that can run this build"},
+    spw_option{"gpu", SPW_OPTION_TEXT, "auto",
+               "Which of the visible GPUs to use, from 0; auto is all that can run this build"},
     spw_option{"products", SPW_OPTION_TEXT, "fixed",
                "Which kernels multiply: fixed, timed on this GPU, or always matvec, bf16, int8, "
                "cublas or cublas-fp16"},

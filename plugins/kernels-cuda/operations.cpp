@@ -86,6 +86,11 @@ EmbedJob embed_job(const Fields& fields) {
           fields.rows(SPW_EMBED_OUT), fields.columns(SPW_EMBED_OUT)};
 }
 
+SelectJob scatter_job(const Fields& fields) {
+  return {fields[SPW_SCATTER_OUT],     fields[SPW_SCATTER_IN],         fields[SPW_SCATTER_INDICES],
+          fields.rows(SPW_SCATTER_IN), fields.columns(SPW_SCATTER_IN), true};
+}
+
 SelectJob select_job(const Fields& fields) {
   return {fields[SPW_SELECT_OUT], fields[SPW_SELECT_IN], fields[SPW_SELECT_INDICES],
           fields.rows(SPW_SELECT_OUT), fields.columns(SPW_SELECT_OUT)};
@@ -187,6 +192,7 @@ constexpr std::array handlers{
     without_scratch<blend_job>(SPW_BLEND),
     without_scratch<embed_job>(SPW_EMBED),
     without_scratch<select_job>(SPW_SELECT),
+    without_scratch<scatter_job>(SPW_SCATTER),
     without_scratch<top_k_job>(SPW_TOP_K),
     without_scratch<read_streams_job>(SPW_READ_STREAMS),
     without_scratch<write_streams_job>(SPW_WRITE_STREAMS),

@@ -215,7 +215,7 @@ TEST_F(ProductsCache, HasAFileForEachCardInTheUsersCache) {
               "^/home/ada/.cache/spillway/");
 }
 
-// The file cannot name the option, which kernels-cpu would refuse where it stands in for a GPU.
+// Users' copies of the file do not name the option.
 TEST(Products, AreFixedInTheRepeatablePipeline) {
   const PluginLoader loader;
   if (!loader.files().contains("kernels-cuda")) GTEST_SKIP() << "this build has no kernels-cuda";

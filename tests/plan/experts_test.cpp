@@ -27,6 +27,7 @@ class ExpertPlans : public testing::Test {
     return CostModel({tiles_, layers_}, roads_).predict(plan, tokens);
   }
 
+  std::array<ExpertSplit::Link, 1> idle_;
   std::vector<Tile> tiles_;
   std::vector<ExpertLayer> layers_;
   Bandwidths roads_{3e12, 600e12, 42e9, 60e9, 2e12, 40e9, 40e9, 3e9};
@@ -35,7 +36,7 @@ class ExpertPlans : public testing::Test {
 TEST_F(ExpertPlans, TheDevicePrefersTilesToExpertsAndExpertsToTheEmbedding) {
   const Plan tight = plan(7 * GiB + 33 * MiB, 64 * GiB);
   EXPECT_FALSE(tight.streams);
-  EXPECT_EQ(tight.device_slots, std::vector<uint64_t>{1024});
+  EXPECT_EQ(tight.main().slots, std::vector<uint64_t>{1024});
   EXPECT_EQ(tight.ram_slots, std::vector<uint64_t>{4096});
   EXPECT_EQ(tight.placements.back().tier, Tier::ram);
   EXPECT_FALSE(plan(26 * GiB, 64 * GiB).spills());
@@ -49,12 +50,12 @@ TEST_F(ExpertPlans, NoPlanExceedsItsBudgets) {
     const Budgets budgets{100 * MiB + random() % (26 * GiB) / (1 + trial % 5 * 9),
                           200 * MiB + random() % (26 * GiB) / (1 + trial % 7 * 9), trial % 2 == 0};
     const Plan made = make_plan({tiles_, layers_}, budgets, 10 * MiB);
-    const uint64_t device = made.device_bytes() + 10 * MiB;
+    const uint64_t device = made.main().bytes() + 10 * MiB;
     const uint64_t host = made.weights[Tier::ram] - made.expert_weights[Tier::ram] + made.ram_ring +
                           ExpertPools(layers_).bytes(Tier::ram, made.ram_slots);
     ASSERT_LE(device, budgets.device_bytes) << trial;
     ASSERT_LE(host + (budgets.device_is_cpu ? device : 0), budgets.ram_bytes) << trial;
-    ASSERT_GE(std::ranges::min(made.device_slots), 1) << trial;
+    ASSERT_GE(std::ranges::min(made.main().slots), 1) << trial;
   }
 }
 
@@ -114,7 +115,7 @@ TEST_F(ExpertPlans, InAWidePassTheCpuEndsNoLaterThanTheLinkWould) {
     roads_.cpu_flops = flops;
     CostModel costs({}, roads_);
     ExpertSplit split(costs, 4096);
-    split.begin_layer(layers_[0], 1, 0, false, true);
+    split.begin_layer(layers_[0], 1, idle_, false, true);
     std::vector<WantedExpert> wanted(128);
     for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1 + id % 40, false};
     const size_t count = split.split(wanted, true);
@@ -141,7 +142,7 @@ TEST_F(ExpertPlans, MissesAreSplitByTheMeasuredBandwidths) {
     roads_.cpu_shared = host;
     CostModel costs({}, roads_);
     ExpertSplit split(costs, 4096);
-    split.begin_layer(layers_[0], 1, 0);
+    split.begin_layer(layers_[0], 1, idle_);
     for (ExpertId id = 0; id < backlog; ++id) split.note_copy(100 + id, layers_[0]);
     std::vector<WantedExpert> wanted(14);
     for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1, id >= 12};
@@ -159,9 +160,9 @@ TEST_F(ExpertPlans, TheSplitTrustsTheCopiesUnderWayOverItsForecast) {
   const auto for_device = [&](ExpertId forecast, uint64_t under_way) {
     CostModel costs({}, roads_);
     ExpertSplit split(costs, 4096);
-    split.begin_layer(layers_[0], 1, 0);
+    split.begin_layer(layers_[0], 1, idle_);
     for (ExpertId id = 0; id < forecast; ++id) split.note_copy(100 + id, layers_[0]);
-    split.begin_layer(layers_[0], 1, under_way);
+    split.begin_layer(layers_[0], 1, std::array{ExpertSplit::Link{under_way}});
     std::vector<WantedExpert> wanted(12);
     for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1, false};
     return split.split(wanted, true);
@@ -179,10 +180,10 @@ TEST_F(ExpertPlans, AQuickCpuTakesEveryMissAndNoHit) {
   CostModel costs({}, roads_);
   ExpertSplit split(costs, 4096);
   for (int layer = 0; layer < 200; ++layer) {
-    split.begin_layer(layers_[0], layer, 0);
+    split.begin_layer(layers_[0], layer, idle_);
     split.end_layer(layer + 1e-6, 1e-6);
   }
-  split.begin_layer(layers_[0], 200, 0);
+  split.begin_layer(layers_[0], 200, idle_);
   std::vector<WantedExpert> wanted{{0, 1, false}, {1, 1, true}, {2, 1, false}};
   ASSERT_EQ(split.split(wanted, true), 1);
   EXPECT_EQ(wanted[0].id, 1);

@@ -25,14 +25,14 @@ std::vector<Tile> even_tiles() {
 TEST(Planner, StreamsNothingOfAModelThatFits) {
   const Plan plan = make_plan({even_tiles()}, {41 * GiB, GiB}, 0);
   EXPECT_EQ(plan.weights[Tier::device], 40 * GiB);
-  EXPECT_EQ(plan.device_ring, 0);
+  EXPECT_EQ(plan.main().ring, 0);
   EXPECT_FALSE(plan.streams);
 }
 
 TEST(Planner, FillsTheDeviceToItsLastTile) {
   const Plan plan = make_plan({even_tiles()}, {24 * GiB, 64 * GiB}, 100 * MiB);
-  EXPECT_LE(plan.device_region + plan.device_ring + 100 * MiB, 24 * GiB);
-  EXPECT_GT(plan.device_region + plan.device_ring + 132 * MiB, 24 * GiB);
+  EXPECT_LE(plan.main().region + plan.main().ring + 100 * MiB, 24 * GiB);
+  EXPECT_GT(plan.main().region + plan.main().ring + 132 * MiB, 24 * GiB);
   EXPECT_EQ(plan.weights[Tier::storage], 0);
 }
 
@@ -85,7 +85,7 @@ TEST(Planner, KeepsToAnyBudgetWithoutOverlapsWhateverItIsAdvised) {
     if (trial % 2 == 0) layout = {random() >> random() % 64, random() >> random() % 64};
     const Plan plan = make_plan({tiles}, budgets, demand, layout);
 
-    const uint64_t device = demand + plan.device_region + plan.device_ring;
+    const uint64_t device = demand + plan.main().region + plan.main().ring;
     ASSERT_LE(device, budgets.device_bytes) << trial;
     ASSERT_LE(plan.weights[Tier::ram] + plan.ram_ring + (budgets.device_is_cpu ? device : 0),
               budgets.ram_bytes)
@@ -96,7 +96,7 @@ TEST(Planner, KeepsToAnyBudgetWithoutOverlapsWhateverItIsAdvised) {
         ASSERT_TRUE(
             places.emplace(plan.placements[id].device_offset, tiles[id].extent.bytes).second);
       } else {
-        ASSERT_GE(plan.device_ring, device_footprint(tiles[id])) << trial;
+        ASSERT_GE(plan.main().ring, device_footprint(tiles[id])) << trial;
       }
     }
     uint64_t end = 0;
@@ -104,7 +104,7 @@ TEST(Planner, KeepsToAnyBudgetWithoutOverlapsWhateverItIsAdvised) {
       ASSERT_GE(offset, end) << trial;
       end = offset + bytes;
     }
-    ASSERT_LE(end + device_alignment, plan.device_region) << trial;
+    ASSERT_LE(end + device_alignment, plan.main().region) << trial;
   }
 }
 

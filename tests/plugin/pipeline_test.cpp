@@ -36,7 +36,7 @@ TEST_F(PipelineFile, FlagsBeatTheFileWhichBeatsTheDefaults) {
 TEST_F(PipelineFile, ReadsTheSameWithAByteOrderMarkAndCarriageReturns) {
   const Pipeline pipeline = read("\xEF\xBB\xBFmodel: a b.gguf\r\ntiers:\r\n  vram: 24 GiB\r\n");
   EXPECT_EQ(pipeline.model, folder_ / "a b.gguf");
-  EXPECT_EQ(pipeline.vram, 24 * GiB);
+  EXPECT_EQ(pipeline.vram_of(0), 24 * GiB);
 }
 
 TEST_F(PipelineFile, PathsAreRelativeToTheFileOrToTheHomeFolder) {

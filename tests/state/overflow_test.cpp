@@ -15,7 +15,8 @@ constexpr uint64_t long_prompt = 900;
 // The smallest budget that holds the whole context, of which most then lies in RAM.
 Pipeline overflowing(Pipeline pipeline) {
   set_log_level(SPW_LOG_WARNING + 1);
-  for (pipeline.vram = 200 * KiB; *pipeline.vram < GiB; *pipeline.vram += *pipeline.vram / 32) {
+  for (pipeline.vram = {200 * KiB}; *pipeline.vram[0] < GiB;
+       *pipeline.vram[0] += *pipeline.vram[0] / 32) {
     try {
       const Report report = Engine(pipeline).report();
       if (report.longest_context < pipeline.context) continue;
@@ -206,7 +207,7 @@ TEST_F(Stories, ALongConversationComesBackFromRamOrADriveIntoItsOverflow) {
 
 TEST_F(Stories, OthersAreServedBesideARequestThatOverflows) {
   Pipeline pipeline = overflowing(long_stories());
-  *pipeline.vram += 160 * KiB;
+  *pipeline.vram[0] += 160 * KiB;
   Engine engine(pipeline);
   Generator generator(engine);
   generator.submit(random_prompt(long_prompt, 50));
@@ -241,7 +242,7 @@ void try_overflow(uint32_t seed) {
     return model == "glm-dsa" ? converted_pipeline(model, all) : long_stories(all);
   };
   Pipeline pipeline = overflowing(pipeline_of(keys));
-  *pipeline.vram += dice.below(3) * *pipeline.vram / 12;
+  *pipeline.vram[0] += dice.below(3) * *pipeline.vram[0] / 12;
   const TemporaryFolder folder;
   Engine engine(pipeline, dice.below(2) == 0 ? kept_in(folder) : RuntimeOptions());
   Engine plain(pipeline_of({}));

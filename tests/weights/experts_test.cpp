@@ -152,15 +152,15 @@ TEST_F(Stories, AGrowingContextTakesItsMemoryFromTheExperts) {
   const uint64_t expected = generate(whole, request).ending->logits_hash;
   Executor& executor = whole.executor();
   const uint64_t needed = executor.footprint().chain_demand(1, 608, executor.limits()).bytes +
-                          executor.memory().store().plan().device_bytes();
+                          executor.memory().store().plan().main().bytes();
 
   Engine engine(converted_pipeline(
       "qwen3moe", {{"pass_tokens", "4"}, {"tiers.vram", std::to_string(needed * 9 / 10)}}));
   const Plan& plan = engine.executor().memory().store().plan();
   generate(engine, random_prompt(8, 2, 7));
-  const uint64_t at_first = plan.device_cache;
+  const uint64_t at_first = plan.main().cache;
   EXPECT_EQ(generate(engine, request).ending->logits_hash, expected);
-  EXPECT_LT(plan.device_cache, at_first);
+  EXPECT_LT(plan.main().cache, at_first);
 }
 
 }  // namespace

@@ -232,7 +232,10 @@ __global__ void select_rows(const SelectJob job) {
   admit_next_kernel();
   await_earlier_kernels();
   const int column = blockIdx.y * row_threads + threadIdx.x;
-  if (column < job.columns) job.out[blockIdx.x][column] = job.in[*job.indices[blockIdx.x]][column];
+  const int row = blockIdx.x;
+  const int named = *job.indices[row];
+  if (column >= job.columns) return;
+  job.out[job.scatters ? named : row][column] = job.in[job.scatters ? row : named][column];
 }
 
 __global__ void add_bias(const BiasJob job) {

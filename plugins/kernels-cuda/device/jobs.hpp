@@ -228,6 +228,7 @@ struct SelectJob {
   Rows<const int32_t> indices;
   int rows;
   int columns;
+  bool scatters = false;  // the indices name rows of `out`, and not of `in`
 };
 void launch(Launcher& launcher, const SelectJob& job);
 

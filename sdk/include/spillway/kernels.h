@@ -35,6 +35,12 @@ typedef struct spw_device {
   uint64_t free_bytes;    /* now */
   uint64_t runtime_bytes; /* what the driver and libraries have taken for this process so far */
   uint64_t margin_bytes;  /* to leave free for their later needs and for the rounding of regions */
+
+  /* For a kernel set with the option `gpu`: the number that names this device there. Where the
+   * option left the choice to the kernel set, bit i says that GPU i could be used too. The host may
+   * then make an instance for it. */
+  uint32_t gpu;
+  uint64_t other_gpus;
 } spw_device;
 
 enum { SPW_COPY_TO_DEVICE = 0, SPW_COPY_TO_HOST = 1, SPW_COPY_WITHIN_DEVICE = 2 };
@@ -79,12 +85,14 @@ typedef struct spw_kernels {
   void (*release_region)(void* self, void* region);
 
   /* Pins SPW_MEMORY_HOST or SPW_MEMORY_IO pages, which the device sees at `*device_address`.
-   * A failure is harmless: copies work on any host memory, only more slowly. */
+   * A failure is harmless: copies work on any host memory, only more slowly. The host may register
+   * the same range with several instances, and unregisters it in the opposite order. */
   spw_status (*register_memory)(void* self, void* address, uint64_t bytes, int32_t memory,
                                 void** device_address, spw_error* error);
   void (*unregister_memory)(void* self, void* address);
 
-  /* An event marks a point in a queue. One that was never recorded counts as reached. */
+  /* An event marks a point in a queue. One that was never recorded counts as reached. Events and
+   * device addresses go to no other instance than their own. */
   spw_status (*create_event)(void* self, void** event, spw_error* error);
   void (*destroy_event)(void* self, void* event);
   spw_status (*record_event)(void* self, int32_t queue, void* event, spw_error* error);

@@ -24,6 +24,7 @@ class OperationRules {
     require(at(0).rows > 0 && at(0).columns > 0, "an empty output");
     if (name == SPW_EMBED) return embed();
     if (name == SPW_SELECT) return select();
+    if (name == SPW_SCATTER) return scatter();
     if (name == SPW_TOP_K) return top_k();
     if (name == SPW_PACK || name == SPW_RMS_NORM || name == SPW_GLU) return pack(name);
     if (name == SPW_PROJECT) return project();
@@ -176,6 +177,14 @@ class OperationRules {
     is(SPW_SELECT_OUT, SPW_TYPE_F32, at(0).rows, at(0).columns);
     is(SPW_SELECT_IN, SPW_TYPE_F32, at(SPW_SELECT_IN).rows, at(0).columns);
     is(SPW_SELECT_INDICES, SPW_TYPE_I32, at(0).rows, 1);
+  }
+
+  void scatter() const {
+    knows(3, {});
+    require(at(SPW_SCATTER_IN).rows > 0, "an empty input");
+    is(SPW_SCATTER_OUT, SPW_TYPE_F32, at(0).rows, at(0).columns);
+    is(SPW_SCATTER_IN, SPW_TYPE_F32, at(SPW_SCATTER_IN).rows, at(0).columns);
+    is(SPW_SCATTER_INDICES, SPW_TYPE_I32, at(SPW_SCATTER_IN).rows, 1);
   }
 
   void top_k() const {

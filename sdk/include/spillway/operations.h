@@ -90,6 +90,11 @@ enum { SPW_EMBED_OUT, SPW_EMBED_ROWS };
 #define SPW_SELECT "select"
 enum { SPW_SELECT_OUT, SPW_SELECT_IN, SPW_SELECT_INDICES };
 
+/* The rows of out F32 [T, n] that the distinct indices I32 [m, 1] name = in F32 [m, n]. Its other
+ * rows are left as they are. */
+#define SPW_SCATTER "scatter"
+enum { SPW_SCATTER_OUT, SPW_SCATTER_IN, SPW_SCATTER_INDICES };
+
 /* The k largest of each row of in F32 [m, n], largest first and equal ones in the order of their
  * columns, for k <= min(n, SPW_MOST_TOP_K): their columns in indices I32 [m, k], and their
  * log_softmax(`scale` * in) in values F32 [m, k]. `scale` is positive. NaN counts as -infinity. */

@@ -1,0 +1,253 @@
+// CUDA, its driver and cuBLAS for three GPUs that compute nothing, the second too old to be used.
+// Each handle and address remembers the device that was current when it was made. A call on it
+// while another is current ends the process.
+#include <cublasLt.h>
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <source_location>
+#include <string_view>
+
+namespace mock {
+namespace {
+
+using Call = std::source_location;
+
+constexpr std::array capabilities{120, 35, 120};
+constexpr size_t memory_bytes = 192 << 20;
+constexpr size_t granule_bytes = 4096;
+// Far from the host's own, and never touched.
+constexpr CUdeviceptr first_address = CUdeviceptr{1} << 56;
+constexpr CUdeviceptr addresses_of_each = CUdeviceptr{1} << 48;
+
+thread_local int current = 0;
+std::array<std::atomic<uint64_t>, capabilities.size()> reserved{};
+std::array<std::atomic<uint64_t>, capabilities.size()> launches{};
+std::array<std::atomic<uint64_t>, capabilities.size()> products{};
+std::mutex pinning;
+std::map<void*, unsigned> pinned;  // with their flags
+
+struct Handle {
+  int device = current;
+};
+
+void require(bool holds, const Call& call = Call::current()) {
+  if (holds) return;
+  std::fprintf(stderr, "wrong while GPU %d is current: %s\n", current, call.function_name());
+  std::abort();
+}
+
+cudaError_t use(const void* handle, const Call& call = Call::current()) {
+  require(static_cast<const Handle*>(handle)->device == current, call);
+  return cudaSuccess;
+}
+
+template <class Pointer>
+cudaError_t create(Pointer* handle) {
+  *handle = reinterpret_cast<Pointer>(new Handle);
+  return cudaSuccess;
+}
+
+cudaError_t destroy(void* handle, const Call& call = Call::current()) {
+  use(handle, call);
+  delete static_cast<Handle*>(handle);
+  return cudaSuccess;
+}
+
+CUresult use_address(CUdeviceptr address, const Call& call = Call::current()) {
+  require((address - first_address) / addresses_of_each == static_cast<CUdeviceptr>(current), call);
+  return CUDA_SUCCESS;
+}
+
+void use_address(const void* address, const Call& call = Call::current()) {
+  use_address(reinterpret_cast<CUdeviceptr>(address), call);
+}
+
+cudaError_t copy(void* to, const void* from, cudaMemcpyKind kind, cudaStream_t stream) {
+  if (kind != cudaMemcpyDeviceToHost) use_address(to);
+  if (kind != cudaMemcpyHostToDevice) use_address(from);
+  return use(stream);
+}
+
+CUresult granularity(size_t* bytes, const CUmemAllocationProp* /*of*/, int /*option*/) {
+  *bytes = granule_bytes;
+  return CUDA_SUCCESS;
+}
+CUresult reserve(CUdeviceptr* start, size_t bytes) {
+  *start = first_address + current * addresses_of_each + reserved[current].fetch_add(bytes);
+  return CUDA_SUCCESS;
+}
+CUresult create_memory(void* /*memory*/, size_t /*bytes*/, const CUmemAllocationProp* properties) {
+  require(properties->location.id == current);
+  return CUDA_SUCCESS;
+}
+CUresult set_access(CUdeviceptr start, size_t /*bytes*/, const CUmemAccessDesc* access) {
+  require(access->location.id == current);
+  return use_address(start);
+}
+CUresult on_range(CUdeviceptr start) { return use_address(start); }
+int succeed() { return 0; }
+
+int create_blas(cublasLtHandle_t* handle) { return create(handle); }
+int destroy_blas(cublasLtHandle_t handle) { return destroy(handle); }
+int choose_product(cublasLtHandle_t handle, void*, void*, void*, void*, void*, void*, int, void*,
+                   int* choices) {
+  *choices = 1;
+  return use(handle);
+}
+int multiply(cublasLtHandle_t handle, void*, void*, const void* weights, void*, const void* in,
+             void*, void*, void*, void*, void* out, void*, void*, void*, size_t,
+             cudaStream_t stream) {
+  for (const void* matrix : {weights, in, static_cast<const void*>(out)}) use_address(matrix);
+  ++products[current];
+  use(handle);
+  return use(stream);
+}
+
+template <class Function>
+void* address_of(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+}  // namespace
+}  // namespace mock
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+uint64_t mock_launches(int device) { return mock::launches[device]; }
+uint64_t mock_products(int device) { return mock::products[device]; }
+size_t mock_pinned_ranges() { return mock::pinned.size(); }
+
+void* __wrap_dlopen(const char* /*name*/, int /*flags*/) { return &mock::pinned; }
+void* __wrap_dlsym(void* /*library*/, const char* name) {
+  using namespace mock;
+  static const std::map<std::string_view, void*> functions{
+      {"cuMemGetAllocationGranularity", address_of(granularity)},
+      {"cuMemAddressReserve", address_of(reserve)},
+      {"cuMemAddressFree", address_of(on_range)},
+      {"cuMemCreate", address_of(create_memory)},
+      {"cuMemMap", address_of(on_range)},
+      {"cuMemUnmap", address_of(on_range)},
+      {"cuMemSetAccess", address_of(set_access)},
+      {"cublasLtCreate", address_of(create_blas)},
+      {"cublasLtDestroy", address_of(destroy_blas)},
+      {"cublasLtMatmulAlgoGetHeuristic", address_of(choose_product)},
+      {"cublasLtMatmul", address_of(multiply)}};
+  return functions.contains(name) ? functions.at(name) : address_of(succeed);
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = mock::capabilities.size();
+  return cudaSuccess;
+}
+cudaError_t cudaSetDevice(int device) {
+  mock::current = device;
+  return cudaSuccess;
+}
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
+  *value = attribute == cudaDevAttrComputeCapabilityMajor   ? mock::capabilities.at(device) / 10
+           : attribute == cudaDevAttrComputeCapabilityMinor ? mock::capabilities.at(device) % 10
+           : attribute == cudaDevAttrMultiProcessorCount    ? 80
+                                                            : 99 << 10;
+  return cudaSuccess;
+}
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  std::snprintf(properties->name, sizeof properties->name, "Mock %d", device);
+  return cudaSuccess;
+}
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = *total = mock::memory_bytes;
+  return cudaSuccess;
+}
+cudaError_t cudaSetDeviceFlags(unsigned /*flags*/) { return cudaSuccess; }
+cudaError_t cudaDeviceSetLimit(cudaLimit /*limit*/, size_t /*value*/) { return cudaSuccess; }
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+  attributes->ptxVersion = mock::capabilities.at(mock::current);
+  return cudaSuccess;
+}
+cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void*, void**) {
+  ++mock::launches[mock::current];
+  return mock::use(config->stream);
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  return mock::create(stream);
+}
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return mock::destroy(stream); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return mock::use(stream); }
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  mock::use(event);
+  return mock::use(stream);
+}
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return mock::create(event); }
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return mock::destroy(event); }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  mock::use(event);
+  return mock::use(stream);
+}
+cudaError_t cudaEventQuery(cudaEvent_t event) { return mock::use(event); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return mock::use(event); }
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  *milliseconds = 0.01F;
+  mock::use(start);
+  return mock::use(end);
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  return mock::use(stream);
+}
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  mock::use(stream);
+  return mock::create(graph);
+}
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* made, cudaGraph_t graph, unsigned long long) {
+  mock::use(graph);
+  return mock::create(made);
+}
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  mock::use(graph);
+  return mock::use(stream);
+}
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return mock::destroy(graph); }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return mock::destroy(graph); }
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  return mock::copy(to, from, kind, stream);
+}
+cudaError_t cudaMemcpy2DAsync(void* to, size_t, const void* from, size_t, size_t, size_t,
+                              cudaMemcpyKind kind, cudaStream_t stream) {
+  return mock::copy(to, from, kind, stream);
+}
+
+cudaError_t cudaHostRegister(void* address, size_t, unsigned flags) {
+  const std::lock_guard lock(mock::pinning);
+  return mock::pinned.emplace(address, flags).second ? cudaSuccess
+                                                     : cudaErrorHostMemoryAlreadyRegistered;
+}
+cudaError_t cudaHostGetDevicePointer(void** mapped, void* address, unsigned) {
+  const std::lock_guard lock(mock::pinning);
+  mock::require((mock::pinned.at(address) & cudaHostRegisterPortable) != 0);
+  *mapped = address;
+  return cudaSuccess;
+}
+cudaError_t cudaHostUnregister(void* address) {
+  const std::lock_guard lock(mock::pinning);
+  mock::require(mock::pinned.erase(address) == 1);
+  return cudaSuccess;
+}
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
