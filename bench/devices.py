@@ -8,15 +8,15 @@ from pathlib import Path
 
 from harness import Harness, main
 
-MACHINES = [["200MB"], ["200MB", "200MB"], ["200MB", "50MB"], ["50MB", "200MB"]]
+MACHINES = [[200], [200, 200], [200, 50], [50, 200]]  # MB/s
 
 
 def _compare(harness: Harness, model: Path, *flags: object) -> None:
     alone = 0.0
     for links in MACHINES:
-        options = f"{{threads: 1, simulate_link: [{', '.join(links)}]}}"
+        options = f"{{threads: 1, simulate_link: {links}}}"
         report = harness.bench(
-            f"links of {' and '.join(links)}/s",
+            f"links of {links} MB/s",
             model,
             *("--set", f"kernels.device={{plugin: kernels-cpu, options: {options}}}"),
             *("--set", "kernels.host.plugin=none", "--vram", "400MiB"),

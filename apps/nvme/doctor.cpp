@@ -131,6 +131,11 @@ std::vector<Finding> examine_machine(const fs::path& root) {
     if (!drive.pci.iommu_group().empty()) findings.push_back(examine_group(drive));
   }
   findings.push_back(examine_memlock(root));
+  if (fs::exists(root / "dev/dxg")) {
+    findings.push_back({"WSL 2",
+                        "Windows limits pinned RAM, and the rest crosses the link more slowly",
+                        "If spillway warns that RAM could not be pinned, run it on Linux itself."});
+  }
   findings.push_back(examine_huge_pages(root));
   findings.push_back(examine_io_uring(root));
   return findings;

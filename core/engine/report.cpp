@@ -91,7 +91,7 @@ Forecast Engine::forecast(uint64_t tokens, uint64_t context, const Supposition& 
     plan.expert_weights = typical_use(plan.expert_weights, weights.experts);
   CostModel costs(weights, bandwidths, runtime_->cpu_share());
   costs.secondary_share = pipeline().secondary_share;
-  costs.cpu_expert_tokens = executor_->memory().allowance().cpu_expert_tokens;
+  costs.cpu_tokens = executor_->memory().allowance().cpu_tokens;
   const uint64_t kv_bytes = tokens == 1 ? footprint.kv().bytes(layout.device) : 0;
   return forecast_of(*runtime_, plan,
                      costs.predict(plan, tokens, context - tokens / 2, kv_bytes, overflow),

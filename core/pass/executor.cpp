@@ -16,20 +16,25 @@ constexpr uint64_t paced_tokens = 1024;
 constexpr uint64_t runs_queued_ahead = 4;
 constexpr uint64_t usual_span_tokens = 65536;
 
-PassShape shared_shape(uint64_t tokens) { return chain_shape(tokens, most_cpu_tokens, tokens); }
+PassShape shared_shape(uint64_t tokens) { return chain_shape(tokens, most_matvec_tokens, tokens); }
+
+uint64_t least_cpu_tokens(const Footprint& footprint) {
+  return footprint.tiling().experts.empty() ? most_matvec_tokens : most_narrow_tokens;
+}
 
 }  // namespace
 
 void allow_wide_cpu_passes(Allowance& allowance, const Footprint& footprint, const KernelSet& cpu) {
   Budgets& budgets = allowance.budgets;
   const Tiling& tiling = footprint.tiling();
-  const bool spills = tiling.bytes > budgets.device_bytes || budgets.device_experts;
-  if (tiling.experts.empty() || !spills) return;
-  for (uint64_t tokens = most_cpu_expert_tokens; tokens > most_narrow_tokens; tokens /= 2) {
+  const bool spills = tiling.bytes > budgets.device_bytes ||
+                      (tiling.experts.empty() ? budgets.device_weights : budgets.device_experts);
+  if (!spills) return;
+  for (uint64_t tokens = most_shared_tokens; tokens > least_cpu_tokens(footprint); tokens /= 2) {
     const uint64_t bytes = shared_workspace_bytes(footprint, cpu, shared_shape(tokens));
     if (bytes > less(budgets.ram_bytes, tiling.bytes) / 4) continue;
     budgets.ram_bytes -= bytes;
-    allowance.cpu_expert_tokens = tokens;
+    allowance.cpu_tokens = tokens;
     return;
   }
 }
@@ -48,10 +53,9 @@ Executor::Executor(Runtime& runtime, const Footprint& footprint, DriveQueue& dri
   for (Device* each : memory_.store().devices()) downloaded_.emplace_back(each->kernels);
   KernelSet* cpu = runtime.cpu();
   if (cpu == nullptr) return;
-  const uint64_t tokens = memory_.allowance().cpu_expert_tokens;
-  memory_.costs().cpu_expert_tokens = tokens;
-  const PassShape shape =
-      shared_shape(footprint.tiling().experts.empty() ? most_cpu_tokens : tokens);
+  const uint64_t tokens = memory_.allowance().cpu_tokens;
+  memory_.costs().cpu_tokens = tokens;
+  const PassShape shape = shared_shape(std::max(tokens, least_cpu_tokens(footprint)));
   cpu_workspace_.emplace(shared_workspace_bytes(footprint, *cpu, shape)).pin(device_);
   for (const auto& vector : footprint.model().vectors) {
     cpu_vectors_.push_back(const_cast<float*>(vector.data()));
@@ -177,8 +181,7 @@ const Program& Executor::prepare_span(const Pass& pass, std::optional<Program>& 
 }
 
 bool Executor::cpu_takes_part(uint64_t tokens) {
-  if (footprint_.tiling().experts.empty()) return tokens <= most_cpu_tokens;
-  return tokens <= most_narrow_tokens || prediction(tokens).traffic[Road::cpu] > 0;
+  return tokens <= least_cpu_tokens(footprint_) || prediction(tokens).traffic[Road::cpu] > 0;
 }
 
 Program Executor::write(const Pass& pass) {
@@ -187,9 +190,13 @@ Program Executor::write(const Pass& pass) {
   if (cpu_ && writers_.size() == 1 && cpu_takes_part(shape.tokens)) {
     cpu_->shape = shape;
     context.cpu = &*cpu_;
-    if (shape.tokens <= most_cpu_tokens) {
-      context.cpu_tiles = choose_cpu_tiles(footprint_.tiling().tiles, memory_.store().plan(),
-                                           prediction(shape.tokens).cpu_share);
+    const Tiling& tiling = footprint_.tiling();
+    context.cpu_tiles =
+        choose_cpu_tiles(tiling.tiles, memory_.store().plan(), prediction(shape.tokens).cpu_share);
+    // The CPU has room for only a few rows of logits.
+    if (shape.outputs > most_matvec_tokens) {
+      const Tiling::Cut& cut = tiling.cuts[footprint_.model().output.projections[0].weights];
+      std::fill_n(context.cpu_tiles.begin() + cut.first, cut.count, false);
     }
   }
   const Plan& plan = memory_.store().plan();
@@ -434,9 +441,12 @@ void Executor::account(const Program& program, uint64_t start_ns, bool loading) 
   const auto cpu_bytes = static_cast<double>(program.traffic[Road::cpu]);
   if (tile_cpu_seconds_ > 0 && !runtime_.pipeline().cpu_share &&
       memory_.costs().learn_tile_speed(tokens, cpu_bytes / tile_cpu_seconds_)) {
-    predictions_.erase(tokens);
+    const auto is_affected = [&](uint64_t count) {
+      return count == tokens || std::min(count, tokens) > most_matvec_tokens;
+    };
+    std::erase_if(predictions_, [&](const auto& entry) { return is_affected(entry.first); });
     for (auto& [shape, prepared] : prepared_) {
-      if (shape.tokens == tokens) prepared.program.reset();
+      if (is_affected(shape.tokens)) prepared.program.reset();
     }
   }
 }

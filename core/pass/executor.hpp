@@ -8,7 +8,7 @@
 
 namespace spillway {
 
-// Where experts spill and RAM has room to spare beside every weight, takes a little of that room
+// Where weights spill and RAM has room to spare beside every weight, takes a little of that room
 // for the CPU's buffers in wide passes.
 void allow_wide_cpu_passes(Allowance& allowance, const Footprint& footprint, const KernelSet& cpu);
 

@@ -19,9 +19,9 @@ struct Allowance {
   Limits limits;
   Bandwidths bandwidths;  // zeros where nothing depends on them
   Role role = Role::main;
-  uint64_t cpu_expert_tokens = most_narrow_tokens;  // in a pass that the CPU has buffers for
-  uint64_t relay_bytes = 0;                         // of RAM, where there are secondary devices
-  size_t device = 0;  // the one of a draft. The main model has them all
+  uint64_t cpu_tokens = 0;   // in a wide pass that the CPU has buffers for
+  uint64_t relay_bytes = 0;  // of RAM, where there are secondary devices
+  size_t device = 0;         // the one of a draft. The main model has them all
 };
 
 class ModelMemory {

@@ -52,6 +52,7 @@ Prediction DensePass::with(double cpu_share, const PerDevice<DeviceShare>& share
   double device_flops = 0;
   double cpu_flops = 0;
   double round_trips = 0;
+  double activation_bytes = 0;
   uint32_t steps = 0;
   std::optional<uint32_t> last_cpu_step;
   for (size_t id = 0; id < tiles.size(); ++id) {
@@ -63,7 +64,11 @@ Prediction DensePass::with(double cpu_share, const PerDevice<DeviceShare>& share
     if (devices[id] > 0) continue;
     add_traffic(main, tier, on_cpu[id], tile.extent.bytes);
     (on_cpu[id] ? cpu_flops : device_flops) += 2 * static_cast<double>(tile.weights * tokens);
-    if (on_cpu[id] && std::exchange(last_cpu_step, tile.step) != tile.step) ++round_trips;
+    if (!on_cpu[id]) continue;
+    const bool is_first = std::exchange(last_cpu_step, tile.step) != tile.step;
+    round_trips += is_first ? 1 : 0;
+    activation_bytes +=
+        static_cast<double>(tokens * (tile.output_bytes + (is_first ? tile.input_bytes : 0)));
   }
   const auto bytes = [&](Road road) { return static_cast<double>(main[road]); };
 
@@ -86,7 +91,8 @@ Prediction DensePass::with(double cpu_share, const PerDevice<DeviceShare>& share
                      time_for(linked + bytes(Road::cpu), ram_rate(rates))});
   }
   // The device and the CPU take turns, while the link and the drive run ahead of both.
-  const double compute = device + cpu + round_trips * round_trip_seconds;
+  const double compute =
+      device + cpu + round_trips * round_trip_seconds + time_for(activation_bytes, rates.link);
   const double drive = time_for(static_cast<double>(result.traffic[Road::drive]), rates.drive);
 
   result.seconds = std::max({compute, link, drive});
@@ -250,8 +256,9 @@ void add_traffic(Traffic& traffic, Tier tier, bool cpu_computes, uint64_t bytes)
 Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, uint64_t kv_bytes,
                               uint64_t overflow_bytes) const {
   Bandwidths rates = bandwidths;
-  if (tokens <= most_cpu_tokens && tile_speeds_[tokens].planned_with > 0) {
-    rates.cpu = rates.cpu_shared = tile_speeds_[tokens].planned_with;
+  const bool few = tokens <= most_matvec_tokens;
+  if (const double learnt = tile_speeds_[few ? tokens : 0].planned_with; learnt > 0) {
+    rates.cpu = rates.cpu_shared = few ? learnt : learnt / static_cast<double>(tokens);
     rates.cpu_flops = 0;
   }
   double flops = 0;
@@ -260,16 +267,21 @@ Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, 
   }
   const double other = std::max(time_for(static_cast<double>(kv_bytes), rates.device),
                                 time_for(flops * tokens, rates.device_flops * grouped_efficiency));
-  const bool may_share = tokens <= most_cpu_tokens && plan.streams && plan.weights[Tier::ram] > 0;
+  const bool has_buffers = few || (tokens <= cpu_tokens && weights_.experts.empty());
+  const bool may_share = has_buffers && plan.streams && plan.weights[Tier::ram] > 0;
   const DensePass dense{weights_.tiles, plan, rates, tokens, other, overflow_bytes};
   Prediction best =
-      dense.with(may_share ? cpu_share.value_or(0) : 0,
+      dense.with(may_share && few ? cpu_share.value_or(0) : 0,
                  shares_by_link(rates, those_with(plan, &DevicePlan::ring), secondary_share));
   if (!secondary_share) best = dense.with_best_devices(best);
+  // For many tokens, a share that is given is only the most.
   constexpr int shares = 100;
-  for (int i = 1; i <= shares && may_share && !cpu_share && rates.cpu > 0; ++i) {
+  const double most =
+      !may_share || rates.cpu == 0 || (few && cpu_share) ? 0 : cpu_share.value_or(1);
+  const double to_beat = best.seconds / (few ? 1 : least_wide_speedup);
+  for (int i = 1; i <= most * shares; ++i) {
     const Prediction next = dense.with(static_cast<double>(i) / shares, best.shares);
-    if (next.seconds < best.seconds) best = next;
+    if (next.seconds < std::min(best.seconds, to_beat)) best = next;
   }
   if (!secondary_share && best.cpu_share > 0) best = dense.with_best_devices(best);
   if (weights_.experts.empty()) return best;
@@ -286,7 +298,7 @@ Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, 
   if (tokens <= most_narrow_tokens) return with_experts(cpu_share);
   // Experts from the drive go past the caches, to the device alone.
   const Prediction alone = with_experts(0.0);
-  if (tokens > cpu_expert_tokens || plan.expert_weights[Tier::storage] > 0) return alone;
+  if (tokens > cpu_tokens || plan.expert_weights[Tier::storage] > 0) return alone;
   const Prediction shared = with_experts(cpu_share);
   return cpu_share || least_wide_speedup * shared.seconds < alone.seconds ? shared : alone;
 }
@@ -314,7 +326,9 @@ double CostModel::cpu_seconds(const ExpertLayer& layer, uint32_t tokens, bool wi
 }
 
 bool CostModel::learn_tile_speed(uint64_t tokens, double cpu_bytes_per_second) {
-  auto& [recent, planned_with] = tile_speeds_[tokens];
+  const bool few = tokens <= most_matvec_tokens;
+  if (!few) cpu_bytes_per_second *= static_cast<double>(tokens);
+  auto& [recent, planned_with] = tile_speeds_[few ? tokens : 0];
   recent = recent > 0 ? 0.8 * recent + 0.2 * cpu_bytes_per_second : cpu_bytes_per_second;
   // A new split empties the ring, so it waits for a clear change.
   if (std::abs(recent - planned_with) < 0.08 * recent) return false;

@@ -6,12 +6,12 @@
 
 namespace spillway {
 
-// Passes of more tokens send everything over the link.
-inline constexpr uint64_t most_cpu_tokens = 8;
+// Up to here the CPU's speed depends on the exact number of tokens, and beyond on its arithmetic.
+inline constexpr uint64_t most_matvec_tokens = 8;
 // A pass of more tokens is wide: it wants so many experts that none are guessed.
 inline constexpr uint64_t most_narrow_tokens = 32;
-// An expert gets only a few of a pass's tokens, so the CPU keeps up with them for longer.
-inline constexpr uint64_t most_cpu_expert_tokens = 512;
+// The CPU has buffers for no more.
+inline constexpr uint64_t most_shared_tokens = 512;
 // Queueing the copy that hands the device one of the CPU's results in a wide pass.
 inline constexpr double result_copy_seconds = 3e-6;
 
@@ -37,23 +37,25 @@ class CostModel {
   double cpu_seconds(const ExpertLayer& layer, uint32_t tokens, bool wide = false) const;
 
   // The survey knows neither this model's types nor what else the machine is doing. The first
-  // returns whether predictions for that many tokens have changed.
+  // returns whether predictions have changed: for that many tokens, or for all above
+  // `most_matvec_tokens`.
   bool learn_tile_speed(uint64_t tokens, double cpu_bytes_per_second);
   void learn_expert_seconds(double predicted, double measured, bool wide = false);
 
   Bandwidths bandwidths;
   std::optional<double> cpu_share;
-  std::optional<double> secondary_share;            // empty for the one that makes a pass shortest
-  uint64_t cpu_expert_tokens = most_narrow_tokens;  // in a pass that the CPU has buffers for
+  std::optional<double> secondary_share;  // empty for the one that makes a pass shortest
+  uint64_t cpu_tokens = 0;                // in a wide pass that the CPU has buffers for
 
  private:
   Weights weights_;
-  // In bytes per second, for each number of tokens; 0 until the CPU has taken part in such a pass.
+  // In bytes per second for each number of tokens, and at index 0 in bytes times tokens for more.
+  // It is 0 until the CPU has taken part in such a pass.
   struct TileSpeed {
     double recent = 0;
     double planned_with = 0;
   };
-  std::array<TileSpeed, most_cpu_tokens + 1> tile_speeds_;
+  std::array<TileSpeed, most_matvec_tokens + 1> tile_speeds_;
   // In narrow passes, where unpacking sets the pace, and in wide ones.
   std::array<double, 2> expert_slowness_{1, 1};
 };

@@ -36,6 +36,7 @@ constexpr double most_age_seconds = 24 * 3600;
 constexpr uint64_t sample_columns = 8192;
 constexpr uint64_t sample_row_bytes = sample_columns / spw::Q4_K::weights * sizeof(spw::Q4_K);
 constexpr double trial_seconds = 0.05;
+constexpr int most_link_trials = 8;
 // Decoding hangs on this trial. A short one misses the rare stalls that hold up all of the threads.
 constexpr double shared_trial_seconds = 0.18;
 // For about this long the CPU rests between its shares, while the device does the rest of a layer.
@@ -192,8 +193,6 @@ Bandwidths measure(const SurveyGround& ground, uint64_t sample_bytes) {
   const auto copies = [&](uint64_t count) {
     return SampleCopies(link, sample, resident.data(), tile_bytes, count);
   };
-  for (int trial = 0; trial < 2; ++trial)
-    rates.link = std::max(rates.link, copies(24).final_rate());
   const auto flops = [&](KernelSet& kernels, std::byte* weights, uint64_t tokens) {
     SampleProduct product(kernels, {weights, sample_bytes}, tile_bytes, tokens);
     return product.runs_per_second() * product.flops();
@@ -203,11 +202,17 @@ Bandwidths measure(const SurveyGround& ground, uint64_t sample_bytes) {
   rates.device = decoding.runs_per_second() * decoding.bytes();
   rates.device_flops = flops(device, resident.data(),
                              device.is_cpu() ? 16 : 2048 * sample_bytes / full_sample_bytes);
+  // An idle GeForce drops its link to PCIe 1, and the work above has only begun to wake it.
+  for (int trial = 0; trial < most_link_trials; ++trial) {
+    const double before = rates.link;
+    rates.link = std::max(before, copies(24).final_rate());
+    if (rates.link < 1.1 * before) break;
+  }
   if (ground.cpu == nullptr) return rates;
 
   SampleProduct product(*ground.cpu, {sample.data(), sample.size()}, share_bytes, 1);
   rates.cpu = product.rested_runs_per_second(trial_seconds) * product.bytes();
-  rates.cpu_flops = flops(*ground.cpu, sample.data(), most_cpu_tokens);
+  rates.cpu_flops = flops(*ground.cpu, sample.data(), most_matvec_tokens);
   // A small sample is soon measured, and says little however long that takes.
   const double seconds = sample_bytes < full_sample_bytes ? trial_seconds : shared_trial_seconds;
   const double busy_seconds = 1.2 * (seconds + product.bytes() / rates.cpu);

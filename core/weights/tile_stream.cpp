@@ -12,6 +12,7 @@ void TileStream::begin_pass(const Route& route) {
   };
   drop_used(queue_.tiles);
   drop_used(queue_.devices);
+  for (size_t& position : copied_to_.values) position = less(position, used_);
   for (size_t* position : {&staged_, &copied_, &read_, &copy_limit_, &read_limit_, &used_}) {
     *position -= used_;
   }
@@ -41,6 +42,17 @@ bool TileStream::request(size_t position, Tier tier) {
          store_.request(id(position), tier);
 }
 
+// Each link runs ahead by itself, or a slow one would start its tiles too late.
+void TileStream::copy_what_is_read() {
+  const size_t end = std::min(read_, copy_limit_);
+  copied_ = end;
+  for (size_t device = 0; device < store_.devices().size(); ++device) {
+    size_t& next = copied_to_[device];
+    while (next < end && (queue_.devices[next] != device || request(next, Tier::device))) ++next;
+    copied_ = std::min(copied_, next);
+  }
+}
+
 void TileStream::advance() {
   for (size_t before = SIZE_MAX; std::exchange(before, staged_ + read_) != staged_ + read_;) {
     for (; read_ < read_limit_ && !under_way_[queue_.tiles[read_]]; ++read_) {
@@ -49,7 +61,7 @@ void TileStream::advance() {
       if (needs_ram && !request(read_, Tier::ram)) break;
       under_way_[queue_.tiles[read_]] = true;
     }
-    while (copied_ < std::min(read_, copy_limit_) && request(copied_, Tier::device)) ++copied_;
+    copy_what_is_read();
     // Once its copy is queued: the next read into the slot waits for that.
     for (; staged_ < copied_ && store_.slot(id(staged_), Tier::device).ready(); ++staged_) {
       store_.leave_ring(id(staged_), Tier::ram);
@@ -86,6 +98,7 @@ void TileStream::end_pass() {
 void TileStream::stop() {
   store_.abandon();
   queue_ = ahead_ = {};
+  copied_to_ = {};
   loading_ = false;
   std::fill(under_way_.begin(), under_way_.end(), false);
   used_ = staged_ = copied_ = read_ = copy_limit_ = read_limit_ = 0;

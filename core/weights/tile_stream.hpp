@@ -35,6 +35,7 @@ class TileStream {
  private:
   void ask_policy();
   bool request(size_t position, Tier tier);
+  void copy_what_is_read();
   void advance();
   WeightId id(size_t position) const {
     return store_.id_on(queue_.tiles[position], queue_.devices[position]);
@@ -49,7 +50,8 @@ class TileStream {
   // Positions in the queue: used <= staged <= copied <= read.
   size_t used_ = 0;
   size_t staged_ = 0;  // the first that may still take a slot of the ring in RAM
-  size_t copied_ = 0;
+  size_t copied_ = 0;  // the least of those for each device
+  PerDevice<size_t> copied_to_;
   size_t read_ = 0;
   size_t copy_limit_ = 0;  // as far as the policy allows
   size_t read_limit_ = 0;

@@ -55,7 +55,7 @@ void CopyQueue::serve() {
       // From when the last was due, since a sleep ends late.
       due_ns = (idle || due_ns == 0 ? start_ns : due_ns) +
                static_cast<uint64_t>(1e9 * static_cast<double>(copy.rows * copy.row_bytes) /
-                                     static_cast<double>(bytes_per_second_));
+                                     bytes_per_second_);
       std::this_thread::sleep_for(
           std::chrono::nanoseconds(due_ns - std::min(due_ns, host_.now_ns())));
     }

@@ -17,7 +17,7 @@ void copy_now(const spw_copy& copy);
 class CopyQueue {
  public:
   // Copies go no faster than a link of that speed would carry them, unless it is 0.
-  CopyQueue(spw::Host host, uint64_t bytes_per_second)
+  CopyQueue(spw::Host host, double bytes_per_second)
       : host_(host), bytes_per_second_(bytes_per_second) {}
   ~CopyQueue();
 
@@ -29,7 +29,7 @@ class CopyQueue {
   void serve();
 
   spw::Host host_;
-  uint64_t bytes_per_second_;
+  double bytes_per_second_;
   std::mutex mutex_;
   std::condition_variable added_;
   std::condition_variable advanced_;

@@ -30,7 +30,7 @@ struct Instance {
   Instance(spw::Host services, const spw::Options& options)
       : host(services),
         runner(choose_math(options.text("instructions")), thread_count(host, options)),
-        copies(host, options.integer("simulate_link")) {}
+        copies(host, 1e6 * static_cast<double>(options.integer("simulate_link"))) {}
 
   void run(const spw_run& work) {
     end_run();
@@ -131,8 +131,8 @@ constexpr std::array cpu_options{
     spw_option{"threads", SPW_OPTION_INTEGER, "0",
                "Threads that compute; 0 is one for each core that the process may use"},
     spw_option{"instructions", SPW_OPTION_TEXT, "auto", "auto, portable, avx2, avxvnni or avx512"},
-    spw_option{"simulate_link", SPW_OPTION_SIZE, "0",
-               "As a device, take weights at this many bytes a second, such as 1GB; 0 is no limit"},
+    spw_option{"simulate_link", SPW_OPTION_INTEGER, "0",
+               "As a device, take weights at this many MB/s; 0 is no limit"},
 };
 
 }  // namespace

@@ -62,6 +62,8 @@ class CudaKernels {
     device_.runtime_bytes = std::min(now.total_bytes - now.free_bytes, most_context_bytes);
     const auto named = named_hand_over(options.text("products"), gpu_.capability);
     gpu_.hand_over = named ? *named : timed_hand_over(host, gpu_, device_.name, blas_);
+    if (drives_a_display(gpu_.ordinal))
+      display_bytes_ = options.integer("display_margin") * mebibyte;
   }
   ~CudaKernels() { cudaSetDevice(gpu_.ordinal); }
 
@@ -80,6 +82,7 @@ class CudaKernels {
   spw_device describe() const {
     spw_device device = device_;
     require(cudaMemGetInfo(&device.free_bytes, &device.total_bytes), "ask for the free VRAM");
+    device.free_bytes -= std::min(device.free_bytes, display_bytes_);
     return device;
   }
 
@@ -101,6 +104,7 @@ class CudaKernels {
 
  private:
   spw_device device_{sizeof(spw_device)};
+  uint64_t display_bytes_ = 0;
   Gpu gpu_;
   Regions regions_;
   Copier copier_;
@@ -170,6 +174,8 @@ constexpr spw_kernels kernels_table{
     }};
 
 constexpr std::array cuda_options{
+    spw_option{"display_margin", SPW_OPTION_INTEGER, "512",
+               "MiB of VRAM to leave free on a GPU that drives a display"},
     spw_option{"gpu", SPW_OPTION_TEXT, "auto",
                "Which of the visible GPUs to use, from 0; auto is all that can run this build"},
     spw_option{"products", SPW_OPTION_TEXT, "fixed",

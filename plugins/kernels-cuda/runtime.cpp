@@ -1,5 +1,9 @@
 #include "runtime.hpp"
 
+#include <array>
+
+#include "spillway/pci.hpp"
+
 namespace spw::cuda {
 namespace {
 
@@ -54,6 +58,24 @@ std::vector<int> gpu_capabilities() {
                             gpu_attribute(ordinal, cudaDevAttrComputeCapabilityMinor);
   }
   return capabilities;
+}
+
+// X and Windows put a time limit on its kernels. Under Wayland, only its connectors tell.
+bool drives_a_display(int ordinal) {
+  namespace fs = std::filesystem;
+  if (gpu_attribute(ordinal, cudaDevAttrKernelExecTimeout) != 0) return true;
+  std::array<char, 64> folder{};
+  std::snprintf(folder.data(), folder.size(), "/sys/bus/pci/devices/%04x:%02x:%02x.0/drm",
+                gpu_attribute(ordinal, cudaDevAttrPciDomainId),
+                gpu_attribute(ordinal, cudaDevAttrPciBusId),
+                gpu_attribute(ordinal, cudaDevAttrPciDeviceId));
+  std::error_code absent;
+  for (const auto& card : fs::directory_iterator(folder.data(), absent)) {
+    for (const auto& connector : fs::directory_iterator(card, absent)) {
+      if (attribute_text(connector.path() / "enabled") == "enabled") return true;
+    }
+  }
+  return false;
 }
 
 Gpu open_gpu(int ordinal) {

@@ -35,6 +35,8 @@ Marker make_marker(unsigned flags);
 
 // Of each visible GPU, as in 86. Throws the reason when there is no driver or no GPU.
 std::vector<int> gpu_capabilities();
+// A desktop's windows take more of its VRAM at any time.
+bool drives_a_display(int ordinal);
 // Starts the GPU and makes it the calling thread's.
 Gpu open_gpu(int ordinal);
 

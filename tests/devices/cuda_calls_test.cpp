@@ -7,9 +7,35 @@
 namespace spillway::test {
 namespace {
 
-TEST(MockCuda, EveryCallIsMadeOnItsOwnDevice) {
-  const std::string plugin = built("lib/test-plugins/mock-cuda.so");
-  if (!std::filesystem::exists(plugin)) GTEST_SKIP() << "this build found no CUDA Toolkit";
+class MockCuda : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!std::filesystem::exists(plugin)) GTEST_SKIP() << "this build found no CUDA Toolkit";
+  }
+  std::string plugin = built("lib/test-plugins/mock-cuda.so");
+};
+
+// Copies of the example kernels-census can give no other kind to the kernel set that they wrap.
+TEST_F(MockCuda, OptionsAreWholeNumbersAndTexts) {
+  const PluginLibrary library(plugin);
+  for (const spw_option& option :
+       std::span(library.entry().options, library.entry().option_count)) {
+    EXPECT_THAT(option.type, testing::AnyOf(SPW_OPTION_INTEGER, SPW_OPTION_TEXT)) << option.name;
+  }
+}
+
+TEST_F(MockCuda, OnlyTheGpuWithADisplayKeepsAMargin) {
+  const PluginLoader plugins;
+  const auto held_back = [&](const std::string& gpu) {
+    const spw_device device =
+        KernelSet(plugins.create(choose_plugin(plugin, {{"gpu", gpu}}))).describe();
+    return device.total_bytes - device.free_bytes;
+  };
+  EXPECT_EQ(held_back("0"), 0);
+  EXPECT_EQ(held_back("2"), 512 * MiB);
+}
+
+TEST_F(MockCuda, EveryCallIsMadeOnItsOwnDevice) {
   void* const library = dlopen(plugin.c_str(), RTLD_NOW);
   ASSERT_NE(library, nullptr) << dlerror();
   const auto count = [&](const char* what, int device) {
@@ -19,6 +45,7 @@ TEST(MockCuda, EveryCallIsMadeOnItsOwnDevice) {
   for (const std::string model : {"gemma3", "qwen35moe"}) {
     Engine engine(converted_pipeline(model, {{"kernels.device.plugin", plugin},
                                              {"kernels.device.share", "0.5"},
+                                             {"tiers.vram", "192MiB"},
                                              {"tiers.host.weights", "20KiB"},
                                              {"tiers.device.weights", "20KiB"},
                                              {"tiers.device.experts", "30KiB"},

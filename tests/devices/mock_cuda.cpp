@@ -1,4 +1,5 @@
-// CUDA, its driver and cuBLAS for three GPUs that compute nothing, the second too old to be used.
+// CUDA, its driver and cuBLAS for three GPUs that compute nothing, the second too old to be used,
+// and the third with a display.
 // Each handle and address remembers the device that was current when it was made. A call on it
 // while another is current ends the process.
 #include <cublasLt.h>
@@ -20,7 +21,7 @@ namespace {
 using Call = std::source_location;
 
 constexpr std::array capabilities{120, 35, 120};
-constexpr size_t memory_bytes = 192 << 20;
+constexpr size_t memory_bytes = 704 << 20;
 constexpr size_t granule_bytes = 4096;
 // Far from the host's own, and never touched.
 constexpr CUdeviceptr first_address = CUdeviceptr{1} << 56;
@@ -158,6 +159,7 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   *value = attribute == cudaDevAttrComputeCapabilityMajor   ? mock::capabilities.at(device) / 10
            : attribute == cudaDevAttrComputeCapabilityMinor ? mock::capabilities.at(device) % 10
+           : attribute == cudaDevAttrKernelExecTimeout      ? static_cast<int>(device == 2)
            : attribute == cudaDevAttrMultiProcessorCount    ? 80
                                                             : 99 << 10;
   return cudaSuccess;

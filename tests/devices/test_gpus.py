@@ -62,9 +62,10 @@ def test_plan_leaves_out_a_card_that_would_not_help_and_says_why():
     assert plan("--gpu", "rtx3090,rtx3060", shape="llama-3.1-8b")["left_out"] == [
         "GPU 1 is left out: the model fits on GPU 0."
     ]
-    narrow = plan("--gpu", "rtx4090,rtx3060", "--pcie", "4x16,3x1", "--vram", "24GiB,3GiB")
+    shape = "qwen3.8-flash-next"
+    narrow = plan("--gpu", "rtx4090,rtx3060", "--pcie", "4x16,3x1", shape=shape)
     assert "would not make this model faster" in narrow["left_out"][0]
-    assert narrow["decode"] == plan("--gpu", "rtx4090")["decode"]
+    assert narrow["decode"] == plan("--gpu", "rtx4090", shape=shape)["decode"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 // Plans and forecasts for several devices.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 #include "plan/cost_model.hpp"
@@ -117,11 +118,12 @@ TEST_F(DevicePlans, ASecondLinkNeverSlowsAPassOfStreamedTiles) {
   }
 }
 
-TEST_F(DevicePlans, APromptUsesTheSecondDeviceUnlessItsLinkIsNarrow) {
+TEST_F(DevicePlans, TheSecondDeviceComputesUntilItsResultsOutweighItsWeights) {
   const Plan made = plan(11 * GiB, {5 * GiB});
-  EXPECT_NE(forecast(made, {24, 24}, 4096).shares[1].steps, DeviceShare::Steps::none);
-  EXPECT_EQ(forecast(made, {24, 3}, 4096).shares[1].steps, DeviceShare::Steps::none);
   EXPECT_NE(forecast(made, {24, 3}, 1).shares[1].steps, DeviceShare::Steps::none);
+  EXPECT_NE(forecast(made, {24, 3}, 128).shares[1].steps, DeviceShare::Steps::none);
+  EXPECT_EQ(forecast(made, {24, 3}, 4096).shares[1].steps, DeviceShare::Steps::none);
+  EXPECT_GT(forecast(streamed(2), {12, 12}, 512).shares[1].streamed, 0.2);
 }
 
 }  // namespace

@@ -95,7 +95,7 @@ TEST_F(ExpertPlans, AWiderPassTouchesMoreExperts) {
 TEST_F(ExpertPlans, TheCpuJoinsAWidePassOnlyWhereThatClearlyPays) {
   const auto predict = [&](uint64_t tokens, uint64_t ram = 64 * GiB) {
     CostModel costs({tiles_, layers_}, roads_);
-    costs.cpu_expert_tokens = most_cpu_expert_tokens;
+    costs.cpu_tokens = most_shared_tokens;
     return costs.predict(plan(7 * GiB + 33 * MiB, ram), tokens);
   };
   const double link_alone = 18.0 * GiB / 42e9;

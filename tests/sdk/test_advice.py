@@ -43,10 +43,13 @@ def test_bad_advice_on_experts_leaves_the_logits_alone(mode, ram):
     model = Path(__file__).resolve().parents[1] / "oracle/converted/qwen3moe.gguf"
     flags = ["--set", "tiers.device.experts=20KiB", "--set", f"tiers.host.experts={ram}"]
     flags += ["--set", f"policies.prefetch={{plugin: '{UNRULY}', options: {{mode: {mode}}}}}"]
-    result = tell_story(*flags, model=model)[0]
+    result, log = tell_story(*flags, model=model)
     assert result["logits_hash"] == tell_story(model=model)[0]["logits_hash"]
-    # Whether one from the drive arrives ahead of its layer is a matter of timing.
-    assert result["stats"]["experts"]["fetched_ahead" if ram == "auto" else "bytes_read"] > 0
+    assert sum(map(int, re.findall(r"unruly advised (\d+) times", log))) > 0
+    # What is fetched ahead is a matter of timing, unless all of it is certain and in RAM.
+    experts = result["stats"]["experts"]
+    assert experts["bytes_read"] > 0 or ram == "auto"
+    assert experts["fetched_ahead"] > 0 or (mode, ram) != ("invalid", "auto")
 
 
 @pytest.mark.parametrize(

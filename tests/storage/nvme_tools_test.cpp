@@ -194,6 +194,9 @@ TEST_F(MadeUpMachine, TheDoctorGivesAFixOnlyForWhatIsWrong) {
     put(one.file, one.right);
     EXPECT_EQ(finding(one.topic).fix, "") << one.file;
   }
+  EXPECT_THROW(finding("WSL 2"), std::runtime_error);
+  put("dev/dxg", "");
+  EXPECT_THAT(finding("WSL 2").fact, testing::HasSubstr("limits pinned RAM"));
 }
 
 TEST(DriveSpeed, IsHeldAgainstTheLink) {

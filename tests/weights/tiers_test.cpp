@@ -107,6 +107,33 @@ TEST_F(Stories, ContextThatIsNotUsedTakesNoMemory) {
   EXPECT_EQ(resident("131072"), resident("128"));
 }
 
+TEST_F(Stories, TheCpuSharesAWidePassOnlyWhereTheLinkIsNarrow) {
+  Engine plain(story_pipeline("stories260K"));
+  const auto cpu_bytes = [&](double link, uint64_t tokens) {
+    Engine engine(
+        story_pipeline("stories260K", {{"tiers.device.weights", "0"},
+                                       {"tiers.vram", "48MiB"},
+                                       {"kernels.host", "{plugin: kernels-cpu, share: 0.9}"}}));
+    engine.load();
+    engine.executor().memory().costs().bandwidths = {1e12, 1e14, link, 1e9, 1e9, link, 1e9};
+    // Each token gives logits, as in a draft's tree.
+    const std::vector<Token> prompt = random_prompt(tokens, 1).prompt;
+    std::vector<std::vector<float>> logits;
+    for (Engine* each : {&plain, &engine}) {
+      Sequence sequence(each->executor().cache());
+      each->executor().run({{{&sequence, prompt, tokens}}});
+      const std::span<const float> last = each->executor().logits(tokens - 1);
+      logits.emplace_back(last.begin(), last.end());
+    }
+    EXPECT_EQ(logits[0], logits[1]);
+    return engine.totals().traffic[Road::cpu];
+  };
+  EXPECT_GT(cpu_bytes(1e6, 20), 0);
+  EXPECT_EQ(cpu_bytes(1e10, 20), 0);
+  // Its activations would outweigh the weights.
+  EXPECT_EQ(cpu_bytes(1e6, 400), 0);
+}
+
 TEST_F(Stories, AModelThatFitsIsLoadedOnceWithProgress) {
   std::vector<std::pair<uint64_t, uint64_t>> reports;
   const auto record = [&](std::string_view, uint64_t done, uint64_t total) {
