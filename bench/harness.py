@@ -47,6 +47,7 @@ class Harness:
         self.peer_only: bool = options.peer_only
         self.loadings: list[str] | None = options.loadings
         self.failed = False
+        self.figures: list[dict[str, object]] = []
         self.rehearsal: bool = options.rehearse
         self._limit: int = options.limit
         self._folder: Path = options.folder
@@ -107,21 +108,29 @@ class Harness:
             raise CommandError(words, done.returncode, done.stderr)
         return done.stdout
 
+    def _record(self, words: Words, vram: str | None, work: str, **figure: float) -> None:
+        command = " ".join(word.name if isinstance(word, Path) else str(word) for word in words)
+        self.figures.append({"command": command, "vram": vram, "work": work, **figure})
+
     def seconds(self, words: Words, vram: str) -> float:
         """From the start of the process to its first byte of output."""
         timer: Words = [sys.executable, __file__, *words]
-        return float(self.run(timer, vram))
+        seconds = float(self.run(timer, vram))
+        self._record(words, vram, "first token", seconds=seconds)
+        return seconds
 
     def bench(self, title: str, model: Path, *flags: object, vram: str | None = None) -> Any:
         if self.rehearsal and vram:
             flags = (*flags, "--set", "tiers.device.experts=2MB")
         start = time.monotonic()
-        report = json.loads(self.run([self.program, "bench", "-m", model, "--json", *flags], vram))
+        words = [self.program, "bench", "-m", model, "--json", *flags]
+        report = json.loads(self.run(words, vram))
         widths = ", ".join(f"{road} {rate / 1e9:.1f}" for road, rate in report["roads"].items())
         tiers = ", ".join(f"{tier} {size / 1e9:.2f}" for tier, size in report["bytes"].items())
         print(f"spillway, {title}: GB in {tiers}; peak RAM {report['peak_ram'] / 1e9:.2f} GB")
         print(f"  roads in GB/s: {widths} {_since(start)}")
         for row in report["measurements"]:
+            self._record(words, vram, row["work"], tokens_per_second=row["tokens_per_second"])
             rates = ", ".join(f"{k} {v / 1e9:.2f}" for k, v in row["bytes_per_second"].items() if v)
             print(
                 f"  {row['work']}: {row['tokens_per_second']:.2f} tok/s, "
@@ -153,6 +162,7 @@ class Harness:
             layers = "all" if row["n_gpu_layers"] < 0 else row["n_gpu_layers"]
             print(f"  {work}: {row['avg_ts']:.2f} tok/s, {layers} layers on the GPU")
             rates[work.split()[0]] = row["avg_ts"]
+            self._record(words, vram, work, tokens_per_second=row["avg_ts"])
         print(f"  {_since(start)}")
         return rates
 
@@ -189,7 +199,7 @@ def main(description: str | None, benchmarks: Sequence[Callable[[Harness], None]
     parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default="/dev/shm", help="for the models")
-    parser.add_argument("--output", type=Path, default=".", help="for plots")
+    parser.add_argument("--output", type=Path, default=".", help="for plots and JSON")
     parser.add_argument("--limit", type=int, default=0, help="seconds for each command")
     parser.add_argument("--rehearse", action="store_true", help="on tiny models, holding no VRAM")
     parser.add_argument("--peer-only", action="store_true", help="in experts.py and long-context")

@@ -101,9 +101,9 @@ def test_a_folded_file_is_refused_without_a_simulated_drive(tmp_path):
     assert "simulated-drive.yaml" in result.stderr
 
 
-def rehearse(script, name, folder):
-    flags = ["--rehearse", "--program", SPILLWAY, "--folder", folder]
-    result = run([sys.executable, ROOT / "bench" / script, name, *flags])
+def rehearse(script, name, folder, *more):
+    flags = ["--rehearse", "--program", SPILLWAY, "--folder", folder, *more]
+    result = run([sys.executable, ROOT / "bench" / script, name, *flags], timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr
     assert not list(folder.iterdir())
     return result.stdout
@@ -111,6 +111,15 @@ def rehearse(script, name, folder):
 
 def test_the_benchmark_of_experts_can_be_rehearsed(tmp_path):
     assert "of 128 experts touched" in rehearse("experts.py", "gpt-oss", tmp_path)
+
+
+def test_the_headline_benchmark_writes_its_figures(tmp_path):
+    (tmp_path / "models").mkdir()
+    rehearse("headline.py", "readme", tmp_path / "models", "--output", tmp_path)
+    result = json.loads((tmp_path / "headline.json").read_text())
+    assert (result["rehearsal"], result["failed"]) == (True, [])
+    works = {figure["work"] for figure in result["figures"]}
+    assert works >= {"decode after 16", "prompt of 4096", "first token"}
 
 
 def test_the_benchmark_of_deepseek_can_be_rehearsed(tmp_path):
