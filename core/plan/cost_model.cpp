@@ -293,7 +293,9 @@ Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, 
       return whole;
     };
     if (secondary_share || !plan.has_secondary_experts()) return with_links(secondary_share);
-    return std::ranges::min({with_links(std::nullopt), with_links(0.0)}, {}, &Prediction::seconds);
+    const Prediction all = with_links(std::nullopt);
+    const Prediction main_alone = with_links(0.0);
+    return all.seconds < main_alone.seconds ? all : main_alone;
   };
   if (tokens <= most_narrow_tokens) return with_experts(cpu_share);
   // Experts from the drive go past the caches, to the device alone.

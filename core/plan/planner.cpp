@@ -44,12 +44,13 @@ void fill_main(Plan& plan, std::span<const Tile> tiles, std::span<const TileId> 
 void fill_secondary(Plan& plan, uint32_t device, std::span<const Tile> tiles,
                     std::span<const TileId> order, uint64_t room) {
   uint64_t used = 0;
-  for (auto id = order.rbegin(); id != order.rend(); ++id) {
-    Placement& placement = plan.placements[*id];
-    if (placement.tier == Tier::device || tiles[*id].role == TileRole::lookup) continue;
-    if (used + device_footprint(tiles[*id]) > room) break;
+  for (size_t rank = order.size(); rank-- > 0;) {
+    const TileId id = order[rank];
+    Placement& placement = plan.placements[id];
+    if (placement.tier == Tier::device || tiles[id].role == TileRole::lookup) continue;
+    if (used + device_footprint(tiles[id]) > room) break;
     placement = {Tier::device, device, used};
-    used += device_footprint(tiles[*id]);
+    used += device_footprint(tiles[id]);
   }
   plan.devices[device].region = used > 0 ? used + device_alignment : 0;
 }

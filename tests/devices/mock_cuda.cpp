@@ -12,13 +12,10 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <source_location>
 #include <string_view>
 
 namespace mock {
 namespace {
-
-using Call = std::source_location;
 
 constexpr std::array capabilities{120, 35, 120};
 constexpr size_t memory_bytes = 704 << 20;
@@ -38,13 +35,13 @@ struct Handle {
   int device = current;
 };
 
-void require(bool holds, const Call& call = Call::current()) {
+void require(bool holds, const char* call = __builtin_FUNCTION()) {
   if (holds) return;
-  std::fprintf(stderr, "wrong while GPU %d is current: %s\n", current, call.function_name());
+  std::fprintf(stderr, "wrong while GPU %d is current: %s\n", current, call);
   std::abort();
 }
 
-cudaError_t use(const void* handle, const Call& call = Call::current()) {
+cudaError_t use(const void* handle, const char* call = __builtin_FUNCTION()) {
   require(static_cast<const Handle*>(handle)->device == current, call);
   return cudaSuccess;
 }
@@ -55,18 +52,18 @@ cudaError_t create(Pointer* handle) {
   return cudaSuccess;
 }
 
-cudaError_t destroy(void* handle, const Call& call = Call::current()) {
+cudaError_t destroy(void* handle, const char* call = __builtin_FUNCTION()) {
   use(handle, call);
   delete static_cast<Handle*>(handle);
   return cudaSuccess;
 }
 
-CUresult use_address(CUdeviceptr address, const Call& call = Call::current()) {
+CUresult use_address(CUdeviceptr address, const char* call = __builtin_FUNCTION()) {
   require((address - first_address) / addresses_of_each == static_cast<CUdeviceptr>(current), call);
   return CUDA_SUCCESS;
 }
 
-void use_address(const void* address, const Call& call = Call::current()) {
+void use_address(const void* address, const char* call = __builtin_FUNCTION()) {
   use_address(reinterpret_cast<CUdeviceptr>(address), call);
 }
 
