@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import LOADINGS, CommandError, Harness, Rates, main
+from harness import LOADINGS, CommandError, Harness, Rates, Words, main
 from placement import layers_in_ram, read_header
 from speed import LLAMA_FITTED
 
@@ -12,12 +12,15 @@ PROMPT = 4096
 TIMED_OUT = 124
 
 
-def _ours(harness: Harness, model: Path, card_gib: int, tokens: int, prompt: int = 0) -> Rates:
+def _ours(
+    harness: Harness, model: Path, card_gib: int, tokens: int, prompt: int = 0, flags: Words = ()
+) -> Rates:
     if harness.peer_only:
         return {}
     with harness.attempt():
         work = ["-n", tokens, "--prompts", prompt, "--repeats", 2]
-        report = harness.bench("defaults", model, *work, vram=f"{card_gib}GiB")
+        title = " ".join(map(str, flags)) or "defaults"
+        report = harness.bench(title, model, *work, *flags, vram=f"{card_gib}GiB")
         rates = {row["work"].split()[0]: row["tokens_per_second"] for row in report["measurements"]}
         spilled = model.stat().st_size - card_gib * 2**30
         if prompt and spilled > 0:
@@ -54,9 +57,9 @@ def _compare(ours: Rates, peers: Sequence[Rates]) -> None:
             print(f"{work}: {rate:.2f} tok/s, {rate / best:.2f} times llama.cpp's best, {best:.2f}")
 
 
-def _qwen3(harness: Harness, tokens: int, prompt: int) -> None:
+def compare_qwen3(harness: Harness, tokens: int, prompt: int, *flags: object) -> None:
     model = harness.only_model("qwen3-30b-a3b", "Q8_0")
-    ours = _ours(harness, model, 12, tokens, prompt)
+    ours = _ours(harness, model, 12, tokens, prompt, flags)
     peers = [_peer(harness, model, 12, "pinned", tokens // 4, prompt)] if prompt else []
     # Without a prompt's buffers, more of llama.cpp's experts fit. It has no repacked Q8_0 experts.
     if tokens:
@@ -66,17 +69,17 @@ def _qwen3(harness: Harness, tokens: int, prompt: int) -> None:
 
 def qwen3(harness: Harness) -> None:
     """Qwen3 30B-A3B Q8_0 on 12 GiB: decoding and a prompt of 4,096 tokens."""
-    _qwen3(harness, 128, PROMPT)
+    compare_qwen3(harness, 128, PROMPT)
 
 
 def qwen3_decode(harness: Harness) -> None:
     """Its decoding alone."""
-    _qwen3(harness, 128, 0)
+    compare_qwen3(harness, 128, 0)
 
 
 def qwen3_prompt(harness: Harness) -> None:
     """Its prompt alone."""
-    _qwen3(harness, 0, PROMPT)
+    compare_qwen3(harness, 0, PROMPT)
 
 
 def gpt_oss(harness: Harness) -> None:

@@ -92,6 +92,15 @@ class Harness:
             print(error)
             self.failed = True
 
+    @contextmanager
+    def on_threads(self, count: int) -> Iterator[None]:
+        """Holds llama.cpp to so many within this block."""
+        usual, self.threads = self.threads, count
+        try:
+            yield
+        finally:
+            self.threads = usual
+
     def run(self, words: Words, vram: str | None = None) -> str:
         held = vram and not self.rehearsal
         holder: Words = [self.program, "bench", "--leave-vram", vram, "--"] if held else []

@@ -3,62 +3,21 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
-#include <cctype>
-#include <cstdio>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
+#include "known_cards.hpp"
 
 namespace spillway::cli {
 
 namespace {
 
-// From NVIDIA's data sheets. The products are dense, in 16 bits with 32-bit sums.
-struct Card {
-  std::string_view name;
-  uint64_t vram_gib;
-  double gigabytes_per_second;
-  double teraflops;
-};
-constexpr std::array cards{Card{"rtx3060", 12, 360, 25},   Card{"rtx3090", 24, 936, 71},
-                           Card{"rtx4070", 12, 504, 58},   Card{"rtx4080", 16, 717, 97},
-                           Card{"rtx4090", 24, 1008, 165}, Card{"rtx5080", 16, 960, 113},
-                           Card{"rtx5090", 32, 1792, 210}};
-
-// The shares of a data sheet's figure that real work reaches.
-constexpr double memory_efficiency = 0.8;
+// The share of a link's rate that copies reach.
 constexpr double link_efficiency = 0.8;
-constexpr double product_efficiency = 0.8;
 // What is left to the cores when the link draws on the same RAM at its full rate.
 constexpr double least_cpu_share = 0.3;
 // An AVX2 desktop multiplies about this often for each byte that it can read.
 constexpr double cpu_flops_per_byte = 10;
-
-std::vector<std::string_view> card_names() {
-  std::vector<std::string_view> names;
-  names.reserve(cards.size());
-  for (const Card& card : cards) names.push_back(card.name);
-  return names;
-}
-
-// "RTX 3090", "rtx-3090" and "rtx3090" are one card.
-std::string letters_and_digits(const std::string& text) {
-  std::string plain;
-  for (const unsigned char c : text) {
-    if (std::isalnum(c) != 0) plain += static_cast<char>(std::tolower(c));
-  }
-  return plain;
-}
-
-const Card& find_card(const std::string& name) {
-  const std::string plain = letters_and_digits(name);
-  for (const Card& card : cards) {
-    if (card.name == plain || card.name.substr(3) == plain) return card;
-  }
-  refuse("--gpu {} is not known. Name the nearest of {}, and correct it with --vram.", name,
-         fmt::join(card_names(), ", "));
-}
 
 double link_bandwidth(const std::string& text) {
   for (const int generation : {3, 4, 5}) {
@@ -85,6 +44,15 @@ Arguments listed(const Flags& flags, const std::string& name) {
   return values;
 }
 
+// This machine's kernel set, which only lays out the buffers, may have no such option.
+std::vector<Setting> take_products(PluginChoice& kernels) {
+  Setting products{{"fixed"}, {}, {}};
+  for (const char* key : {"products", "kernels-cuda.products"}) {
+    if (auto given = kernels.options.extract(key)) products = given.mapped();
+  }
+  return products.each();
+}
+
 }  // namespace
 
 void add_machine_flags(Flags& flags) {
@@ -97,7 +65,7 @@ void add_machine_flags(Flags& flags) {
   flags.add("drive-speed", "GB/S", "3.5 by default. Alone, it is the drive of this machine");
 }
 
-std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, const Pipeline& pipeline) {
+std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, Pipeline& pipeline) {
   if (!flags.has("gpu") && !flags.has("pcie") && !flags.has("ram-speed")) return std::nullopt;
   if (!flags.has("gpu"))
     refuse("--pcie and --ram-speed describe another machine, so they need --gpu.");
@@ -109,18 +77,22 @@ std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, const P
     refuse("--pcie lists {} links, and --gpu {}. Give one for each card.", slots.size(),
            names.size());
   }
+  const std::vector<Setting> products = take_products(pipeline.device_kernels);
+  if (products.size() != 1 && products.size() != names.size()) {
+    refuse("the option products lists {} values, and --gpu {}. Give one for each card.",
+           products.size(), names.size());
+  }
   const double ram = gigabytes_per_second(flags, "ram-speed", 45);
   ImaginedMachine machine{.ram = pipeline.ram};
   std::vector<DeviceRates> rates;
   for (size_t index = 0; index < names.size(); ++index) {
     const Card& card = find_card(names[index]);
-    const std::string slot = !slots.empty() ? slots[index % slots.size()]
-                             : index == 0   ? "4x16"
-                                            : "4x4";
+    const std::string slot = slots.empty()
+                                 ? fmt::format("{}x{}", card.turing ? 3 : 4, index == 0 ? 16 : 4)
+                                 : slots[index % slots.size()];
     machine.cards.push_back(
         {std::string(card.name), pipeline.vram_of(index).value_or(card.vram_gib * GiB)});
-    rates.push_back({card.gigabytes_per_second * 1e9 * memory_efficiency,
-                     card.teraflops * 1e12 * product_efficiency,
+    rates.push_back({card.bytes_per_second(), card.flops(products[index % products.size()]),
                      std::min(link_bandwidth(slot), ram)});
   }
   const double link_shared = std::min(rates[0].link, ram * (1 - least_cpu_share));

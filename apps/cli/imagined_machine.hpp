@@ -8,8 +8,9 @@
 namespace spillway::cli {
 
 void add_machine_flags(Flags& flags);
-// Empty when the flags describe no more than a drive. Otherwise --vram and --ram state its memory.
-std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, const Pipeline& pipeline);
+// Empty when the flags describe no more than a drive. Otherwise --vram and --ram state its memory,
+// and the option `products` moves from the pipeline to its cards.
+std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, Pipeline& pipeline);
 // In bytes per second: the stated one, or else the usual one.
 double drive_bandwidth_from(const Flags& flags);
 

@@ -40,7 +40,7 @@ int plan_command(const Arguments& arguments) {
   add_machine_flags(flags);
   flags.parse(arguments);
 
-  const Pipeline pipeline = pipeline_from(flags);
+  Pipeline pipeline = pipeline_from(flags);
   RuntimeOptions options = runtime_options_from(flags);
   options.imagined = imagined_machine_from(flags, pipeline);
   options.survey = Survey::always;
@@ -139,7 +139,7 @@ int plan_command(const Arguments& arguments) {
   if (plan.spills && pipeline.draft_model.empty()) {
     text += "\nWith --draft-model, a pass keeps several tokens and the answers stay the same.\n";
   }
-  if (has_no_file) {
+  if (has_no_file || options.imagined) {
     json["note"] = projection_note(flags);
     text += fmt::format("\n{}\n", projection_note(flags));
   }

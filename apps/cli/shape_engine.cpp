@@ -39,11 +39,9 @@ Engine shape_engine(const SynthRequest& shape, Pipeline pipeline, const RuntimeO
 }
 
 std::string projection_note(const Flags& flags) {
-  return fmt::format(
-      "A projection: no model was run. The drive is taken to read "
-      "{:g} GB/s{}.",
-      drive_bandwidth_from(flags) / 1e9,
-      flags.has("drive-speed") ? "" : "; --drive-speed gives yours");
+  return fmt::format("A projection{}: no model was run. The drive is taken to read {:g} GB/s{}.",
+                     flags.has("gpu") ? " from data sheets" : "", drive_bandwidth_from(flags) / 1e9,
+                     flags.has("drive-speed") ? "" : "; --drive-speed gives yours");
 }
 
 }  // namespace spillway::cli

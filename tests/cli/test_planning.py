@@ -42,6 +42,31 @@ def plan_of(*words):
     return json.loads(output_of("plan", *CPU_KERNELS, *words, "--json"))
 
 
+def test_a_file_on_another_card_is_called_a_projection():
+    words = ["plan", "-m", story_model("stories-wide-Q8_0"), *DESKTOP]
+    assert "A projection from data sheets" in output_of(*words)
+    assert "projection" in json.loads(output_of(*words, "--json"))["note"]
+
+
+# The data sheets' 10^12 operations a second, and the shares of them that docs/planning.md states.
+@pytest.mark.parametrize(
+    ("card", "products", "rate"),
+    [
+        ("rtx4090", "int8", 661 * 0.3),
+        ("rtx4090", "timed", 661 * 0.3),
+        ("rtx2080ti", "fixed", 13.4 * 0.8),
+        ("rtx2080ti", "cublas-fp16", 53.8 * 0.8),
+    ],
+)
+def test_a_prompt_is_projected_at_the_rate_of_the_products_that_would_run(card, products, rate):
+    def speed(*words):
+        plan = plan_of("--shape", "llama-3.1-8b", "--ram", "64GiB", *words)
+        return next(row for row in plan["prompts"] if row["tokens"] == 4096)["tokens_per_second"]
+
+    chosen = speed("--gpu", card, "--set", f"kernels.device.options.products={products}")
+    assert chosen / speed("--gpu", "rtx4090") == pytest.approx(rate / (165 * 0.8), rel=0.02)
+
+
 def test_a_shape_is_planned_as_its_file_is(tmp_path):
     shape = ["--shape", "tiny-glm5-next", "--type", "q8_0"]
     output_of("synth", *shape, "-o", tmp_path / "tiny.gguf")
@@ -101,6 +126,8 @@ def test_a_stated_drive_needs_no_other_hardware():
         (["--all", "--shape", "kimi-k2"], "only one of"),
         (["--type", "Q8_0"], "needs --shape"),
         (["--all", "--type", "Q9"], "no mix"),
+        (["--all", *DESKTOP, "--set", "kernels.device.options.products=fp8"], "no rate for fp8"),
+        (["--all", *DESKTOP, "--set", "kernels.device.options.products=[int8, fixed]"], "2 values"),
         (["--shape", "kimi-k2", "--skip-threshold", "0.9"], "a shape has none"),
         (["--all", "--gpu", "rtx3060", "--ram", "1GiB"], "none of the models would run"),
     ],

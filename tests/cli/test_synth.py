@@ -122,6 +122,11 @@ def test_the_headline_benchmark_writes_its_figures(tmp_path):
     assert works >= {"decode after 16", "prompt of 4096", "first token"}
 
 
+def test_the_benchmarks_for_desktops_can_be_rehearsed(tmp_path):
+    assert "instructions: avx2" in rehearse("desktop.py", "desktop", tmp_path)
+    assert rehearse("desktop.py", "passes", tmp_path).count("times as long as") == 4
+
+
 def test_the_benchmark_of_deepseek_can_be_rehearsed(tmp_path):
     assert "% of the limit" in rehearse("large.py", "deepseek", tmp_path)
 
