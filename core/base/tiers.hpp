@@ -76,6 +76,8 @@ struct DeviceShare {
   enum class Steps { all, shareable, none };
   Steps steps = Steps::all;
   double streamed = 0;  // of the bytes that those steps take from RAM and the drive
+  // Of a long pass. Where any device has some, each takes its tokens through whole gated units.
+  double tokens = 0;
 };
 
 struct Prediction {

@@ -22,6 +22,13 @@ uint64_t least_cpu_tokens(const Footprint& footprint) {
   return footprint.tiling().experts.empty() ? most_matvec_tokens : most_narrow_tokens;
 }
 
+bool is_mostly_loading(const WeightStore& store) {
+  const size_t tiles = store.weights().tiles.size();
+  size_t unsettled = 0;
+  for (TileId tile = 0; tile < tiles; ++tile) unsettled += store.settled(tile) ? 0 : 1;
+  return 2 * unsettled > tiles;
+}
+
 }  // namespace
 
 void allow_wide_cpu_passes(Allowance& allowance, const Footprint& footprint, const KernelSet& cpu) {
@@ -200,9 +207,12 @@ Program Executor::write(const Pass& pass) {
     }
   }
   const Plan& plan = memory_.store().plan();
-  context.devices = choose_devices(
-      footprint_.tiling().tiles, plan, context.cpu_tiles,
-      plan.devices.size() > 1 ? prediction(shape.tokens).shares : PerDevice<DeviceShare>());
+  const PerDevice<DeviceShare> shares =
+      plan.devices.size() > 1 ? prediction(shape.tokens).shares : PerDevice<DeviceShare>();
+  context.devices = choose_devices(footprint_.tiling().tiles, plan, context.cpu_tiles, shares);
+  // A tile's second use holds up the reads behind it, which a pass that loads the model waits for.
+  if (!is_mostly_loading(memory_.store()))
+    context.unit_tokens = divide_tokens(shape.tokens, shares);
   return write_program(context, pass);
 }
 

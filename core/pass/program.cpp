@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 #include <utility>
 
+#include "pass/secondary_operands.hpp"
 #include "pass/steps.hpp"
 #include "pass/steps/experts.hpp"
 #include "pass/steps/linear.hpp"
@@ -21,27 +21,9 @@ constexpr size_t fewest_replayed_between_experts = 6;
 // More tokens than these choose nearly every page between them, so all of those move, and early.
 constexpr uint64_t most_choosing_tokens = 32;
 
-spw_copy copy_matrix(int32_t direction, const spw_operand& to, const spw_operand& from) {
-  return make_copy(direction, to.data, from.data, from.columns * sizeof(float), from.rows,
-                   to.stride, from.stride);
-}
-
 std::span<std::byte> packed_memory(const OperationWriter& writer) {
   return {writer.workspace + writer.layout.packed, writer.layout.packed_bytes};
 }
-
-// A chunk's operands on a secondary device.
-struct SecondaryWriter : OperationWriter {
-  std::span<std::byte> scratch;
-};
-
-// What a step's tiles take of one secondary device.
-struct SecondaryShare {
-  std::vector<TileUse> uses;
-  std::vector<spw_copy> in;        // from the relay
-  std::vector<spw_copy> out;       // to the relay
-  std::vector<spw_copy> returned;  // from there to the main device
-};
 
 // Writes one chunk's part of the program.
 class ProgramWriter : public Emitter {
@@ -55,7 +37,7 @@ class ProgramWriter : public Emitter {
     writer.model.for_each_step([&](const Step& step) {
       if (const auto* experts = std::get_if<Experts>(&step)) expert_steps_.push_back(experts);
     });
-    if (context.memory.relay() != nullptr) lay_out_secondaries();
+    if (context.memory.relay() != nullptr) secondaries_.emplace(writer, context.memory);
   }
 
   void write_prologue() {
@@ -65,7 +47,17 @@ class ProgramWriter : public Emitter {
   }
   void write_block(const Block& block) {
     layer_ = block.layer;
-    emit_steps(block.steps, *this);
+    for (std::span<const Step> left = block.steps; !left.empty();) {
+      const bool divided =
+          divides_tokens() && left.size() > 1 &&
+          form_gated_unit(std::get_if<Linear>(&left[0]), std::get_if<Linear>(&left[1]));
+      if (divided) {
+        divide_unit(std::get<Linear>(left[0]), std::get<Linear>(left[1]));
+      } else {
+        emit_steps(left.first(1), *this);
+      }
+      left = left.subspan(divided ? 2 : 1);
+    }
     // So that a long pass can be interrupted.
     if (in_span() || writer.shape.tokens > most_replayed_tokens) end_run();
   }
@@ -80,27 +72,11 @@ class ProgramWriter : public Emitter {
   }
 
  private:
-  // The chunks of a span take turns in the same memory there, since nothing outlasts its step.
-  void lay_out_secondaries() {
-    const Footprint& footprint = writer.footprint;
-    const PassShape& shape = writer.shape;
-    PassShape bare = shape;
-    bare.table_words = 0;
-    relay_.emplace(OperationWriter{footprint, shape,
-                                   Workspace(footprint, store_.device().kernels, bare),
-                                   context_.memory.relay()});
-    const uint64_t bytes = footprint.workspace_bytes(shape);
-    for (size_t index = 1; index < store_.devices().size(); ++index) {
-      const DeviceBuffers& buffers = context_.memory.buffers(index);
-      if (buffers.workspace().empty()) continue;
-      const Workspace layout(footprint, store_.devices()[index]->kernels, shape);
-      secondaries_[index].emplace(
-          SecondaryWriter{{footprint, shape, layout, buffers.workspace().data(), buffers.vectors()},
-                          buffers.workspace().first(bytes).subspan(layout.scratch)});
-    }
-  }
-
   bool in_span() const { return context_.chunks.size() > 1; }
+  bool divides_tokens() const {
+    const auto& tokens = context_.unit_tokens.values;
+    return std::any_of(tokens.begin() + 1, tokens.end(), [](uint64_t count) { return count > 0; });
+  }
   spw::Operation& own(spw::Operation operation) {
     return program_.operations.emplace_back(std::move(operation));
   }
@@ -149,7 +125,9 @@ class ProgramWriter : public Emitter {
 
   void stream(TileId tile, const Program::Streamed& stage) {
     Route& route = program_.route;
-    if (!store_.settled(tile) && (chunk_ == 0 || std::ranges::count(route.tiles, tile) == 0))
+    const bool is_repeated = chunk_ == 0 ? !route.empty() && route.tiles.back() == tile
+                                         : std::ranges::count(route.tiles, tile) > 0;
+    if (!store_.settled(tile) && !is_repeated)
       program_.loading_bytes += store_.weights().tiles[tile].extent.bytes;
     route.tiles.push_back(tile);
     route.devices.push_back(stage.device);
@@ -191,10 +169,10 @@ class ProgramWriter : public Emitter {
       }
       for (size_t device = 1; device < store_.devices().size(); ++device) {
         if (store_.device_slots(layer.first, device) == 0) continue;
-        const SecondaryWriter& there = secondaries_[device].value();
+        const SecondaryWriter& there = secondaries_.value().on(device);
         stage.secondary[device] = {&own(ExpertOperations{there, experts}.compute(table(device))),
                                    there.scratch};
-        const ExpertOperations relayed{relay_.value(), experts};
+        const ExpertOperations relayed{secondaries_.value().relay(), experts};
         stage.relayed_outputs = static_cast<std::byte*>(relayed.outputs.data);
         stage.relayed_rows = static_cast<int32_t*>(relayed.choices.data);
         stage.idle[0] = packed_memory(writer);
@@ -240,21 +218,22 @@ class ProgramWriter : public Emitter {
   void project(const Linear& linear) override {
     const LinearOperations device{writer, linear};
     const std::vector<TileUse> uses = device.uses();
-    Program::Download download;
     Program::CpuRun cpu_run;
-    std::map<size_t, SecondaryShare> shares;
+    SecondaryShares shares;
     for (const TileUse& use : uses) {
-      count(use.tile);
-      if (cpu_computes(use.tile)) give_to_cpu(device, use, download, cpu_run);
-      if (device_of(use.tile) > 0) give_to_secondary(device, use, download, shares);
+      const size_t index = device_of(use.tile);
+      count_bytes(use.tile);
+      count_traffic(use.tile, index);
+      if (cpu_computes(use.tile)) give_to_cpu(device, use, shares.sent, cpu_run);
+      if (index > 0) secondaries_.value().share_tile(shares, index, linear, use);
     }
 
-    if (!download.copies.empty()) add(std::move(download));
+    if (!shares.sent.empty()) add(Program::Download{shares.sent});
     if (auto input = device.input()) run(std::move(*input));
     for (const TileUse& use : uses) {
       if (resident(use) != nullptr) run(device.project(use, resident(use)));
     }
-    for (const auto& [index, share] : shares) start_share(linear, index, share);
+    for (const auto& [index, share] : shares.of) start_share(linear, index, share);
     for (const TileUse& use : uses) {
       const size_t index = device_of(use.tile);
       if (resident(use, index) != nullptr || cpu_computes(use.tile)) continue;
@@ -262,51 +241,74 @@ class ProgramWriter : public Emitter {
         stream(use.tile, {&own(device.project(use, nullptr))});
         continue;
       }
-      const SecondaryWriter& there = secondaries_[index].value();
+      const SecondaryWriter& there = secondaries_.value().on(index);
       stream(use.tile,
              {&own(LinearOperations{there, linear}.project(use, nullptr)), index, there.scratch});
     }
-    for (const auto& [index, share] : shares) add(Program::Download{share.out, index});
+    for (const auto& [index, share] : shares.of) add(Program::Download{share.out, index});
     if (!cpu_run.operations.empty()) add(std::move(cpu_run));
-    for (const auto& [index, share] : shares) add(Program::Upload{share.returned, 0, index});
+    for (const auto& [index, share] : shares.of) add(Program::Upload{share.returned, 0, index});
   }
 
-  void count(TileId tile) {
+  // Only the residual then crosses the links, with the tiles that a device lacks.
+  void divide_unit(const Linear& gate_and_up, const Linear& down) {
+    const PerDevice<uint64_t>& tokens = context_.unit_tokens;
+    const SecondaryShares shares = secondaries_.value().share_tokens(tokens, gate_and_up, down);
+    std::map<size_t, SecondaryWriter> parts;
+    if (tokens[0] > 0) parts.emplace(0, SecondaryWriter{writer, {}});
+    add(Program::Download{shares.sent});
+    for (const auto& [device, share] : shares.of) {
+      add(Program::Upload{share.in, device, 0});
+      parts.emplace(device, secondaries_.value().on(device));
+    }
+    for (auto& [device, part] : parts) part.shape.tokens = tokens[device];
+    for (const Linear* linear : {&gate_and_up, &down}) project_in_parts(*linear, parts);
+    for (const auto& [device, share] : shares.of) add(Program::Download{share.out, device});
+    for (const auto& [device, share] : shares.of) add(Program::Upload{share.returned, 0, device});
+  }
+
+  // Tile by tile on all devices, since waiting for one's tile must not leave the others idle.
+  void project_in_parts(const Linear& linear, const std::map<size_t, SecondaryWriter>& parts) {
+    const auto run_on = [&](size_t device, spw::Operation operation) {
+      add(Program::Run{{own(std::move(operation)).view()}, 0, device, parts.at(device).scratch});
+    };
+    for (const auto& [device, part] : parts) {
+      if (auto input = LinearOperations{part, linear}.input()) run_on(device, std::move(*input));
+    }
+    for (const TileUse& use : LinearOperations{writer, linear}.uses()) {
+      count_bytes(use.tile);
+      const Placement& home = store_.plan().placements[use.tile];
+      // It visits the others from its home.
+      const bool comes_home = home.tier == Tier::device && !store_.settled(use.tile);
+      if (comes_home) stream(use.tile, {nullptr, home.device});
+      for (const auto& [device, part] : parts) {
+        count_traffic(use.tile, device);
+        std::byte* const weights = resident(use, device);
+        spw::Operation operation = LinearOperations{part, linear}.project(use, weights);
+        if (weights != nullptr) {
+          run_on(device, std::move(operation));
+        } else {
+          stream(use.tile, {&own(std::move(operation)), device, part.scratch});
+        }
+      }
+    }
+  }
+
+  void count_bytes(TileId tile) {
+    program_.bytes[store_.plan().placements[tile].tier] +=
+        store_.weights().tiles[tile].extent.bytes;
+  }
+  void count_traffic(TileId tile, size_t device) {
     const uint64_t bytes = store_.weights().tiles[tile].extent.bytes;
-    const Placement& placement = store_.plan().placements[tile];
-    const size_t device = device_of(tile);
-    program_.bytes[placement.tier] += bytes;
-    add_traffic(program_.traffic, placement.tier_for(device), cpu_computes(tile), bytes);
+    const Tier tier = store_.plan().placements[tile].tier_for(device);
+    add_traffic(program_.traffic, tier, cpu_computes(tile), bytes);
     if (device == 0) return;
-    program_
-        .secondary_traffic[device][placement.tier == Tier::device ? Road::device : Road::link] +=
-        bytes;
-  }
-
-  void give_to_secondary(const LinearOperations& main, const TileUse& use,
-                         Program::Download& download, std::map<size_t, SecondaryShare>& shares) {
-    const LinearOperations relay{relay_.value(), main.linear};
-    const LinearOperations there{secondaries_[device_of(use.tile)].value(), main.linear};
-    const bool is_first = shares.empty();
-    SecondaryShare& share = shares[device_of(use.tile)];
-    for (size_t i = 0; share.uses.empty() && i < main.sources().size(); ++i) {
-      const spw_operand relayed = relay.sources()[i];
-      if (is_first)
-        download.copies.push_back(copy_matrix(SPW_COPY_TO_HOST, relayed, main.sources()[i]));
-      share.in.push_back(copy_matrix(SPW_COPY_TO_DEVICE, there.sources()[i], relayed));
-    }
-    if (use.projection->accumulate) {
-      download.copies.push_back(copy_matrix(SPW_COPY_TO_HOST, relay.target(use), main.target(use)));
-      share.in.push_back(copy_matrix(SPW_COPY_TO_DEVICE, there.target(use), relay.target(use)));
-    }
-    share.uses.push_back(use);
-    share.out.push_back(copy_matrix(SPW_COPY_TO_HOST, relay.target(use), there.target(use)));
-    share.returned.push_back(copy_matrix(SPW_COPY_TO_DEVICE, main.target(use), relay.target(use)));
+    program_.secondary_traffic[device][tier == Tier::device ? Road::device : Road::link] += bytes;
   }
 
   // Its input, and the tiles that it holds.
   void start_share(const Linear& linear, size_t device, const SecondaryShare& share) {
-    const SecondaryWriter& secondary = secondaries_[device].value();
+    const SecondaryWriter& secondary = secondaries_.value().on(device);
     const LinearOperations there{secondary, linear};
     std::vector<spw_operation> operations;
     if (auto input = there.input()) operations.push_back(own(std::move(*input)).view());
@@ -318,19 +320,19 @@ class ProgramWriter : public Emitter {
     if (!operations.empty()) add(Program::Run{std::move(operations), 0, device, secondary.scratch});
   }
 
-  void give_to_cpu(const LinearOperations& device, const TileUse& use, Program::Download& download,
+  void give_to_cpu(const LinearOperations& device, const TileUse& use, std::vector<spw_copy>& sent,
                    Program::CpuRun& share) {
     const LinearOperations cpu{*context_.cpu, device.linear};
     if (share.operations.empty()) {
       const auto from = device.sources();
       const auto to = cpu.sources();
       for (size_t i = 0; i < from.size(); ++i) {
-        download.copies.push_back(copy_matrix(SPW_COPY_TO_HOST, to[i], from[i]));
+        sent.push_back(copy_matrix(SPW_COPY_TO_HOST, to[i], from[i]));
       }
       if (auto input = cpu.input()) share.operations.push_back(own(std::move(*input)).view());
     }
     if (use.projection->accumulate) {
-      download.copies.push_back(copy_matrix(SPW_COPY_TO_HOST, cpu.target(use), device.target(use)));
+      sent.push_back(copy_matrix(SPW_COPY_TO_HOST, cpu.target(use), device.target(use)));
     }
     share.operations.push_back(own(cpu.project(use, store_.at_home(use.tile, Tier::ram))).view());
     share.uploads.push_back(copy_matrix(SPW_COPY_TO_DEVICE, device.target(use), cpu.target(use)));
@@ -349,8 +351,7 @@ class ProgramWriter : public Emitter {
   size_t chunk_;
   Program& program_;
   std::vector<const Experts*> expert_steps_;
-  std::optional<OperationWriter> relay_;
-  PerDevice<std::optional<SecondaryWriter>> secondaries_;
+  std::optional<SecondaryOperands> secondaries_;
   uint32_t layer_ = 0;
   StateUse::Reads next_reads_;
   std::vector<spw_operation> run_;

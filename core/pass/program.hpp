@@ -92,9 +92,10 @@ struct ProgramContext {
   const StateStream& state;
   std::span<const OperationWriter> chunks;  // one, unless the pass is a span
   bool sees_routing = false;
-  const OperationWriter* cpu;    // null when the device computes everything
-  std::vector<bool> cpu_tiles;   // empty for none
-  std::vector<uint8_t> devices;  // that compute each tile
+  const OperationWriter* cpu;       // null when the device computes everything
+  std::vector<bool> cpu_tiles;      // empty for none
+  std::vector<uint8_t> devices;     // that compute each tile
+  PerDevice<uint64_t> unit_tokens;  // that each takes through the gated units, if they are divided
 };
 
 Program write_program(const ProgramContext& context, const Pass& pass);

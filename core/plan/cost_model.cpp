@@ -12,15 +12,14 @@ namespace {
 constexpr double step_seconds = 7e-6;
 // Handing a step's input to the CPU and its output back, with the launches that then start cold.
 constexpr double round_trip_seconds = 150e-6;
-// Norms and gates, as a share of the matrix products in a pass of many tokens.
-constexpr double elementwise_share = 0.15;
 // Fetching a layer's routing and queueing its experts.
 constexpr double routing_seconds = 70e-6;
 // Of a layer's other work, while the drive stands idle or reads for a wrong guess.
 constexpr double unhidden_share = 0.7;
 // Grouped products and attention, against the product of one large matrix.
 constexpr double grouped_efficiency = 0.3;
-// The CPU joins a wide pass only for a gain that an error in the survey would not undo.
+// A wide pass is shared with the CPU, or divided by tokens, only for a gain that an error in the
+// survey would not undo.
 constexpr double least_wide_speedup = 1.15;
 
 // A pass's dense tiles, under any division of them.
@@ -35,6 +34,8 @@ struct DensePass {
   Prediction with(double cpu_share, const PerDevice<DeviceShare>& shares) const;
   // One device after another, each with what makes the pass shortest.
   Prediction with_best_devices(Prediction best) const;
+  // With the tokens divided as well, if that pays or if the secondary devices' share is given.
+  Prediction with_divided_tokens(const Prediction& whole, std::optional<double> share) const;
 };
 
 // RAM gives the links and the CPU at least this together.
@@ -47,7 +48,8 @@ Prediction DensePass::with(double cpu_share, const PerDevice<DeviceShare>& share
   result.traffic[Road::link] = overflow_bytes;
   const std::vector<bool> on_cpu = choose_cpu_tiles(tiles, plan, cpu_share);
   const std::vector<uint8_t> devices = choose_devices(tiles, plan, on_cpu, shares);
-  const SecondaryWork secondary(tiles, plan, rates, tokens, on_cpu, devices);
+  const PerDevice<uint64_t> divided = divide_tokens(tokens, shares);
+  const SecondaryWork secondary(tiles, plan, rates, divided, on_cpu, devices);
   Traffic main = result.traffic;  // and the CPU's
   double device_flops = 0;
   double cpu_flops = 0;
@@ -63,7 +65,8 @@ Prediction DensePass::with(double cpu_share, const PerDevice<DeviceShare>& share
     add_traffic(result.traffic, tier, on_cpu[id], tile.extent.bytes);
     if (devices[id] > 0) continue;
     add_traffic(main, tier, on_cpu[id], tile.extent.bytes);
-    (on_cpu[id] ? cpu_flops : device_flops) += 2 * static_cast<double>(tile.weights * tokens);
+    (on_cpu[id] ? cpu_flops : device_flops) +=
+        2 * static_cast<double>(tile.weights * (tile.in_gated_unit ? divided[0] : tokens));
     if (!on_cpu[id]) continue;
     const bool is_first = std::exchange(last_cpu_step, tile.step) != tile.step;
     round_trips += is_first ? 1 : 0;
@@ -116,13 +119,42 @@ Prediction DensePass::with_best_devices(Prediction best) const {
     if (plan.devices[device].ring == 0) left = 0;
     for (const auto steps : {all, shareable, none}) {
       for (int part = 0; part <= (steps == none ? 0 : std::lround(left * parts)); ++part) {
-        shares[device] = {steps, static_cast<double>(part) / parts};
+        shares[device] = {steps, static_cast<double>(part) / parts, shares[device].tokens};
         const Prediction next = with(best.cpu_share, shares);
         if (next.seconds < best.seconds) best = next;
       }
     }
   }
   return best;
+}
+
+Prediction DensePass::with_divided_tokens(const Prediction& whole,
+                                          std::optional<double> share) const {
+  const auto flops = [&](size_t device) {
+    return device == 0 || plan.devices[device].ring > 0 ? rates.of(device).device_flops : 0;
+  };
+  double others = 0;
+  for (size_t device = 1; device < plan.devices.size(); ++device) others += flops(device);
+  if (others == 0) return whole;
+  PerDevice<DeviceShare> shares = whole.shares;
+  for (size_t device = 1; device < plan.devices.size(); ++device) {
+    shares[device].tokens = share.value_or(others / (others + flops(0))) * flops(device) / others;
+  }
+  Prediction best = with(0, shares);
+  if (share) return best;
+  // A device gives up tokens for the time that they take on its link.
+  constexpr int parts = 16;
+  best = with_best_devices(best);
+  for (size_t device = 1; device < plan.devices.size(); ++device) {
+    shares = best.shares;
+    const double even = shares[device].tokens;
+    for (int part = 0; part < parts; ++part) {
+      shares[device].tokens = even * part / parts;
+      const Prediction next = with(0, shares);
+      if (next.seconds < best.seconds) best = next;
+    }
+  }
+  return least_wide_speedup * best.seconds < whole.seconds ? best : whole;
 }
 
 // Of what is streamed, the secondary devices take `share`, each by the speed of its link. Without
@@ -284,7 +316,11 @@ Prediction CostModel::predict(const Plan& plan, uint64_t tokens, uint64_t seen, 
     if (next.seconds < std::min(best.seconds, to_beat)) best = next;
   }
   if (!secondary_share && best.cpu_share > 0) best = dense.with_best_devices(best);
-  if (weights_.experts.empty()) return best;
+  if (weights_.experts.empty()) {
+    // Each device would read a tile from the drive for itself.
+    const bool may_divide = tokens > most_shared_tokens && !plan.reads;
+    return may_divide ? dense.with_divided_tokens(best, secondary_share) : best;
+  }
   const auto with_experts = [&](std::optional<double> share) {
     const auto with_links = [&](std::optional<double> secondary) {
       Prediction whole = best;

@@ -87,8 +87,15 @@ void place_on_secondaries(Plan& plan, const Weights& weights, const ExpertPools&
           std::min(room - plan.devices[device].ring, budgets.device_weights.value_or(UINT64_MAX)));
     }
   }
+  const bool shares_prompts = weights.experts.empty() && plan.placements != unplaced;
   for (size_t device = 1; device < plan.devices.size(); ++device) {
     DevicePlan& own = plan.devices[device];
+    if (own.ring == 0 && shares_prompts) {
+      // For the other devices' tiles, but not at the cost of a resident one.
+      const uint64_t slot = largest_tile(tiles);
+      own.ring = std::min(budgets.device_ring.value_or(ring_tiles * slot),
+                          less(room_of(device), own.region) / slot * slot);
+    }
     std::vector<uint64_t> slots = plan.device_slots();
     for (size_t i = 0; i < slots.size(); ++i) slots[i] = pools.pools[i].experts - slots[i];
     const uint64_t whole = pools.bytes(Tier::device, slots);

@@ -25,6 +25,7 @@ struct Tile {
   // Of one token's activations: what its step reads, and what it writes.
   uint64_t input_bytes = 0;
   uint64_t output_bytes = 0;
+  bool in_gated_unit = false;  // of a dense feed-forward network: its gate, up or down
 };
 
 using TileId = uint32_t;

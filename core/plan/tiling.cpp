@@ -1,6 +1,7 @@
 #include "plan/tiling.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/units.hpp"
 
@@ -26,7 +27,19 @@ uint64_t rows_per_tile(const Tensor& tensor, uint64_t tile_bytes, const Heads* h
   return spw::round_up(spw::divide_up(tensor.rows, count), unit);
 }
 
+bool is_gate_or_up(const Projection& projection) {
+  return projection.out == Activation::gate || projection.out == Activation::up;
+}
+
 }  // namespace
+
+bool form_gated_unit(const Linear* first, const Linear* second) {
+  if (first == nullptr || second == nullptr) return false;
+  const Glu* gated = std::get_if<Glu>(&second->input);
+  return first->projections.size() == 2 && std::ranges::all_of(first->projections, is_gate_or_up) &&
+         gated != nullptr && gated->gate == Activation::gate && gated->up == Activation::up &&
+         second->projections.size() == 1;
+}
 
 Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
                       std::optional<uint64_t> tile_bytes) {
@@ -57,7 +70,12 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
   };
 
   ExpertId experts_so_far = 0;
+  const Linear* previous = nullptr;
+  size_t previous_first = 0;
   for (const StepNeeds& next : steps) {
+    const bool ends_unit =
+        form_gated_unit(std::exchange(previous, next.reads.projections), next.reads.projections);
+    const size_t unit_first = std::exchange(previous_first, tiling.tiles.size());
     tiling.costs.push_back(next.cost);
     if (next.reads.experts) {
       ExpertLayer& experts = tiling.experts.emplace_back(*next.reads.experts);
@@ -68,9 +86,12 @@ Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
     }
     if (next.reads.projections == nullptr) continue;
     for (const Projection& projection : next.reads.projections->projections) {
-      const bool wide = projection.out == Activation::gate || projection.out == Activation::up;
-      cut(projection.weights, next.layer, wide ? TileRole::shareable : TileRole::ordinary,
+      cut(projection.weights, next.layer,
+          is_gate_or_up(projection) ? TileRole::shareable : TileRole::ordinary,
           next.reads.projections);
+    }
+    for (size_t id = unit_first; ends_unit && id < tiling.tiles.size(); ++id) {
+      tiling.tiles[id].in_gated_unit = true;
     }
     ++step;
   }

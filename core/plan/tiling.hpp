@@ -26,6 +26,9 @@ struct Tiling {
   Weights weights() const { return {tiles, experts, costs}; }
 };
 
+// Whether the second is the down projection of the first, a gate and an up.
+bool form_gated_unit(const Linear* first, const Linear* second);
+
 Tiling cut_into_tiles(const Model& model, std::span<const StepNeeds> steps,
                       std::optional<uint64_t> tile_bytes);
 

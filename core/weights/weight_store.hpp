@@ -11,7 +11,7 @@
 namespace spillway {
 
 // The experts under their own numbers, then the tiles, and then the tiles once more, as visitors: a
-// secondary device's tiles on their way through the rings to the main one.
+// device's tiles on their way through the rings to another.
 using WeightId = uint32_t;
 
 // Tiers here are the device and RAM. A weight is on one device at most: its home, or else the one

@@ -127,6 +127,10 @@ def test_the_benchmarks_for_desktops_can_be_rehearsed(tmp_path):
     assert rehearse("desktop.py", "passes", tmp_path).count("times as long as") == 4
 
 
+def test_the_benchmark_of_simulated_cards_can_be_rehearsed(tmp_path):
+    assert rehearse("devices.py", "cards", tmp_path).count("prompt of 4096") == 2
+
+
 def test_the_benchmark_of_deepseek_can_be_rehearsed(tmp_path):
     assert "% of the limit" in rehearse("large.py", "deepseek", tmp_path)
 

@@ -1,6 +1,7 @@
 // Several devices give the logits of one.
 #include <gmock/gmock.h>
 
+#include "model/synth.hpp"
 #include "several.hpp"
 #include "stories/dice.hpp"
 
@@ -136,6 +137,69 @@ TEST_P(OnSeveral, OverANarrowLinkAPromptFetchesTheWeightsAndDecodingDoesNot) {
   EXPECT_EQ(engine.devices()[1].traffic[Road::device], 4 * held);
 }
 
+TEST_P(OnSeveral, ALongPromptDividedByTokensGivesTheLogitsOfOne) {
+  constexpr uint32_t trials = 9;
+  for (uint32_t seed = first_seed(trials); seed < first_seed(trials) + trials; ++seed) {
+    Dice dice(seed);
+    const std::string model = std::array{"gemma3", "gemma4", "qwen35"}[seed % 3];
+    const Keys keys{{"kernels.device.count", dice.one_of({"2", "3"})},
+                    {"kernels.device.share", dice.one_of({"0.3", "0.6", "1"})},
+                    {"tiers.tile", "2KiB"},
+                    {"tiers.device.ring", dice.one_of({"auto", "2KiB"})},
+                    {"tiers.device.weights", dice.one_of({"0", "15KiB", "40KiB"})}};
+    SCOPED_TRACE(fmt::format("seed {}, {}: {}", seed, model, testing::PrintToString(keys)));
+    Engine engine(several(GetParam(), model, keys));
+    engine.load();
+    expect_plain_logits(engine, model, random_prompt(600 + dice.below(200), 3, seed));
+    EXPECT_GT(engine.executor().prediction(600).shares[1].tokens, 0);
+  }
+}
+
+TEST_P(OnSeveral, ADividedPassLoadsTheTilesThatItsContextHasPushedOut) {
+  const TemporaryFolder folder;
+  synthesize({.shape = "tiny-llama", .mix = "F16", .layers = 32}, folder / "deep.gguf");
+  const auto deep = [&](Pipeline pipeline) {
+    pipeline.model = folder / "deep.gguf";
+    pipeline.context = 2048;
+    return pipeline;
+  };
+  Engine plain(deep(converted_pipeline("")));
+  const Request request = random_prompt(1150, 2);
+  const uint64_t expected = generate(plain, request).ending->logits_hash;
+  for (const char* vram : {"[44MiB, 40MiB]", "[44MiB, 16MiB]"}) {
+    Engine engine(deep(several(GetParam(), "",
+                               {{"kernels.device.count", "2"},
+                                {"kernels.device.share", "0.5"},
+                                {"pass_tokens", "576"},
+                                {"tiers.vram", vram}})));
+    ASSERT_EQ(engine.report().pass_tokens, 576);
+    engine.load();
+    const uint64_t at_first = engine.devices()[0].weight_bytes;
+    EXPECT_EQ(generate(engine, request).ending->logits_hash, expected) << vram;
+    EXPECT_LT(engine.devices()[0].weight_bytes, at_first) << vram;
+  }
+}
+
+TEST_P(OnSeveral, InALongPromptEachDeviceMeetsEveryTileOfTheFeedForwardNetworks) {
+  Engine engine(several(GetParam(), "gemma3",
+                        {{"kernels.device.count", "2"},
+                         {"kernels.device.share", "0.5"},
+                         {"tiers.tile", "2KiB"},
+                         {"tiers.device.weights", "60KiB"}}));
+  engine.load();
+  engine.totals() = {};
+  generate(engine, random_prompt(600, 1));
+  uint64_t feed_forward = 0;
+  for (const Tensor& tensor : engine.model().tensors) {
+    if (tensor.name.find(".ffn_") != std::string::npos && tensor.rows > 1) {
+      feed_forward += tensor.bytes();
+    }
+  }
+  const TierBytes bytes = engine.totals().bytes;
+  EXPECT_EQ(bytes_computed(engine.devices()[0]) + bytes_computed(engine.devices()[1]),
+            bytes[Tier::device] + bytes[Tier::ram] + feed_forward);
+}
+
 TEST_P(OnSeveral, AGrowingContextPushesWeightsOntoTheSecondDevice) {
   Engine engine(several(
       GetParam(), "mixtral",
@@ -187,6 +251,27 @@ TEST(TwoOnOneCard, GiveTheLogitsOfOne) {
         << model;
     EXPECT_GT(bytes_computed(engine.devices()[1]), 0) << model;
   }
+}
+
+// Each instance multiplies fewer tokens than one card would, and may round them otherwise.
+TEST(TwoOnOneCard, AgreeWithOneOnAPromptThatTheyDivide) {
+  if (const auto reason = PluginLoader().obstacle("kernels-cuda")) GTEST_SKIP() << *reason;
+  const std::vector<Token> prompt = random_prompt(700, 1).prompt;
+  const auto last_logits = [&](const Keys& keys) {
+    Engine engine(converted_pipeline("qwen35", keys, "cuda"));
+    engine.load();
+    Sequence sequence(engine.executor().cache());
+    engine.executor().run({.feeds = {{&sequence, prompt, 1}}});
+    const std::span<const float> logits = engine.executor().logits(0);
+    return std::vector(logits.begin(), logits.end());
+  };
+  const std::vector<float> expected = last_logits({});
+  // One step of BF16 at the largest.
+  const float tolerance = std::ranges::max(expected) / 128;
+  EXPECT_THAT(last_logits({{"kernels.device.options.gpu", "[0, 0]"},
+                           {"kernels.device.share", "0.5"},
+                           {"tiers.device.weights", "20KiB"}}),
+              testing::Pointwise(testing::FloatNear(tolerance), expected));
 }
 
 }  // namespace

@@ -118,6 +118,21 @@ TEST_F(DevicePlans, ASecondLinkNeverSlowsAPassOfStreamedTiles) {
   }
 }
 
+TEST_F(DevicePlans, ALongPromptsTokensAreDividedWhereTheLinksKeepUp) {
+  for (Tile& tile : tiles_) tile.in_gated_unit = tile.role == TileRole::shareable;
+  const Plan made = plan(11 * GiB, {6 * GiB});
+  EXPECT_FALSE(made.spills());
+  const Prediction wide = forecast(made, {24, 24}, 4096);
+  EXPECT_NEAR(wide.shares[1].tokens, 0.47, 0.04);
+  // At best it saves half of the 64% of the work that the units are.
+  const double saved = 1 - wide.seconds / forecast(plan(24 * GiB, {}), {24}, 4096).seconds;
+  EXPECT_GT(saved, 0.2);
+  EXPECT_LT(saved, 0.32);
+  EXPECT_LT(forecast(made, {24, 6}, 4096).shares[1].tokens, wide.shares[1].tokens);
+  EXPECT_EQ(forecast(made, {24, 0.5}, 4096).shares[1].tokens, 0);
+  EXPECT_EQ(forecast(made, {24, 24}, 512).shares[1].tokens, 0);
+}
+
 TEST_F(DevicePlans, TheSecondDeviceComputesUntilItsResultsOutweighItsWeights) {
   const Plan made = plan(11 * GiB, {5 * GiB});
   EXPECT_NE(forecast(made, {24, 3}, 1).shares[1].steps, DeviceShare::Steps::none);
