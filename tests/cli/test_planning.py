@@ -72,7 +72,7 @@ def test_a_shape_is_planned_as_its_file_is(tmp_path):
     output_of("synth", *shape, "-o", tmp_path / "tiny.gguf")
     tight = [*DESKTOP, "--set", "tiers.device.experts=4MB", "--set", "tiers.host.experts=4MB"]
     without_file = plan_of(*shape, *tight)
-    assert "projection" in without_file.pop("note")
+    assert "projection" in without_file["note"]
     assert without_file["bytes"]["storage"] > 0
     assert without_file == plan_of("-m", tmp_path / "tiny.gguf", *tight)
 

@@ -148,12 +148,12 @@ def test_the_picture_has_rows_for_each_gpu(visit, planner):
     status = json.loads(planner.fetch("GET", "/status").text)
     link = {"bytes_per_second": 12e9, "busy": 0.5}
     card = status["gpus"][0] | {"is_cpu": False, "weight_bytes": 20e9, "link": link}
-    status["gpus"] = [card, card | {"link": link | {"busy": None}}]
+    status["gpus"] = [card, card | {"number": 2, "link": link | {"busy": None}}]
     page = visit(planner)
     page.tab.route("**/status", lambda route: route.fulfill(json=status))
-    expect(page.tab.locator("#weights li").nth(1)).to_contain_text("GPU 120.0 GB")
+    expect(page.tab.locator("#weights li").nth(1)).to_contain_text("GPU 220.0 GB")
     expect(page.tab.locator("#roads li").nth(0)).to_have_text("PCIe link 050%12.0 GB/s")
-    expect(page.tab.locator("#roads li").nth(1)).to_have_text("PCIe link 1–12.0 GB/s")
+    expect(page.tab.locator("#roads li").nth(1)).to_have_text("PCIe link 2–12.0 GB/s")
 
 
 def test_a_models_text_never_becomes_markup_or_a_request(visit, tmp_path):

@@ -30,7 +30,7 @@ function row(name, value, bar, detail) {
 }
 
 function numbered(name, index, list) {
-  return list.length > 1 ? `${name} ${list[index].number ?? index}` : name;
+  return list.length > 1 ? `${name} ${list[index].number}` : name;
 }
 
 function weightRows({ gpus, ram, storage }) {
