@@ -37,4 +37,10 @@ std::span<const float> HeadContext::next_states(size_t count) const {
   return std::span(states_).subspan((position - oldest()) * width_, count * width_);
 }
 
+std::span<const float> HeadContext::guessed_after(int32_t branch) const {
+  const size_t first = (branch + 1) * width_;
+  if (first >= guessed_.size()) fail("the draft head has no state for branch {} yet.", branch);
+  return std::span(guessed_).subspan(first, width_);
+}
+
 }  // namespace spillway

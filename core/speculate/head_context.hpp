@@ -28,9 +28,7 @@ class HeadContext {
 
   // The head's own states in this round: at the chain's end, and then at each branch.
   std::vector<float>& guessed_states() { return guessed_; }
-  std::span<const float> guessed_after(int32_t branch) const {
-    return std::span(guessed_).subspan((branch + 1) * width_, width_);
-  }
+  std::span<const float> guessed_after(int32_t branch) const;
 
  private:
   size_t oldest() const { return end_ - states_.size() / width_; }

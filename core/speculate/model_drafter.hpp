@@ -41,8 +41,8 @@ class ModelDrafter {
   // both, a draft for which the model has no room loses its sequence.
   void catch_up(std::span<Draft> drafts);
   void start(std::span<Draft> drafts, uint64_t children);
-  // Guesses what follows each node. A node's parent has been expanded, or comes before it here.
-  // Returns false, and does nothing, when the model has no room.
+  // Guesses what follows each node. A node's parent has been expanded, or, unless the model is a
+  // head, comes before it here. Returns false, and does nothing, when the model has no room.
   bool expand(std::span<const NodeOfDraft> nodes, uint64_t children);
 
   uint64_t most_nodes_at_once() const { return executor_.limits().pass_outputs; }

@@ -199,6 +199,12 @@ bool Speculator::can_expand(const NodeOfDraft& candidate, uint64_t vocabulary) c
       candidate.node().depth >= draft.most_depth) {
     return false;
   }
+  // A head needs its own state at the parent, which another source may have guessed.
+  const int32_t parent = candidate.node().parent;
+  if (draft.head != nullptr && parent != DraftTree::root &&
+      draft.tree.nodes()[parent].draft_branch < 0) {
+    return false;
+  }
   for (int32_t index = candidate.index; index != DraftTree::root;) {
     const DraftTree::Node& node = draft.tree.nodes()[index];
     if (node.draft_branch >= 0) break;

@@ -118,6 +118,21 @@ TEST(DraftHead, ADeeperGuessGoesOnFromTheHeadsOwnState) {
   }
 }
 
+// A policy guesses a whole chain at once, and the head has no states yet for its later links.
+TEST(DraftHead, GoesOnFromAPolicysGuessesOneLevelAtATime) {
+  Keys keys = head_with("16", "4");
+  keys.insert(keys.end(),
+              {{"policies.draft.plugin", "draft-lookup"}, {"policies.draft.children", "2"}});
+  const Request request = random_prompt(300, 100);
+  for (const char* model : {"glm4moe", "qwen35"}) {
+    Engine plain(converted_pipeline(model));
+    Engine engine(converted_pipeline(model, keys));
+    Generator generator(engine);
+    EXPECT_EQ(generate(generator, {request})[0].tokens, generate(plain, request).tokens) << model;
+    EXPECT_TRUE(engine.draft_head()->is_loaded()) << model;
+  }
+}
+
 TEST(DraftHead, AContextKeepsOnlyItsLastStatesAndStartsAgainAfterAGap) {
   Engine engine(converted_pipeline("mixtral"));
   KvCache& cache = engine.executor().cache();
