@@ -31,6 +31,8 @@ if(SPILLWAY_WERROR)
 endif()
 if(SPILLWAY_SANITIZE)
   add_compile_options(-fsanitize=${SPILLWAY_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
+  # These see an index that is past a span but within its allocation.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
   # The instrumentation makes GCC see uninitialised values in Boost that are not there.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${SPILLWAY_SANITIZE})

@@ -60,7 +60,8 @@ uint32_t SlotPool::move_below(uint32_t from, size_t limit) {
           std::array{make_copy(SPW_COPY_WITHIN_DEVICE, address(to), address(from), slot_bytes_)});
     }
     for (size_t part = 0; part < Parts().size(); ++part) {
-      slots_[to].parts[part] = address(to) + (slots_[from].parts[part] - address(from));
+      const std::byte* const old = slots_[from].parts[part];
+      slots_[to].parts[part] = old != nullptr ? address(to) + (old - address(from)) : nullptr;
     }
     owners_[to] = owners_[from];
     free_.erase(found);

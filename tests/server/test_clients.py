@@ -7,13 +7,14 @@ from contextlib import ExitStack, suppress
 
 import openai
 import pytest
-from programs import STORY_PROMPT, story_model
+from programs import SANITIZED, STORY_PROMPT, story_model
 from serving import Server
 
 MIB = 1 << 20
 ENDLESS = {"prompt": STORY_PROMPT, "ignore_eos": True}
 TWO_KEYS = ["--api-key", "other", "--api-key", "unset"]
 OTHER = {"Authorization": "Bearer other"}
+caps_memory = pytest.mark.skipif(SANITIZED, reason="a sanitizer alone takes more than the cap")
 
 
 def head(length):
@@ -71,6 +72,7 @@ def test_the_pass_of_an_abandoned_prompt_ends_early():
         assert server.metrics()["prompt_tokens_total"] == 110
 
 
+@caps_memory
 def test_a_stream_that_is_not_read_pauses_until_it_is():
     with Server(story_model(), "-c", 4096, "--ram", "100MiB") as server:
         body = json.dumps(ENDLESS | {"n": 128, "logprobs": 20, "stream": True}).encode()
@@ -84,6 +86,7 @@ def test_a_stream_that_is_not_read_pauses_until_it_is():
                 assert connection.recv(MIB)
 
 
+@caps_memory
 def test_an_answer_too_large_to_hold_is_refused():
     with Server(story_model(), "-c", 256, "--ram", "100MiB") as server:
         with pytest.raises(openai.BadRequestError, match="need more memory"):
@@ -91,6 +94,7 @@ def test_an_answer_too_large_to_hold_is_refused():
         assert server.peak_mib() < 100
 
 
+@caps_memory
 def test_bodies_that_arrive_together_stay_within_the_cap():
     body = json.dumps({"prompt": "A", "max_tokens": 1}).encode().ljust(8 * MIB)
     with Server(story_model(), "--ram", "100MiB") as server, ExitStack() as stack:

@@ -2,13 +2,11 @@
 
 import json
 import math
-import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import openai
 import pytest
-from programs import STORY_PROMPT, STORY_TEMPLATE, data_file, greedy_story, story_model
+from programs import SANITIZED, STORY_PROMPT, STORY_TEMPLATE, data_file, greedy_story, story_model
 from scripted_model import with_controls, write_scripted_model
 from serving import Server
 
@@ -228,18 +226,13 @@ LARGE_QUERIES = {
 
 @pytest.mark.parametrize("name", LARGE_QUERIES)
 def test_one_query_is_answered_or_refused_within_bounded_memory(name):
-    def peak_mib(server):
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
-
     body, expected = LARGE_QUERIES[name]
     with Server(story_model(), "-c", 512, *STORY_TEMPLATE) as server:
         server.chat("Hi", max_tokens=1)
-        before = peak_mib(server)
+        before = server.peak_mib()
         response = server.fetch("POST", "/v1/chat/completions", body())
-        # A sanitizer keeps what has been freed.
-        if "libasan" not in Path(f"/proc/{server.process.pid}/maps").read_text():
-            assert peak_mib(server) - before < 80
+        if not SANITIZED:
+            assert server.peak_mib() - before < 80
         assert expected in response.text
 
 

@@ -5,6 +5,7 @@ function(spillway_pytest label)
     get_filename_component(name ${file} NAME_WE)
     add_test(NAME ${label}.${name} COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/python -m pytest ${file})
     set_tests_properties(${label}.${name} PROPERTIES
-      LABELS ${label} TIMEOUT 600 ENVIRONMENT SPILLWAY_PROGRAM=$<TARGET_FILE:spillway>)
+      LABELS ${label} TIMEOUT 600
+      ENVIRONMENT "SPILLWAY_PROGRAM=$<TARGET_FILE:spillway>;SPILLWAY_SANITIZE=${SPILLWAY_SANITIZE}")
   endforeach()
 endfunction()
