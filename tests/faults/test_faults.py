@@ -58,7 +58,8 @@ def test_when_pinning_fails_it_says_so_once_and_runs():
     assert done.stderr.count("register_memory was made to fail") == 1
 
 
-@pytest.mark.parametrize("fault", [("kernels-cpu", "run", 1500), ("storage-mmap", "submit", 100)])
+# Reads are batched as time allows, so loading takes from about 50 calls to over 100.
+@pytest.mark.parametrize("fault", [("kernels-cpu", "run", 1500), ("storage-mmap", "submit", 300)])
 def test_the_server_outlives_a_pass_that_fails(fault):
     with Server(story_model(), *faulty(*fault, times=1)) as server:
         with pytest.raises(openai.InternalServerError, match="was made to fail"):
