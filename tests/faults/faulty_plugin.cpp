@@ -4,6 +4,7 @@
 #include <atomic>
 #include <filesystem>
 #include <map>
+#include <mutex>
 #include <tuple>
 
 #include "spillway/kernels.h"
@@ -15,15 +16,21 @@ namespace {
 
 // One for all instances, as the last was told: a test can set it while another is at work.
 struct Fault {
+  std::mutex mutex;  // for the next five
   std::string function;
   uint64_t first = 0;
   uint64_t count = 0;
   uint64_t period = 0;
-  std::atomic<uint64_t> calls = 0;
-  uint64_t memory = 0;
-  uint64_t bad_byte = 0;
+  uint64_t calls = 0;
+  std::atomic<uint64_t> memory = 0;
+  std::atomic<uint64_t> bad_byte = 0;
 
+  bool is_in(std::string_view called) {
+    const std::lock_guard lock(mutex);
+    return called == function;
+  }
   bool strikes(std::string_view called) {
+    const std::lock_guard lock(mutex);
     if (called != function) return false;
     const uint64_t call = ++calls;
     if (call < first) return false;
@@ -106,7 +113,7 @@ void make_faulty(spw_storage& table) {
     std::vector<const spw_read*> kept;
     for (const spw_read* read : std::span(reads, count)) {
       const bool bad = fault.bad_byte > 0 && fault.bad_byte - read->offset < read->bytes;
-      if (bad && fault.function != "lose") {
+      if (bad && !fault.is_in("lose")) {
         std::snprintf(error->message, sizeof error->message, "the drive has a bad block");
         return spw_status{SPW_FAILED};
       }
@@ -144,6 +151,7 @@ const void* find_faulty(const char* id) {
 spw_status create_faulty(const spw_host* host, const spw_option_value* values, size_t count,
                          void** self, spw_error* error) {
   const spw::Options options({values, count});
+  const std::lock_guard lock(fault.mutex);
   fault.function = options.text("fail");
   fault.first = options.integer("from_call");
   fault.count = options.integer("times");
