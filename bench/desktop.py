@@ -5,11 +5,10 @@ from pathlib import Path
 
 import experts
 from harness import Harness, main
-from speed import CARD, LARGE, LLAMA_TUNED
+from speed import CARD, LARGE, LLAMA_ONE_BATCH, LLAMA_TUNED
 
 THREADS = 6
 PASS_SIZES = (1, 2, 4, 5, 8, 9, 16, 32, 33, 64, 128, 129, 256, 512, 513, 1024, 4096)
-ONE_BATCH = ["-b", 4096, "-ub", 4096, "-p", 4096, "-n", 0]
 
 
 def _products(harness: Harness, path: str) -> list[object]:
@@ -32,7 +31,7 @@ def int8(harness: Harness) -> None:
     model = harness.model("llama-3.1-8b")
     for path in ("int8", "fixed"):
         harness.bench(path, model, "-n", 0, "--prompts", 4096, *_products(harness, path))
-    harness.llama_bench(model, *ONE_BATCH, "-r", 3)
+    harness.llama_bench(model, *LLAMA_ONE_BATCH, "-r", 3)
 
 
 def _sweep(harness: Harness, model: Path, path: str, vram: str | None) -> None:

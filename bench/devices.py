@@ -40,7 +40,7 @@ def experts(harness: Harness) -> None:
 def cards(harness: Harness) -> None:
     """Ten layers of the 70B on simulated RTX 3090s of 5 GiB: one, two and three."""
     model = harness.model("llama-3.1-70b", layers=10)
-    plugin = harness.program.resolve().parent.parent / "lib/bench-plugins/gpu-simulated.so"
+    plugin = harness.plugin("gpu-simulated")
     memory = ["--set", "tiers.device.weights=1MiB"] if harness.rehearsal else ["--vram", "5GiB"]
     for links in CARD_LINKS[: 2 if harness.rehearsal else None]:
         device = f"kernels.device={{plugin: {plugin}, options: {{link: {links}}}}}"

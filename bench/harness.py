@@ -83,6 +83,10 @@ class Harness:
             self._models.pop(other).unlink()
         return self.model(shape, mix, skew, folded)
 
+    def plugin(self, name: str) -> Path:
+        """One of those in bench/, which are built beside the program."""
+        return self.program.resolve().parent.parent / f"lib/bench-plugins/{name}.so"
+
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """A command that fails is reported, and the run goes on after this block."""

@@ -58,7 +58,7 @@ def _decode(harness: Harness, flags: Words, tokens: int, draft: dict[str, object
 def _scripted(harness: Harness, flags: Words, tokens: int) -> dict[float, dict[str, object]]:
     words = [harness.program, "run", *flags, "--raw", "-p", PROMPT, "-n", tokens, "--json"]
     earlier = json.loads(harness.run([*words, "--set", "policies.draft.plugin=none"]))
-    plugin = harness.program.resolve().parent.parent / "lib/bench-plugins/draft-scripted.so"
+    plugin = harness.plugin("draft-scripted")
     script = {
         "tokens": " ".join(map(str, earlier["tokens"])),
         "start": earlier["stats"]["prompt_tokens"],

@@ -10,6 +10,7 @@ LARGE = "llama-3.1-70b"
 DECODE = ["-n", 24, "--prompts", 0]
 LLAMA_FITTED = ["--fit-target", 384, "--fit-ctx", 512]  # as many layers as fit
 LLAMA_TUNED = [*LLAMA_FITTED, *LOADINGS["pinned"]]
+LLAMA_ONE_BATCH = ["-b", 4096, "-ub", 4096, "-p", 4096, "-n", 0]
 
 
 def spilled(harness: Harness) -> None:
@@ -17,9 +18,8 @@ def spilled(harness: Harness) -> None:
     model = harness.model(LARGE)
     harness.bench("defaults", model, "-n", 24, "--prompts", "512,4096", "--repeats", 2, vram=CARD)
     harness.llama_bench(model, *LLAMA_TUNED, "-p", 512, "-n", 12, "-r", 2, vram=CARD)
-    one_batch = ["-b", 4096, "-ub", 4096, "-p", 4096, "-n", 0, "-r", 1]
     roomy = ["--fit-target", 768, "--load-mode", "none"]
-    harness.llama_bench(model, *roomy, *one_batch, vram=CARD)
+    harness.llama_bench(model, *roomy, *LLAMA_ONE_BATCH, "-r", 1, vram=CARD)
 
 
 def repacked(harness: Harness) -> None:
