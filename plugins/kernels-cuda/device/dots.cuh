@@ -79,13 +79,16 @@ __device__ __forceinline__ void add_floats(const Packed& in, const Share& share,
   }
 }
 
-template <int Tokens>
+// `type` is one of `Types`.
+template <uint64_t Types = Formats::mask, int Tokens>
 __device__ __forceinline__ void add_products(int32_t type, const Packed& in, const Share& share,
                                              float (&sums)[paired_rows][Tokens]) {
   visit_format(Formats{}, type, [&](auto tag) {
     using Block = typename decltype(tag)::Type;
     constexpr int width = 16 / sizeof(Block);
-    if constexpr (Block::quantised) {
+    if constexpr ((Types >> Block::type & 1) == 0) {
+      return;
+    } else if constexpr (Block::quantised) {
       add_quantised<Block>(in, share, sums);
     } else if (share.row_columns % width == 0) {
       add_floats<Block, width>(in, share, sums);

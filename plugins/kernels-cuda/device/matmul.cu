@@ -12,9 +12,6 @@ constexpr int block_warps = 8;
 constexpr int warp_rows = 32;
 constexpr int octet = 8;  // the tokens of one product
 
-// These have kernels of their own. In one with the rest, they make every format spill registers.
-using ApartFormats = FormatList<Q2_0, NVFP4>;
-
 #if __CUDA_ARCH__ >= 800
 // A lane holds a piece of each of four rows, 8 apart. A step is the four pieces of a quad of lanes.
 template <class Block, int Octets>
@@ -59,7 +56,7 @@ __device__ __forceinline__ void add_steps(const Packed& in, const char* const (&
 #endif
 
 // The grid is blocks of rows by runs of `Octets * 8` tokens.
-template <int Octets, int Blocks, bool Apart>
+template <int Octets, int Blocks, uint64_t Types>
 __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
     matmul([[maybe_unused]] const __grid_constant__ TileGrid grid) {
 #if __CUDA_ARCH__ >= 800
@@ -81,7 +78,7 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
   float sums[2][Octets][4] = {};
   visit_format(Formats{}, tile.type, [&](auto tag) {
     using Block = typename decltype(tag)::Type;
-    if constexpr (Block::quantised && (ApartFormats::mask >> Block::type & 1) == Apart) {
+    if constexpr (Block::quantised && (Types >> Block::type & 1) != 0) {
       add_steps<Block>(grid.job.in, rows, share, sharing, sums);
     }
   });
@@ -118,13 +115,9 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
 #endif
 }
 
-template <bool Apart>
+template <uint64_t Types>
 void launch_tiles(Launcher& launcher, const ProjectJob& all) {
-  ProjectJob job = all;
-  job.tile_count = 0;
-  for (int i = 0; i < all.tile_count; ++i) {
-    if (ApartFormats::has(all.tiles[i].type) == Apart) job.tiles[job.tile_count++] = all.tiles[i];
-  }
+  const ProjectJob job = tiles_of_types(all, Types);
   if (job.tile_count == 0) return;
   const bool narrow = job.in.tokens <= fragment_tokens / 2;
   const unsigned token_runs = units_for(job.in.tokens, fragment_tokens);
@@ -137,16 +130,16 @@ void launch_tiles(Launcher& launcher, const ProjectJob& all) {
     while (1 << log2 < block_warps && warps << log2 < wanted_warps) ++log2;
     return log2;
   });
-  launcher(narrow ? matmul<fragment_tokens / octet / 2, 2, Apart>
-                  : matmul<fragment_tokens / octet, 1, Apart>,
+  launcher(narrow ? matmul<fragment_tokens / octet / 2, 2, Types>
+                  : matmul<fragment_tokens / octet, 1, Types>,
            dim3(grid.blocks(), token_runs), block_warps * warp_lanes, grid);
 }
 
 }  // namespace
 
 void launch_matmul(Launcher& launcher, const ProjectJob& job) {
-  launch_tiles<false>(launcher, job);
-  launch_tiles<true>(launcher, job);
+  launch_tiles<usual_types>(launcher, job);
+  launch_tiles<apart_types>(launcher, job);
 }
 
 }  // namespace spw::cuda

@@ -13,7 +13,7 @@ constexpr int warp_columns = 2048;  // a piece of the largest size for each lane
 constexpr int few_blocks = 32;
 constexpr int line_bytes = 64;
 
-template <int Tokens, int Blocks>
+template <int Tokens, int Blocks, uint64_t Types>
 __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
     matvec(const __grid_constant__ TileGrid grid) {
   admit_next_kernel();
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
   const float earlier = writes && tile.accumulate ? tile.out[out_token][first_row + out_row] : 0;
 
   float sums[warp_rows][Tokens] = {};
-  add_products(tile.type, in, share, sums);
+  add_products<Types>(tile.type, in, share, sums);
 
   __shared__ float warp_sums[block_warps][warp_rows][Tokens];
 #pragma unroll
@@ -67,17 +67,25 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
   tile.out[out_token][first_row + out_row] = earlier + total;
 }
 
-}  // namespace
-
-void launch_matvec(Launcher& launcher, const ProjectJob& job) {
+template <int Tokens, int Blocks, uint64_t Types>
+void launch_tiles(Launcher& launcher, const ProjectJob& all) {
+  const ProjectJob job = tiles_of_types(all, Types);
+  if (job.tile_count == 0) return;
   const TileGrid grid(job, block_warps * warp_rows, [&](const Tile& tile) {
     // F32 is for routers, whose few rows would leave most of the GPU idle.
     const int length = job.in.columns * (tile.type == SPW_TYPE_F32 ? 4 : 1);
     return length <= warp_columns ? 0 : length <= 2 * warp_columns ? 1 : 2;
   });
-  launcher(job.in.tokens == 1 ? matvec<1, 6> : matvec<few_tokens, 4>,
-           dim3(grid.blocks(), units_for(job.in.tokens, few_tokens)), block_warps * warp_lanes,
-           grid);
+  launcher(matvec<Tokens, Blocks, Types>, dim3(grid.blocks(), units_for(job.in.tokens, Tokens)),
+           block_warps * warp_lanes, grid);
+}
+
+}  // namespace
+
+void launch_matvec(Launcher& launcher, const ProjectJob& job) {
+  if (job.in.tokens == 1) return launch_tiles<1, 6, Formats::mask>(launcher, job);
+  launch_tiles<few_tokens, 4, usual_types>(launcher, job);
+  launch_tiles<few_tokens, 3, apart_types>(launcher, job);
 }
 
 }  // namespace spw::cuda

@@ -5,6 +5,19 @@
 
 namespace spw::cuda {
 
+// These have kernels of their own. In one with the rest, they make every format spill registers.
+inline constexpr uint64_t apart_types = FormatList<Q2_0, NVFP4>::mask;
+inline constexpr uint64_t usual_types = Formats::mask & ~apart_types;
+
+inline ProjectJob tiles_of_types(const ProjectJob& all, uint64_t types) {
+  ProjectJob job = all;
+  job.tile_count = 0;
+  for (int i = 0; i < all.tile_count; ++i) {
+    if ((types >> all.tiles[i].type & 1) != 0) job.tiles[job.tile_count++] = all.tiles[i];
+  }
+  return job;
+}
+
 struct TileGrid {
   // A block takes `most_rows` rows, halved each time that twice the warps share a row. That sets
   // the order of the sums, so `sharing_log2_of(tile)` must not look at the tile's neighbours.
