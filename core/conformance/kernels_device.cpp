@@ -43,8 +43,9 @@ void round_trip(KernelSet& kernels, int32_t queue, uint64_t row_bytes, uint64_t 
 }
 
 void copies_at_any_alignment(KernelSet& kernels, int32_t queue) {
-  constexpr uint64_t shapes[][2] = {{1, 1},    {7, 5},    {16, 300},  {688, 33},
-                                    {4096, 1}, {4099, 9}, {70000, 3}, {3 * MiB + 1, 1}};
+  constexpr uint64_t shapes[][2] = {{1, 1},     {7, 5},          {16, 300},
+                                    {688, 33},  {4096, 1},       {4099, 9},
+                                    {70000, 3}, {256 * KiB, 24}, {3 * MiB + 1, 1}};
   for (const auto& [row_bytes, rows] : shapes) round_trip(kernels, queue, row_bytes, rows);
 }
 

@@ -12,6 +12,7 @@
 #include "spillway/operation_rules.hpp"
 #include "spillway/operations.hpp"
 #include "streams.hpp"
+#include "wide_heads.hpp"
 
 namespace spw::cuda {
 namespace {
@@ -237,7 +238,9 @@ void check_supported(const spw_operation& operation) {
 uint64_t scratch_bytes(const Gpu& gpu, const spw_operation& operation) {
   const Handler* handler = find_handler(operation.name);
   if (handler == nullptr || handler->scratch_bytes == nullptr) return 0;
-  return handler->scratch_bytes(gpu, Fields(operation));
+  const Fields fields(operation);
+  return std::max(handler->scratch_bytes(gpu, fields),
+                  has_wide_heads(fields) ? wide_heads_scratch_bytes(gpu, fields) : 0);
 }
 
 void launch_run(Launcher launcher, Blas& blas, const spw_run& run) {
@@ -245,8 +248,10 @@ void launch_run(Launcher launcher, Blas& blas, const spw_run& run) {
     size_t done = 1;
     if (std::string_view(rest.front().name) == SPW_PROJECT) {
       done = launch_projections(launcher, blas, rest, static_cast<char*>(run.scratch));
+    } else if (const Fields fields(rest.front()); has_wide_heads(fields)) {
+      launch_wide_heads(launcher, blas, fields, static_cast<char*>(run.scratch));
     } else {
-      handler_of(rest.front().name).launch(launcher, Fields(rest.front()), run.scratch);
+      handler_of(rest.front().name).launch(launcher, fields, run.scratch);
     }
     rest = rest.subspan(done);
   }

@@ -17,6 +17,15 @@ std::string dotted(int major, int minor) {
   return std::to_string(major) + "." + std::to_string(minor);
 }
 
+// The limit is never lowered, since a graph may hold a launch that takes more.
+void allow_shared_memory(const void* kernel, int bytes) {
+  cudaFuncAttributes now{};
+  require(cudaFuncGetAttributes(&now, kernel), "load a kernel");
+  if (bytes <= now.maxDynamicSharedSizeBytes) return;
+  require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+          "give a kernel its shared memory");
+}
+
 }  // namespace
 
 void require(cudaError_t status, const char* action) {
@@ -108,11 +117,7 @@ Gpu open_gpu(int ordinal) {
 
 void Launcher::launch(const void* kernel, dim3 grid, int threads, const void* job,
                       size_t shared_bytes) {
-  if (shared_bytes != 0) {
-    require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 static_cast<int>(shared_bytes)),
-            "give a kernel its shared memory");
-  }
+  if (shared_bytes != 0) allow_shared_memory(kernel, static_cast<int>(shared_bytes));
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
