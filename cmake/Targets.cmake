@@ -44,6 +44,14 @@ function(spillway_plugin name)
     "LINKER:--version-script=${PROJECT_SOURCE_DIR}/sdk/exports.map" "LINKER:--as-needed")
 endfunction()
 
+# lib/<folder>/<name>.so, for tests or benchmarks. The program does not look there by itself.
+function(spillway_side_plugin folder name)
+  add_library(${name} MODULE ${ARGN})
+  target_link_libraries(${name} PRIVATE spillway_sdk ${CMAKE_DL_LIBS})
+  set_target_properties(${name} PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/${folder})
+endfunction()
+
 # The GoogleTest program bin/test-<name>. NEEDS lists the plugins and programs that it starts.
 function(spillway_test name)
   cmake_parse_arguments(TEST "" "LABEL" "SOURCES;LINK;NEEDS" ${ARGN})

@@ -4,20 +4,19 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <map>
 #include <mutex>
 #include <thread>
 
-#include "spillway/kernels.h"
-#include "spillway/plugin.hpp"
-#include "spillway/sized.hpp"
+#include "spillway/kernels.hpp"
 
 namespace simulated {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Event = Clock::time_point;
+using Event = std::atomic<Clock::time_point>;
 
 // Of attention, against the product of one large matrix.
 constexpr double attention_efficiency = 0.6;
@@ -34,30 +33,62 @@ class Gpu {
     }
   }
 
-  spw_device describe() const {
-    spw_device device{.size = sizeof device, .name = "Simulated GPU", .total_bytes = memory_};
-    device.free_bytes = memory_;
-    for (const auto& [address, region] : regions_) device.free_bytes -= region.backed;
-    return device;
+  spw_device describe() {
+    const std::lock_guard lock(mutex_);
+    return {.size = sizeof(spw_device),
+            .name = "Simulated GPU",
+            .total_bytes = memory_,
+            .free_bytes = free_bytes()};
   }
 
-  void* reserve(uint64_t bytes) {
+  void* reserve_region(uint64_t bytes) {
     void* address =
         mmap(nullptr, bytes + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (address == MAP_FAILED) throw spw::Failure(SPW_NO_MEMORY, "no addresses are left");
+    const std::lock_guard lock(mutex_);
     regions_[address] = {bytes + 1};
     return address;
   }
-  void resize(void* address, uint64_t bytes) {
+  void resize_region(void* address, uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
     uint64_t& backed = regions_.at(address).backed;
-    if (bytes > backed + describe().free_bytes) throw spw::Failure(SPW_NO_MEMORY, "it is full");
+    if (bytes > backed + free_bytes()) throw spw::Failure(SPW_NO_MEMORY, "it is full");
     backed = bytes;
   }
-  void release(void* address) { munmap(address, regions_.extract(address).mapped().reserved); }
+  void release_region(void* address) {
+    const std::lock_guard lock(mutex_);
+    munmap(address, regions_.extract(address).mapped().reserved);
+  }
+  static void* register_memory(void* address, uint64_t /*bytes*/, int32_t /*memory*/) {
+    return address;
+  }
+  static void unregister_memory(void* /*address*/) {}
+
+  static void* create_event() { return new Event; }
+  static void destroy_event(void* event) { delete static_cast<Event*>(event); }
+  void record_event(int32_t queue, void* event) { *static_cast<Event*>(event) = ends_[queue]; }
+  void await_event(int32_t queue, void* event) {
+    ends_[queue] = std::max(ends_[queue], static_cast<Event*>(event)->load());
+  }
+  static bool query_event(void* event, bool block) {
+    const Clock::time_point due = *static_cast<Event*>(event);
+    // A sleep would end later than a GPU's driver does.
+    while (block && Clock::now() < due) std::this_thread::yield();
+    return Clock::now() >= due;
+  }
 
   void copy(int32_t queue, const spw_copy& copy) {
     const auto bytes = static_cast<double>(copy.rows * copy.row_bytes);
     occupy(queue, bytes / (copy.direction == SPW_COPY_WITHIN_DEVICE ? bandwidth_ / 2 : link_));
+  }
+
+  static void check(const spw_operation& operation) {
+    if (operation.name != std::string_view(SPW_ROUTE)) return;
+    throw spw::Failure(SPW_UNSUPPORTED, "choosing experts takes real numbers");
+  }
+  static uint64_t scratch_bytes(const spw_operation& /*operation*/) { return 0; }
+  static uint64_t packed_bytes(uint64_t tokens, uint64_t columns, uint64_t /*weight_types*/) {
+    return 2 * tokens * columns;
   }
   void run(const spw_run& work) {
     for (const spw_operation& operation : std::span(work.operations, work.operation_count)) {
@@ -65,18 +96,21 @@ class Gpu {
     }
   }
 
-  std::mutex mutex;
-  std::array<Event, 2> ends{};  // of the two queues
-
  private:
   struct Region {
     uint64_t reserved = 0;
     uint64_t backed = 0;
   };
 
+  uint64_t free_bytes() const {
+    uint64_t bytes = memory_;
+    for (const auto& [address, region] : regions_) bytes -= region.backed;
+    return bytes;
+  }
+
   void occupy(int32_t queue, double seconds) {
-    ends[queue] = std::max(ends[queue], Clock::now()) +
-                  std::chrono::round<Clock::duration>(std::chrono::duration<double>(seconds));
+    ends_[queue] = std::max(ends_[queue], Clock::now()) +
+                   std::chrono::round<Clock::duration>(std::chrono::duration<double>(seconds));
   }
 
   // Attention sees only its own pass, since the tables are never copied.
@@ -103,88 +137,10 @@ class Gpu {
   double bandwidth_;
   double flops_;
   double link_;
+  std::array<Clock::time_point, 2> ends_{};  // of the two queues
+  std::mutex mutex_;
   std::map<void*, Region> regions_;
 };
-
-template <class Work>
-spw_status with_gpu(void* self, spw_error* error, const Work& work) {
-  Gpu& gpu = *static_cast<Gpu*>(self);
-  const std::lock_guard lock(gpu.mutex);
-  return spw::guard(error, [&] { work(gpu); });
-}
-
-Event& time_of(void* event) { return *static_cast<Event*>(event); }
-
-spw_status query_event(void* self, void* event, int32_t block, int32_t* reached, spw_error* error) {
-  Event due;
-  const spw_status status = with_gpu(self, error, [&](Gpu&) { due = time_of(event); });
-  // A sleep would end later than a GPU's driver does.
-  while (block != 0 && Clock::now() < due) std::this_thread::yield();
-  *reached = Clock::now() >= due ? 1 : 0;
-  return status;
-}
-
-constexpr spw_kernels table{
-    .size = sizeof(spw_kernels),
-    .describe =
-        [](void* self, spw_device* device, spw_error* error) {
-          return with_gpu(self, error, [&](Gpu& gpu) {
-            const spw_device ours = gpu.describe();
-            spw::copy_sized(device, &ours);
-          });
-        },
-    .reserve_region =
-        [](void* self, uint64_t most_bytes, void** region, spw_error* error) {
-          return with_gpu(self, error, [&](Gpu& gpu) { *region = gpu.reserve(most_bytes); });
-        },
-    .resize_region =
-        [](void* self, void* region, uint64_t bytes, spw_error* error) {
-          return with_gpu(self, error, [&](Gpu& gpu) { gpu.resize(region, bytes); });
-        },
-    .release_region =
-        [](void* self, void* region) {
-          spw_error ignored;
-          with_gpu(self, &ignored, [&](Gpu& gpu) { gpu.release(region); });
-        },
-    .register_memory = [](void*, void* address, uint64_t, int32_t, void** device_address,
-                          spw_error*) -> spw_status {
-      *device_address = address;
-      return SPW_OK;
-    },
-    .unregister_memory = [](void*, void*) {},
-    .create_event = [](void*, void** event,
-                       spw_error* error) { return spw::guard(error, [&] { *event = new Event; }); },
-    .destroy_event = [](void*, void* event) { delete &time_of(event); },
-    .record_event =
-        [](void* self, int32_t queue, void* event, spw_error* error) {
-          return with_gpu(self, error, [&](Gpu& gpu) { time_of(event) = gpu.ends[queue]; });
-        },
-    .await_event =
-        [](void* self, int32_t queue, void* event, spw_error* error) {
-          return with_gpu(self, error, [&](Gpu& gpu) {
-            gpu.ends[queue] = std::max(gpu.ends[queue], time_of(event));
-          });
-        },
-    .query_event = query_event,
-    .copy =
-        [](void* self, int32_t queue, const spw_copy* copy, spw_error* error) {
-          return with_gpu(self, error, [&](Gpu& gpu) { gpu.copy(queue, spw::read_sized(copy)); });
-        },
-    .check =
-        [](void*, const spw_operation* operation, spw_error* error) {
-          return spw::guard(error, [&] {
-            if (operation->name != std::string_view(SPW_ROUTE)) return;
-            throw spw::Failure(SPW_UNSUPPORTED, "choosing experts takes real numbers");
-          });
-        },
-    .scratch_bytes = [](void*, const spw_operation*) -> uint64_t { return 0; },
-    .packed_bytes = [](void*, uint64_t tokens, uint64_t columns, uint64_t) -> uint64_t {
-      return 2 * tokens * columns;
-    },
-    .run =
-        [](void* self, const spw_run* run, spw_error* error) {
-          return with_gpu(self, error, [&](Gpu& gpu) { gpu.run(spw::read_sized(run)); });
-        }};
 
 // Four fifths of an RTX 3090's rates, on PCIe 4 x16.
 constexpr std::array options{
@@ -197,10 +153,8 @@ constexpr std::array options{
 }  // namespace simulated
 
 const spw_plugin* spw_plugin_entry() {
-  static constexpr spw_plugin plugin = spw::make_plugin<simulated::Gpu>(
-      "gpu-simulated", "Takes a GPU's time, and computes nothing", simulated::options,
-      [](const char* id) -> const void* {
-        return std::string_view(id) == SPW_KERNELS_INTERFACE ? &simulated::table : nullptr;
-      });
+  static constexpr spw_plugin plugin =
+      spw::make_plugin<simulated::Gpu>("gpu-simulated", "Takes a GPU's time, and computes nothing",
+                                       simulated::options, spw::find_kernels<simulated::Gpu>);
   return &plugin;
 }

@@ -7,9 +7,8 @@
 #include "instructions.hpp"
 #include "regions.hpp"
 #include "runner.hpp"
-#include "spillway/kernels.h"
+#include "spillway/kernels.hpp"
 #include "spillway/operation_rules.hpp"
-#include "spillway/sized.hpp"
 
 namespace cpu {
 namespace {
@@ -26,106 +25,79 @@ uint64_t thread_count(spw::Host host, const spw::Options& options) {
   return threads > 0 ? threads : std::max(host->cores, 1U);
 }
 
-struct Instance {
-  Instance(spw::Host services, const spw::Options& options)
-      : host(services),
-        runner(choose_math(options.text("instructions")), thread_count(host, options)),
-        copies(host, 1e6 * static_cast<double>(options.integer("simulate_link"))) {}
+class CpuKernels {
+ public:
+  CpuKernels(spw::Host host, const spw::Options& options)
+      : host_(host),
+        runner_(choose_math(options.text("instructions")), thread_count(host, options)),
+        copies_(host, 1e6 * static_cast<double>(options.integer("simulate_link"))) {}
 
+  spw_device describe() const {
+    spw_device device{sizeof device, SPW_DEVICE_IS_HOST | SPW_DEVICE_EXPERTS_IN_BACKGROUND};
+    std::snprintf(device.name, sizeof device.name, "CPU (%s, %d thread%s)", runner_.instructions(),
+                  static_cast<int>(runner_.threads()), runner_.threads() == 1 ? "" : "s");
+    return device;
+  }
+
+  void* reserve_region(uint64_t most_bytes) { return regions_.reserve(most_bytes); }
+  void resize_region(void* region, uint64_t bytes) { regions_.resize(region, bytes); }
+  void release_region(void* region) { regions_.release(region); }
+  static void* register_memory(void* address, uint64_t /*bytes*/, int32_t /*memory*/) {
+    return address;
+  }
+  static void unregister_memory(void* /*address*/) {}
+
+  static void* create_event() { return new Event(0); }
+  static void destroy_event(void* event) { delete static_cast<Event*>(event); }
+  void record_event(int32_t queue, void* event) {
+    if (queue == SPW_QUEUE_COMPUTE) end_run();
+    *static_cast<Event*>(event) = queue == SPW_QUEUE_COPY ? copies_.end() : 0;
+  }
+  void await_event(int32_t queue, void* event) {
+    if (queue == SPW_QUEUE_COMPUTE) query_event(event, true);
+  }
+  bool query_event(void* event, bool block) {
+    return copies_.reached(*static_cast<Event*>(event), block);
+  }
+
+  void copy(int32_t queue, const spw_copy& copy) {
+    if (queue == SPW_QUEUE_COPY) return copies_.add(copy);
+    end_run();
+    copy_now(copy);
+  }
+
+  static void check(const spw_operation& operation) {
+    spw::check_operation(operation, spw::Formats::mask);
+  }
+  static uint64_t scratch_bytes(const spw_operation& operation) {
+    return Runner::scratch_bytes(operation);
+  }
+  static uint64_t packed_bytes(uint64_t tokens, uint64_t columns, uint64_t weight_types) {
+    return tokens * PackedLayout(columns, weight_types).token_bytes();
+  }
   void run(const spw_run& work) {
     end_run();
-    run_start_ns = host.now_ns();
-    if (runner.run({work.operations, work.operation_count}, work.scratch)) end_run();
+    run_start_ns_ = host_.now_ns();
+    if (runner_.run({work.operations, work.operation_count}, work.scratch)) end_run();
   }
+
+ private:
+  using Event = std::atomic<uint64_t>;  // a point in the copy queue
+
   void end_run() {
-    if (!run_start_ns) return;
-    runner.finish();
-    host.trace("cpu compute", "run", *run_start_ns, host.now_ns());
-    run_start_ns.reset();
+    if (!run_start_ns_) return;
+    runner_.finish();
+    host_.trace("cpu compute", "run", *run_start_ns_, host_.now_ns());
+    run_start_ns_.reset();
   }
 
-  spw::Host host;
-  std::optional<uint64_t> run_start_ns;
-  Regions regions;
+  spw::Host host_;
+  std::optional<uint64_t> run_start_ns_;
+  Regions regions_;
   // Last, so that they stop before the regions go.
-  Runner runner;
-  CopyQueue copies;
+  Runner runner_;
+  CopyQueue copies_;
 };
-
-using Event = std::atomic<uint64_t>;  // a point in the copy queue
-
-Instance& instance(void* self) { return *static_cast<Instance*>(self); }
-
-spw_status query_event(void* self, void* event, int32_t block, int32_t* reached, spw_error* error) {
-  return spw::guard(error, [&] {
-    *reached = instance(self).copies.reached(*static_cast<Event*>(event), block != 0) ? 1 : 0;
-  });
-}
-
-constexpr spw_kernels kernels_table{
-    .size = sizeof(spw_kernels),
-    .describe = [](void* self, spw_device* device, spw_error*) -> spw_status {
-      const Runner& runner = instance(self).runner;
-      spw_device ours{sizeof ours, SPW_DEVICE_IS_HOST | SPW_DEVICE_EXPERTS_IN_BACKGROUND};
-      std::snprintf(ours.name, sizeof ours.name, "CPU (%s, %d thread%s)", runner.instructions(),
-                    static_cast<int>(runner.threads()), runner.threads() == 1 ? "" : "s");
-      spw::copy_sized(device, &ours);
-      return SPW_OK;
-    },
-    .reserve_region =
-        [](void* self, uint64_t most_bytes, void** region, spw_error* error) {
-          return spw::guard(error, [&] { *region = instance(self).regions.reserve(most_bytes); });
-        },
-    .resize_region =
-        [](void* self, void* region, uint64_t bytes, spw_error* error) {
-          return spw::guard(error, [&] { instance(self).regions.resize(region, bytes); });
-        },
-    .release_region = [](void* self, void* region) { instance(self).regions.release(region); },
-    .register_memory = [](void*, void* address, uint64_t, int32_t, void** device_address,
-                          spw_error*) -> spw_status {
-      *device_address = address;
-      return SPW_OK;
-    },
-    .unregister_memory = [](void*, void*) {},
-    .create_event =
-        [](void*, void** event, spw_error* error) {
-          return spw::guard(error, [&] { *event = new Event(0); });
-        },
-    .destroy_event = [](void*, void* event) { delete static_cast<Event*>(event); },
-    .record_event =
-        [](void* self, int32_t queue, void* event, spw_error* error) {
-          return spw::guard(error, [&] {
-            if (queue == SPW_QUEUE_COMPUTE) instance(self).end_run();
-            *static_cast<Event*>(event) = queue == SPW_QUEUE_COPY ? instance(self).copies.end() : 0;
-          });
-        },
-    .await_event = [](void* self, int32_t queue, void* event, spw_error* error) -> spw_status {
-      int32_t reached = 0;
-      return queue == SPW_QUEUE_COPY ? SPW_OK : query_event(self, event, 1, &reached, error);
-    },
-    .query_event = query_event,
-    .copy =
-        [](void* self, int32_t queue, const spw_copy* copy, spw_error* error) {
-          return spw::guard(error, [&] {
-            if (queue == SPW_QUEUE_COPY) return instance(self).copies.add(spw::read_sized(copy));
-            instance(self).end_run();
-            copy_now(spw::read_sized(copy));
-          });
-        },
-    .check =
-        [](void*, const spw_operation* operation, spw_error* error) {
-          return spw::guard(error, [&] { spw::check_operation(*operation, spw::Formats::mask); });
-        },
-    .scratch_bytes =
-        [](void*, const spw_operation* operation) { return Runner::scratch_bytes(*operation); },
-    .packed_bytes =
-        [](void*, uint64_t tokens, uint64_t columns, uint64_t weight_types) {
-          return tokens * PackedLayout(columns, weight_types).token_bytes();
-        },
-    .run =
-        [](void* self, const spw_run* run, spw_error* error) {
-          return spw::guard(error, [&] { instance(self).run(spw::read_sized(run)); });
-        }};
 
 constexpr std::array cpu_options{
     spw_option{"threads", SPW_OPTION_INTEGER, "0",
@@ -139,10 +111,8 @@ constexpr std::array cpu_options{
 }  // namespace cpu
 
 const spw_plugin* spw_plugin_entry() {
-  static constexpr spw_plugin plugin = spw::make_plugin<cpu::Instance>(
+  static constexpr spw_plugin plugin = spw::make_plugin<cpu::CpuKernels>(
       "kernels-cpu", "Computes on the CPU, with AVX2 or AVX-512 where it has them",
-      cpu::cpu_options, [](const char* id) -> const void* {
-        return std::string_view(id) == SPW_KERNELS_INTERFACE ? &cpu::kernels_table : nullptr;
-      });
+      cpu::cpu_options, spw::find_kernels<cpu::CpuKernels>);
   return &plugin;
 }

@@ -1,7 +1,13 @@
-// kernels-cuda on the GPUs of mock_cuda.cpp, which end the process at a call on the wrong one.
+// kernels-cuda on the GPUs of mock_cuda.cpp, which end the process at a call on the wrong one, and
+// at a launch that a card would refuse.
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 
+#include <fstream>
+
+#include "model/gguf_format.hpp"
+#include "model/synth/blueprint.hpp"
+#include "model/synth/random_weights.hpp"
 #include "several.hpp"
 
 namespace spillway::test {
@@ -63,6 +69,70 @@ TEST_F(MockCuda, EveryCallIsMadeOnItsOwnDevice) {
   EXPECT_GT(count("mock_products", 2), 0);
   EXPECT_EQ(count("mock_launches", 1), 0);
   EXPECT_EQ(reinterpret_cast<size_t (*)()>(dlsym(library, "mock_pinned_ranges"))(), 0);
+}
+
+// A published shape with a few layers. Its weights are a hole in the file, but for the tables that
+// loading checks.
+void write_hollow_model(const std::string& shape, const std::filesystem::path& path) {
+  Blueprint blueprint = draw_blueprint({.shape = shape, .layers = 4});
+  std::ofstream file(path, std::ios::binary);
+  file << write_gguf_header(blueprint.metadata, blueprint.tensors);
+  for (const Tensor& tensor : blueprint.tensors) {
+    const auto write = [&](const auto& values) {
+      file.seekp(static_cast<std::streamoff>(tensor.offset));
+      file.write(reinterpret_cast<const char*>(values.data()),
+                 static_cast<std::streamsize>(tensor.bytes()));
+    };
+    if (tensor.name == "rope_freqs.weight") write(blueprint.rotary_divisors);
+    if (!tensor.name.ends_with(choice_table_name)) continue;
+    std::vector<int32_t> choices(tensor.rows * tensor.columns);
+    fill_random_choices(blueprint.experts, tensor.columns, 1, choices);
+    write(choices);
+  }
+  file.close();
+  const Tensor& last = blueprint.tensors.back();
+  std::filesystem::resize_file(path, last.offset + last.bytes());
+}
+
+void run_passes_of_every_size(Engine& engine) {
+  const std::vector<Token> tokens(engine.report().pass_tokens, 5);
+  Sequence sequence(engine.executor().cache());
+  const auto feed = [&](size_t count, size_t outputs) {
+    engine.executor().run({.feeds = {{&sequence, std::span(tokens).first(count), outputs}}});
+  };
+  for (const size_t filled : {size_t{0}, engine.context() - 2 * tokens.size()}) {
+    while (sequence.slots() < filled) feed(tokens.size(), 1);
+    for (const size_t count : {1, 2, 4, 5, 9, 17, 33, 64, 129, 513})
+      feed(count, std::min<size_t>(count, 16));
+  }
+}
+
+TEST_F(MockCuda, TheLargeModelsLaunchWithinTheLimitsOfEachGeneration) {
+  void* const library = dlopen(plugin.c_str(), RTLD_NOW);
+  ASSERT_NE(library, nullptr) << dlerror();
+  const auto set_cards = reinterpret_cast<void (*)(int, size_t)>(dlsym(library, "mock_cards"));
+  const auto launches = reinterpret_cast<uint64_t (*)(int)>(dlsym(library, "mock_launches"));
+  for (const std::string shape :
+       {"llama-3.1-70b", "qwen3.8-flash-next", "glm-5.3-flash", "deepseek-v4-flash"}) {
+    // Not in /tmp, where a hole that is mapped may take RAM.
+    const TemporaryFolder folder(built("tests"));
+    write_hollow_model(shape, folder / shape);
+    for (const auto& [capability, products] :
+         {std::pair{75, "fixed"}, {86, "fixed"}, {86, "int8"}}) {
+      SCOPED_TRACE(fmt::format("{} on sm_{} with {}", shape, capability, products));
+      set_cards(capability, 80 * GiB);
+      Pipeline pipeline = converted_pipeline(shape, {{"kernels.device.plugin", plugin},
+                                                     {"kernels.device.options.gpu", "0"},
+                                                     {"kernels.device.options.products", products},
+                                                     {"tiers.storage.plugin", "storage-mmap"},
+                                                     {"context", "131072"}});
+      pipeline.model = folder / shape;
+      Engine engine(pipeline);
+      const uint64_t before = launches(0);
+      run_passes_of_every_size(engine);
+      EXPECT_GT(launches(0), before + 1000);
+    }
+  }
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // CUDA, its driver and cuBLAS for three GPUs that compute nothing, the second too old to be used,
 // and the third with a display.
 // Each handle and address remembers the device that was current when it was made. A call on it
-// while another is current ends the process.
+// while another is current ends the process, and so does a launch beyond the card's limits.
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -13,12 +13,16 @@
 #include <map>
 #include <mutex>
 #include <string_view>
+#include <utility>
 
 namespace mock {
 namespace {
 
 constexpr std::array capabilities{120, 35, 120};
-constexpr size_t memory_bytes = 704 << 20;
+// Whose code and limits the usable ones have. A build may be for no older card than its machine's.
+int generation = 120;
+size_t memory_bytes = 704 << 20;
+constexpr int usual_shared_bytes = 48 << 10;
 constexpr size_t granule_bytes = 4096;
 // Far from the host's own, and never touched.
 constexpr CUdeviceptr first_address = CUdeviceptr{1} << 56;
@@ -29,7 +33,15 @@ std::array<std::atomic<uint64_t>, capabilities.size()> reserved{};
 std::array<std::atomic<uint64_t>, capabilities.size()> launches{};
 std::array<std::atomic<uint64_t>, capabilities.size()> products{};
 std::mutex pinning;
-std::map<void*, unsigned> pinned;  // with their flags
+std::map<void*, unsigned> pinned;                          // with their flags
+std::map<std::pair<int, const void*>, int> shared_limits;  // of a kernel on a device
+
+// From the table of compute capabilities in the CUDA C++ Programming Guide.
+int most_shared_bytes() { return (generation == 75 ? 64 : generation == 90 ? 227 : 99) << 10; }
+
+int& shared_limit(const void* kernel) {
+  return shared_limits.try_emplace({current, kernel}, usual_shared_bytes).first->second;
+}
 
 struct Handle {
   int device = current;
@@ -119,6 +131,11 @@ void* address_of(Function* function) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
+void mock_cards(int generation, size_t memory_bytes) {
+  mock::generation = generation;
+  mock::memory_bytes = memory_bytes;
+  mock::shared_limits.clear();
+}
 uint64_t mock_launches(int device) { return mock::launches[device]; }
 uint64_t mock_products(int device) { return mock::products[device]; }
 size_t mock_pinned_ranges() { return mock::pinned.size(); }
@@ -158,7 +175,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
            : attribute == cudaDevAttrComputeCapabilityMinor ? mock::capabilities.at(device) % 10
            : attribute == cudaDevAttrKernelExecTimeout      ? static_cast<int>(device == 2)
            : attribute == cudaDevAttrMultiProcessorCount    ? 80
-                                                            : 99 << 10;
+                                                            : mock::most_shared_bytes();
   return cudaSuccess;
 }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
@@ -172,12 +189,24 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaSetDeviceFlags(unsigned /*flags*/) { return cudaSuccess; }
 cudaError_t cudaDeviceSetLimit(cudaLimit /*limit*/, size_t /*value*/) { return cudaSuccess; }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
-  attributes->ptxVersion = mock::capabilities.at(mock::current);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
+  attributes->ptxVersion = mock::generation;
+  attributes->maxDynamicSharedSizeBytes = mock::shared_limit(kernel);
   return cudaSuccess;
 }
-cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void*, void**) {
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int bytes) {
+  // A lower limit could be too low for a launch that a graph holds.
+  mock::require(bytes >= mock::shared_limit(kernel) && bytes <= mock::most_shared_bytes());
+  mock::shared_limit(kernel) = bytes;
+  return cudaSuccess;
+}
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void**) {
+  const auto within = [](uint64_t count, uint64_t most) { return count > 0 && count <= most; };
+  const dim3 grid = config->gridDim;
+  mock::require(within(grid.x, INT32_MAX) && within(grid.y, UINT16_MAX) &&
+                within(grid.z, UINT16_MAX));
+  mock::require(within(config->blockDim.x, 1024));
+  mock::require(std::cmp_less_equal(config->dynamicSmemBytes, mock::shared_limit(kernel)));
   ++mock::launches[mock::current];
   return mock::use(config->stream);
 }

@@ -5,12 +5,12 @@
 
 namespace spillway::test {
 
-// On instances of kernels-cpu, or on the "lazy" GPUs of lazy_gpu.cpp.
+// On instances of kernels-cpu, or on a machine with three small "lazy" GPUs.
 inline Pipeline several(const std::string& kernels, const std::string& model, Keys keys) {
   if (kernels == "lazy") {
-    keys.insert(keys.begin(), {"kernels.device.plugin", built("lib/test-plugins/lazy-gpu.so")});
+    keys.insert(keys.begin(), {"kernels.device.options", "{gpus: 3, memory: 24MiB}"});
   }
-  return converted_pipeline(model, keys);
+  return converted_pipeline(model, keys, kernels);
 }
 
 inline uint64_t bytes_computed(const DeviceUse& use) {

@@ -74,7 +74,7 @@ TEST_P(StoriesOnEach, KeepBothWithAnEightBitCache) {
   expect_perplexity(small_cache, expectations[1]);
 }
 
-STORIES_ON_EACH_KERNEL_SET();
+ON_EACH_KERNEL_SET(StoriesOnEach);
 
 }  // namespace
 }  // namespace spillway::test

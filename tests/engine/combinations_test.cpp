@@ -127,7 +127,7 @@ void try_placement(uint32_t seed, const std::string& kernels) {
 }
 
 TEST_P(StoriesOnEach, FeaturesTogetherGiveTheSameLogitsWhereverTheWeightsLie) {
-  const uint32_t trials = GetParam() == "cpu" ? converted_model_names.size() : 45;
+  const uint32_t trials = GetParam() == "cuda" ? 45 : converted_model_names.size();
   const uint32_t first = first_seed(trials);
   for (uint32_t seed = first; seed < first + trials; ++seed) try_placement(seed, GetParam());
 }

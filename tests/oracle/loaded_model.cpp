@@ -9,8 +9,8 @@
 namespace spillway::test {
 
 void OnEachKernelSet::SetUp() {
-  if (GetParam() == "cpu") return;
-  if (const auto obstacle = PluginLoader().obstacle("kernels-" + GetParam())) {
+  if (GetParam() != "cuda") return;
+  if (const auto obstacle = PluginLoader().obstacle("kernels-cuda")) {
     GTEST_SKIP() << "needs a GPU: " << *obstacle;
   }
 }
@@ -18,13 +18,13 @@ void OnEachKernelSet::SetUp() {
 Pipeline OnEachKernelSet::pipeline_for(const std::string& model, std::vector<Override> overrides) {
   overrides.push_back({"model", model, "-m"});
   overrides.push_back({"context", "320"});
-  overrides.push_back({"kernels.device.plugin", "kernels-" + GetParam()});
+  overrides.push_back({"kernels.device.plugin", kernel_plugin(GetParam())});
   overrides.insert(overrides.begin(), {"kernels.host.plugin", "none"});
   return read_pipeline({}, overrides);
 }
 
 double OnEachKernelSet::allowed_error(const JsonValue& expected) {
-  return expected[GetParam() == "cpu" ? "float16_error" : "bfloat16_error"].get<double>();
+  return expected[GetParam() == "cuda" ? "bfloat16_error" : "float16_error"].get<double>();
 }
 
 JsonDocument read_expected(const std::string& relative) {

@@ -8,6 +8,7 @@
 
 #include "engine/engine.hpp"
 #include "model/json_document.hpp"
+#include "support/kernel_sets.hpp"
 
 namespace spillway::test {
 
@@ -21,10 +22,6 @@ class OnEachKernelSet : public testing::TestWithParam<std::string> {
   // 16 bits in the CPU's KV cache, and bfloat16 in the GPU's tensor cores.
   static double allowed_error(const JsonValue& expected);
 };
-
-#define ON_EACH_KERNEL_SET(Suite)                                   \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cuda"), \
-                           [](const auto& each) { return each.param; })
 
 // A file of tests/oracle/fixtures.
 JsonDocument read_expected(const std::string& relative);

@@ -1,13 +1,10 @@
 include(../support/pytest.cmake)
 spillway_pytest(sdk)
 
-# These lie in lib/test-plugins, where the program does not look by itself.
 function(spillway_test_plugin name source)
-  add_library(${name} MODULE plugins/${source})
-  target_link_libraries(${name} PRIVATE spillway_sdk)
+  spillway_side_plugin(test-plugins ${name} plugins/${source})
   target_compile_definitions(${name} PRIVATE ${ARGN})
-  set_target_properties(${name} PROPERTIES
-    PREFIX "" SKIP_BUILD_RPATH ON LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/test-plugins)
+  set_target_properties(${name} PROPERTIES SKIP_BUILD_RPATH ON)
 endfunction()
 
 spillway_test_plugin(unruly unruly.c)

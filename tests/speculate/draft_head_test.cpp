@@ -41,7 +41,7 @@ TEST(DraftHead, ChangesNoTokenAndNoLogit) {
     Engine plain(converted_pipeline(model));
     Generator undrafted(plain);
     const std::vector<Output> expected = generate(undrafted, requests);
-    Engine engine(converted_pipeline(model, head_with("40", "3")));
+    Engine engine(converted_pipeline(model, head_with("40", "3"), "lazy"));
     Generator generator(engine);
     std::vector<Output> outputs = generate(generator, requests);
     for (const Request& request : requests) outputs.push_back(generate(generator, {request})[0]);

@@ -91,7 +91,7 @@ TEST_P(StoriesOnEach, EachNodeOfATreeHasTheLogitsOfItsPathDecodedInOrder) {
 
   // On a GPU the tree is rounded to bfloat16 and single tokens to 8 bits, each by 1/256 of the
   // largest value, in each of about 20 projections in a row.
-  const double allowed_share = GetParam() == "cpu" ? 0 : std::sqrt(20.0) * 2 / 256;
+  const double allowed_share = GetParam() == "cuda" ? std::sqrt(20.0) * 2 / 256 : 0;
   for (int32_t node = 0; node < std::ssize(branches); ++node) {
     std::vector<Token> path;
     for (int32_t at = node; at >= 0; at = branches[at].parent) {
@@ -194,7 +194,7 @@ TEST(DraftTuner, RestsAUselessModelAndTriesItAgain) {
   }
 }
 
-STORIES_ON_EACH_KERNEL_SET();
+ON_EACH_KERNEL_SET(StoriesOnEach);
 
 }  // namespace
 }  // namespace spillway::test

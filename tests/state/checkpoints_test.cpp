@@ -181,7 +181,7 @@ TEST_F(Stories, SkippingABlockThatLendsItsKeysSkipsItsBorrowers) {
   EXPECT_FALSE(skipped.back());
 }
 
-STORIES_ON_EACH_KERNEL_SET();
+ON_EACH_KERNEL_SET(StoriesOnEach);
 
 }  // namespace
 }  // namespace spillway::test

@@ -195,7 +195,7 @@ void try_conversations(uint32_t seed, TierTokens& reused) {
   const TemporaryFolder folder;
   const bool has_directory = dice.below(2) == 0;
   Engine engine(
-      converted_pipeline(model, keys),
+      converted_pipeline(model, keys, seed % 2 == 0 ? "cpu" : "lazy"),
       has_directory ? kept_in(folder, dice.below(2) == 0 ? 300 * KiB : GiB) : RuntimeOptions());
   Engine plain(converted_pipeline(model));
   std::optional<Generator> generator(engine);

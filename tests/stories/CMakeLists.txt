@@ -1,1 +1,2 @@
 spillway_library(stories spillway_engine spillway_speculate spillway_support)
+add_dependencies(spillway_stories lazy-gpu)

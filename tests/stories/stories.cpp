@@ -13,7 +13,7 @@ std::string story_model(const std::string& name) {
 Pipeline story_pipeline(const std::string& model, const Keys& keys, const std::string& kernels) {
   std::vector<Override> overrides{{"model", story_model(model), "--model"},
                                   {"context", "512"},
-                                  {"kernels.device.plugin", "kernels-" + kernels},
+                                  {"kernels.device.plugin", kernel_plugin(kernels)},
                                   {"kernels.host.plugin", "none"},
                                   {"policies.draft.plugin", "none"},
                                   {"tiers.warm_start", "false"}};
@@ -73,7 +73,8 @@ Output generate(Engine& engine, const Request& request) {
 
 void StoriesOnEach::SetUp() {
   REQUIRE_TEST_DATA();
-  if (const auto reason = PluginLoader().obstacle("kernels-" + GetParam())) GTEST_SKIP() << *reason;
+  if (GetParam() != "cuda") return;
+  if (const auto reason = PluginLoader().obstacle("kernels-cuda")) GTEST_SKIP() << *reason;
 }
 
 }  // namespace spillway::test

@@ -4,7 +4,7 @@
 #include "engine/engine.hpp"
 #include "engine/generator.hpp"
 #include "pass/executor.hpp"
-#include "support/files.hpp"
+#include "support/kernel_sets.hpp"
 
 namespace spillway::test {
 
@@ -43,10 +43,5 @@ class StoriesOnEach : public testing::TestWithParam<std::string> {
     return story_pipeline(model, keys, GetParam());
   }
 };
-
-// Once in each test program that has such tests.
-#define STORIES_ON_EACH_KERNEL_SET()                                        \
-  INSTANTIATE_TEST_SUITE_P(, StoriesOnEach, testing::Values("cpu", "cuda"), \
-                           [](const auto& each) { return each.param; })
 
 }  // namespace spillway::test

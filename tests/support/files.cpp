@@ -67,8 +67,8 @@ FileSizeLimit::~FileSizeLimit() {
   std::signal(SIGXFSZ, usual_handler_);
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string pattern = fs::temp_directory_path() / "spillway-XXXXXX";
+TemporaryFolder::TemporaryFolder(const fs::path& parent) {
+  std::string pattern = parent / "spillway-XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot create " + pattern);
   path_ = pattern;
 }

@@ -149,7 +149,7 @@ TEST_P(StoriesOnEach, ASpanHasTheLogitsOfItsChunksRunInTurn) {
     const auto [found, spans] = hashes("auto");
     // On a GPU, a checkpoint in another place changes the sizes of later passes.
     EXPECT_EQ(found[0], expected[0]) << model;
-    EXPECT_TRUE(GetParam() != "cpu" || found == expected) << model;
+    EXPECT_TRUE(GetParam() == "cuda" || found == expected) << model;
     EXPECT_LT(spans, passes) << model;
   }
 }

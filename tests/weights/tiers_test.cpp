@@ -177,7 +177,7 @@ TEST_F(Stories, AFileThatShrinksEndsTheRequestWithItsNameAndTheGeneratorLivesOn)
   EXPECT_EQ(engine.executor().cache().used()[StateKind::full], 0);
 }
 
-STORIES_ON_EACH_KERNEL_SET();
+ON_EACH_KERNEL_SET(StoriesOnEach);
 
 }  // namespace
 }  // namespace spillway::test
