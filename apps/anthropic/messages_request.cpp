@@ -116,6 +116,8 @@ void read_tools(Fields& fields, Json& chat) {
     if (const Json& type = member(tool, "type"); type.is_null() || type == "custom") {
       chat["tools"].push_back(
           function_tool(required_text(tool, "name", where), tool, member(tool, "input_schema")));
+    } else if (type == "function") {
+      refuse("{} is in OpenAI's form. Here a tool has a name and an input_schema.", where);
     } else {
       note_hosted_tool();
     }
@@ -148,26 +150,31 @@ void read_output_config(Fields& fields, Json& chat) {
   }
 }
 
+std::optional<bool> read_thinking(Fields& fields) {
+  const Json& thinking = fields.object("thinking");
+  if (thinking.is_null()) return fields.flag("enable_thinking");
+  const std::string& type = required_text(thinking, "type", "thinking");
+  if (type == "enabled" || type == "adaptive" || type == "between_tools") return true;
+  if (type == "disabled") return false;
+  refuse("thinking.type must be enabled, adaptive, between_tools or disabled, not {}.",
+         excerpt(type));
+}
+
 }  // namespace
 
 Json chat_body_of_messages(const Json& body, bool thinks_unasked) {
   require_object(body);
   Fields fields(body);
-  Json chat = other_fields(body, {"messages", "system", "tools", "tool_choice", "thinking",
-                                  "stop_sequences", "output_config", "output_format",
-                                  // These have no effect here.
-                                  "betas", "cache_control", "container", "context_management",
-                                  "diagnostics", "inference_geo", "speed"});
+  Json chat = other_fields(body, messages_parameters,
+                           {"betas", "cache_control", "container", "context_management",
+                            "diagnostics", "inference_geo", "speed"});
   chat["messages"] = chat_messages(fields);
   read_tools(fields, chat);
   read_output_config(fields, chat);
   if (const Json& stops = fields.any("stop_sequences"); !stops.is_null()) {
     chat["stop"] = optional_list(stops, "stop_sequences");
   }
-  const Json& thinking = fields.object("thinking");
-  chat["enable_thinking"] = thinking.is_null()
-                                ? fields.flag("enable_thinking").value_or(thinks_unasked)
-                                : required_text(thinking, "type", "thinking") != "disabled";
+  chat["enable_thinking"] = read_thinking(fields).value_or(thinks_unasked);
   return chat;
 }
 

@@ -90,8 +90,11 @@ std::optional<CacheDirectory> cache_directory_from(const Flags& flags) {
   }
   // An empty name is most likely a shell variable that was never set.
   if (flags.text("cache-dir").empty()) refuse("--cache-dir needs the name of a folder.");
+  if (flags.has("record-routing")) {
+    refuse("--record-routing cannot see the tokens that --cache-dir has kept. Give only one.");
+  }
   CacheDirectory directory{flags.path("cache-dir")};
-  if (size) directory.most_bytes = size->size();
+  if (size) directory.most_bytes = size->budget();
   return directory;
 }
 

@@ -18,13 +18,17 @@ constexpr double link_efficiency = 0.8;
 constexpr double least_cpu_share = 0.3;
 // An AVX2 desktop multiplies about this often for each byte that it can read.
 constexpr double cpu_flops_per_byte = 10;
+// Above this, a figure is surely in MB/s or MT/s.
+constexpr double most_gigabytes_per_second = 1000;
 
-double link_bandwidth(const std::string& text) {
+// A link runs at the older generation of its slot and its card.
+double link_bandwidth(const std::string& text, const Card& card) {
   for (const int generation : {3, 4, 5}) {
     for (const int lanes : {1, 2, 4, 8, 16}) {
       if (letters_and_digits(text) != fmt::format("{}x{}", generation, lanes)) continue;
       // 8 GT/s a lane in generation 3, with 128 of 130 bits carrying data.
-      return 8e9 / 8 * 128 / 130 * (1 << (generation - 3)) * lanes * link_efficiency;
+      return 8e9 / 8 * 128 / 130 * (1 << (std::min(generation, card.pcie_generation) - 3)) * lanes *
+             link_efficiency;
     }
   }
   refuse("--pcie must be a generation from 3 to 5 and a width, such as 4x16, not \"{}\".", text);
@@ -33,6 +37,12 @@ double link_bandwidth(const std::string& text) {
 double gigabytes_per_second(const Flags& flags, const std::string& name, double otherwise) {
   const double value = flags.real(name, otherwise);
   if (value <= 0) refuse("--{} must be above 0.", name);
+  if (value > most_gigabytes_per_second) {
+    refuse(
+        "--{} is in GB/s, so {} is too high. Two channels of DDR4-3200 give about 45, and an NVMe "
+        "drive 3 to 14.",
+        name, value);
+  }
   return value * 1e9;
 }
 
@@ -87,13 +97,13 @@ std::optional<ImaginedMachine> imagined_machine_from(const Flags& flags, Pipelin
   std::vector<DeviceRates> rates;
   for (size_t index = 0; index < names.size(); ++index) {
     const Card& card = find_card(names[index]);
-    const std::string slot = slots.empty()
-                                 ? fmt::format("{}x{}", card.turing ? 3 : 4, index == 0 ? 16 : 4)
-                                 : slots[index % slots.size()];
+    const std::string slot = !slots.empty() ? slots[index % slots.size()]
+                             : index == 0   ? "4x16"
+                                            : "4x4";
     machine.cards.push_back(
         {std::string(card.name), pipeline.vram_of(index).value_or(card.vram_gib * GiB)});
     rates.push_back({card.bytes_per_second(), card.flops(products[index % products.size()]),
-                     std::min(link_bandwidth(slot), ram)});
+                     std::min(link_bandwidth(slot, card), ram)});
   }
   const double link_shared = std::min(rates[0].link, ram * (1 - least_cpu_share));
   machine.bandwidths = {.device = rates[0].device,

@@ -12,10 +12,14 @@ namespace spillway::cli {
 
 namespace {
 
-constexpr std::array cards{Card{"rtx2080ti", 11, 616, 54, true}, Card{"rtx3060", 12, 360, 25},
-                           Card{"rtx3090", 24, 936, 71},         Card{"rtx4070", 12, 504, 58},
-                           Card{"rtx4080", 16, 717, 97},         Card{"rtx4090", 24, 1008, 165},
-                           Card{"rtx5080", 16, 960, 113},        Card{"rtx5090", 32, 1792, 210}};
+constexpr std::array cards{Card{"rtx2080ti", 11, 616, 54, 3, true},
+                           Card{"rtx3060", 12, 360, 25},
+                           Card{"rtx3090", 24, 936, 71},
+                           Card{"rtx4070", 12, 504, 58},
+                           Card{"rtx4080", 16, 717, 97},
+                           Card{"rtx4090", 24, 1008, 165},
+                           Card{"rtx5080", 16, 960, 113, 5},
+                           Card{"rtx5090", 32, 1792, 210, 5}};
 
 // Against the 16-bit rate: that of 8-bit integers on every GeForce, and that of F32 on Turing.
 constexpr double int8_rate = 4;

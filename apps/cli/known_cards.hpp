@@ -13,7 +13,8 @@ struct Card {
   uint64_t vram_gib = 0;
   double gigabytes_per_second = 0;
   double teraflops = 0;  // dense, in 16 bits with 32-bit sums
-  bool turing = false;   // it lacks BF16 and PCIe 4
+  int pcie_generation = 4;
+  bool turing = false;  // it lacks BF16
 
   double bytes_per_second() const;
   // In a long prompt, with that value of the option `products` of kernels-cuda.

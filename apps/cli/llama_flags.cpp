@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -22,6 +23,22 @@ namespace {
 bool is_one_of(std::string_view word, std::string_view names) {
   return !word.empty() && word.find(' ') == word.npos &&
          fmt::format(" {} ", names).find(fmt::format(" {} ", word)) != std::string::npos;
+}
+
+// \n, \r, \t, \xHH, and a quote or a backslash after a backslash. Any other backslash stays.
+std::string unescaped(std::string_view text) {
+  constexpr std::string_view letters = "nrt'\"\\";
+  constexpr std::string_view meanings = "\n\r\t'\"\\";
+  std::string result;
+  while (!text.empty()) {
+    const size_t letter = text.size() > 1 && text[0] == '\\' ? letters.find(text[1]) : text.npos;
+    uint8_t byte = 0;
+    const bool is_hex = text.size() >= 4 && text.starts_with("\\x") &&
+                        std::from_chars(&text[2], text.data() + 4, byte, 16).ptr == text.data() + 4;
+    result += is_hex ? static_cast<char>(byte) : letter != text.npos ? meanings[letter] : text[0];
+    text.remove_prefix(is_hex ? 4 : letter != text.npos ? 2 : 1);
+  }
+  return result;
 }
 
 struct Synonym {
@@ -77,6 +94,9 @@ constexpr auto needless_flags = std::to_array<Needless>({
     {"--draft --draft-n --draft-max --draft-min --draft-n-min --draft-p-min --spec-draft-n-max "
      "--spec-draft-n-min --spec-draft-p-min --spec-type",
      "--spec-default", "speculative decoding chooses its source and its length by measured speed"},
+    {"--reasoning-format", "", "reasoning always comes apart from the answer"},
+    {"", "--no-webui --no-ui", "the chat page can do only what any other client can"},
+    {"", "--log-disable --perf --no-perf", "the log and the figures go to standard error"},
     {"-a --alias", "", "the server answers whichever model a request names"},
     {"",
      "--jinja --no-context-shift --no-warmup --no-display-prompt -st --single-turn --no-mmproj "
@@ -115,6 +135,7 @@ class Translation {
 
   Arguments run() {
     while (next_ < given_.size() && given_[next_] != "--") translate_next();
+    expand_escapes();
     add_hub_model();
     add_cache_type();
     check_short_t();
@@ -166,6 +187,8 @@ class Translation {
     if (is_one_of(name, "-c --ctx-size") && text == "0") text = "auto";
     if (is_one_of(name, "-n --n-tokens") && text == "-2") text = "-1";
     if (name == "--threads" && text == "-1") text = "0";
+    if (is_one_of(name, "-p --prompt --stop"))
+      escapable_.push_back({own_.size() + 1, name != name_});
     own_.insert(own_.end(), {name, text});
     return true;
   }
@@ -225,6 +248,8 @@ class Translation {
       take_reasoning(value());
     } else if (is("--chat-template-kwargs")) {
       take_template_variables(parse_json(value(), name_));
+    } else if (is("-e --escape --no-escape")) {
+      escapes_ = !is("--no-escape");
     } else if (is("-co --color")) {
       value_among("on off auto", "on");
     } else {
@@ -286,6 +311,13 @@ class Translation {
     if (std::ranges::count(group->names, name_) == 0) group->names.push_back(name_);
   }
 
+  // -p and --stop are spillway's own, and stay as they were typed unless -e is given.
+  void expand_escapes() {
+    for (const auto& [index, by_synonym] : escapable_) {
+      if (escapes_.value_or(by_synonym)) own_[index] = unescaped(own_[index]);
+    }
+  }
+
   static std::string hub_name(const std::string& repository) {
     return repository.starts_with(hub_prefix) ? repository : std::string(hub_prefix) + repository;
   }
@@ -336,6 +368,11 @@ class Translation {
     Arguments names;
   };
 
+  struct Escapable {
+    size_t index;  // in own_
+    bool by_synonym;
+  };
+
   const Flags& flags_;
   const Arguments& given_;
   size_t next_ = 0;
@@ -347,6 +384,8 @@ class Translation {
   std::optional<std::string> hub_file_;
   std::array<std::string, 2> cache_types_;  // of keys and of values
   std::optional<std::string> short_t_;
+  std::vector<Escapable> escapable_;
+  std::optional<bool> escapes_;
   bool has_temp_ = false;
   bool has_model_ = false;
 };

@@ -178,6 +178,14 @@ void models_rm(const Arguments& arguments) {
   } else {
     const std::vector<CachedModel> models = repository.find(name);
     what = ModelName{name.repository, models[0].name.quant, name.revision}.text();
+    // `list` shows those under the bare name.
+    const bool has_loose_files = !repository.unfinished.empty() || !repository.other_files.empty();
+    if (bare && has_loose_files && what != name.text()) {
+      refuse(
+          "{} could mean the model {}, or the repository's other files. Name the model, or give "
+          "--unfinished or --all.",
+          name.text(), what);
+    }
     files = files_of(models);
   }
   if (files.empty()) refuse("there is nothing to remove: {} lacks {}.", cache.string(), what);

@@ -1,11 +1,28 @@
 #include "query_flags.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "common_flags.hpp"
 #include "engine/engine.hpp"
+#include "text/messages.hpp"
 
 namespace spillway::cli {
+
+namespace {
+
+std::string read_template(const std::string& path) {
+  std::string text = read_text_file(path);
+  if (text.empty()) refuse("{} is empty.", path);
+  if (!path.ends_with(".json")) return text;
+  // As in Hugging Face's tokenizer_config.json and chat_template.json.
+  text = std::string(text_at(parse_json(text, path), "chat_template"));
+  if (text.empty()) refuse("{} has no string \"chat_template\". Name a Jinja file.", path);
+  return text;
+}
+
+}  // namespace
 
 void add_query_flags(Flags& flags) {
   flags.add_switch("no-special", "Take special tokens in a prompt as text, as in messages");
@@ -29,10 +46,8 @@ QueryDefaults query_defaults_from(const Flags& flags) {
   }
   if (flags.has("think") && flags.has("no-think")) refuse("give --think or --no-think, not both.");
   if (flags.has("think") || flags.has("no-think")) defaults.thinking = flags.has("think");
-  if (flags.has("chat-template")) {
-    defaults.chat_template = read_text_file(flags.text("chat-template"));
-    if (defaults.chat_template.empty()) refuse("{} is empty.", flags.text("chat-template"));
-  }
+  if (flags.has("chat-template"))
+    defaults.chat_template = read_template(flags.text("chat-template"));
   return defaults;
 }
 

@@ -196,6 +196,8 @@ int run_command(const Arguments& arguments) {
       whole.ending->generated_tokens < defaults.request.most_tokens) {
     warn("the answer was cut off by the end of the context, at {} tokens. Raise -c.",
          engine.context());
+  } else if (whole.ending->reason == Ending::Reason::length && form) {
+    warn("the answer was cut off by -n, so it may not have the form that was asked for.");
   }
   if (json)
     print(as_json(whole, reasoning, generator.totals(), passes, bytes, engine.totals().experts) +

@@ -33,12 +33,14 @@ void refuse_content(std::string_view where, std::string_view type) {
                  "unsupported_value");
 }
 
-Json other_fields(const Json& body, std::initializer_list<std::string_view> rewritten) {
+Json other_fields(const Json& body, std::span<const char* const> rewritten,
+                  std::initializer_list<std::string_view> dropped) {
   constexpr size_t room_for_rewritten = 16;  // an object copies its members when it grows
   Json::object_t others;
   others.reserve(body.size() + room_for_rewritten);
   for (const auto& [name, value] : body.get_ref<const Json::object_t&>()) {
-    if (std::ranges::count(rewritten, name) == 0) others.emplace_back(name, value);
+    if (std::ranges::count(rewritten, name) + std::ranges::count(dropped, name) > 0) continue;
+    others.emplace_back(name, value);
   }
   return others;
 }

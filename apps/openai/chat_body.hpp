@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -16,8 +17,10 @@ const std::string& required_text(const Json& object, std::string_view key, std::
 const Json& optional_list(const Json& value, std::string_view where);
 [[noreturn]] void refuse_content(std::string_view where, std::string_view type);
 
-// The fields that are not `rewritten`: QueryReader reads, ignores or refuses them, as in a chat.
-Json other_fields(const Json& body, std::initializer_list<std::string_view> rewritten);
+// The fields that are neither `rewritten` nor `dropped`: QueryReader reads, ignores or refuses
+// them, as in a chat.
+Json other_fields(const Json& body, std::span<const char* const> rewritten,
+                  std::initializer_list<std::string_view> dropped);
 
 // `tool` gives the description and the strictness.
 Json function_tool(std::string_view name, const Json& tool, const Json& parameters);

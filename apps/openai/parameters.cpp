@@ -164,6 +164,10 @@ void screen_unsupported(Fields& fields) {
   for (const auto& [name, neutral] : neutral_values) {
     const Json& value = fields.any(name);
     if (value.is_null() || value == parse_json(neutral, name)) continue;
+    const std::string_view word = name;
+    if (word.starts_with("guided_") || word == "structured_outputs") {
+      refuse_unsupported(name, "Give json_schema, regex or grammar.");
+    }
     refuse_unsupported(name, fmt::format("Leave it out, or set it to {}.", neutral));
   }
 }

@@ -88,10 +88,12 @@ QueryReader::QueryReader(const Engine& engine, const Generator& generator, Query
   }
 }
 
-Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParameter& report) const {
+Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParameter& report,
+                        std::span<const char* const> rewritten) const {
   if (!body.is_object()) refuse("the request must be a JSON object, not {}.", excerpt(body));
   Fields fields(body);
   screen_unsupported(fields);
+  for (const char* name : rewritten) fields.any(name);
 
   Query query{.endpoint = endpoint};
   query.samples = fields.integer("n", 1, most_choices).value_or(1);

@@ -65,8 +65,9 @@ class QueryReader {
 
   // Refuses all that the generator would, and compiles the query's constraint. An unknown field is
   // ignored and logged once, but a near miss of a parameter is refused. With a function to report
-  // to, both go there instead.
-  Query read(Endpoint endpoint, const Json& body, const UnknownParameter& report = {}) const;
+  // to, both go there instead. `rewritten` are the parameters of the API that the body came from.
+  Query read(Endpoint endpoint, const Json& body, const UnknownParameter& report = {},
+             std::span<const char* const> rewritten = {}) const;
 
  private:
   using Prompts = std::vector<std::vector<Token>>;

@@ -151,8 +151,8 @@ Json read_conversation(Fields& fields, Conversation conversation) {
   const Json& input = fields.any("input");
   if (input.is_string()) {
     conversation.add({{"role", "user"}, {"content", input}}, "input");
-  } else if (!input.is_array() && !(input.is_null() && previous)) {
-    fields.reject("input", "a string or a list of items");
+  } else if (!(input.is_array() || input.is_null()) || (input.empty() && !previous)) {
+    fields.reject("input", "a string or a list of one or more items");
   }
   for (size_t index = 0; input.is_array() && index < input.size(); ++index) {
     blaming("input", [&] { conversation.add(input[index], fmt::format("input[{}]", index)); });
@@ -174,8 +174,16 @@ void refuse_what_cannot_be_done(Fields& fields) {
 }
 
 Json response_format(const Json& format) {
-  if (member(format, "type") != "json_schema") return format;
-  return {{"type", "json_schema"}, {"json_schema", other_fields(format, {"type"})}};
+  const Json& type = member(format, "type");
+  if (type == "text" || type == "json_object") return format;
+  if (type != "json_schema" || member(format, "schema").is_null()) {
+    throw ApiError(400,
+                   fmt::format("text.format must have the type text or json_object, or json_schema "
+                               "and a schema, not {}.",
+                               excerpt(format)),
+                   "invalid_value", "text");
+  }
+  return {{"type", "json_schema"}, {"json_schema", other_fields(format, {}, {"type"})}};
 }
 
 }  // namespace
@@ -185,12 +193,9 @@ Json chat_body_of_responses(const Json& body, ResponseStore& store, size_t owner
   require_object(body);
   Fields fields(body);
   refuse_what_cannot_be_done(fields);
-  Json chat = other_fields(
-      body, {"input", "instructions", "previous_response_id", "max_output_tokens", "reasoning",
-             "text", "tools", "tool_choice", "background", "conversation", "prompt",
-             // These have no effect here.
-             "client_metadata", "context_management", "include", "max_tool_calls", "stream_options",
-             "top_logprobs", "truncation"});
+  Json chat = other_fields(body, responses_parameters,
+                           {"client_metadata", "context_management", "include", "max_tool_calls",
+                            "stream_options", "top_logprobs", "truncation"});
   plan.tools = read_response_tools(body, chat);
   if (const auto most = fields.integer("max_output_tokens", 1, INT32_MAX))
     chat["max_tokens"] = *most;

@@ -1,10 +1,17 @@
 // A request of OpenAI's Responses API, rewritten as a chat completion's.
 #pragma once
 
+#include <array>
+
 #include "responses/response_store.hpp"
 #include "responses/response_tools.hpp"
 
 namespace spillway {
+
+// Those that a chat completion lacks, or has in another form.
+inline constexpr std::array responses_parameters{
+    "input", "instructions", "previous_response_id", "max_output_tokens", "reasoning", "text",
+    "tools", "tool_choice",  "background",           "conversation",      "prompt"};
 
 // What the answer needs of its request.
 struct ResponsePlan {

@@ -34,11 +34,16 @@ std::optional<Api> api_at(std::string_view path) {
 Exchange read_exchange(Api api, Json body, const ServedModel& model, ResponseStore& store,
                        size_t key, std::string_view secret) {
   ResponsePlan plan;
-  if (api == Api::responses) body = chat_body_of_responses(body, store, key, plan);
-  if (api == Api::messages)
+  std::span<const char* const> rewritten;
+  if (api == Api::responses) {
+    body = chat_body_of_responses(body, store, key, plan);
+    rewritten = responses_parameters;
+  } else if (api == Api::messages) {
     body = chat_body_of_messages(body, model.defaults.thinking.value_or(false));
-  Query query =
-      model.reader.read(api == Api::completions ? Endpoint::completions : Endpoint::chat, body);
+    rewritten = messages_parameters;
+  }
+  Query query = model.reader.read(api == Api::completions ? Endpoint::completions : Endpoint::chat,
+                                  body, {}, rewritten);
   confine_to_key(query.choices, secret);
 
   const std::string& name = model.engine.name();

@@ -8,11 +8,13 @@
 #include "openai/chat_body.hpp"
 #include "openai/fields.hpp"
 #include "openai/query_limits.hpp"
+#include "text/utf8.hpp"
 
 namespace spillway {
 namespace {
 
 constexpr uint64_t most_text_bytes = 1 * MiB;
+constexpr size_t most_described_tokens = 65536;
 
 // A control token goes by its spelling.
 std::string_view token_text(const Tokenizer& tokenizer, Token token) {
@@ -20,11 +22,21 @@ std::string_view token_text(const Tokenizer& tokenizer, Token token) {
   return piece.empty() ? std::string_view(tokenizer.vocabulary().spellings[token]) : piece;
 }
 
-}  // namespace
+std::vector<Token> tokens_of_chat(const ServedModel& model, Fields& fields) {
+  const Tokenizer& tokenizer = model.engine.tokenizer();
+  check_chat_size(fields, tokenizer, model.engine.context());
+  const std::optional<bool> thinking = fields.flag("enable_thinking");
+  const ChatOptions options{
+      .tools = fields.any("tool_choice") == "none" ? nullptr : &fields.any("tools"),
+      .thinking = thinking ? thinking : model.defaults.thinking,
+      .variables = &fields.object("chat_template_kwargs"),
+      .add_generation_prompt = fields.flag("add_generation_prompt").value_or(true),
+      .effort = fields.text("reasoning_effort").value_or(model.defaults.effort)};
+  const ChatTemplate chat_template(tokenizer, model.defaults.chat_template);
+  return chat_template.apply(fields.any("messages"), options).tokens;
+}
 
-Json tokenize(const ServedModel& model, const Json& body) {
-  require_object(body);
-  Fields fields(body);
+std::vector<Token> tokens_of_text(const ServedModel& model, Fields& fields) {
   // Each server's name for the text comes with its own default.
   const bool as_prompt = fields.any("content").is_null();
   const char* name = as_prompt ? "prompt" : "content";
@@ -34,9 +46,43 @@ Json tokenize(const ServedModel& model, const Json& body) {
   }
   const bool add_bos =
       fields.flag("add_special_tokens").value_or(fields.flag("add_special").value_or(as_prompt));
-  const std::vector<Token> tokens = model.engine.tokenizer().encode(
+  return model.engine.tokenizer().encode(
       *text, {add_bos, fields.flag("parse_special").value_or(model.defaults.parse_special)});
-  return {{"count", tokens.size()}, {"max_model_len", model.engine.context()}, {"tokens", tokens}};
+}
+
+// A part of a character is a list of its bytes.
+Json piece_of(std::string_view text) {
+  if (valid_utf8_bytes(text) == text.size()) return text;
+  return std::vector<uint8_t>(text.begin(), text.end());
+}
+
+}  // namespace
+
+Json tokenize(const ServedModel& model, const Json& body) {
+  require_object(body);
+  Fields fields(body);
+  const Tokenizer& tokenizer = model.engine.tokenizer();
+  const std::vector<Token> tokens = fields.any("messages").is_null()
+                                        ? tokens_of_text(model, fields)
+                                        : tokens_of_chat(model, fields);
+  const bool with_pieces = fields.flag("with_pieces").value_or(false);
+  const bool with_spellings = fields.flag("return_token_strs").value_or(false);
+  if ((with_pieces || with_spellings) && tokens.size() > most_described_tokens) {
+    refuse("the text has {} tokens, and at most {} are given with their pieces.", tokens.size(),
+           most_described_tokens);
+  }
+  Json listed = Json::array();
+  Json spellings = Json::array();
+  for (const Token token : tokens) {
+    listed.push_back(with_pieces
+                         ? Json{{"id", token}, {"piece", piece_of(token_text(tokenizer, token))}}
+                         : Json(token));
+    if (with_spellings) spellings.push_back(tokenizer.vocabulary().spellings[token]);
+  }
+  Json reply{{"count", tokens.size()}, {"max_model_len", model.engine.context()}};
+  reply["tokens"] = std::move(listed);
+  if (with_spellings) reply["token_strs"] = std::move(spellings);
+  return reply;
 }
 
 Json detokenize(const ServedModel& model, const Json& body) {
@@ -70,15 +116,7 @@ Json describe_tokenizer(const ServedModel& model) {
 Json count_message_tokens(const ServedModel& model, const Json& body) {
   const Json chat = chat_body_of_messages(body, model.defaults.thinking.value_or(false));
   Fields fields(chat);
-  const Tokenizer& tokenizer = model.engine.tokenizer();
-  check_chat_size(fields, tokenizer, model.engine.context());
-  const ChatOptions options{
-      .tools = fields.any("tool_choice") == "none" ? nullptr : &fields.any("tools"),
-      .thinking = fields.flag("enable_thinking"),
-      .variables = &fields.object("chat_template_kwargs"),
-      .effort = fields.text("reasoning_effort").value_or(model.defaults.effort)};
-  const ChatTemplate chat_template(tokenizer, model.defaults.chat_template);
-  return {{"input_tokens", chat_template.apply(fields.any("messages"), options).tokens.size()}};
+  return {{"input_tokens", tokens_of_chat(model, fields).size()}};
 }
 
 }  // namespace spillway

@@ -140,9 +140,12 @@ Grammar answer_grammar(const AnswerForm& form, const Tokenizer& tokenizer) {
   switch (form.kind) {
     case AnswerForm::Kind::json_object:
       return schema_grammar(Json{{"type", "object"}, {"additionalProperties", true}});
-    case AnswerForm::Kind::json_schema:
-      return schema_grammar(parse_json(form.source, "the schema"),
-                            Notation{.spacing = Notation::Spacing::spaced});
+    case AnswerForm::Kind::json_schema: {
+      const Json schema = parse_json(form.source, "the schema");
+      Grammar grammar = schema_grammar(schema, Notation{.spacing = Notation::Spacing::spaced});
+      require_keywords(schema);
+      return grammar;
+    }
     case AnswerForm::Kind::regex:
       return regex_grammar(form.source);
     case AnswerForm::Kind::gbnf:

@@ -1,6 +1,7 @@
 #include "grammar/json_schema.hpp"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <tuple>
 #include <utility>
@@ -388,6 +389,47 @@ Grammar schema_grammar(const Json& schema, const Notation& notation) {
 
 Grammar schema_grammar(const Json& schema, const Json& root, const Notation& notation) {
   return grammar::SchemaCompiler(root, notation).document(schema, grammar::types::any);
+}
+
+void require_keywords(const Json& schema) {
+  constexpr auto assertions = std::to_array<std::string_view>({"type",
+                                                               "enum",
+                                                               "const",
+                                                               "$ref",
+                                                               "allOf",
+                                                               "anyOf",
+                                                               "oneOf",
+                                                               "not",
+                                                               "properties",
+                                                               "required",
+                                                               "additionalProperties",
+                                                               "propertyNames",
+                                                               "items",
+                                                               "prefixItems",
+                                                               "pattern",
+                                                               "format",
+                                                               "minimum",
+                                                               "maximum",
+                                                               "exclusiveMinimum",
+                                                               "exclusiveMaximum",
+                                                               "multipleOf",
+                                                               "minLength",
+                                                               "maxLength",
+                                                               "minItems",
+                                                               "maxItems",
+                                                               "minProperties",
+                                                               "maxProperties"});
+  constexpr auto annotations =
+      std::to_array<std::string_view>({"title", "description", "default", "examples", "definitions",
+                                       "deprecated", "readOnly", "writeOnly"});
+  const auto has = [&](std::string_view keyword) { return schema.contains(keyword); };
+  if (!schema.is_object() || std::ranges::any_of(assertions, has)) return;
+  for (auto entry = schema.begin(); entry != schema.end(); ++entry) {
+    if (entry.key().starts_with('$') || std::ranges::count(annotations, entry.key()) > 0) continue;
+    refuse(
+        R"(the schema would allow any value, since {:.60} is no keyword that says what a value is. Give the schema alone, such as {{"type": "object", "properties": ...}}.)",
+        json_text(entry.key()));
+  }
 }
 
 Grammar arguments_grammar(const Json& schema, const Notation& notation) {

@@ -27,6 +27,10 @@ Grammar schema_grammar(const Json& schema, const Notation& notation = {});
 // For a schema whose $ref point into `root`.
 Grammar schema_grammar(const Json& schema, const Json& root, const Notation& notation);
 
+// Refuses an object that allows any value only because its keys are not keywords: an example of an
+// answer, say, or a request's wrapper around a schema.
+void require_keywords(const Json& schema);
+
 // A function's arguments: only the objects among the schema's values.
 Grammar arguments_grammar(const Json& schema, const Notation& notation = {});
 

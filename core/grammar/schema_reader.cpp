@@ -35,7 +35,28 @@ const Json& branches_of(const Json& schema, std::string_view keyword) {
   return branches;
 }
 
+// As a JSON pointer, but for its escapes.
+std::optional<std::string> place_of(const Json* part, const Json& whole) {
+  if (part == &whole) return "";
+  if (!whole.is_structured()) return std::nullopt;
+  for (const auto& member : whole.items()) {
+    if (const auto rest = place_of(part, member.value())) return "/" + member.key() + *rest;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+Constraints SchemaReader::read(const Schemas& conjunction) {
+  try {
+    return {conjunction, budget_};
+  } catch (const Failure& failure) {
+    const std::string place =
+        conjunction.empty() ? "" : place_of(conjunction.back(), root_).value_or("");
+    if (place.empty()) throw;
+    throw Failure(failure.status(), fmt::format("{} See #{:.200}.", failure.what(), place));
+  }
+}
 
 const std::vector<Constraints>& SchemaReader::alternatives(const Schemas& schemas) {
   budget_.spend(4 + schemas.size());
@@ -45,8 +66,8 @@ const std::vector<Constraints>& SchemaReader::alternatives(const Schemas& schema
   Conjunctions conjunctions(1);
   for (const Json* schema : schemas) conjunctions = product(conjunctions, expand(*schema, 0));
   std::vector<Constraints> result;
-  for (Schemas& conjunction : conjunctions) {
-    Constraints constraints(std::move(conjunction), budget_);
+  for (const Schemas& conjunction : conjunctions) {
+    Constraints constraints = read(conjunction);
     if (constraints.allowed_types != 0) result.push_back(std::move(constraints));
   }
   return alternatives_[schemas] = std::move(result);

@@ -28,6 +28,7 @@ class SchemaReader {
  private:
   using Conjunctions = std::vector<Schemas>;
 
+  Constraints read(const Schemas& conjunction);
   Conjunctions expand(const Json& schema, size_t depth);
   Conjunctions product(const Conjunctions& left, const Conjunctions& right);
   const Json& resolve(const Json& reference);

@@ -6,7 +6,8 @@
 
 namespace spillway {
 
-RoutingRecord::RoutingRecord(const std::filesystem::path& path) : path_(path), file_(path) {
+RoutingRecord::RoutingRecord(const std::filesystem::path& path)
+    : path_(path), file_(path, std::ios::app) {
   if (!file_) refuse("cannot write the routing to {}.", path.string());
 }
 
@@ -20,6 +21,8 @@ void RoutingRecord::add(size_t first_token, std::span<const uint32_t> choices, s
 }
 
 void RoutingRecord::end_pass() {
+  // An earlier record stays until there is something to take its place.
+  if (tokens_ == 0 && is_regular_file(path_)) resize_file(path_, 0);
   for (const std::string& line : lines_) {
     file_ << fmt::format("{{\"tok\": {}, \"layers\": [{}]}}\n", tokens_++, line);
   }

@@ -92,9 +92,10 @@ const std::map<std::string, Assign> value_keys = {
     {"tiers.vram",
      [](Pipeline& to, const Setting& from) {
        to.vram.clear();
-       for (const Setting& cap : from.each()) to.vram.push_back(cap.unless_auto(&Setting::size));
+       for (const Setting& cap : from.each()) to.vram.push_back(cap.unless_auto(&Setting::budget));
      }},
-    {"tiers.ram", auto_size(&Pipeline::ram)},
+    {"tiers.ram",
+     [](Pipeline& to, const Setting& from) { to.ram = from.unless_auto(&Setting::budget); }},
     {"tiers.device.weights", auto_size(&Pipeline::device_weights)},
     {"tiers.device.ring", auto_size(&Pipeline::device_ring)},
     {"tiers.device.experts", auto_size(&Pipeline::device_experts)},

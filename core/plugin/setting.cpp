@@ -69,6 +69,14 @@ uint64_t Setting::size() const {
   return *bytes;
 }
 
+uint64_t Setting::budget() const {
+  const uint64_t bytes = size();
+  if (bytes > 0 && bytes < KiB && std::isdigit(text().back() & 0xFF) != 0) {
+    refuse("{0} {1} would be {1} bytes. Add a unit, as in {1}GiB.", place, text());
+  }
+  return bytes;
+}
+
 double Setting::real() const {
   double value = 0;
   if (!parse_whole(text(), value) || !std::isfinite(value)) {

@@ -18,6 +18,8 @@ struct Setting {
   bool flag() const;
   uint64_t integer() const;
   uint64_t size() const;
+  // The size of a whole memory or folder, where "24" has lost its unit.
+  uint64_t budget() const;
   double real() const;
   std::filesystem::path path() const;
   std::vector<std::filesystem::path> paths() const;

@@ -1,5 +1,6 @@
 #include "text/chat_template.hpp"
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
@@ -39,6 +40,23 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, const std::string& replac
   tool_source_ = template_for_tools(second ? vocabulary.tool_template : source_);
   if (!tool_source_.empty() && tool_source_ != source_) {
     with_tools_ = std::make_unique<jinja::Template>(tool_source_);
+  }
+  if (ignores_the_user()) {
+    refuse(
+        "the chat template leaves the user's message out of the prompt. It must be in Jinja, and "
+        "write the `content` of each of the `messages`.");
+  }
+}
+
+bool ChatTemplate::ignores_the_user() const {
+  const ChatOptions options;
+  const auto prompt_for = [&](const char* text) {
+    return apply_to_texts(std::array{ChatMessage{"user", text}}, options).text;
+  };
+  try {
+    return prompt_for("Hi") == prompt_for("Good day");
+  } catch (const Failure&) {
+    return false;  // it wants more than that, and says so to each request that lacks it
   }
 }
 

@@ -43,8 +43,8 @@ struct ChatPrompt {
 // from the messages. Any thread may call `apply`.
 class ChatTemplate {
  public:
-  // Takes the model's template, unless there is a `replacement`, and refuses if there is neither.
-  // The tokenizer must outlive this.
+  // Takes the model's template, unless there is a `replacement`, and refuses if there is neither
+  // or if it leaves out what the user says. The tokenizer must outlive this.
   explicit ChatTemplate(const Tokenizer& tokenizer, const std::string& replacement = {});
   ~ChatTemplate();
 
@@ -59,6 +59,8 @@ class ChatTemplate {
                             const ChatOptions& options = {}) const;
 
  private:
+  bool ignores_the_user() const;
+
   const Tokenizer& tokenizer_;
   std::string source_;
   std::string tool_source_;  // empty if it takes no tools

@@ -29,6 +29,8 @@ TEMPLATE = shlex.join(STORY_TEMPLATE)
         ("--temp=1.5 --top_k 3", "-t 1.5 --top-k 3"),
         ("--n-predict 3 -s 7", "-n 3 --seed 7"),
         ("-r ,", "--stop ,"),
+        (r"-r '\x2c'", "--stop ,"),
+        (r"-e --stop '\x2C' --stop '\q\'", "--stop ,"),
         ("-ctk q8_0 -ctv q8_0", "--set kv_cache=q8"),
         ("--cache-type-v q4_0", "--set kv_cache=q8"),
         ("-ub 2", "--set pass_tokens=2"),
@@ -41,6 +43,20 @@ TEMPLATE = shlex.join(STORY_TEMPLATE)
 )
 def test_a_flag_has_the_effect_of_ours(theirs, ours):
     assert answer(theirs) == answer(ours) != answer("")
+
+
+def test_a_prompts_escapes_are_expanded_only_when_asked():
+    def prompt_hash(*flags):
+        return json.loads(run(command("run", story_model(), "--json", "-n", 1, *flags)).stdout)[
+            "logits_hash"
+        ]
+
+    assert (
+        prompt_hash("-e", "-p", r"a\nb\\n")
+        == prompt_hash("-p", "a\nb\\n")
+        != prompt_hash("-p", r"a\nb\\n")
+    )
+    assert answer(r"--no-escape -r '\x2c'") == answer("")
 
 
 @pytest.mark.parametrize("flag", ["--presence-penalty 2", "--frequency-penalty 2"])

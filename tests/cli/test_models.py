@@ -122,7 +122,8 @@ def test_only_the_named_model_goes_and_a_blob_goes_with_its_last_user(cache):
         (TAGGED, "tiny-Q4_K_M.gguf"),
     }
     assert cache.remove("hf:acme/tiny@v1:Q4_K_M") == 4000
-    assert cache.remove("hf:acme/tiny") == 8000
+    assert "other files" in cache.models("rm", "-y", "hf:acme/tiny").stderr
+    assert cache.remove("hf:acme/tiny:Q5_0") == 8000
     assert cache.files() == {(NEW, "README.md")}
     assert cache.stored_bytes() == 4
     assert cache.remove("hf:acme/tiny", "--all") == 4
@@ -195,9 +196,11 @@ def test_unfinished_downloads_go_only_when_named_and_not_while_they_run(cache):
         for flag in ("--unfinished", "--all"):
             assert "a download is using" in cache.models("rm", "-y", "acme/tiny", flag).stderr
         assert cache.remove("hf:acme/tiny:Q4_0") == 4000
+    assert "could mean the model" in cache.models("rm", "-y", "hf:acme/tiny").stderr
     assert cache.stored_bytes() == 8014
     assert cache.remove("hf:acme/tiny", "--unfinished") == 14
     assert cache.rows() == {("hf:acme/tiny:Q8_0", 8000, "ready")}
+    assert cache.remove("hf:acme/tiny") == 8000
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,17 @@ def plan_of(*words):
     return json.loads(output_of("plan", *CPU_KERNELS, *words, "--json"))
 
 
+def test_a_link_is_no_newer_than_its_card():
+    def rate(card, slot):
+        words = [SPILLWAY, "plan", *CPU_KERNELS, "--shape", "llama-3.1-70b", "--ram", "64GiB"]
+        plan = json.loads(run([*words, "--gpu", card, "--pcie", slot, "--json"]).stdout)
+        return plan["decode"]["tokens_per_second"]
+
+    assert rate("rtx2080ti", "5x2") == rate("rtx2080ti", "3x2")
+    assert rate("rtx3090", "5x2") == rate("rtx3090", "3x4") > rate("rtx3090", "3x2")
+    assert rate("rtx5090", "5x2") == rate("rtx5090", "3x8")
+
+
 def test_a_file_on_another_card_is_called_a_projection():
     words = ["plan", "-m", story_model("stories-wide-Q8_0"), *DESKTOP]
     assert "A projection from data sheets" in output_of(*words)
@@ -125,6 +136,8 @@ def test_a_stated_drive_needs_no_other_hardware():
         (["--all", "-m", "a.gguf"], "only one of"),
         (["--all", "--shape", "kimi-k2"], "only one of"),
         (["--type", "Q8_0"], "needs --shape"),
+        (["--all", "--gpu", "rtx3090", "--ram-speed", "3200"], "in GB/s"),
+        (["--all", "--drive-speed", "7000"], "in GB/s"),
         (["--all", "--type", "Q9"], "no mix"),
         (["--all", *DESKTOP, "--set", "kernels.device.options.products=fp8"], "no rate for fp8"),
         (["--all", *DESKTOP, "--set", "kernels.device.options.products=[int8, fixed]"], "2 values"),

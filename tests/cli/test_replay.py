@@ -69,6 +69,19 @@ def test_the_frozen_recording_is_read_and_is_what_is_written_today(tmp_path):
     assert (tmp_path / "new.jsonl").read_text().split("\n")[0] == FROZEN.read_text().split("\n")[0]
 
 
+def test_a_recording_is_replaced_only_by_a_whole_one(tmp_path):
+    path = tmp_path / "old.jsonl"
+    path.write_text(TOKEN * 50)
+    model = ROOT / "tests/oracle/converted/qwen3moe.gguf"
+    words = command("run", model, "--raw", "-p", "Hi", "-n", 2, "--record-routing", path)
+    for flags in (["--regex", "("], ["--cache-dir", str(tmp_path / "state")]):
+        assert run([*words, *flags]).returncode == 2
+        assert path.read_text() == TOKEN * 50
+    assert run(words).returncode == 0
+    numbers = [json.loads(line)["tok"] for line in path.read_text().splitlines()]
+    assert numbers == list(range(len(numbers))) != []
+
+
 def test_a_file_as_an_editor_saves_it_gives_the_same(tmp_path):
     edited = tmp_path / "edited.jsonl"
     edited.write_bytes(b"\xef\xbb\xbf" + FROZEN.read_bytes().replace(b"\n", b"\r\n\r\n").rstrip())

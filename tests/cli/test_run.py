@@ -87,6 +87,37 @@ def test_the_template_gets_the_system_prompt_and_the_thinking_switch(tmp_path):
         assert run_json(*flags, switch, "-p", "upon")["logits_hash"] == expected
 
 
+def test_a_template_may_stand_in_a_tokenizers_settings(tmp_path):
+    settings = {"bos_token": "<s>", "chat_template": "Once {{ messages[0].content }} a time"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    flags = [*GREEDY, "-n", 2, "--chat-template", tmp_path / "tokenizer_config.json"]
+    assert (
+        run_json(*flags, "-p", "upon")["logits_hash"]
+        == run_json(*GREEDY, "-n", 2, "-p", STORY_PROMPT)["logits_hash"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("flag", "name", "text", "cause"),
+    [
+        ("--chat-template", "t.jinja", "Q: {{ prompt }} A:", "leaves the user's message out"),
+        ("--chat-template", "t.json", '{"bos_token": "<s>"}', 'no string "chat_template"'),
+        ("--json-schema", "s.json", '{"name": "b", "schema": {"type": "object"}}', '"name" is no'),
+        ("--json-schema", "s.json", '{"properties": {"b": {"type": "int"}}}', "#/properties/b."),
+        ("--json-schema", "s.json", '{"title": "string", "year": "integer"}', '"year" is no'),
+    ],
+)
+def test_a_file_that_cannot_do_its_job_is_refused(tmp_path, flag, name, text, cause):
+    (tmp_path / name).write_text(text)
+    assert cause in refusal(command("run", story_model(), "-p", "Hi", flag, tmp_path / name))
+
+
+def test_a_form_that_the_length_cuts_off_is_said_to_be():
+    words = command("run", story_model(), "-p", STORY_PROMPT, "--regex", "(a b ){20}")
+    assert "cut off by -n" in run([*words, "-n", "3"]).stderr
+    assert "cut off" not in run([*words, "-n", "200"]).stderr
+
+
 def test_an_answer_that_the_context_cuts_off_is_said_to_be():
     words = command("run", story_model(), "-t", 0, "-c", 16, "-p", STORY_PROMPT)
     assert "cut off by the end of the context, at 16 tokens" in run(words).stderr
@@ -128,6 +159,9 @@ def test_with_no_command_run_is_meant():
         (["--set", "tiers.storage.plugin=storage-map"], ["storage-map", "storage-mmap"]),
         (["--vram", "10KiB"], ["VRAM", "needs at least"]),
         (["--ram", "1MiB"], ["RAM", "needs at least"]),
+        (["--vram", "24"], ["--vram", "24GiB"]),
+        (["--ram", "64"], ["--ram", "64GiB"]),
+        (["--cache-dir", "unused", "--cache-dir-size", "10"], ["10GiB"]),
         (["--vram", "lots"], ["--vram", "lots"]),
         (["--temprature", "1"], ["--temprature", "--temperature"]),
         (["-t", "nan"], ["--temperature", "nan"]),

@@ -24,16 +24,28 @@ def test_tokenize_takes_the_fields_of_both_other_servers(stories):
     assert post(stories, "/detokenize", {"tokens": ids})[1] == {"content": text, "prompt": text}
 
 
+def test_tokenize_gives_pieces_and_takes_a_chat(stories):
+    asked = {"content": "Once \N{SNOWMAN}", "with_pieces": True, "return_token_strs": True}
+    answer = post(stories, "/tokenize", asked)[1]
+    pieces = [token["piece"] for token in answer["tokens"]]
+    assert pieces == [" Once", " ", [0xE2], [0x98], [0x83]]
+    assert answer["token_strs"] == ["\u2581Once", "\u2581", "<0xE2>", "<0x98>", "<0x83>"]
+    chat = {"messages": [{"role": "user", "content": STORY_PROMPT}]}
+    usage = post(stories, "/v1/chat/completions", chat | {"max_tokens": 1})[1]["usage"]
+    assert post(stories, "/tokenize", chat)[1]["count"] == usage["prompt_tokens"]
+
+
 @pytest.mark.parametrize(
     ("path", "body", "cause"),
     [
         ("/tokenize", {}, "prompt must be"),
         ("/tokenize", {"content": "x" * (1 << 20) + "x"}, "up to 1"),
+        ("/tokenize", {"content": "a " * 70_000, "with_pieces": True}, "at most 65536"),
         ("/detokenize", {"tokens": [512]}, "below 512"),
         ("/detokenize", {"tokens": [-1]}, "below 512"),
         ("/detokenize", {"tokens": [403] * 300_000}, "more text than"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_bad_input_is_refused(stories, path, body, cause):
     status, answer = post(stories, path, body)
