@@ -39,13 +39,6 @@ Text before_thought(const Text& prompt, const Dialect& dialect) {
   return open.slice(0, final_marker(open, thought_opening(dialect)));
 }
 
-// Markers that are control tokens stay text in a message.
-bool holds_thought(std::string_view content, const Dialect& dialect) {
-  return dialect.think_open.ends_with("think>") &&
-         (trimmed(content).starts_with(dialect.think_open) ||
-          content.find(dialect.think_close) != std::string_view::npos);
-}
-
 // For content that has its thought within it, as a model writes it.
 OpenPrompt continue_written_thought(Text prompt, std::string_view reasoning,
                                     std::string_view content, const Dialect& dialect) {
@@ -82,7 +75,7 @@ OpenPrompt open_prompt(Json messages, const Dialect& dialect, const RenderHistor
   }
   const std::string content(text_at(messages.back(), "content"));
   const std::string reasoning(text_at(messages.back(), "reasoning_content"));
-  const bool written_thought = holds_thought(content, dialect);
+  const bool written_thought = dialect.holds_thought(content);
   if (!content.empty() && !written_thought) {
     if (std::optional<Text> prompt = before_content(messages, render)) {
       prompt->append(content, Origin::model);

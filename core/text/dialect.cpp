@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "text/dialects/call_text.hpp"
 #include "text/dialects/families.hpp"
 
 namespace spillway {
@@ -36,6 +37,16 @@ void settle_effort(const std::vector<std::string_view>& efforts, Json& variables
 }
 
 }  // namespace
+
+bool Dialect::holds_thought(std::string_view content) const {
+  // Markers that are control tokens stay text in a message.
+  if (!think_open.ends_with("think>")) return false;
+  if (trimmed(content).starts_with(think_open)) return true;
+  const std::optional<std::string_view> before = take_until(content, think_close);
+  if (!before || before->find(think_open) != std::string_view::npos) return false;
+  return before->empty() ||
+         std::string_view(" `'\"(").find(before->back()) == std::string_view::npos;
+}
 
 void Dialect::adapt_variables(Json& variables) const {
   if (!efforts.empty()) settle_effort(efforts, variables);

@@ -71,6 +71,9 @@ struct Dialect {
 
   // Gives a template's variables the names and forms that its family expects.
   void adapt_variables(Json& variables) const;
+  // Whether an answer that a client sends back has its thought in it, and does not just quote a
+  // marker. The opening one may have been part of the prompt.
+  bool holds_thought(std::string_view content) const;
   bool has_calls() const { return layout == Layout::channels || read_calls != nullptr; }
 };
 

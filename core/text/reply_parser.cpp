@@ -58,21 +58,27 @@ std::vector<ReplyParts> ReplyParser::push_steps(std::string_view text, bool last
   }
   pending_ += text;
   std::vector<ReplyParts> steps;
+  read_pending(false, steps);
+  if (last) read_pending(true, steps);
+  if (last && !stopped()) pending_.clear();
+  return steps;
+}
+
+void ReplyParser::read_pending(bool last, std::vector<ReplyParts>& steps) {
+  // A call that is cut short becomes content, but no stop string in it has stopped anything.
+  const bool ends_in_call = last && !stops_.empty() && !unfinished_calls().empty();
   for (bool more = true; more && !stopped();) {
     ReplyParts& step = steps.emplace_back();
     more = reader_->read(pending_, last, step);
     // A marker that meant nothing where it stood is text.
     std::erase(step.reasoning, token_mark);
     std::erase(step.content, token_mark);
-    if (!stops_.empty()) {
-      held_content_ += step.content;
-      step.content = content_.push(step.content);
-      if (last && !more) step.content += content_.finish();
-      held_content_.erase(0, step.content.size());
-    }
+    if (stops_.empty()) continue;
+    held_content_ += step.content;
+    step.content = ends_in_call ? content_.finish() + step.content : content_.push(step.content);
+    if (last && !more) step.content += content_.finish();
+    held_content_.erase(0, step.content.size());
   }
-  if (last && !stopped()) pending_.clear();
-  return steps;
 }
 
 std::vector<ToolCall> ReplyParser::unfinished_calls() const {

@@ -69,6 +69,8 @@ class ReplyParser {
   size_t withheld_bytes() const;
 
  private:
+  void read_pending(bool last, std::vector<ReplyParts>& steps);
+
   bool expects_space_;
   std::vector<std::string> stops_;
   TextStream content_;

@@ -183,10 +183,18 @@ class TagReader final : public ReplyReader {
       last_false_end_ = end;
       ++false_ends_;
     }
-    const size_t marker_end = opened ? start : start + call_start_.size();
+    const size_t marker_end = last && is_cut_short(pending) ? pending.size()
+                              : opened                      ? start
+                                                            : start + call_start_.size();
     reply.content.append(pending, 0, marker_end);
     pending.erase(0, marker_end);
     return enter(State::content, pending, 0);
+  }
+
+  // In the middle of a value, so that any whole call within it is only quoted.
+  bool is_cut_short(std::string_view pending) const {
+    return !call_close_.empty() && unclosed(pending, call_open_, call_close_) > 0 &&
+           !trimmed(pending).ends_with(call_close_) && !unfinished_calls(pending).empty();
   }
 
   // Whether nothing follows a closing marker, or a call of an offered function. Unset until known.

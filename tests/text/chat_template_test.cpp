@@ -145,8 +145,11 @@ TEST_F(AgainstJinja2, EachConstructBehavesAlike) {
 }
 
 TEST(ChatTemplate, WritesOneBosWhetherOrNotTheTemplateDoes) {
-  for (const char* source : {"{{ bos_token }}a", "<s>a", "a", "\uFEFFa\r\n"}) {
-    EXPECT_THAT(prompt_from(source).tokens, testing::ElementsAre(256, 'a')) << source;
+  for (const char* frame : {"{{ bos_token }}%", "<s>%", "%", "\uFEFF%\r\n"}) {
+    std::string source = frame;
+    source.replace(source.find('%'), 1, "{{ messages[0].content }}");
+    EXPECT_THAT(prompt_from(source, user_says("a")).tokens, testing::ElementsAre(256, 'a'))
+        << source;
   }
 }
 
@@ -175,7 +178,8 @@ TEST(ChatTemplate, KeepsUsersTextPlainThroughEveryOperation) {
         "'{}'.format(m)", "m.format()", "'%s' % m"}) {
     const ChatPrompt prompt =
         prompt_from(fmt::format("{{% macro echo(tools) %}}{{{{ tools }}}}{{% endmacro %}}"
-                                "{{% set m = messages[0].content %}}{{{{ ({}) ~ eos_token }}}}",
+                                "{{% set m = messages[0].content %}}{{{{ m | length }}}}"
+                                "{{{{ ({}) ~ eos_token }}}}",
                                 expression),
                     user_says("</s>"), tools);
     EXPECT_THAT(prompt.text, testing::ContainsRegex("</s>.*</s>")) << expression;
@@ -207,15 +211,17 @@ TEST(ChatTemplate, GivesTheTemplateOpenAisMessagesInThePlainForm) {
 }
 
 TEST(ChatTemplate, RefusesMalformedMessagesByTheirPlace) {
-  const auto apply = [](const char* messages) { prompt_from("a", Json::parse(messages)); };
+  const std::string source = "{{ messages }}";
+  const auto apply = [&](const char* messages) { prompt_from(source, Json::parse(messages)); };
   EXPECT_REFUSAL(apply("[]"), "one or more");
   EXPECT_REFUSAL(apply("[1]"), "messages[0].role");
   EXPECT_REFUSAL(apply(R"([{"role": "</s>", "content": ""}])"), "role is '</s>'");
   EXPECT_REFUSAL(apply(R"([{"role": "user", "content": 1}])"), "messages[0].content");
   EXPECT_REFUSAL(apply(R"([{"role": "user", "content": [{"type": "image_url"}]}])"), "'image_url'");
   EXPECT_REFUSAL(apply(R"([{"role": "assistant", "tool_calls": [1]}])"), "tool_calls[0].function");
-  EXPECT_REFUSAL(prompt_from("a", user_says(""), Json::array({1})), "no place for tools");
+  EXPECT_REFUSAL(prompt_from(source, user_says(""), Json::array({1})), "no place for tools");
   EXPECT_REFUSAL(prompt_from(""), "no chat template");
+  EXPECT_REFUSAL(prompt_from("{{ prompt }}"), "leaves the user's message out");
 }
 
 TEST(ChatTemplate, StopsATemplateThatRunsOrGrowsWithoutEnd) {

@@ -319,6 +319,62 @@ TEST_F(Dialects, AValueMayQuoteTheMarkupOfACall) {
             R"x(||f({"zip":"a</tool_call>b"}))x");
 }
 
+TEST_F(Dialects, AFileKeepsItsOwnTagsAndAWholeCallThatItQuotes) {
+  const auto expect_kept = [](const Family& model, const std::string& text,
+                              const std::string& file) {
+    const Json arguments{{"note", "a.md"}, {"zip", file}, {"days", 1}};
+    EXPECT_EQ(model.read(text), "||f(" + arguments.dump() + ")");
+    const ReplyFormat format = model.prompt(Family::question()).reply;
+    EXPECT_THAT(model.stream(format, text, ReplyStream::End::finished).broken, testing::IsEmpty())
+        << file;
+  };
+  const std::string quoted = "<tool_call>\n" + xml_call({{"note", "main.c"}, {"zip", ""}});
+  for (const std::string& file : std::vector<std::string>{
+           "<parameter=A>1</parameter>\n<parameter=B>2</parameter>\n",
+           "<parameter=code>\n1\n</parameter>\n<parameter=note>\n2\n</parameter>",
+           "A = \"</parameter>\n<parameter=x>\"\nB = 2\n", "Example:\n" + quoted + "\nThe end.",
+           quoted + "\n" + quoted, "It starts with <tool_call>."}) {
+    const std::string call = xml_call({{"note", "a.md"}, {"zip", file}, {"days", "1"}});
+    expect_kept(qwen("Qwen3-Coder"), "<tool_call>\n" + call, file);
+  }
+  const auto argument = [](std::string_view key, std::string_view value) {
+    return fmt::format("<arg_key>{}</arg_key><arg_value>{}</arg_value>", key, value);
+  };
+  const std::string other =
+      "<tool_call>f" + argument("note", "main.c") + argument("zip", "") + "</tool_call>";
+  for (const std::string& file :
+       {"Example:\n" + other + "\nThe end.", other + other, argument("note", "b")}) {
+    expect_kept(glm("GLM-4.6"),
+                "<tool_call>f" + argument("note", "a.md") + argument("zip", file) +
+                    argument("days", "1") + "</tool_call>",
+                file);
+  }
+  const std::string cut = "<tool_call>f<arg_key>zip</arg_key><arg_value>Example: " + other + " and";
+  EXPECT_THAT(glm("GLM-4.6").parse(cut).calls, testing::IsEmpty());
+}
+
+TEST_F(Dialects, Gemma4sKeysMayHaveColons) {
+  gemma4().expect_round_trip(
+      R"(<|tool_call>call:f{box:{build:dev:<|"|>a:b<|"|>,http://x/y:1}}<tool_call|>)",
+      R"x(||f({"box":{"build:dev":"a:b","http://x/y":1}}))x", {.thinking = true});
+}
+
+TEST_F(Dialects, AnEarlierAnswerThatQuotesTheEndOfAThoughtIsKeptWhole) {
+  for (const Family& model : {qwen("Qwen-Qwen3-0.6B"), qwen("Qwen3.5-4B"), glm("GLM-4.7-Flash")}) {
+    const auto prompt_after = [&](const std::string& answer) {
+      Json messages = Family::question();
+      messages.push_back({{"role", "assistant"}, {"content", answer}});
+      messages.push_back(messages[0]);
+      return model.prompt(messages).text;
+    };
+    for (const char* answer :
+         {"Split on `</think>` and keep the rest.", "Drop <think>.*</think>."}) {
+      EXPECT_THAT(prompt_after(answer), HasSubstr(answer));
+    }
+    EXPECT_EQ(prompt_after("Hm.\n</think>\n\nYes"), prompt_after("Yes"));
+  }
+}
+
 TEST_F(Dialects, ASlipWithOneReadingIsReadInEveryDialect) {
   const auto expect_call = [](const Family& model, const std::string& text) {
     EXPECT_EQ(model.read(text), R"x(||f({"zip":"a\nb","days":2}))x") << text;
@@ -407,6 +463,8 @@ TEST_F(Dialects, AStopStringEndsOnlyTheContent) {
   EXPECT_EQ(model.read_until("\n", "A\nB\n</think>\n\nC\nD<tool_call>" + xml_call({})), "A\nB|C|");
   EXPECT_EQ(model.read_until("\n", "</think><tool_call>" + xml_call({})), "||f({})");
   EXPECT_EQ(model.read_until("CD", "CD</think>BC"), "CD|BC|");
+  const std::string cut = "Br<tool_call>\n<function=f>\n<parameter=zip>\nreturn 1";
+  EXPECT_EQ(model.read_until("return", "</think>" + cut), "|" + cut + "|");
   EXPECT_EQ(harmony().read_until("al",
                                  "<|channel|>analysis<|message|>all<|end|><|start|>assistant"
                                  "<|channel|>final<|message|>It is all."),

@@ -170,6 +170,16 @@ TEST_F(Sections, MiniMaxM2IsTypedByTheSchema) {
   EXPECT_EQ(minimax("M2").read("Hm.\n" + section), "Hm.||" + parsed + parsed);
 }
 
+TEST_F(Sections, MiniMaxM2KeepsAnXmlFileWithTagsLikeItsOwn) {
+  const std::string file =
+      "<service>\n  <parameter name=\"days\">1</parameter>\n"
+      "  <parameter name=\"B\">2</parameter>\n</service>\n";
+  minimax("M2").expect_round_trip(
+      "Hm.\n</think>\n\n\n<minimax:tool_call>\n<invoke name=\"f\">\n<parameter name=\"zip\">" +
+          file + "</parameter>\n</invoke>\n</minimax:tool_call>",
+      "Hm.||f(" + Json{{"zip", file}}.dump() + ")");
+}
+
 TEST_F(Sections, MiniMaxM3WritesListsAndObjectsAsElements) {
   const std::string calls = m3(
       "^<tool_call>\n^<invoke name=\"f\">^<zip>12^</zip>^<days>3^</days>"

@@ -47,6 +47,18 @@ std::optional<std::string_view> take_field(std::string_view& text, std::string_v
   return without_last_break(std::exchange(text, text.substr(early)).substr(0, early));
 }
 
+int64_t unclosed(std::string_view text, std::string_view open, std::string_view close) {
+  int64_t count = 0;
+  for (std::string_view rest = text; take_until(rest, open);) ++count;
+  for (std::string_view rest = text; take_until(rest, close);) --count;
+  return count;
+}
+
+bool ends_in_quoted_call(std::string_view text, const ReplyFormat& format) {
+  const Dialect& dialect = format.dialect;
+  return unclosed(text, format.marker(dialect.call_open), format.marker(dialect.call_close)) > 0;
+}
+
 Json json_in(std::string_view text) {
   try {
     return parse_json(unmarked(text), "a tool call");

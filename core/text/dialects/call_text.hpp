@@ -21,6 +21,11 @@ std::optional<std::string_view> take_until_last(std::string_view& text, std::str
 std::optional<std::string_view> take_field(std::string_view& text, std::string_view close,
                                            std::string_view next);
 
+// How many more times `open` occurs than `close`.
+int64_t unclosed(std::string_view text, std::string_view open, std::string_view close);
+// Whether the marker that ends this text may be that of a call which one of its values quotes.
+bool ends_in_quoted_call(std::string_view text, const ReplyFormat& format);
+
 // A discarded value if the text is not JSON.
 Json json_in(std::string_view text);
 // Also reads line breaks in strings, a comma after the last item, and closing brackets to spare.

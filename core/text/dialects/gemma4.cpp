@@ -14,9 +14,16 @@
 namespace spillway {
 namespace {
 
+// A key may have colons of its own, as "build:dev" has, so it runs to the last before its value.
+size_t end_of_bare_word(std::string_view text, std::string_view quote) {
+  const size_t end = text.find_first_of("{}[],");
+  const std::string_view words = text.substr(0, end);
+  const size_t colon = words.substr(0, words.find(quote)).rfind(':');
+  return std::min(colon, end);
+}
+
 // Puts JSON's quotes around what stands bare or between Gemma's. parse_json then judges the whole.
 std::string gemma_as_json(std::string_view text, std::string_view quote) {
-  constexpr std::string_view punctuation = "{}[],:";
   const auto quoted = [](std::string_view word) { return json_text(unmarked(word)); };
   std::string json;
   while (!(text = trimmed(text)).empty()) {
@@ -24,7 +31,7 @@ std::string gemma_as_json(std::string_view text, std::string_view quote) {
       const auto inside = take_until(text, quote);
       if (!inside) return {};
       json += quoted(*inside);
-    } else if (const size_t end = text.find_first_of(punctuation); end == 0) {
+    } else if (const size_t end = end_of_bare_word(text, quote); end == 0) {
       json += text[0];
       text.remove_prefix(1);
     } else if (end != std::string_view::npos) {

@@ -39,14 +39,20 @@ XmlParameter parameter_in(std::string_view head, const Json& function) {
   return {key, ValueSchema(function).property(key).types()};
 }
 
-// Reads one function's element. Nothing is escaped, so a value ends only where the call goes on as
-// it should, or where no other reading is left.
+// Nothing is escaped, so tags within a value look like the call's own.
+enum class Reading {
+  nested,   // each tag is closed, and those within a value close each other
+  lenient,  // a value ends where the call goes on as it should, or where no other reading is left
+};
+
+// Reads one function's element.
 class FunctionReader {
  public:
   FunctionReader(std::string_view& text, CallEnd end, const ReplyFormat& format,
-                 const XmlTags& tags)
+                 const XmlTags& tags, Reading reading)
       : text_(text),
         end_(end),
+        reading_(reading),
         tags_(tags),
         function_open_(opening_of(tags.function, tags)),
         parameter_open_(opening_of(tags.parameter, tags)),
@@ -58,7 +64,8 @@ class FunctionReader {
     while (take(text_, parameter_open_)) {
       const auto [key, types] = parameter_in(take_until(text_, ">").value_or(""), function_);
       arguments_[key] = nullptr;
-      std::optional<std::string_view> value = take_value();
+      std::optional<std::string_view> value =
+          reading_ == Reading::nested ? take_nested_value() : take_value();
       if (!value) return std::nullopt;
       if (values_in_lines_ && value->starts_with('\n')) value->remove_prefix(1);
       arguments_[key] = typed_value(types, *value);
@@ -69,6 +76,30 @@ class FunctionReader {
   }
 
  private:
+  std::optional<std::string_view> take_nested_value() {
+    const bool in_lines = values_in_lines_ && text_.starts_with('\n');
+    int64_t depth = 0;
+    for (size_t at = 0; (at = text_.find('<', at)) != std::string_view::npos; ++at) {
+      std::string_view rest = text_.substr(at);
+      if (rest.starts_with(parameter_open_)) ++depth;
+      if (!take_closing(rest, tags_.parameter) || depth-- > 0) continue;
+      const bool in_its_place = !in_lines || text_[at - 1] == '\n';
+      const bool goes_on = starts_parameter(rest, true) && (in_its_place || may_have_next(rest));
+      if (!goes_on && !ends_function(rest, true)) continue;
+      const std::string_view value = std::exchange(text_, rest).substr(0, at);
+      return values_in_lines_ ? without_last_break(value) : value;
+    }
+    return std::nullopt;
+  }
+
+  // Whether the function may have the parameter that `rest` starts with.
+  bool may_have_next(std::string_view rest) const {
+    take(rest, parameter_open_);
+    const Json& listed = member(member(function_, "parameters"), "properties");
+    return listed.empty() ||
+           listed.contains(parameter_in(take_until(rest, ">").value_or(""), function_).key);
+  }
+
   std::optional<std::string_view> take_value() {
     for (size_t at = 0; (at = text_.find('<', at)) != std::string_view::npos; ++at) {
       std::string_view rest = text_.substr(at);
@@ -101,6 +132,7 @@ class FunctionReader {
 
   std::string_view& text_;
   CallEnd end_;
+  Reading reading_;
   const XmlTags& tags_;
   std::string function_open_;
   std::string parameter_open_;
@@ -119,9 +151,15 @@ XmlTags invoke_tags(const ReplyFormat& format) {
 
 std::vector<ToolCall> read_xml_calls(std::string_view text, CallEnd end, const ReplyFormat& format,
                                      const XmlTags& tags) {
+  const bool may_slip = !ends_in_quoted_call(text, format);
   std::vector<ToolCall> calls;
   while (take(text, opening_of(tags.function, tags))) {
-    std::optional<ToolCall> call = FunctionReader(text, end, format, tags).read();
+    const std::string_view start = text;
+    std::optional<ToolCall> call = FunctionReader(text, end, format, tags, Reading::nested).read();
+    if (!call && may_slip) {
+      text = start;
+      call = FunctionReader(text, end, format, tags, Reading::lenient).read();
+    }
     if (!call) return {};
     calls.push_back(std::move(*call));
   }
@@ -133,7 +171,8 @@ std::string close_xml_call(std::string_view text, const ReplyFormat& format, con
   std::string_view value = text;
   const auto earlier = take_until_last(value, parameter_open);
   const auto head = take_until(value, ">");
-  if (!earlier || !head) return {};
+  // A tag within another's value may be text or a slip.
+  if (!earlier || !head || unclosed(*earlier, parameter_open, "</" + tags.parameter) > 0) return {};
   std::string_view name = *earlier;
   take_until_last(name, opening_of(tags.function, tags));
   const Json& function = format.function(unquoted(take_until(name, ">").value_or("")));
