@@ -13,6 +13,7 @@ target_compile_definitions(fuzz-safetensors PRIVATE
   FIXTURES="${PROJECT_SOURCE_DIR}/tests/oracle/fixtures")
 spillway_fuzzer(tokenizer spillway_text)
 spillway_fuzzer(template spillway_text)
+spillway_fuzzer(reply spillway_text)
 spillway_fuzzer(map spillway_base PkgConfig::XXHASH)
 spillway_fuzzer(profile spillway_base nlohmann_json::nlohmann_json)
 target_sources(fuzz-profile PRIVATE ${PROJECT_SOURCE_DIR}/plugins/skip-policy/profile.cpp)

@@ -64,6 +64,44 @@ def template():
     return seeds, tags | literals("core/text/jinja/*.cpp", "core/text/messages.cpp")
 
 
+def reply():
+    arguments = '{"a": "x\\n", "b": 1, "c": [{}]}'
+    described = f'{{"name": "f", "arguments": {arguments}}}'
+    invoke = '<^invoke name="f">\n<^parameter name="a">x</^parameter>\n</^invoke>\n'
+    dsml = "<^tool_calls>\n" + invoke.replace('"a"', '"a" string="true"') + "</^tool_calls>"
+    m3 = '^<tool_call>^<invoke name="f">^<a>x^</a>^<c>^<item>1^</item>^</c>^</invoke>^</tool_call>'
+    answers = [
+        ("<tool_call>", f"<think>Hm.</think><tool_call>{described}</tool_call>"),
+        (
+            "<tool_call>",
+            (
+                "<tool_call>\n<function=f>\n<parameter=a>\nx\n</parameter>\n"
+                "<parameter=b>\n1\n</parameter>\n</function>\n</tool_call>"
+            ),
+        ),
+        ("<arg_key>", "<tool_call>f<arg_key>a</arg_key><arg_value>x</arg_value></tool_call>"),
+        ("<|turn>", '<|tool_call>call:f{a:<|"|>x<|"|>,c:[1,{d:true}]}<tool_call|>'),
+        ("[TOOL_CALLS]", f"[TOOL_CALLS]f[ARGS]{arguments}[TOOL_CALLS][{described}]"),
+        ("<|start_header_id|>", f"{described}; {described}"),
+        ("<|channel|>", f" to=functions.f<|channel|>commentary<|message|>{arguments}"),
+        (
+            "<minimax:tool_call>",
+            f"<minimax:tool_call>{invoke * 2}</minimax:tool_call>".replace("^", ""),
+        ),
+        ("<mm:think>", m3.replace("^", "]<]minimax[>[")),
+        ("｜DSML｜", dsml.replace("^", "｜DSML｜")),
+        (
+            "<|tool_calls_section_begin|>",
+            (
+                "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0"
+                f"<|tool_call_argument_begin|>{arguments}<|tool_call_end|><|tool_calls_section_end|>"
+            ),
+        ),
+    ]
+    seeds = [f"{template}\n\n{answer}".encode() for template, answer in answers]
+    return seeds, {tag for seed in seeds for tag in re.findall(rb"<[^<>]+>|\[[A-Z_]+\]", seed)}
+
+
 def extent_map():
     sample = (ROOT / "tests/storage/version1.map").read_bytes()
     other_parity = sample.replace(b"\6" + bytes(7) + b"SAMPLE", b"\5" + bytes(7) + b"SAMPL")
@@ -196,6 +234,7 @@ PARSERS = {
     "safetensors": safetensors,
     "tokenizer": tokenizer,
     "template": template,
+    "reply": reply,
     "map": extent_map,
     "profile": profile,
     "grammar": grammar,
