@@ -207,11 +207,12 @@ Program Executor::write(const Pass& pass) {
     }
   }
   const Plan& plan = memory_.store().plan();
+  const bool several = plan.devices.size() > 1;
   const PerDevice<DeviceShare> shares =
-      plan.devices.size() > 1 ? prediction(shape.tokens).shares : PerDevice<DeviceShare>();
+      several ? prediction(shape.tokens).shares : PerDevice<DeviceShare>();
   context.devices = choose_devices(footprint_.tiling().tiles, plan, context.cpu_tiles, shares);
   // A tile's second use holds up the reads behind it, which a pass that loads the model waits for.
-  if (!is_mostly_loading(memory_.store()))
+  if (several && !is_mostly_loading(memory_.store()))
     context.unit_tokens = divide_tokens(shape.tokens, shares);
   return write_program(context, pass);
 }
