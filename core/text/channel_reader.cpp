@@ -38,8 +38,10 @@ class ChannelReader final : public ReplyReader {
     return in_header_ ? read_header(pending, last) : read_body(pending, last, reply);
   }
 
+  bool in_call() const override { return !in_header_ && !function_.empty(); }
+
   std::vector<ToolCall> unfinished_calls(std::string_view pending) const override {
-    if (in_header_ || function_.empty()) return {};
+    if (!in_call()) return {};
     pending = pending.substr(0, find_marker(pending, body_ends_, false).at);
     return up_to_unwritten(listed(call_with_json(function_, close_json(pending))), format_);
   }

@@ -9,6 +9,7 @@
 #include "text/jinja/template.hpp"
 #include "text/messages.hpp"
 #include "text/prompt_length.hpp"
+#include "text/quoted_markers.hpp"
 #include "text/template_variables.hpp"
 
 namespace spillway {
@@ -98,9 +99,11 @@ ChatPrompt ChatTemplate::apply(const Json& messages, const ChatOptions& options)
   if (has_tools && dialect.read_calls != nullptr && !probe.writes_calls_in(dialect)) {
     dialect.read_calls = nullptr;
   }
+  const QuotedMarkers quoted(dialect);
   const auto render_fitted = [&](Json turns, bool new_turn) {
-    return render(fit_history(std::move(turns), probe, dialect),
-                  has_tools ? *options.tools : Json(), new_turn);
+    turns = fit_history(std::move(turns), probe, dialect);
+    quoted.hide(turns);
+    return quoted.restore(render(std::move(turns), has_tools ? *options.tools : Json(), new_turn));
   };
   const auto [text, start] = options.add_generation_prompt
                                  ? open_prompt(std::move(history), dialect, render_fitted)

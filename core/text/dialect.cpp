@@ -38,14 +38,26 @@ void settle_effort(const std::vector<std::string_view>& efforts, Json& variables
 
 }  // namespace
 
+size_t Dialect::end_of_thought(std::string_view content) const {
+  constexpr size_t nowhere = std::string_view::npos;
+  const size_t first = content.find(think_close);
+  if (first == nowhere) return nowhere;
+  const auto is_quoted = [&](size_t at) {
+    return at > 0 && std::string_view(" `'\"(").find(content[at - 1]) != nowhere;
+  };
+  if (trimmed(content).starts_with(think_open)) {
+    size_t at = first;
+    while (at != nowhere && is_quoted(at)) at = content.find(think_close, at + 1);
+    return at != nowhere ? at : first;
+  }
+  const std::string_view before = content.substr(0, first);
+  const bool in_code = std::ranges::count(before, '`') % 2 == 1;
+  return in_code || is_quoted(first) || before.find(think_open) != nowhere ? nowhere : first;
+}
+
 bool Dialect::holds_thought(std::string_view content) const {
-  // Markers that are control tokens stay text in a message.
-  if (!think_open.ends_with("think>")) return false;
-  if (trimmed(content).starts_with(think_open)) return true;
-  const std::optional<std::string_view> before = take_until(content, think_close);
-  if (!before || before->find(think_open) != std::string_view::npos) return false;
-  return before->empty() ||
-         std::string_view(" `'\"(").find(before->back()) == std::string_view::npos;
+  return has_markup_thoughts() && (trimmed(content).starts_with(think_open) ||
+                                   end_of_thought(content) != std::string_view::npos);
 }
 
 void Dialect::adapt_variables(Json& variables) const {

@@ -71,9 +71,12 @@ struct Dialect {
 
   // Gives a template's variables the names and forms that its family expects.
   void adapt_variables(Json& variables) const;
-  // Whether an answer that a client sends back has its thought in it, and does not just quote a
-  // marker. The opening one may have been part of the prompt.
+  // Of an answer that a client sends back: where the marker is that closes its thought, and is not
+  // just quoted, or npos. The opening one may have been part of the prompt.
+  size_t end_of_thought(std::string_view content) const;
   bool holds_thought(std::string_view content) const;
+  // Markers that are control tokens stay text in a message.
+  bool has_markup_thoughts() const { return think_open.ends_with("think>"); }
   bool has_calls() const { return layout == Layout::channels || read_calls != nullptr; }
 };
 

@@ -66,22 +66,11 @@ class HistoryFitter {
     if (alternates) fill_missing_turns();
 
     if (is_system(messages_.front())) place_system_message();
-    protect_quoted_markers();
     return std::move(messages_);
   }
 
  private:
   bool any(bool (*holds)(const Json&)) const { return std::ranges::any_of(messages_, holds); }
-
-  // In an answer without reasoning, templates take all before a closing marker for its thought.
-  void protect_quoted_markers() {
-    for (Json& message : messages_) {
-      const std::string_view content = text_at(message, "content");
-      const bool quotes = content.find(dialect_.think_close) != std::string_view::npos &&
-                          !dialect_.holds_thought(content);
-      if (quotes && has_role(message, "assistant")) message.emplace("reasoning_content", "");
-    }
-  }
 
   // Most templates show no ids, so only its place tells which call a result answers.
   void order_results() {

@@ -75,8 +75,9 @@ void ReplyParser::read_pending(bool last, std::vector<ReplyParts>& steps) {
     std::erase(step.content, token_mark);
     if (stops_.empty()) continue;
     held_content_ += step.content;
-    step.content = ends_in_call ? content_.finish() + step.content : content_.push(step.content);
-    if (last && !more) step.content += content_.finish();
+    if (!ends_in_call) step.content = content_.push(step.content);
+    // No stop string goes on across a call, whose arguments may go out at once.
+    if ((last && !more) || reader_->in_call()) step.content += content_.finish();
     held_content_.erase(0, step.content.size());
   }
 }

@@ -53,8 +53,10 @@ class TagReader final : public ReplyReader {
     return false;
   }
 
+  bool in_call() const override { return state_ == State::call || state_ == State::bare_calls; }
+
   std::vector<ToolCall> unfinished_calls(std::string_view pending) const override {
-    if (state_ != State::call && state_ != State::bare_calls) return {};
+    if (!in_call()) return {};
     take(pending, call_open_);
     // What lies beyond a marker may belong to this call or not.
     std::vector<std::string> ends = {call_open_, call_close_};

@@ -139,7 +139,7 @@ TEST_F(AgainstJinja2, EachConstructBehavesAlike) {
   std::istringstream lines(own_file("snippets.txt"));
   for (std::string line; std::getline(lines, line);) {
     for (size_t at = 0; (at = line.find("¶")) != std::string::npos;) line.replace(at, 2, "\r\n");
-    add(line, line, user_says("hi"));
+    add(line, "{{ messages[0].content }}\n" + line, user_says("hi"));
   }
   EXPECT_EQ(compare().size(), 17);
 }

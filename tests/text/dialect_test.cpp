@@ -333,7 +333,7 @@ TEST_F(Dialects, AFileKeepsItsOwnTagsAndAWholeCallThatItQuotes) {
            "<parameter=A>1</parameter>\n<parameter=B>2</parameter>\n",
            "<parameter=code>\n1\n</parameter>\n<parameter=note>\n2\n</parameter>",
            "A = \"</parameter>\n<parameter=x>\"\nB = 2\n", "Example:\n" + quoted + "\nThe end.",
-           quoted + "\n" + quoted, "It starts with <tool_call>."}) {
+           fmt::format("{0}\n{0}", quoted), "It starts with <tool_call>."}) {
     const std::string call = xml_call({{"note", "a.md"}, {"zip", file}, {"days", "1"}});
     expect_kept(qwen("Qwen3-Coder"), "<tool_call>\n" + call, file);
   }
@@ -360,18 +360,23 @@ TEST_F(Dialects, Gemma4sKeysMayHaveColons) {
 }
 
 TEST_F(Dialects, AnEarlierAnswerThatQuotesTheEndOfAThoughtIsKeptWhole) {
-  for (const Family& model : {qwen("Qwen-Qwen3-0.6B"), qwen("Qwen3.5-4B"), glm("GLM-4.7-Flash")}) {
+  for (const Family& model :
+       {qwen("Qwen-Qwen3-0.6B"), qwen("Qwen3.5-4B"), glm("GLM-4.7-Flash"), qwen("Qwen-QwQ-32B"),
+        qwen("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"), qwen("MiniMax-M2")}) {
     const auto prompt_after = [&](const std::string& answer) {
       Json messages = Family::question();
       messages.push_back({{"role", "assistant"}, {"content", answer}});
       messages.push_back(messages[0]);
-      return model.prompt(messages).text;
+      return model.prompt(messages, {.tools = &no_tools}).text;
     };
-    for (const char* answer :
-         {"Split on `</think>` and keep the rest.", "Drop <think>.*</think>."}) {
+    for (const std::string answer : {"Split on `</think>` and keep the rest.",
+                                     "Drop <think>.*</think>.", "So:\n```\n</think>\n```"}) {
       EXPECT_THAT(prompt_after(answer), HasSubstr(answer));
+      EXPECT_EQ(prompt_after("<think>\nOn `</think>`.\n</think>\n\n" + answer),
+                prompt_after("Hm.\n</think>\n\n" + answer));
+      EXPECT_THAT(prompt_after("Hm.\n</think>\n\n" + answer), HasSubstr(answer));
     }
-    EXPECT_EQ(prompt_after("Hm.\n</think>\n\nYes"), prompt_after("Yes"));
+    EXPECT_THAT(prompt_after("Hm.\n</think>\n\nYes"), testing::Not(HasSubstr("Hm.")));
   }
 }
 
@@ -469,6 +474,23 @@ TEST_F(Dialects, AStopStringEndsOnlyTheContent) {
                                  "<|channel|>analysis<|message|>all<|end|><|start|>assistant"
                                  "<|channel|>final<|message|>It is all."),
             "all|It is |");
+}
+
+TEST_F(Dialects, TextThatMayStartAStopStringGoesOutBeforeTheNextCall) {
+  const auto expect_sent = [](const Family& model, const std::string& answer) {
+    ReplyFormat format = model.prompt(Family::question()).reply;
+    format.stops = {"return"};
+    const Received cut = model.stream(format, answer, ReplyStream::End::cut_short);
+    EXPECT_EQ(cut.reply.content, "Here");
+    EXPECT_EQ(cut.broken.size(), 1U);
+  };
+  expect_sent(qwen("Qwen3.5-4B"), "</think>Here<tool_call>\n<function=f>\n<parameter=zip>\n12");
+  expect_sent(harmony(),
+              "<|channel|>commentary<|message|>Here<|end|><|start|>assistant"
+              R"(<|channel|>commentary to=functions.f<|message|>{"zip":"12)");
+  EXPECT_EQ(
+      qwen("Qwen3.5-4B").read_until("return", "</think>re<tool_call>" + xml_call({}) + "turn"),
+      "|return|f({})");
 }
 
 TEST_F(Dialects, LongNumbersKeepTheirDigitsInCallsBothWays) {
