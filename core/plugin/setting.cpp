@@ -72,7 +72,8 @@ uint64_t Setting::size() const {
 uint64_t Setting::budget() const {
   const uint64_t bytes = size();
   if (bytes > 0 && bytes < KiB && std::isdigit(text().back() & 0xFF) != 0) {
-    refuse("{0} {1} would be {1} bytes. Add a unit, as in {1}GiB.", place, text());
+    refuse("{0} {1} would be a number of bytes. Add a unit, as in {1}GiB or {1}.5GiB.", place,
+           text());
   }
   return bytes;
 }

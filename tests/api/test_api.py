@@ -159,14 +159,15 @@ def test_a_models_template_is_applied_and_messages_stay_text(tmp_path):
 
 
 def test_the_callers_template_gets_the_thinking_switch():
-    with Engine(story_model(), chat_template="{{ enable_thinking | default('unset') }}") as engine:
+    template = "{{ messages[0].content }} {{ enable_thinking | default('unset') }}"
+    with Engine(story_model(), chat_template=template) as engine:
         for thinking, text in [
             (0, "unset"),
             (spw.THINKING_ON, "True"),
             (spw.THINKING_OFF, "False"),
         ]:
             prompt = engine.chat(("user", "a"), thinking=thinking)
-            assert b"".join(map(engine.token_text, prompt)).decode().strip() == text
+            assert b"".join(map(engine.token_text, prompt)).decode().split() == ["a", text]
         refused("SPW_THINKING", engine.chat, ("user", "a"), thinking=3)
         refused("content is NULL", engine.chat, ("user", None))
         refused("limit is 65536", engine.chat, *[("user", "")] * 65537)
@@ -272,7 +273,7 @@ def test_an_answer_keeps_to_each_kind_of_constraint(engine):
 
 def test_a_constraint_that_knows_the_chat_leaves_reasoning_free(tmp_path):
     answer = with_controls("<think>Hm.</think>No.", "</?think>")
-    with Engine(write_scripted_model(tmp_path / "model.gguf", "Hi", answer)) as engine:
+    with Engine(write_scripted_model(tmp_path / "model.gguf", "{{ messages }}", answer)) as engine:
         messages = spw.array(spw.Message, [spw.Message(b"user", b"Hi")])
         chat = c.pointer(spw.Chat(c.sizeof(spw.Chat), 0, messages, 1))
         prompt = engine.chat(("user", "Hi"))

@@ -266,7 +266,7 @@ def test_reasoning_has_its_own_field(batch, tmp_path):
 def test_channels_are_sorted_as_the_template_says(batch, tmp_path):
     script = "<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>Yes."
     batch.model = write_scripted_model(
-        tmp_path / "model.gguf", "<|channel|>", with_controls(script)
+        tmp_path / "model.gguf", "{{ messages }}<|channel|>", with_controls(script)
     )
     batch.write({"messages": [{"role": "user", "content": "Hi"}]})
     run(command("batch", batch.model, "-f", batch.input, "-o", batch.output, "-t", 0))

@@ -177,7 +177,9 @@ def test_a_full_disk_leaves_the_history_as_it_was(listening_for, tmp_path):
 
 
 def test_a_model_cannot_send_the_terminal_commands(tmp_path):
-    model = write_scripted_model(tmp_path / "model.gguf", "Say", ["\x1b]0;title\a\x9b2J£"])
+    model = write_scripted_model(
+        tmp_path / "model.gguf", "{{ messages }}", ["\x1b]0;title\a\x9b2J£"]
+    )
     with Chat(model) as chat:
         assert chat.type("Hi").startswith("]0;title2J£\r\n")
     program, *arguments = command("run", model, "-t", 0, "-p", "Hi")
@@ -185,7 +187,9 @@ def test_a_model_cannot_send_the_terminal_commands(tmp_path):
 
 
 def test_from_a_pipe_each_line_is_a_message_and_only_answers_come_out(tmp_path):
-    model = write_scripted_model(tmp_path / "model.gguf", "Say", ["<think>Hm.", "</think>Yes."])
+    model = write_scripted_model(
+        tmp_path / "model.gguf", "{{ messages }}", ["<think>Hm.", "</think>Yes."]
+    )
     result = run(
         command("chat", model, "-t", 0), input="\ufeffHi\r\n\r\nAgain\r\n/exit\r\nUnread\r\n"
     )

@@ -71,7 +71,8 @@ def test_plan_leaves_out_a_card_that_would_not_help_and_says_why():
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--vram", "1,5GiB"], "lists 2 sizes, and there is one device"),
+        (["--vram", "1GiB,5GiB"], "lists 2 sizes, and there is one device"),
+        (["--vram", "1,5GiB"], "as in 1GiB or 1.5GiB"),
         (["--vram", "8GiB,"], "--vram"),
         (["--gpus", "0;1"], "--gpus"),
         (["--gpu", "rtx3090", "--pcie", "4x16,4x4"], "Give one for each card"),

@@ -107,8 +107,9 @@ def test_parallel_calls_have_their_own_ids_and_can_be_switched_off(scripted, ask
 
 
 def test_tools_are_refused_where_their_calls_could_not_be_read(tmp_path):
+    source = "{{ tools }}{{ messages[0].content }}"
     with (
-        Server(write_scripted_model(tmp_path / "model.gguf", "{{ tools }}", ["Yes."])) as server,
+        Server(write_scripted_model(tmp_path / "model.gguf", source, ["Yes."])) as server,
         pytest.raises(openai.BadRequestError, match="cannot be read"),
     ):
         server.chat("Hi", tools=TOOLS)
