@@ -13,7 +13,7 @@
 #include "queue.hpp"
 #include "regions.hpp"
 #include "spillway/gpu_choice.hpp"
-#include "spillway/sized.hpp"
+#include "spillway/kernels.hpp"
 
 namespace spw::cuda {
 namespace {
@@ -65,28 +65,60 @@ class CudaKernels {
     if (drives_a_display(gpu_.ordinal))
       display_bytes_ = options.integer("display_margin") * mebibyte;
   }
-  ~CudaKernels() { cudaSetDevice(gpu_.ordinal); }
-
-  // The instance, with its GPU made the calling thread's.
-  static CudaKernels& enter(void* self) {
-    auto& kernels = *static_cast<CudaKernels*>(self);
-    cudaSetDevice(kernels.gpu_.ordinal);
-    return kernels;
-  }
-
-  const Gpu& gpu() const { return gpu_; }
-  Regions& regions() { return regions_; }
-  Copier& copier() { return copier_; }
-  Queue& queue(int32_t index) { return index == SPW_QUEUE_COPY ? link_ : compute_; }
+  ~CudaKernels() { enter(); }
 
   spw_device describe() const {
+    enter();
     spw_device device = device_;
     require(cudaMemGetInfo(&device.free_bytes, &device.total_bytes), "ask for the free VRAM");
     device.free_bytes -= std::min(device.free_bytes, display_bytes_);
     return device;
   }
 
+  void* reserve_region(uint64_t most_bytes) {
+    enter();
+    return regions_.reserve(most_bytes);
+  }
+  void resize_region(void* region, uint64_t bytes) {
+    enter();
+    regions_.resize(region, bytes);
+  }
+  void release_region(void* region) {
+    enter();
+    regions_.release(region);
+  }
+  void* register_memory(void* address, uint64_t bytes, int32_t memory) {
+    enter();
+    return copier_.register_memory(address, bytes, memory);
+  }
+  void unregister_memory(void* address) {
+    enter();
+    copier_.unregister_memory(address);
+  }
+
+  void* create_event() const {
+    enter();
+    return new Event;
+  }
+  void destroy_event(void* event) const {
+    enter();
+    delete static_cast<Event*>(event);
+  }
+  void record_event(int32_t index, void* event) {
+    enter();
+    static_cast<Event*>(event)->record(queue(index), index == SPW_QUEUE_COPY);
+  }
+  void await_event(int32_t index, void* event) {
+    enter();
+    static_cast<Event*>(event)->await_in(queue(index));
+  }
+  bool query_event(void* event, bool block) const {
+    enter();
+    return static_cast<Event*>(event)->reached(block);
+  }
+
   void copy(int32_t index, const spw_copy& copy) {
+    enter();
     if (copy.rows == 0 || copy.row_bytes == 0) return;
     queue(index).add("copy", [&] {
       if (index == SPW_QUEUE_COPY) return Copier::copy_in_turn(link_.stream(), copy);
@@ -94,7 +126,15 @@ class CudaKernels {
     });
   }
 
+  static void check(const spw_operation& operation) { check_supported(operation); }
+  uint64_t scratch_bytes(const spw_operation& operation) const {
+    return cuda::scratch_bytes(gpu_, operation);
+  }
+  uint64_t packed_bytes(uint64_t tokens, uint64_t columns, uint64_t weight_types) const {
+    return cuda::packed_bytes(gpu_, tokens, columns, weight_types);
+  }
   void run(const spw_run& run) {
+    enter();
     compute_.add(run.operation_count == 1 ? run.operations->name : "run", [&] {
       graphs_.run(run, compute_.stream(), [&](cudaStream_t stream) {
         launch_run({gpu_, stream}, blas_, run);
@@ -103,6 +143,10 @@ class CudaKernels {
   }
 
  private:
+  // Makes this GPU the calling thread's, as each call of CUDA needs.
+  void enter() const { cudaSetDevice(gpu_.ordinal); }
+  Queue& queue(int32_t index) { return index == SPW_QUEUE_COPY ? link_ : compute_; }
+
   spw_device device_{sizeof(spw_device)};
   uint64_t display_bytes_ = 0;
   Gpu gpu_;
@@ -114,64 +158,6 @@ class CudaKernels {
   Queue compute_;
   Queue link_;
 };
-
-constexpr auto enter = CudaKernels::enter;
-
-constexpr spw_kernels kernels_table{
-    sizeof(spw_kernels),
-    [](void* self, spw_device* device, spw_error* error) {
-      return guard(error, [&] {
-        const spw_device ours = enter(self).describe();
-        copy_sized(device, &ours);
-      });
-    },
-    [](void* self, uint64_t most_bytes, void** region, spw_error* error) {
-      return guard(error, [&] { *region = enter(self).regions().reserve(most_bytes); });
-    },
-    [](void* self, void* region, uint64_t bytes, spw_error* error) {
-      return guard(error, [&] { enter(self).regions().resize(region, bytes); });
-    },
-    [](void* self, void* region) { enter(self).regions().release(region); },
-    [](void* self, void* address, uint64_t bytes, int32_t memory, void** mapped, spw_error* error) {
-      return guard(error,
-                   [&] { *mapped = enter(self).copier().register_memory(address, bytes, memory); });
-    },
-    [](void* self, void* address) { enter(self).copier().unregister_memory(address); },
-    [](void* self, void** event, spw_error* error) {
-      enter(self);
-      return guard(error, [&] { *event = new Event; });
-    },
-    [](void* self, void* event) {
-      enter(self);
-      delete static_cast<Event*>(event);
-    },
-    [](void* self, int32_t queue, void* event, spw_error* error) {
-      return guard(error, [&] {
-        static_cast<Event*>(event)->record(enter(self).queue(queue), queue == SPW_QUEUE_COPY);
-      });
-    },
-    [](void* self, int32_t queue, void* event, spw_error* error) {
-      return guard(error, [&] { static_cast<Event*>(event)->await_in(enter(self).queue(queue)); });
-    },
-    [](void* self, void* event, int32_t block, int32_t* reached, spw_error* error) {
-      enter(self);
-      return guard(error, [&] { *reached = static_cast<Event*>(event)->reached(block != 0); });
-    },
-    [](void* self, int32_t queue, const spw_copy* copy, spw_error* error) {
-      return guard(error, [&] { enter(self).copy(queue, read_sized(copy)); });
-    },
-    [](void*, const spw_operation* operation, spw_error* error) {
-      return guard(error, [&] { check_supported(*operation); });
-    },
-    [](void* self, const spw_operation* operation) {
-      return scratch_bytes(static_cast<CudaKernels*>(self)->gpu(), *operation);
-    },
-    [](void* self, uint64_t tokens, uint64_t columns, uint64_t weight_types) {
-      return packed_bytes(static_cast<CudaKernels*>(self)->gpu(), tokens, columns, weight_types);
-    },
-    [](void* self, const spw_run* run, spw_error* error) {
-      return guard(error, [&] { enter(self).run(read_sized(run)); });
-    }};
 
 constexpr std::array cuda_options{
     spw_option{"display_margin", SPW_OPTION_INTEGER, "512",
@@ -189,8 +175,6 @@ constexpr std::array cuda_options{
 const spw_plugin* spw_plugin_entry() {
   static constexpr spw_plugin plugin = spw::make_plugin<spw::cuda::CudaKernels>(
       "kernels-cuda", "Computes on an NVIDIA GPU", spw::cuda::cuda_options,
-      [](const char* id) -> const void* {
-        return std::string_view(id) == SPW_KERNELS_INTERFACE ? &spw::cuda::kernels_table : nullptr;
-      });
+      spw::find_kernels<spw::cuda::CudaKernels>);
   return &plugin;
 }
