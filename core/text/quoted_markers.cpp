@@ -3,18 +3,15 @@
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "text/messages.hpp"
+#include "text/sampler.hpp"
 
 namespace spillway {
 namespace {
 
 // Digits pass through JSON and changes of case.
-std::string random_digits() {
-  std::random_device random;
-  return fmt::format("{:010}{:010}", random(), random());
-}
+std::string random_digits() { return fmt::format("{:010}{:010}", random_seed(), random_seed()); }
 
 }  // namespace
 
