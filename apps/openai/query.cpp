@@ -129,6 +129,25 @@ Query QueryReader::read(Endpoint endpoint, const Json& body, const UnknownParame
   return query;
 }
 
+std::vector<Token> QueryReader::chat_tokens(Fields& fields) const {
+  check_chat_size(fields, engine_.tokenizer(), engine_.context());
+  ChatOptions options = chat_options(fields);
+  options.add_generation_prompt = fields.flag("add_generation_prompt").value_or(true);
+  return chat_template().apply(fields.any("messages"), options).tokens;
+}
+
+const ChatTemplate& QueryReader::chat_template() const {
+  if (!template_) refuse("{}", why_no_template_);
+  return *template_;
+}
+
+ChatOptions QueryReader::chat_options(Fields& fields) const {
+  return {.tools = offered_tools(fields),
+          .thinking = thinking_switch(fields, defaults_.thinking),
+          .variables = &fields.object("chat_template_kwargs"),
+          .effort = fields.text("reasoning_effort").value_or(defaults_.effort)};
+}
+
 QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Request& request) const {
   const Json& messages = required(fields, "messages");
   check_chat_size(fields, engine_.tokenizer(), engine_.context());
@@ -140,14 +159,11 @@ QueryReader::Prompts QueryReader::read_chat(Fields& fields, Query& query, Reques
   }
   query.parallel_calls = fields.flag("parallel_tool_calls").value_or(true);
 
-  if (!template_) refuse("{}", why_no_template_);
-  const ChatOptions options{.tools = offered_tools(fields),
-                            .thinking = thinking_switch(fields, defaults_.thinking),
-                            .variables = &fields.object("chat_template_kwargs"),
-                            .context = engine_.context(),
-                            .effort = fields.text("reasoning_effort").value_or(defaults_.effort)};
+  const ChatTemplate& chat = chat_template();
+  ChatOptions options = chat_options(fields);
+  options.context = engine_.context();
   ChatPrompt prompt = blaming("messages", [&] {
-    ChatPrompt applied = template_->apply(messages, options);
+    ChatPrompt applied = chat.apply(messages, options);
     check(applied.tokens);
     return applied;
   });

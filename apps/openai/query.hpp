@@ -68,10 +68,14 @@ class QueryReader {
   // to, both go there instead. `rewritten` are the parameters of the API that the body came from.
   Query read(Endpoint endpoint, const Json& body, const UnknownParameter& report = {},
              std::span<const char* const> rewritten = {}) const;
+  // The prompt of a chat's body, even if it is longer than the context.
+  std::vector<Token> chat_tokens(Fields& fields) const;
 
  private:
   using Prompts = std::vector<std::vector<Token>>;
 
+  const ChatTemplate& chat_template() const;
+  ChatOptions chat_options(Fields& fields) const;
   Prompts read_chat(Fields& fields, Query& query, Request& request) const;
   Prompts read_completion(Fields& fields, Query& query, Request& request) const;
   void check(const std::vector<Token>& prompt) const;

@@ -7,7 +7,6 @@
 #include "openai/api_error.hpp"
 #include "openai/chat_body.hpp"
 #include "openai/fields.hpp"
-#include "openai/query_limits.hpp"
 #include "text/utf8.hpp"
 
 namespace spillway {
@@ -20,20 +19,6 @@ constexpr size_t most_described_tokens = 65536;
 std::string_view token_text(const Tokenizer& tokenizer, Token token) {
   const std::string_view piece = tokenizer.piece(token);
   return piece.empty() ? std::string_view(tokenizer.vocabulary().spellings[token]) : piece;
-}
-
-std::vector<Token> tokens_of_chat(const ServedModel& model, Fields& fields) {
-  const Tokenizer& tokenizer = model.engine.tokenizer();
-  check_chat_size(fields, tokenizer, model.engine.context());
-  const std::optional<bool> thinking = fields.flag("enable_thinking");
-  const ChatOptions options{
-      .tools = fields.any("tool_choice") == "none" ? nullptr : &fields.any("tools"),
-      .thinking = thinking ? thinking : model.defaults.thinking,
-      .variables = &fields.object("chat_template_kwargs"),
-      .add_generation_prompt = fields.flag("add_generation_prompt").value_or(true),
-      .effort = fields.text("reasoning_effort").value_or(model.defaults.effort)};
-  const ChatTemplate chat_template(tokenizer, model.defaults.chat_template);
-  return chat_template.apply(fields.any("messages"), options).tokens;
 }
 
 std::vector<Token> tokens_of_text(const ServedModel& model, Fields& fields) {
@@ -64,7 +49,7 @@ Json tokenize(const ServedModel& model, const Json& body) {
   const Tokenizer& tokenizer = model.engine.tokenizer();
   const std::vector<Token> tokens = fields.any("messages").is_null()
                                         ? tokens_of_text(model, fields)
-                                        : tokens_of_chat(model, fields);
+                                        : model.reader.chat_tokens(fields);
   const bool with_pieces = fields.flag("with_pieces").value_or(false);
   const bool with_spellings = fields.flag("return_token_strs").value_or(false);
   if ((with_pieces || with_spellings) && tokens.size() > most_described_tokens) {
@@ -116,7 +101,7 @@ Json describe_tokenizer(const ServedModel& model) {
 Json count_message_tokens(const ServedModel& model, const Json& body) {
   const Json chat = chat_body_of_messages(body, model.defaults.thinking.value_or(false));
   Fields fields(chat);
-  return {{"input_tokens", tokens_of_chat(model, fields).size()}};
+  return {{"input_tokens", model.reader.chat_tokens(fields).size()}};
 }
 
 }  // namespace spillway

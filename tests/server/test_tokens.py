@@ -4,6 +4,8 @@ import json
 
 import pytest
 from programs import STORY_PROMPT, command, run, story_model
+from scripted_model import write_scripted_model
+from serving import Server
 from weather import post
 
 
@@ -33,6 +35,24 @@ def test_tokenize_gives_pieces_and_takes_a_chat(stories):
     chat = {"messages": [{"role": "user", "content": STORY_PROMPT}]}
     usage = post(stories, "/v1/chat/completions", chat | {"max_tokens": 1})[1]["usage"]
     assert post(stories, "/tokenize", chat)[1]["count"] == usage["prompt_tokens"]
+
+
+def test_tokenize_switches_thinking_as_a_chat_does(tmp_path):
+    source = "{{ messages[0].content }}{{ enable_thinking | default('unset') }}"
+    with Server(write_scripted_model(tmp_path / "model.gguf", source, ["Yes."])) as server:
+        for fields, switch in [
+            ({}, "unset"),
+            ({"reasoning_effort": "none"}, "False"),
+            ({"reasoning_effort": "high"}, "True"),
+            ({"reasoning_effort": "high", "enable_thinking": False}, "False"),
+            ({"enable_thinking": False, "chat_template_kwargs": {"enable_thinking": True}}, "True"),
+        ]:
+            chat = {"messages": [{"role": "user", "content": "Hi"}], **fields}
+            tokens = post(server, "/tokenize", chat)[1]["tokens"]
+            text = post(server, "/detokenize", {"tokens": tokens})[1]["content"]
+            assert text.endswith("Hi" + switch)
+            usage = post(server, "/v1/chat/completions", chat | {"max_tokens": 1})[1]["usage"]
+            assert len(tokens) == usage["prompt_tokens"]
 
 
 @pytest.mark.parametrize(
