@@ -84,7 +84,7 @@ Measurement Workloads::decode_random(uint64_t tokens, uint64_t filled) {
       sequence.feed(std::span(text).subspan(fed, std::min(at_once, end - fed)));
     }
   };
-  feed_up_to(filled, engine_.report().pass_tokens);
+  feed_up_to(filled, engine_.report().span_tokens);
   feed_up_to(filled + settling_passes, 1);
   engine_.totals() = {};
   const uint64_t start_ns = now_ns();
