@@ -8,6 +8,10 @@ namespace {
 
 constexpr unsigned fixed_table_entries = 256;
 constexpr uint64_t largest_segment_bytes = 1 << 30;
+// Registering stops all reads, for some 70 ms with 256 MiB of huge pages, and saves only a few
+// microseconds a read. So it is for rings, and not for the blocks of a large cache.
+constexpr uint64_t fillings_before_fixing = 8;
+constexpr uint64_t most_fixed_bytes = largest_segment_bytes;
 constexpr uint64_t worker_wake_ns = 40'000;
 
 }  // namespace
@@ -57,6 +61,7 @@ void UringReader::unregister_buffer(void* address) {
     if (const auto index = segment->second.index) {
       set_fixed(*index, {});
       free_indices_.push_back(*index);
+      fixed_bytes_ -= segment->second.bytes;
     }
     segment = segments_.erase(segment);
   }
@@ -67,26 +72,26 @@ bool UringReader::set_fixed(unsigned index, iovec range) {
   return io_uring_register_buffers_update_tag(&ring_, index, &range, &no_tag, 1) == 1;
 }
 
-// Registering with the kernel faults in every page on this thread, and pays off only in a buffer
-// that is filled again and again. So a segment is registered when its second filling starts.
-std::optional<unsigned> UringReader::fixed_index(std::byte* destination, uint64_t bytes) {
+const UringReader::Segment* UringReader::serve(std::byte* destination, uint64_t bytes) {
   const auto after = segments_.upper_bound(destination);
-  if (after == segments_.begin()) return std::nullopt;
+  if (after == segments_.begin()) return nullptr;
   auto& [start, segment] = *std::prev(after);
-  if (destination + bytes > start + segment.bytes) return std::nullopt;
+  if (destination + bytes > start + segment.bytes) return nullptr;
   segment.served += bytes;
-  if (segment.index || segment.served <= segment.bytes || free_indices_.empty() || fixing_failed_) {
-    return segment.index;
+  if (segment.index || segment.served <= fillings_before_fixing * segment.bytes ||
+      fixed_bytes_ + segment.bytes > most_fixed_bytes || free_indices_.empty() || fixing_failed_) {
+    return &segment;
   }
   if (set_fixed(free_indices_.back(), {start, segment.bytes})) {
     segment.index = free_indices_.back();
     free_indices_.pop_back();
+    fixed_bytes_ += segment.bytes;
   } else {
     fixing_failed_ = true;
     host_.log(SPW_LOG_INFO,
               "io_uring cannot lock its buffers, so reads take more CPU time. Raise `ulimit -l`.");
   }
-  return segment.index;
+  return &segment;
 }
 
 void UringReader::submit(const spw_read& read, const Shard& shard) {
@@ -123,7 +128,9 @@ void UringReader::prepare(Transfer& transfer) {
   const uint64_t bytes =
       std::min(place.bytes, round_up(transfer.piece.bytes, file.alignment()) - transfer.arrived);
   const uint64_t offset = place.offset;
-  const auto index = fixed_index(destination, bytes);
+  const Segment* segment = serve(destination, bytes);
+  const auto index = segment != nullptr ? segment->index : std::nullopt;
+  const bool has_pages = segment != nullptr && segment->served > segment->bytes;
 
   io_uring_sqe* entry = io_uring_get_sqe(&ring_);  // there is one for each transfer
   if (index) {
@@ -132,7 +139,7 @@ void UringReader::prepare(Transfer& transfer) {
     io_uring_prep_read(entry, file.descriptor(), destination, bytes, offset);
   }
   // Page faults and copies from RAM are work for the kernel's threads, side by side.
-  transfer.takes_cpu_time = !index || file.alignment() == 1 || file.in_ram();
+  transfer.takes_cpu_time = !has_pages || file.alignment() == 1 || file.in_ram();
   if (transfer.takes_cpu_time) io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
   io_uring_sqe_set_data(entry, &transfer);
   ++in_kernel_;

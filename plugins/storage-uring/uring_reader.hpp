@@ -51,7 +51,8 @@ class UringReader final : public Reader {
     std::optional<unsigned> index;  // in the kernel's table
   };
 
-  std::optional<unsigned> fixed_index(std::byte* destination, uint64_t bytes);
+  // Counts a read into its segment, if it has one, and registers that once it pays.
+  const Segment* serve(std::byte* destination, uint64_t bytes);
   bool set_fixed(unsigned index, iovec range);
   void start_pieces();
   void prepare(Transfer& transfer);
@@ -74,6 +75,7 @@ class UringReader final : public Reader {
   uint64_t next_waking_ns_ = 0;
   std::map<std::byte*, Segment> segments_;
   std::vector<unsigned> free_indices_;
+  uint64_t fixed_bytes_ = 0;
   bool fixing_failed_ = false;
 };
 

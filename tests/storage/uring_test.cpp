@@ -42,6 +42,25 @@ TEST_F(Uring, SaysSoAndRunsWhereDirectReadsAreRefused) {
               HasSubstr(path + " refuses O_DIRECT"));
 }
 
+// Registering stops all reads for a while, and a cache of experts has hundreds of blocks.
+TEST_F(Uring, RegistersOnlyABufferThatIsFilledAgainAndAgain) {
+  DriveQueue storage(create("storage-uring"));
+  const uint32_t shard = storage.open(path).shard;
+  const auto buffer = std::make_shared<ReadBuffer>(storage, 16 * page_bytes);
+  const auto is_registered_after = [&](int fillings) {
+    for (int i = 0; i < fillings; ++i) {
+      storage.wait(storage.submit(
+          {.reads = {{{shard, 0, buffer->size()}, buffer->data()}}, .buffer = buffer}));
+    }
+    std::string files;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fdinfo"))
+      files += read_file(entry);
+    return files.find(fmt::format("{}/", static_cast<void*>(buffer->data()))) != std::string::npos;
+  };
+  EXPECT_FALSE(is_registered_after(8));
+  EXPECT_TRUE(is_registered_after(1));
+}
+
 TEST_F(Uring, ReadsFromEveryCopy) {
   // One byte of every page tells the copies apart, except in the pages by which they are compared.
   content = std::string(128 * 32 * page_bytes - 31 * page_bytes, 'a');
