@@ -14,12 +14,19 @@ namespace {
 constexpr size_t most_prepared_shapes = 96;
 constexpr uint64_t paced_tokens = 1024;
 constexpr uint64_t runs_queued_ahead = 4;
-constexpr uint64_t usual_span_tokens = 65536;
+// An interrupted span is lost, so it is no longer than it takes to hide its slowest road.
+constexpr uint64_t span_tokens_for_drive = 65536;
+constexpr uint64_t span_tokens_for_link = 16384;
 
 PassShape shared_shape(uint64_t tokens) { return chain_shape(tokens, most_matvec_tokens, tokens); }
 
 uint64_t least_cpu_tokens(const Footprint& footprint) {
   return footprint.tiling().experts.empty() ? most_matvec_tokens : most_narrow_tokens;
+}
+
+bool spills(const Tiling& tiling, const Budgets& budgets) {
+  return tiling.bytes > budgets.device_bytes ||
+         (tiling.experts.empty() ? budgets.device_weights : budgets.device_experts);
 }
 
 bool is_mostly_loading(const WeightStore& store) {
@@ -34,9 +41,7 @@ bool is_mostly_loading(const WeightStore& store) {
 void allow_wide_cpu_passes(Allowance& allowance, const Footprint& footprint, const KernelSet& cpu) {
   Budgets& budgets = allowance.budgets;
   const Tiling& tiling = footprint.tiling();
-  const bool spills = tiling.bytes > budgets.device_bytes ||
-                      (tiling.experts.empty() ? budgets.device_weights : budgets.device_experts);
-  if (!spills) return;
+  if (!spills(tiling, budgets)) return;
   for (uint64_t tokens = most_shared_tokens; tokens > least_cpu_tokens(footprint); tokens /= 2) {
     const uint64_t bytes = shared_workspace_bytes(footprint, cpu, shared_shape(tokens));
     if (bytes > less(budgets.ram_bytes, tiling.bytes) / 4) continue;
@@ -103,13 +108,16 @@ uint64_t Executor::most_tokens(uint64_t kv_bytes) {
       return state.borrows_from && state.kind == StateKind::windowed;
     });
   };
-  if (memory_.store().experts() == 0 || memory_.costs().bandwidths.drive == 0 ||
+  const bool has_drive = memory_.costs().bandwidths.drive > 0;
+  if (memory_.store().experts() == 0 ||
+      !(has_drive || spills(footprint_.tiling(), memory_.allowance().budgets)) ||
       std::ranges::any_of(footprint_.steps(), borrows)) {
     return limits().pass_tokens;
   }
   const uint64_t room =
       std::min(less(limits().cache_bytes, kv_bytes), memory_.allowance().budgets.device_bytes / 8);
-  const uint64_t asked = runtime_.pipeline().span_tokens.value_or(usual_span_tokens);
+  const uint64_t asked = runtime_.pipeline().span_tokens.value_or(has_drive ? span_tokens_for_drive
+                                                                            : span_tokens_for_link);
   return std::clamp(asked / limits().pass_tokens, uint64_t{1}, 1 + room / chunk_bytes_) *
          limits().pass_tokens;
 }

@@ -96,16 +96,24 @@ void ExpertDispatcher::run(const Program::Routed& stage, const Scratch& scratch,
   totals.traffic[Road::cpu] += for_cpu_.size() * layer_->bytes();
   early_.learn(stage.layer, demand_);
   if (record_) record_->add(stage.first_token, choices_, layer_->chosen);
-  ++steps_;
+  if (!stage.more_chunks) ++steps_;
+}
+
+// A prompt's experts go past exclusive caches, where keeping each would take another down to RAM.
+ExpertCache::Stay ExpertDispatcher::choose_stay(const Program::Routed& stage) const {
+  using enum ExpertCache::Stay;
+  if (!stage.in_span && !is_wide()) return kept;
+  if (reads_experts()) return stage.in_span ? passing_layer : passing;
+  const bool has_room = cache_.spare_slots(layer_->first) > layer_->count;
+  return cache_.exclusive(layer_->first) && has_room ? passing_layer : kept;
 }
 
 // All of the layer's misses go out together, before anything else is queued.
 void ExpertDispatcher::start_reads(const Program::Routed& stage, ExpertTotals& experts) {
-  using enum ExpertCache::Stay;
-  passing_ = store_.plan().expert_weights[Tier::storage] > 0 && (stage.in_span || is_wide());
-  cache_.begin_step(*layer_, chosen_, !passing_ ? kept : stage.in_span ? passing_layer : passing);
+  stay_ = choose_stay(stage);
+  cache_.begin_step(*layer_, chosen_, stay_);
   if (!stage.more_chunks) read_ahead_.settle(*layer_, experts);
-  if (passing_) return;
+  if (passing()) return;
   for (const ExpertId id : chosen_) {
     if (arrived(id, Tier::device) || arrived(id, Tier::ram)) continue;
     // In a cache that is smaller than the layer, the rest follow as slots come free.
@@ -160,7 +168,7 @@ double ExpertDispatcher::compute(const Program::Routed& stage, const Scratch& sc
   waited_ = false;
   for (bool first = true; !left_[Tier::device].empty() || !left_[Tier::ram].empty();
        first = false) {
-    if (passing_) sweep(stage);
+    if (passing()) sweep(stage);
     take_arrived(Tier::ram);
     const bool on_cpu = !group_[Tier::ram].empty();
     // The CPU goes last where it would keep this thread busy.
@@ -181,8 +189,25 @@ double ExpertDispatcher::compute(const Program::Routed& stage, const Scratch& sc
       waited_ = true;
     }
   }
-  if (passing_) sweep(stage);
+  if (passing()) sweep(stage);
+  if (stay_ == ExpertCache::Stay::passing_layer) fetch_next_layer(stage);
   return cpu_seconds;
+}
+
+// While this layer computes, if the caches can spare the slots. Else it takes this layer's own, and
+// crosses the link during attention.
+void ExpertDispatcher::fetch_next_layer(const Program::Routed& stage) {
+  const ExpertLayer* next = next_layer(stage);
+  if (next == nullptr || advice_.certain == 0) return;
+  if (reads_experts() || cache_.spare_slots(next->first) <= layer_->count + next->count) {
+    if (stage.more_chunks) return;
+    cache_.begin_step(*next, {}, stay_);
+  }
+  fetch_ahead(*next, advice_);
+}
+
+const ExpertLayer* ExpertDispatcher::next_layer(const Program::Routed& stage) const {
+  return stage.layer + 1 < store_.weights().experts.size() ? layer_ + 1 : nullptr;
 }
 
 // Later layers are read whole if this one was nearly all chosen.
@@ -307,14 +332,13 @@ void ExpertDispatcher::start_on_cpu(const Program::Routed& stage, std::span<std:
 }
 
 void ExpertDispatcher::follow_advice(const Program::Routed& stage, ExpertTotals& experts) {
-  const ExpertLayer* next =
-      stage.layer + 1 < store_.weights().experts.size() ? layer_ + 1 : nullptr;
+  const ExpertLayer* next = next_layer(stage);
   const Plan& plan = store_.plan();
-  early_.collect(stage, plan.expert_weights[Tier::storage] > 0);
+  early_.collect(stage, reads_experts());
   const auto is_unread = [&](ExpertId id) {
     return store_.holds(id, Tier::ram) && !arrived(id, Tier::ram);
   };
-  ExpertAdvisor::Advice advice = cache_.advisor().advise(
+  advice_ = cache_.advisor().advise(
       {.first = layer_->first,
        .count = layer_->count,
        .next_count = next != nullptr ? next->count : 0,
@@ -331,12 +355,12 @@ void ExpertDispatcher::follow_advice(const Program::Routed& stage, ExpertTotals&
        .guess_count = early_.guesses().size(),
        .drive_depth = static_cast<uint32_t>(std::ranges::count_if(chosen_, is_unread)),
        .link_depth = static_cast<uint32_t>(split_.copies_queued())});
-  if (passing_) return;
   // The next layer must not cross the link whole, since the CPU will compute a part of it.
-  if (stage.cpu != nullptr && is_wide()) advice.certain = 0;
-  read_ahead_.guess(*layer_, advice.read, experts);
-  if (next != nullptr) fetch_ahead(*next, advice);
-  fetch_ahead(*layer_, advice);
+  if (stage.cpu != nullptr && is_wide()) advice_.certain = 0;
+  if (passing()) return;
+  read_ahead_.guess(*layer_, advice_.read, experts);
+  if (next != nullptr) fetch_ahead(*next, advice_);
+  fetch_ahead(*layer_, advice_);
 }
 
 // Those that are on the device already are named too, so that they do not make way for the others.
@@ -353,6 +377,8 @@ void ExpertDispatcher::fetch_ahead(const ExpertLayer& layer, const ExpertAdvisor
   for (size_t i = 0; i < advised.size(); ++i) {
     const ExpertId id = advised[i];
     if (!in_layer(id) || std::ranges::find(ahead_, id) != ahead_.end()) continue;
+    // The sweep decides how far a prompt's reads run ahead.
+    if (passing() && !store_.holds(id, Tier::ram)) continue;
     size_t device = split_.choose_device(layer, choices_.size() / layer.count + 1, queued);
     if (store_.device_slots(id, device) == 0) device = 0;
     if (i < advice.certain ||

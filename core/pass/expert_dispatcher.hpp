@@ -37,6 +37,7 @@ class ExpertDispatcher {
   void ask_for_routing(const Program::Routed& stage);
   void count_demand();
   void count_hits(ExpertTotals& experts, PassTotals& totals) const;
+  ExpertCache::Stay choose_stay(const Program::Routed& stage) const;
   void start_reads(const Program::Routed& stage, ExpertTotals& experts);
   void begin_split();
   void divide(const Program::Routed& stage);
@@ -45,11 +46,15 @@ class ExpertDispatcher {
   void take_arrived(Tier tier);
   void wait_for_one();
   void sweep(const Program::Routed& stage);
+  void fetch_next_layer(const Program::Routed& stage);
+  const ExpertLayer* next_layer(const Program::Routed& stage) const;
   void run_on_device(const Program::Routed& stage, size_t device, std::span<std::byte> scratch);
   void start_on_cpu(const Program::Routed& stage, std::span<std::byte> scratch);
   void follow_advice(const Program::Routed& stage, ExpertTotals& experts);
   void fetch_ahead(const ExpertLayer& layer, const ExpertAdvisor::Advice& advice);
   void fill_table(std::span<Parts> table, std::span<const ExpertId> group, Tier tier) const;
+  bool reads_experts() const { return store_.plan().expert_weights[Tier::storage] > 0; }
+  bool passing() const { return stay_ != ExpertCache::Stay::kept; }
   bool is_wide() const { return choices_.size() / layer_->chosen > most_narrow_tokens; }
   bool arrived(ExpertId id, Tier tier) const {
     return store_.holds(id, tier) && store_.slot(id, tier).ready();
@@ -77,7 +82,8 @@ class ExpertDispatcher {
 
   // Of the layer in progress.
   const ExpertLayer* layer_ = nullptr;
-  bool passing_ = false;  // a prompt's experts go past the caches
+  ExpertCache::Stay stay_ = ExpertCache::Stay::kept;
+  ExpertAdvisor::Advice advice_;
   std::span<const uint32_t> choices_;
   std::vector<ExpertSplit::Link> links_;
   std::vector<uint32_t> demand_;

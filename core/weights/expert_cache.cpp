@@ -21,6 +21,10 @@ bool ExpertCache::exclusive(ExpertId id) const {
   return store_.pool(id, Tier::ram).size() < store_.pool_experts(id);
 }
 
+size_t ExpertCache::spare_slots(ExpertId id) const {
+  return less(store_.pool(id, Tier::ram).size() + store_.device_slots(id), store_.pool_experts(id));
+}
+
 void ExpertCache::make_way_for(const Plan& plan) {
   begin_step({}, {}, Stay::kept);
   for (size_t index = 0; index < plan.ram_slots.size(); ++index) {

@@ -15,6 +15,8 @@ class ExpertCache {
 
   ExpertAdvisor& advisor() { return advisor_; }
   bool exclusive(ExpertId id) const;
+  // Of both caches together, beyond one for each expert of this one's size.
+  size_t spare_slots(ExpertId id) const;
   // Before the store takes a plan: evicts the least valuable of a cache that shrinks.
   void make_way_for(const Plan& plan);
 

@@ -107,11 +107,35 @@ TEST_F(DriveExperts, ALongPromptReadsTheDriveOnceAndGivesTheLogitsOfSeparatePass
   generator.submit(request);
   generator.step();
   EXPECT_EQ(engine.totals().passes, 1);
+  EXPECT_GE(engine.totals().experts.fetched_ahead, 300);
   // What no cache holds, and the layer that made way in each.
   EXPECT_LE(engine.totals().experts.bytes_read,
             (512 - 250 + 2 * 32) * (layer.bytes() + 3 * page_bytes));
   EXPECT_EQ(generate(engine, request).ending->logits_hash,
             generate(whole, request).ending->logits_hash);
+}
+
+// With room to spare for one layer, and for two.
+TEST_F(DriveExperts, WithoutADriveALongPromptCrossesTheLinkOnceAndAheadOfItsLayers) {
+  const Request request = random_prompt(1000, 1);
+  Engine whole(pipeline({{"pass_tokens", "128"}}));
+  for (const uint64_t in_ram : {360, 400}) {
+    SCOPED_TRACE(in_ram);
+    Engine engine(with_room(200, in_ram, {{"pass_tokens", "128"}}));
+    load(engine);
+    for (int i = 0; i < 8; ++i) decode(engine, 1, 7);
+    const std::vector<ExpertId> hot = touched(engine);
+    engine.totals() = {};
+    EXPECT_EQ(generate(engine, request).ending->logits_hash,
+              generate(whole, request).ending->logits_hash);
+    EXPECT_EQ(engine.totals().passes, 1);
+    EXPECT_LE(engine.totals().traffic[Road::link], (512 - 200 + 2 * 32) * layer.bytes());
+    EXPECT_GE(engine.totals().experts.fetched_ahead, 512 - 200 - 2 * 32);
+    EXPECT_EQ(engine.totals().experts.bytes_read, 0);
+    const WeightStore& store = engine.executor().memory().store();
+    EXPECT_TRUE(
+        std::ranges::all_of(hot, [&](ExpertId id) { return store.holds(id, Tier::device); }));
+  }
 }
 
 TEST_F(DriveExperts, WhatDecodingHadCachedIsStillThereAfterAPrompt) {
