@@ -15,6 +15,9 @@ constexpr float recent_rate = 0.4F;
 constexpr float lasting_rate = 0.015F;
 constexpr float recent_weight = 0.45F;
 constexpr float popularity_weight = 0.4F;
+// One without a copy in RAM must be copied down when it leaves the device. Where RAM has room for
+// some second copies, this halves those copies on recorded routing, for under a point of hits.
+constexpr float only_copy_worth = 0.03F;
 
 // In tokens: what an even start is worth, the most that is remembered, and the most that one pass
 // counts for, so that a prompt does not drown the rest.
@@ -33,7 +36,7 @@ uint64_t score_of(float likelihood) { return std::bit_cast<uint32_t>(likelihood)
 void ExpertScores::update(const spw_routing& routing, const spw_expert_advice& advice) {
   if (recent_.size() != routing.expert_count) start(routing, advice);
   learn(routing);
-  write(routing.first, routing.count, advice);
+  write(routing.first, routing.count, routing.host_slots, advice);
   // What a later layer is about to choose should last until then.
   for (const spw_expert_guess& guess : std::span(routing.guesses, routing.guess_count)) {
     for (uint64_t* scores : {advice.worth, advice.host_worth}) {
@@ -52,7 +55,7 @@ void ExpertScores::start(const spw_routing& routing, const spw_expert_advice& ad
   evidence_.assign(experts, known ? most_evidence / 4 : least_evidence);
   lasting_.assign(experts, 0);
   recent_.assign(experts, 0);
-  write(0, experts, advice);
+  write(0, experts, routing.host_slots, advice);
 }
 
 void ExpertScores::learn(const spw_routing& routing) {
@@ -77,13 +80,14 @@ void ExpertScores::learn(const spw_routing& routing) {
   }
 }
 
-void ExpertScores::write(size_t first, size_t count, const spw_expert_advice& advice) const {
+void ExpertScores::write(size_t first, size_t count, const uint32_t* host_slots,
+                         const spw_expert_advice& advice) const {
   for (size_t id = first; id < first + count; ++id) {
-    advice.worth[id] =
-        score_of(recent_weight * recent_[id] + lasting_[id] + popularity_weight * popularity_[id]);
+    const float likelihood =
+        recent_weight * recent_[id] + lasting_[id] + popularity_weight * popularity_[id];
+    advice.worth[id] = score_of(likelihood + (host_slots[id] == SPW_NO_SLOT ? only_copy_worth : 0));
+    if (advice.host_worth != nullptr) advice.host_worth[id] = score_of(likelihood);
   }
-  if (advice.host_worth != nullptr)
-    std::copy_n(advice.worth + first, count, advice.host_worth + first);
 }
 
 }  // namespace prefetch

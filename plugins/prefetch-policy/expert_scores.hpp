@@ -20,7 +20,8 @@ class ExpertScores {
  private:
   void start(const spw_routing& routing, const spw_expert_advice& advice);
   void learn(const spw_routing& routing);
-  void write(size_t first, size_t count, const spw_expert_advice& advice) const;
+  void write(size_t first, size_t count, const uint32_t* host_slots,
+             const spw_expert_advice& advice) const;
 
   // For each expert, the share of decoding's last few and last hundred passes that chose it,
   std::vector<float> recent_;

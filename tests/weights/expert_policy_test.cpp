@@ -65,6 +65,14 @@ TEST_F(ExpertPolicy, ANewFavouriteSoonOutranksAnOldOneInBothCaches) {
   EXPECT_TRUE(outranks(5, 3));
 }
 
+TEST_F(ExpertPolicy, OfTwoAlikeTheOneThatRamHoldsTooLeavesTheDeviceFirst) {
+  host_slots[2] = host_slots[3] = 0;
+  repeat(2, token_choosing(3));
+  EXPECT_LT(advisor.score(2, Tier::device), advisor.score(1, Tier::device));
+  EXPECT_EQ(advisor.score(2, Tier::ram), advisor.score(1, Tier::ram));
+  EXPECT_TRUE(outranks(3, 1));
+}
+
 TEST_F(ExpertPolicy, ALongPromptLeavesWhatDecodingHasLearnt) {
   repeat(50, token_choosing(3));
   std::vector<uint32_t> prompt(count, 20);
