@@ -49,7 +49,8 @@ __device__ __forceinline__ bool in_used_group(const RouteJob& job, float merit, 
   return rank < job.groups_used;
 }
 
-// How many experts come before this thread's. The whole block calls this, and lends it `scores`.
+// How many experts come before this thread's, or k if that is no more. The whole block calls this,
+// and lends it `scores`.
 __device__ __forceinline__ int rank_by_score(const RouteJob& job, float key, float merit,
                                              float* scores) {
   __shared__ float keys[SPW_MOST_EXPERTS];
@@ -57,13 +58,23 @@ __device__ __forceinline__ int rank_by_score(const RouteJob& job, float key, flo
   const bool eligible = job.groups <= 1 || in_used_group(job, merit, keys, scores);
   keys[expert] = eligible ? key : NAN;  // which comes before nothing
   __syncthreads();
-  int rank = eligible ? 0 : job.k;
-  for (int first = 0; first < blockDim.x; first += warp_lanes) {
+  const int lane = expert % warp_lanes;
+  float lane_best = -INFINITY;
+  for (int i = lane; i < blockDim.x; i += warp_lanes) lane_best = fmaxf(lane_best, keys[i]);
+  int beaten = 0;
 #pragma unroll
-    for (int i = 0; i < warp_lanes; ++i) {
-      const float other = keys[first + i];
-      rank += other > key || (other == key && first + i < expert);
+  for (int i = 0; i < warp_lanes; ++i) beaten += __shfl_sync(all_lanes, lane_best, i) > key;
+  // That leaves few more than k in the block, and their warps count for them.
+  int rank = job.k;
+  for (unsigned left = __ballot_sync(all_lanes, eligible && beaten < job.k); left != 0;
+       left &= left - 1) {
+    const int counted = expert - lane + __ffs(left) - 1;
+    int before = 0;
+    for (int i = lane; i < blockDim.x; i += warp_lanes) {
+      before += keys[i] > keys[counted] || (keys[i] == keys[counted] && i < counted);
     }
+    before = lane_sum(before);
+    if (counted == expert) rank = before;
   }
   return rank;
 }
