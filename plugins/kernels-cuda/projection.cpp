@@ -22,6 +22,8 @@ Path path_for(const Gpu& gpu, uint64_t tokens, int32_t type) {
   return gpu.hand_over.path(family_of(type), tokens);
 }
 
+bool is_wide(Path path, uint64_t tokens) { return path == Path::bf16 && tokens > fragment_tokens; }
+
 int32_t cublas_type_for(const Gpu& gpu, int32_t type) {
   return type == SPW_TYPE_F32 ? SPW_TYPE_F32 : gpu.hand_over.cublas_type;
 }
@@ -168,7 +170,10 @@ uint64_t projection_scratch_bytes(const Gpu& gpu, const spw_operation& project) 
   const spw_operand& weights = operand(project, SPW_PROJECT_WEIGHTS);
   return most_up_to(operand(project, SPW_PROJECT_IN).rows, [&](uint64_t tokens) -> uint64_t {
     const Path path = path_for(gpu, tokens, weights.type);
-    if (path != Path::cublas) return path == Path::int8 ? int8_scratch_bytes(gpu, tokens) : 0;
+    if (path == Path::int8 || is_wide(path, tokens)) {
+      return split_scratch_bytes(gpu, tokens, weights.rows, weights.columns);
+    }
+    if (path != Path::cublas) return 0;
     const Expansion expansion(gpu, tokens, weights);
     return expansion.workspace_bytes + expansion.sum_bytes + expansion.bytes;
   });
@@ -197,6 +202,8 @@ size_t launch_projections(Launcher& launcher, Blas& blas, std::span<const spw_op
   }
   if (path == Path::int8) {
     launch_int8(launcher, job, scratch);
+  } else if (is_wide(path, job.in.tokens)) {
+    launch_wide_matmul(launcher, job, scratch);
   } else {
     (path == Path::matvec ? launch_matvec : launch_matmul)(launcher, job);
   }

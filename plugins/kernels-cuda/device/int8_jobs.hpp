@@ -5,8 +5,6 @@
 
 namespace spw::cuda {
 
-// For projections of this many tokens, whatever their weights.
-uint64_t int8_scratch_bytes(const Gpu& gpu, uint64_t tokens);
 void launch_int8(Launcher& launcher, const ProjectJob& job, void* scratch);
 
 // A stage of routed experts. The gated one reads tokens and writes `inner`, which the other reads.

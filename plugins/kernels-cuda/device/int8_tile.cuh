@@ -211,10 +211,74 @@ __device__ __forceinline__ void multiply(Sums<MostStrips>& sums, unsigned thread
   }
 }
 
-// Four lanes copy a token, and the next four take one that lies in the other banks.
-inline constexpr int copied_tokens = block_threads / 4;
-__device__ __forceinline__ unsigned copied_token(unsigned thread) {
-  return thread / warp_lanes * 8 + (thread & 4) + thread / 8 % 4;
+#if __CUDA_ARCH__ >= 800
+// Takes a step's offsets times the sums of its activations from `sums`, in one product for all
+// four blocks. Both factors are split into two BF16 values, which keep 16 bits between them.
+template <int MostStrips>
+__device__ __forceinline__ void subtract_offsets(Sums<MostStrips>& sums, unsigned thread,
+                                                 int groups, int strips) {
+  const unsigned lane = thread % warp_lanes;
+  const RowStep* rows = shared_tile().rows + thread % half_threads / warp_lanes * strip + lane / 4;
+  const TokenStep* tokens = shared_tile().tokens() + thread / half_threads * 8 + lane / 4;
+  const unsigned block = lane % 4;
+  const auto parts = [&](float value) {
+    if (2 * block >= groups) value = 0;
+    const float high = __uint_as_float(__float_as_uint(value) & 0xffff0000U);
+    return bf16_pair(high, value - high);
+  };
+  unsigned a[2][4];
+#pragma unroll
+  for (int r = 0; r < 4; ++r) {
+    const unsigned both = parts(-rows[r / 2 * half_rows + r % 2 * 8].scales[2 * block].y);
+    a[r / 2][r % 2] = both;
+    a[r / 2][r % 2 + 2] = __byte_perm(both, 0, 0x1032);
+  }
+#pragma unroll
+  for (int n = 0; n < MostStrips; ++n) {
+    if (n >= strips) break;
+    const unsigned b = parts(tokens[n * strip].step.scales[block].y);
+    multiply_add_bf16(sums[n][0], a[0], b, b);
+    multiply_add_bf16(sums[n][1], a[1], b, b);
+  }
+}
+#endif
+
+template <int MostStrips>
+__device__ __forceinline__ void multiply_step(Sums<MostStrips>& sums, unsigned thread, int groups,
+                                              int strips, Scaling scaling) {
+  if (scaling.by_16 && scaling.offsets) {
+    multiply<1, true>(sums, concealed(thread), groups, strips);
+  } else if (scaling.by_16) {
+    multiply<1, false>(sums, concealed(thread), groups, strips);
+  } else {
+#if __CUDA_ARCH__ >= 800
+    if (scaling.offsets) subtract_offsets(sums, concealed(thread), groups, strips);
+#else
+    if (scaling.offsets) return multiply<2, true>(sums, concealed(thread), groups, strips);
+#endif
+    multiply<2, false>(sums, concealed(thread), groups, strips);
+  }
+}
+
+// Neighbouring lanes take neighbouring vectors, so that a warp asks for whole lines.
+template <int MostStrips>
+__device__ __forceinline__ void copy_tokens(unsigned thread, unsigned count, uint64_t skipped) {
+  constexpr unsigned token_vectors = sizeof(Int8Step) / sizeof(uint4);
+  constexpr int turns = units_for(MostStrips * strip * token_vectors, block_threads);
+  TokenStep* tokens = shared_tile().tokens();
+  const Int8Step* sources[turns];
+#pragma unroll
+  for (int turn = 0; turn < turns; ++turn) {
+    sources[turn] = tokens[min((turn * block_threads + thread) / token_vectors, count - 1)].source;
+  }
+#pragma unroll
+  for (int turn = 0; turn < turns; ++turn) {
+    const unsigned token = (turn * block_threads + thread) / token_vectors;
+    const unsigned vector = (turn * block_threads + thread) % token_vectors;
+    if (token >= count) continue;
+    start_copy<uint4>(reinterpret_cast<uint4*>(&tokens[token].step) + vector,
+                      reinterpret_cast<const uint4*>(sources[turn] + skipped) + vector, true);
+  }
 }
 
 // Asks for a step's weights, so that they are in the L2 cache by their turn. Two threads share a
@@ -236,9 +300,7 @@ __device__ __forceinline__ void start_row(const RowSource& source, unsigned firs
 // All rows, and the tokens of all strips, have been given their sources.
 template <int MostStrips>
 __device__ __forceinline__ void add_product(Sums<MostStrips>& sums, const Product& given) {
-  constexpr int token_vectors = sizeof(Int8Step) / sizeof(uint4);
   RowStep* rows = shared_tile().rows;
-  TokenStep* tokens = shared_tile().tokens();
   if (threadIdx.x == 0) {
     const int bits = __float_as_uint(dot_bias);
     shared_tile().dot_biases = {bits, bits, bits, bits};
@@ -250,20 +312,8 @@ __device__ __forceinline__ void add_product(Sums<MostStrips>& sums, const Produc
   do {
     const unsigned thread = concealed(threadIdx.x);
     __syncthreads();
-#pragma unroll
-    for (int first = 0; first < MostStrips * strip; first += copied_tokens) {
-      const int token = first + copied_token(thread);
-      if (token >= product.strips * strip) break;
-      auto* to = reinterpret_cast<uint4*>(&tokens[token].step);
-      const auto* from =
-          reinterpret_cast<const uint4*>(tokens[token].source + uint64_t{step} * product.in_rows);
-#pragma unroll
-      for (int i = 0; i < token_vectors; i += 4) {
-        const unsigned vector = i + thread % 4;
-        if (vector < token_vectors) start_copy<uint4>(to + vector, from + vector, true);
-      }
-    }
     const RowSource source = rows[thread / 2].source;
+    copy_tokens<MostStrips>(thread, product.strips * strip, uint64_t{step} * product.in_rows);
     prefetch_step(source, step + steps_prefetched, thread);
     visit_format(Formats{}, source.type, [&](auto tag) {
       using Block = typename decltype(tag)::Type;
@@ -275,16 +325,7 @@ __device__ __forceinline__ void add_product(Sums<MostStrips>& sums, const Produc
     finish_copies();
     __syncthreads();
     const int groups = min(product.columns / group_weights - step * step_groups, step_groups);
-    const auto [by_16, offsets] = product.scaling;
-    if (by_16 && offsets) {
-      multiply<1, true>(sums, concealed(thread), groups, product.strips);
-    } else if (by_16) {
-      multiply<1, false>(sums, concealed(thread), groups, product.strips);
-    } else if (offsets) {
-      multiply<2, true>(sums, concealed(thread), groups, product.strips);
-    } else {
-      multiply<2, false>(sums, concealed(thread), groups, product.strips);
-    }
+    multiply_step(sums, thread, groups, product.strips, product.scaling);
   } while (++step < product.end_step);
 }
 

@@ -81,7 +81,7 @@ class ScratchLayout {
 
 // The matrix-vector kernel goes over the weights once for each run of this many tokens.
 inline constexpr int few_tokens = 4;
-// The tensor-core kernel reads the fragments of this many tokens at a time.
+// The most tokens of matmul.cu, which reads the fragments of half as many or of all.
 inline constexpr int fragment_tokens = 32;
 // The groups of a row of 8-bit activations are shuffled within runs of this many.
 inline constexpr uint64_t shuffled_groups = 32;
@@ -188,6 +188,11 @@ struct ProjectJob {
 void launch_matvec(Launcher& launcher, const ProjectJob& job);
 // Reads the fragments, and takes quantised weights only.
 void launch_matmul(Launcher& launcher, const ProjectJob& job);
+// The same for more than `fragment_tokens`.
+void launch_wide_matmul(Launcher& launcher, const ProjectJob& job, void* scratch);
+// For this and `launch_int8`, where blocks share a tile's columns. The launch may use the most that
+// any of its tiles asks for.
+uint64_t split_scratch_bytes(const Gpu& gpu, uint64_t tokens, uint64_t rows, uint64_t columns);
 
 // Writes the tiles' results from products that were left in scratch.
 struct FinishJob {

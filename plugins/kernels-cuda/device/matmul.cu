@@ -1,8 +1,5 @@
-// Projections of tens of tokens. Quantised weights become BF16 in registers and go straight to the
-// tensor cores. A sum does not care which lane holds which column, so each lane keeps the piece
-// that it loaded, and the activations were packed in the matching order.
-#include "pieces.cuh"
-#include "tensor_cores.cuh"
+// Projections of up to 32 tokens, on the BF16 tensor cores.
+#include "piece_products.cuh"
 #include "tile_grid.cuh"
 
 namespace spw::cuda {
@@ -17,13 +14,12 @@ constexpr int octet = 8;  // the tokens of one product
 template <class Block, int Octets>
 __device__ __forceinline__ void add_steps(const Packed& in, const char* const (&rows)[4],
                                           unsigned first_step, unsigned stride,
-                                          float (&sums)[2][Octets][4]) {
+                                          float (&sums)[Octets][2][4]) {
   using P = Piece<Block>;
   const unsigned lane = threadIdx.x % warp_lanes;
   const unsigned count = in.columns / (P::size * group_weights);
   const unsigned octet_vectors = in.groups * group_weights;
-  const uint4* fragments =
-      in.fragments[static_cast<int>(P::shape)] + blockIdx.y * Octets * octet_vectors + lane;
+  const uint4* fragments = in.fragments[static_cast<int>(P::shape)] + lane;
 #pragma unroll 1
   for (unsigned step = first_step; step * 4 < count; step += stride) {
     // Past the end of the row the activations are zero.
@@ -36,26 +32,12 @@ __device__ __forceinline__ void add_steps(const Packed& in, const char* const (&
       uint4 inputs[Octets];
 #pragma unroll
       for (int n = 0; n < Octets; ++n) inputs[n] = loads[n * octet_vectors + load * warp_lanes];
-#pragma unroll
-      for (int turn = 0; turn < 4; ++turn) {
-        const int strip = turn % 2;
-        const int half = turn / 2;
-        const auto pair = [&](int row, int at) {
-          return pieces[2 * strip + row].pair(load / 2, load % 2 * 8 + half * 4 + at);
-        };
-        const unsigned weights[4] = {pair(0, 0), pair(1, 0), pair(0, 2), pair(1, 2)};
-#pragma unroll
-        for (int n = 0; n < Octets; ++n) {
-          multiply_add_bf16(sums[strip][n], weights, half == 0 ? inputs[n].x : inputs[n].z,
-                            half == 0 ? inputs[n].y : inputs[n].w);
-        }
-      }
+      multiply_load(pieces, load, inputs, sums);
     }
   }
 }
 #endif
 
-// The grid is blocks of rows by runs of `Octets * 8` tokens.
 template <int Octets, int Blocks, uint64_t Types>
 __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
     matmul([[maybe_unused]] const __grid_constant__ TileGrid grid) {
@@ -75,7 +57,7 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
   }
   await_earlier_kernels();
 
-  float sums[2][Octets][4] = {};
+  float sums[Octets][2][4] = {};
   visit_format(Formats{}, tile.type, [&](auto tag) {
     using Block = typename decltype(tag)::Type;
     if constexpr (Block::quantised && (Types >> Block::type & 1) != 0) {
@@ -89,20 +71,20 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
   for (int i = 0; i < 2 * Octets * 4; ++i) {
     const int strip = i / 4 % 2;
     warp_sums[warp][i / 8 * octet + lane % 4 * 2 + i % 2][strip * 16 + i / 2 % 2 * 8 + lane / 4] =
-        sums[strip][i / 8][i % 4];
+        sums[i / 8][strip][i % 4];
   }
   __syncthreads();
   if (first_row + lane >= own.count) return;
   const int row = own.first + first_row + lane;
   const float bias = tile.bias != nullptr ? tile.bias[row] : 0;
-  const int own_tokens = min(tokens, grid.job.in.tokens - static_cast<int>(blockIdx.y) * tokens);
+  const int own_tokens = grid.job.in.tokens;
   // Two at a time, so that their loads overlap.
   for (int first = 2 * share; first < own_tokens; first += 2 * sharing) {
     float* outs[2];
     float totals[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      outs[i] = tile.out[blockIdx.y * tokens + min(first + i, own_tokens - 1)] + row;
+      outs[i] = tile.out[min(first + i, own_tokens - 1)] + row;
       totals[i] = bias + (tile.accumulate ? *outs[i] : 0);
     }
     for (int other = warp - share; other < warp - share + sharing; ++other) {
@@ -120,19 +102,18 @@ void launch_tiles(Launcher& launcher, const ProjectJob& all) {
   const ProjectJob job = tiles_of_types(all, Types);
   if (job.tile_count == 0) return;
   const bool narrow = job.in.tokens <= fragment_tokens / 2;
-  const unsigned token_runs = units_for(job.in.tokens, fragment_tokens);
   // Warps that take different rows share the activations that they load, so rows are split between
   // warps only as far as it takes to fill the GPU.
   const unsigned wanted_warps = block_warps * launcher.gpu().processors;
   const TileGrid grid(job, block_warps * warp_rows, [&](const Tile& tile) {
-    const unsigned warps = units_for(tile.rows, warp_rows) * token_runs;
+    const unsigned warps = units_for(tile.rows, warp_rows);
     int log2 = 0;
     while (1 << log2 < block_warps && warps << log2 < wanted_warps) ++log2;
     return log2;
   });
   launcher(narrow ? matmul<fragment_tokens / octet / 2, 2, Types>
                   : matmul<fragment_tokens / octet, 1, Types>,
-           dim3(grid.blocks(), token_runs), block_warps * warp_lanes, grid);
+           grid.blocks(), block_warps * warp_lanes, grid);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // Projections of a few tokens, at the speed of the memory. A warp takes two rows; long rows are
 // shared between the warps of a block. The order of the sums depends on a row's length and type
 // alone.
+#include <algorithm>
+
 #include "dots.cuh"
 #include "tile_grid.cuh"
 
@@ -13,8 +15,16 @@ constexpr int warp_columns = 2048;  // a piece of the largest size for each lane
 constexpr int few_blocks = 32;
 constexpr int line_bytes = 64;
 
+// With a fourth block on a processor, the code for sm_75 would spill registers.
+#if __CUDA_ARCH__ < 800
+constexpr int most_blocks_of_few = 3;
+#else
+constexpr int most_blocks_of_few = 4;
+#endif
+
 template <int Tokens, int Blocks, uint64_t Types>
-__global__ void __launch_bounds__(block_warps* warp_lanes, Blocks)
+__global__ void __launch_bounds__(block_warps* warp_lanes,
+                                  Tokens == 1 ? Blocks : std::min(Blocks, most_blocks_of_few))
     matvec(const __grid_constant__ TileGrid grid) {
   admit_next_kernel();
   const auto [tile, weights, first_row, rows, sharing_log2] =
