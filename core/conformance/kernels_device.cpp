@@ -49,6 +49,48 @@ void copies_at_any_alignment(KernelSet& kernels, int32_t queue) {
   for (const auto& [row_bytes, rows] : shapes) round_trip(kernels, queue, row_bytes, rows);
 }
 
+// As experts swap places. A kernel set may run these side by side only where that changes nothing.
+void copies_both_ways_keep_their_order(KernelSet& kernels) {
+  constexpr uint64_t slot_bytes = 256 * KiB;
+  constexpr uint64_t slots = 4;
+  constexpr uint64_t all_bytes = slots * slot_bytes;
+  Random random(5);
+  Bytes in_ram = random.bytes(all_bytes);
+  Bytes on_device = in_ram;
+  Pages pages(all_bytes);
+  std::memcpy(pages.data(), in_ram.data(), all_bytes);
+  pages.pin(kernels);
+  Rig rig(kernels);
+  auto* device = static_cast<std::byte*>(rig.allocate(all_bytes, 4));
+  const auto expect_order = [&] {
+    kernels.finish(SPW_QUEUE_COPY);
+    expect_same_bytes("RAM after copies both ways",
+                      {reinterpret_cast<uint8_t*>(pages.data()), all_bytes}, in_ram);
+  };
+  kernels.copy(SPW_QUEUE_COPY, make_copy(SPW_COPY_TO_DEVICE, device, pages.data(), all_bytes));
+  for (int round = 0; round < 8; ++round) {
+    for (const uint8_t choice : random.bytes(40)) {
+      // At odd offsets, so that the slots never all hold the same.
+      const uint64_t near = choice % slots * slot_bytes + choice;
+      const uint64_t far = choice / slots % slots * slot_bytes;
+      const uint64_t bytes = slot_bytes - choice;
+      if (choice < 128) {
+        kernels.copy(SPW_QUEUE_COPY,
+                     make_copy(SPW_COPY_TO_DEVICE, device + far, pages.data() + near, bytes));
+        std::memcpy(&on_device[far], &in_ram[near], bytes);
+      } else {
+        kernels.copy(SPW_QUEUE_COPY,
+                     make_copy(SPW_COPY_TO_HOST, pages.data() + near, device + far, bytes));
+        std::memcpy(&in_ram[near], &on_device[far], bytes);
+      }
+    }
+    expect_order();
+  }
+  kernels.copy(SPW_QUEUE_COPY, make_copy(SPW_COPY_TO_HOST, pages.data(), device, all_bytes));
+  in_ram = on_device;
+  expect_order();
+}
+
 // As the scheduler streams tiles: one queue fills a slot, the other uses it and hands it back.
 // The two events are recorded again and again while waits for them are still queued.
 void events_order_the_queues(KernelSet& kernels, int32_t filler, int32_t user) {
@@ -168,6 +210,8 @@ void add_device_cases(KernelSuite& suite) {
       }
     }
   });
+
+  suite.add("CopiesBothWaysKeepTheirOrder", copies_both_ways_keep_their_order);
 
   suite.add("UnrecordedEventsAreReached", [](KernelSet& kernels) {
     Event event(kernels);

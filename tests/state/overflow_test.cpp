@@ -15,17 +15,23 @@ constexpr uint64_t long_prompt = 900;
 // The smallest budget that holds the whole context, of which most then lies in RAM.
 Pipeline overflowing(Pipeline pipeline) {
   set_log_level(SPW_LOG_WARNING + 1);
-  for (pipeline.vram = {200 * KiB}; *pipeline.vram[0] < GiB;
-       *pipeline.vram[0] += *pipeline.vram[0] / 32) {
+  const auto holds_context = [&](uint64_t bytes) {
+    pipeline.vram = {bytes};
     try {
-      const Report report = Engine(pipeline).report();
-      if (report.longest_context < pipeline.context) continue;
-      EXPECT_LT(report.resident_context, long_prompt - 100) << pipeline.model;
-      break;
+      return Engine(pipeline).report().longest_context >= pipeline.context;
     } catch (const Failure& failure) {
       if (!is_refusal(failure)) throw;
+      return false;
     }
+  };
+  uint64_t bytes = 200 * KiB;
+  while (bytes < GiB && !holds_context(bytes)) bytes += bytes / 32;
+  // A GPU's runtime takes so much of its budget that the last step was many pages.
+  for (uint64_t step = bytes / 64; step > 8 * KiB; step /= 2) {
+    if (holds_context(bytes - step)) bytes -= step;
   }
+  pipeline.vram = {bytes};
+  EXPECT_LT(Engine(pipeline).report().resident_context, long_prompt - 100) << pipeline.model;
   set_log_level(SPW_LOG_INFO);
   return pipeline;
 }
