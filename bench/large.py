@@ -34,21 +34,21 @@ def _machine(harness: Harness, ram: str) -> Words:
 
 
 def _measure(
-    harness: Harness, model: Path, machine: Words, filled: list[int], prompt: int = 0
+    harness: Harness, model: Path, machine: Words, tokens: int, filled: list[int], prompt: int = 0
 ) -> Any:
     """Decodes once more than `filled` asks for, first, so that the caches have settled."""
     shrink = 128 if harness.rehearsal else 1
     contexts = ",".join(str(max(count // shrink, SHORT)) for count in [SHORT, *filled])
-    work = ["-n", 16 if harness.rehearsal else 128, "--filled", contexts]
+    work = ["-n", 16 if harness.rehearsal else tokens, "--filled", contexts]
     work += ["--prompts", prompt // shrink, "--repeats", 1]
     report = harness.bench("defaults", model, *machine, *work, vram=CARD)
     del report["measurements"][0]
     return report
 
 
-def _decode(harness: Harness, model: Path, machine: Words) -> tuple[float, Any]:
-    report = _measure(harness, model, machine, [SHORT, LONG])
-    short, long = (row["tokens_per_second"] for row in report["measurements"])
+def _decode(harness: Harness, model: Path, machine: Words, tokens: int) -> tuple[float, Any]:
+    report = _measure(harness, model, machine, tokens, [SHORT, LONG], PROMPT)
+    short, long, _ = (row["tokens_per_second"] for row in report["measurements"])
     print(f"long context: {1 - long / short:.0%} slower; the target is at most 15%")
     return short, report
 
@@ -63,9 +63,9 @@ def _start(harness: Harness, model: Path, machine: Words) -> None:
 
 
 def qwen(harness: Harness) -> None:
-    """Qwen3.8-Flash-Next with 64 GiB of RAM: decoding, with a long context too, and the start."""
+    """Qwen3.8-Flash-Next with 64 GiB of RAM: decoding, with a long context too, a prompt, the start."""
     model, machine = _qwen(harness)
-    rate, _ = _decode(harness, model, machine)
+    rate, _ = _decode(harness, model, machine, 160)
     print(f"decoding: {rate:.1f} tok/s; the target is 55")
     _start(harness, model, machine)
 
@@ -89,7 +89,7 @@ def _limit(report: Any, chosen_share: float) -> float:
 def glm(harness: Harness) -> None:
     """GLM-5.3-Flash with 56 GiB of RAM: the same."""
     model, machine = _glm(harness)
-    rate, report = _decode(harness, model, machine)
+    rate, report = _decode(harness, model, machine, 48)
     chosen_share = 4 / 32 if harness.rehearsal else 8 / 288
     limit = DRIVE_BYTES_PER_SECOND / (report["bytes"]["storage"] * chosen_share)
     print(f"decoding: {rate / limit:.0%} of the drive's {limit:.1f} tok/s; the target is 85%")
@@ -99,7 +99,7 @@ def glm(harness: Harness) -> None:
 def glm_skewed(harness: Harness) -> None:
     """The same with skewed routing: decoding, and a prompt of 16,384 tokens."""
     model, machine = _glm(harness, MILD_SKEW)
-    *_, decode, prompt = _measure(harness, model, machine, [SHORT] * 3, PROMPT)["measurements"]
+    *_, decode, prompt = _measure(harness, model, machine, 128, [SHORT] * 2, PROMPT)["measurements"]
     read = 1 - decode["experts"]["hit_rate"] - decode["experts"]["host_hit_rate"]
     print(
         f"decoding: {decode['tokens_per_second']:.1f} tok/s with {read:.1%} of the choices from "
@@ -111,7 +111,7 @@ def glm_skewed(harness: Harness) -> None:
 def deepseek(harness: Harness) -> None:
     """DeepSeek V4-Flash with 56 GiB of RAM: decoding, and a prompt of 16,384 tokens."""
     model = harness.only_model("deepseek-v4-flash", "IQ2XXS-w2Q2K", folded=True)
-    report = _measure(harness, model, _machine(harness, "56GiB"), [SHORT], PROMPT)
+    report = _measure(harness, model, _machine(harness, "56GiB"), 96, [SHORT], PROMPT)
     decode, prompt = (row["tokens_per_second"] for row in report["measurements"])
     limit = _limit(report, 4 / 32 if harness.rehearsal else 6 / 256)
     print(f"decoding: {decode / limit:.0%} of the limit of {limit:.1f} tok/s; the target is 80%")
