@@ -56,7 +56,7 @@ Arguments listed(const Flags& flags, const std::string& name) {
 
 // This machine's kernel set, which only lays out the buffers, may have no such option.
 std::vector<Setting> take_products(PluginChoice& kernels) {
-  Setting products{{"fixed"}, {}, {}};
+  Setting products{{"timed"}, {}, {}};
   for (const char* key : {"products", "kernels-cuda.products"}) {
     if (auto given = kernels.options.extract(key)) products = given.mapped();
   }

@@ -164,7 +164,7 @@ constexpr std::array cuda_options{
                "MiB of VRAM to leave free on a GPU that drives a display"},
     spw_option{"gpu", SPW_OPTION_TEXT, "auto",
                "Which of the visible GPUs to use, from 0; auto is all that can run this build"},
-    spw_option{"products", SPW_OPTION_TEXT, "fixed",
+    spw_option{"products", SPW_OPTION_TEXT, "timed",
                "Which kernels multiply: fixed, timed on this GPU, or always matvec, bf16, int8, "
                "cublas or cublas-fp16"},
 };

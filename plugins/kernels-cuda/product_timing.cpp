@@ -191,6 +191,8 @@ HandOver timed_hand_over(Host host, const Gpu& gpu, const std::string& gpu_name,
     ProductTimer timer(gpu, blas);
     const HandOver fastest =
         fastest_hand_over(std::bind_front(&ProductTimer::seconds, &timer), gpu.capability);
+    // Two that start at once must not round differently.
+    if (const auto meanwhile = load_hand_over(file, card)) return *meanwhile;
     const bool saved = save_hand_over(file, card, fastest);
     host.log(SPW_LOG_DEBUG, "timed the products, and " +
                                 std::string(saved ? "kept" : "could not keep") + " the choice in " +

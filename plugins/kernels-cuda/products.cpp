@@ -13,6 +13,8 @@ constexpr int least_bf16_capability = 80;
 // Beyond these the paths cannot win, and take long to time.
 constexpr uint64_t most_timed_matvec_tokens = 32;
 constexpr uint64_t most_timed_bf16_tokens = 256;
+// cuBLAS does not start while the kernel before it ends, which a sample does not show.
+constexpr uint64_t least_timed_cublas_tokens = 8;
 // Experts go in groups of 64 tokens, so more change nothing.
 constexpr uint64_t most_timed_expert_tokens = 128;
 // A path keeps the next range too unless another takes less than this share of its time, so that
@@ -97,6 +99,7 @@ std::optional<HandOver> named_hand_over(std::string_view option, int capability)
 bool is_candidate(Path path, Family family, size_t range, int capability) {
   const uint64_t tokens = range_ends[range];
   if (path == Path::matvec) return tokens <= most_timed_matvec_tokens;
+  if (path == Path::cublas && tokens < least_timed_cublas_tokens) return false;
   if (path == Path::bf16 && family != Family::experts && tokens > most_timed_bf16_tokens) {
     return false;
   }

@@ -64,7 +64,7 @@ def test_a_file_on_another_card_is_called_a_projection():
     ("card", "products", "rate"),
     [
         ("rtx4090", "int8", 661 * 0.3),
-        ("rtx4090", "timed", 661 * 0.3),
+        ("rtx4090", "fixed", 165 * 0.8),
         ("rtx2080ti", "fixed", 13.4 * 0.8),
         ("rtx2080ti", "cublas-fp16", 53.8 * 0.8),
     ],
@@ -75,7 +75,7 @@ def test_a_prompt_is_projected_at_the_rate_of_the_products_that_would_run(card, 
         return next(row for row in plan["prompts"] if row["tokens"] == 4096)["tokens_per_second"]
 
     chosen = speed("--gpu", card, "--set", f"kernels.device.options.products={products}")
-    assert chosen / speed("--gpu", "rtx4090") == pytest.approx(rate / (165 * 0.8), rel=0.02)
+    assert chosen / speed("--gpu", "rtx4090") == pytest.approx(rate / (661 * 0.3), rel=0.02)
 
 
 def test_a_shape_is_planned_as_its_file_is(tmp_path):

@@ -118,7 +118,7 @@ TEST_F(MockCuda, TheLargeModelsLaunchWithinTheLimitsOfEachGeneration) {
     const TemporaryFolder folder(built("tests"));
     write_hollow_model(shape, folder / shape);
     for (const auto& [capability, products] :
-         {std::pair{75, "fixed"}, {86, "fixed"}, {86, "int8"}}) {
+         {std::pair{75, "fixed"}, {86, "fixed"}, {86, "int8"}, {75, "timed"}}) {
       SCOPED_TRACE(fmt::format("{} on sm_{} with {}", shape, capability, products));
       set_cards(capability, 80 * GiB);
       Pipeline pipeline = converted_pipeline(shape, {{"kernels.device.plugin", plugin},

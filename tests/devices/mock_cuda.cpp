@@ -252,6 +252,20 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return mock::destroy(graph); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return mock::destroy(graph); }
 
+cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  CUdeviceptr start = 0;
+  mock::reserve(&start, (bytes / mock::granule_bytes + 1) * mock::granule_bytes);
+  *memory = reinterpret_cast<void*>(start);
+  return cudaSuccess;
+}
+cudaError_t cudaFree(void* memory) {
+  mock::use_address(memory);
+  return cudaSuccess;
+}
+cudaError_t cudaMemsetAsync(void* memory, int, size_t, cudaStream_t stream) {
+  mock::use_address(memory);
+  return mock::use(stream);
+}
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   return mock::copy(to, from, kind, stream);

@@ -63,6 +63,7 @@ const bool conformance_registered = [] {
                               {"CpuAvxVnni", "kernels-cpu", {{"instructions", "avxvnni"}}},
                               {"CpuAvx512", "kernels-cpu", {{"instructions", "avx512"}}},
                               {"Cuda", "kernels-cuda", {}},
+                              {"CudaFixed", "kernels-cuda", {{"products", "fixed"}}},
                               {"CudaMatvec", "kernels-cuda", {{"products", "matvec"}}},
                               {"CudaBf16", "kernels-cuda", {{"products", "bf16"}}},
                               {"CudaInt8", "kernels-cuda", {{"products", "int8"}}},

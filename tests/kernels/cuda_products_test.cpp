@@ -135,6 +135,11 @@ TEST(TimedProducts, KeepTheirPathThroughNoise) {
   EXPECT_EQ(with_lead(0.04), "1 int8, 33 cublas, 65 int8");
 }
 
+TEST(TimedProducts, NeverLeaveAFewTokensToCublas) {
+  const auto seconds = [](cuda::Path path, Family, uint64_t) { return path == cublas ? 1 : 2; };
+  EXPECT_EQ(takeovers(cuda::fastest_hand_over(seconds, 90), Family::f32), "1 matvec, 5 cublas");
+}
+
 TEST(TimedProducts, FailOnATimeThatIsNone) {
   for (const double seconds : {0.0, -1.0, double{NAN}, double{INFINITY}}) {
     EXPECT_THAT(failure_of([&] { cuda::fastest_hand_over([&](auto...) { return seconds; }, 86); }),
@@ -215,17 +220,16 @@ TEST_F(ProductsCache, HasAFileForEachCardInTheUsersCache) {
               "^/home/ada/.cache/spillway/");
 }
 
-// Users' copies of the file do not name the option.
-TEST(Products, AreFixedInTheRepeatablePipeline) {
+TEST(Products, AreTimedByDefaultAndFixedInTheRepeatablePipeline) {
   const PluginLoader loader;
   if (!loader.files().contains("kernels-cuda")) GTEST_SKIP() << "this build has no kernels-cuda";
-  EXPECT_THAT(read_pipeline(source_root() / "configs/repeatable.yaml").device_kernels.options,
-              testing::IsEmpty());
+  const Pipeline repeatable = read_pipeline(source_root() / "configs/repeatable.yaml");
+  EXPECT_EQ(repeatable.device_kernels.options.at("kernels-cuda.products").text(), "fixed");
   const PluginLibrary library(loader.files().at("kernels-cuda"));
   const std::span options(library.entry().options, library.entry().option_count);
   const auto option = std::ranges::find(options, std::string_view("products"), &spw_option::name);
   ASSERT_NE(option, options.end());
-  EXPECT_STREQ(option->default_value, "fixed");
+  EXPECT_STREQ(option->default_value, "timed");
 }
 
 }  // namespace

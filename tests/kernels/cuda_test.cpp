@@ -122,7 +122,8 @@ TEST_P(GpuProducts, RunsExpertsWhoseGateAndUpAreScaledDifferently) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cuda, GpuProducts, testing::Values("int8", "cublas-fp16", "timed"));
+INSTANTIATE_TEST_SUITE_P(Cuda, GpuProducts,
+                         testing::Values("bf16", "int8", "cublas-fp16", "fixed"));
 
 TEST_F(Gpu, AttendsInPassesThatFillEveryProcessor) {
   for (const int32_t type : {SPW_TYPE_KV_F16, SPW_TYPE_KV_Q8}) {
