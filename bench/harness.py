@@ -23,6 +23,9 @@ LOADINGS: dict[str, Words] = {
     "pinned": ["--load-mode", "none"],
     "repacked": ["--load-mode", "mmap", "--no-host", 1],
 }
+# The seed all but decides the text. So it does not loop, it routes evenly, and it stays the same
+# when the logits are rounded differently.
+RANDOM_SAMPLING: Words = ["--temperature", 100, "--top-k", 0, "--top-p", 1, "--ignore-eos"]
 STAND_INS = {
     "qwen3-30b-a3b": "tiny-qwen3moe",
     "gpt-oss-120b": "tiny-gpt-oss",
@@ -42,6 +45,7 @@ class Harness:
     def __init__(self, options: argparse.Namespace) -> None:
         self.program: Path = options.program
         self.llama: Path | None = options.llama
+        self.against: Path | None = options.against
         self.threads: int = options.threads
         self.output: Path = options.output
         self.peer_only: bool = options.peer_only
@@ -77,11 +81,13 @@ class Harness:
             self._models[key] = path
         return self._models[key]
 
-    def only_model(self, shape: str, mix: str, skew: float = 0, folded: bool = False) -> Path:
+    def only_model(
+        self, shape: str, mix: str, skew: float = 0, folded: bool = False, layers: int = 0
+    ) -> Path:
         """Removes the others first, since they may lie in RAM."""
-        for other in self._models.keys() - {(shape, mix, skew, folded, 0)}:
+        for other in self._models.keys() - {(shape, mix, skew, folded, layers)}:
             self._models.pop(other).unlink()
-        return self.model(shape, mix, skew, folded)
+        return self.model(shape, mix, skew, folded, layers)
 
     def plugin(self, name: str) -> Path:
         """One of those in bench/, which are built beside the program."""
@@ -210,6 +216,7 @@ def main(description: str | None, benchmarks: Sequence[Callable[[Harness], None]
     parser.add_argument("names", nargs="+", choices=named)
     parser.add_argument("--program", type=Path, default=ROOT / "build/bin/spillway")
     parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
+    parser.add_argument("--against", type=Path, help="in builds.py, another build's program")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default="/dev/shm", help="for the models")
     parser.add_argument("--output", type=Path, default=".", help="for plots and JSON")

@@ -15,16 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drive import DRIVE
-from harness import Harness, Words, main
+from harness import RANDOM_SAMPLING, Harness, Words, main
 from loopback_server import fetch, running_server
 
 LAYERS = 24
 PROMPT = "Hello"
 RATES = (0.6, 0.85)
 REPEATS = 3
-# The seed all but decides the text. So it does not loop, it routes evenly, and it stays the same
-# when a pass of another size rounds the logits differently.
-SAMPLING: Words = ["--temperature", 100, "--top-k", 0, "--top-p", 1, "--seed", 1, "--ignore-eos"]
 
 
 class Decoding(NamedTuple):
@@ -77,7 +74,7 @@ def _model(harness: Harness) -> Path:
 def _compare(harness: Harness, machine: Words, small_machine: Words, tokens: int) -> None:
     if harness.rehearsal:
         machine = small_machine
-    flags = ["-m", _model(harness), "-c", 4096, *DRIVE, *machine, *SAMPLING]
+    flags = ["-m", _model(harness), "-c", 4096, *DRIVE, *machine, *RANDOM_SAMPLING, "--seed", 1]
     flags += ["--set", "tiers.warm_start=false"]
     drafts: dict[str, dict[str, object]] = {
         "no drafts": {"plugin": "none"},

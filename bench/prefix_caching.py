@@ -82,12 +82,16 @@ def overflow(harness: Harness) -> None:
     # The weights in RAM may take either road, and the cache only the link. While both roads work
     # they share the RAM's bandwidth, and the faster of the two ways counts.
     roads, cache = report["roads"], plan["overflow_bytes"]
-    spilled = report["bytes"]["host"] + report["bytes"]["storage"]
+    weights = plan["bytes"]  # the report has them as they lay before the context was filled
+    spilled = weights["host"] + weights["storage"]
     both = max(roads["link"], roads["link_shared"] + roads["host_shared"])
     least = max((spilled + cache) / both, cache / roads["link"])
     if roads["drive"]:
-        least = max(least, report["bytes"]["storage"] / roads["drive"])
-    print(f"  {cache / 1e9:.3f} GB of cache in RAM: {least / seconds:.0%} of what the roads allow")
+        least = max(least, weights["storage"] / roads["drive"])
+    print(
+        f"  {spilled / 1e9:.3f} GB of weights spill, beside {cache / 1e9:.3f} GB of cache in RAM: "
+        f"{least / seconds:.0%} of what the roads allow"
+    )
 
 
 def short_chat(harness: Harness) -> None:

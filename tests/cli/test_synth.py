@@ -145,11 +145,14 @@ def test_a_scripted_head_is_right_as_often_as_it_is_asked_to_be(tmp_path):
 
 
 def test_the_benchmark_of_a_context_that_overflows_can_be_rehearsed(tmp_path):
-    script = ROOT / "bench/prefix_caching.py"
-    flags = ["--rehearse", "--program", SPILLWAY, "--folder", tmp_path]
-    result = run([sys.executable, script, "overflow", *flags])
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "GB of cache in RAM" in result.stdout
+    report = rehearse("prefix_caching.py", "overflow", tmp_path)
+    found = re.search(r"(\S+) GB of weights spill, beside (\S+) GB of cache in RAM", report)
+    assert min(map(float, found.groups())) > 0, report
+
+
+def test_two_builds_can_be_compared_by_turns(tmp_path):
+    report = rehearse("builds.py", "qwen3", tmp_path, "--against", SPILLWAY)
+    assert re.search(r"each round:( \S+%){16}\n", report), report
 
 
 # What LRU hits with 20, 30 and 50% cached: by chance, and in Kimi-Linear's published routing.
