@@ -1,5 +1,6 @@
 """What carries over to a desktop. Weights and tokens are random, and drafts are off."""
 
+import statistics
 import sys
 from pathlib import Path
 
@@ -34,6 +35,23 @@ def int8(harness: Harness) -> None:
     harness.llama_bench(model, *LLAMA_ONE_BATCH, "-r", 3)
 
 
+def formats(harness: Harness) -> None:
+    """The 8B on the CPU alone with AVX2, by turns. Name an ik_llama.cpp that is built for AVX2."""
+    options = f"{{threads: {harness.threads}, instructions: avx2}}"
+    kernels = ["--set", f"kernels.device={{plugin: kernels-cpu, options: {options}}}"]
+    for mix in ("IQ2_XS", "IQ3_XXS", "Q4_K"):
+        model = harness.only_model("llama-3.1-8b", mix)
+        rates: dict[str, list[float]] = {"spillway": [], "the peer": [], "repacked": []}
+        for _ in range(3):
+            report = harness.bench(mix, model, "-n", 16, "--prompts", 0, "--repeats", 1, *kernels)
+            rates["spillway"].append(report["measurements"][0]["tokens_per_second"])
+            for repack, name in enumerate(("the peer", "repacked")):
+                work = ["-ngl", 0, "-p", 0, "-n", 16, "-r", 1, "--run-time-repack", repack]
+                rates[name] += harness.llama_bench(model, *work).values()
+        medians = (f"{name} {statistics.median(each):.2f}" for name, each in rates.items() if each)
+        print(f"{mix}, medians in tok/s:", ", ".join(medians))
+
+
 def _sweep(harness: Harness, model: Path, path: str, vram: str | None) -> None:
     sizes = [size for size in PASS_SIZES if size <= 513 or not harness.rehearsal]
     work = ["-n", 0, "--prompts", ",".join(map(str, sizes)), *_products(harness, path)]
@@ -56,4 +74,4 @@ def passes(harness: Harness) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, [desktop, int8, passes]))
+    sys.exit(main(__doc__, [desktop, int8, formats, passes]))

@@ -173,7 +173,7 @@ class Harness:
         rates: Rates = {}
         if self.llama is None:
             return rates
-        words = [self.llama / "llama-bench", "-m", model, "-t", self.threads, "-fa", "on", *flags]
+        words = [self.llama / "llama-bench", "-m", model, "-t", self.threads, "-fa", 1, *flags]
         print("llama.cpp,", *flags)
         start = time.monotonic()
         for row in json.loads(self.run([*words, "-o", "json"], vram)):

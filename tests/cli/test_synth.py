@@ -124,6 +124,7 @@ def test_the_headline_benchmark_writes_its_figures(tmp_path):
 
 def test_the_benchmarks_for_desktops_can_be_rehearsed(tmp_path):
     assert "instructions: avx2" in rehearse("desktop.py", "desktop", tmp_path)
+    assert rehearse("desktop.py", "formats", tmp_path).count("medians in tok/s: spillway") == 3
     assert rehearse("desktop.py", "passes", tmp_path).count("times as long as") == 4
 
 
