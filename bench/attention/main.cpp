@@ -19,7 +19,7 @@ constexpr const char* usage =
 
 // The median. The first two runs load and record.
 double layer_us(KernelSet& kernels, const Layer& layer, uint64_t tokens, uint64_t context) {
-  conformance::Rig rig(kernels);
+  conformance::Rig rig(kernels, 16 * GiB);
   const conformance::Rig::Run run =
       rig.prepare(repeated_layer(rig, layer, tokens, context), conformance::fresh_replay_key());
   std::vector<double> times;

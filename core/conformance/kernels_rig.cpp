@@ -22,7 +22,8 @@ Table<To> with_same_bits(const Table<From>& from) {
 
 }  // namespace
 
-Rig::Rig(KernelSet& kernels) : kernels_(kernels), arena_(kernels, 2 * GiB) {}
+Rig::Rig(KernelSet& kernels, uint64_t most_bytes)
+    : kernels_(kernels), arena_(kernels, most_bytes) {}
 
 // A trial that throws may leave work in the queue, which must end before its memory does.
 Rig::~Rig() {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/units.hpp"
 #include "conformance/kernels_samples.hpp"
 #include "plugin/kernel_set.hpp"
 #include "spillway/operations.hpp"
@@ -26,7 +27,7 @@ class Rig {
     uint64_t replay_key = 0;
   };
 
-  explicit Rig(KernelSet& kernels);
+  explicit Rig(KernelSet& kernels, uint64_t most_bytes = 2 * GiB);
   ~Rig();
 
   // `offset` bytes past a multiple of 256.
