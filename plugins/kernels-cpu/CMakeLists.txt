@@ -18,11 +18,12 @@ add_instruction_set(portable 4)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set(avx2_flags -mavx2 -mfma -mf16c)
   add_instruction_set(avx2 8 ${avx2_flags})
-  # It differs from AVX2 only in its integer dot products.
-  add_instruction_set(avxvnni 8 ${avx2_flags} -mavxvnni)
-  set_property(TARGET kernels-cpu-avxvnni PROPERTY SOURCES math/project.cpp)
   # GCC 12 warns about its own AVX-512 headers.
-  add_instruction_set(avx512 16 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
-                      -mavx512vnni -Wno-uninitialized
-                      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+      -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  add_instruction_set(avxvnni 8 ${avx2_flags} -mavxvnni)
+  add_instruction_set(avx512 16 ${avx512_flags})
+  add_instruction_set(avx512vbmi 16 ${avx512_flags} -mavx512vbmi -mgfni)
+  # These differ from AVX2 and from AVX-512 only in their products with quantised weights.
+  set_property(TARGET kernels-cpu-avxvnni kernels-cpu-avx512vbmi PROPERTY SOURCES math/project.cpp)
 endif()

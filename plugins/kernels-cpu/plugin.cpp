@@ -102,7 +102,8 @@ class CpuKernels {
 constexpr std::array cpu_options{
     spw_option{"threads", SPW_OPTION_INTEGER, "0",
                "Threads that compute; 0 is one for each core that the process may use"},
-    spw_option{"instructions", SPW_OPTION_TEXT, "auto", "auto, portable, avx2, avxvnni or avx512"},
+    spw_option{"instructions", SPW_OPTION_TEXT, "auto",
+               "auto, portable, avx2, avxvnni, avx512 or avx512vbmi"},
     spw_option{"simulate_link", SPW_OPTION_INTEGER, "0",
                "As a device, take weights at this many MB/s; 0 is no limit"},
 };

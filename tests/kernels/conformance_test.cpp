@@ -62,6 +62,7 @@ const bool conformance_registered = [] {
                               {"CpuAvx2", "kernels-cpu", {{"instructions", "avx2"}}},
                               {"CpuAvxVnni", "kernels-cpu", {{"instructions", "avxvnni"}}},
                               {"CpuAvx512", "kernels-cpu", {{"instructions", "avx512"}}},
+                              {"CpuAvx512Vbmi", "kernels-cpu", {{"instructions", "avx512vbmi"}}},
                               {"Cuda", "kernels-cuda", {}},
                               {"CudaFixed", "kernels-cuda", {{"products", "fixed"}}},
                               {"CudaMatvec", "kernels-cuda", {{"products", "matvec"}}},

@@ -360,22 +360,32 @@ TEST_P(CpuBits, TheLargestQuantsDoNotOverflow) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, CpuBits, testing::Values("portable", "avx2", "avxvnni", "avx512"),
+INSTANTIATE_TEST_SUITE_P(Each, CpuBits,
+                         testing::Values("portable", "avx2", "avxvnni", "avx512", "avx512vbmi"),
                          [](const auto& set) { return std::string(set.param); });
 
-TEST(CpuInstructions, AvxVnniGivesTheBitsOfAvx2) {
-  const Subject vnni("kernels-cpu", {{"instructions", "avxvnni"}});
-  if (!vnni.kernels) GTEST_SKIP() << vnni.obstacle;
-  const Subject avx2("kernels-cpu", {{"instructions", "avx2"}});
+// Rows end on every chunk of a stretch, and the weights are many enough to use every point.
+void expect_the_same_bits(const char* extended_set, const char* base_set) {
+  const Subject extended("kernels-cpu", {{"instructions", extended_set}});
+  if (!extended.kernels) GTEST_SKIP() << extended.obstacle;
+  const Subject base("kernels-cpu", {{"instructions", base_set}});
   Random random(13);
   spw::Formats::for_each([&]<class Block>(Block) {
-    const auto weights = conformance::random_weights(random, Block::type, 21, 1280);
-    const Matrix in = conformance::random_matrix(random, 6, 1280);
-    EXPECT_EQ(project(*vnni.kernels, in, weights, 21).values,
-              project(*avx2.kernels, in, weights, 21).values)
-        << Block::name;
+    for (const uint64_t columns : {256, 512, 768, 1024, 1280}) {
+      const auto weights = conformance::random_weights(random, Block::type, 45, columns);
+      for (const uint64_t tokens : {1, 6}) {
+        const Matrix in = conformance::random_matrix(random, tokens, columns);
+        EXPECT_EQ(project(*extended.kernels, in, weights, 45).values,
+                  project(*base.kernels, in, weights, 45).values)
+            << Block::name << " of " << columns << " columns, " << tokens << " tokens";
+      }
+    }
   });
 }
+
+TEST(CpuInstructions, AvxVnniGivesTheBitsOfAvx2) { expect_the_same_bits("avxvnni", "avx2"); }
+
+TEST(CpuInstructions, VbmiGivesTheBitsOfAvx512) { expect_the_same_bits("avx512vbmi", "avx512"); }
 
 TEST(CpuThreads, WorkIsWholeWhetherWorkersSpinOrSleep) {
   const Subject one("kernels-cpu", {{"threads", "1"}});

@@ -12,6 +12,9 @@
 #include "unpack_linear.hpp"
 #include "unpack_points.hpp"
 #endif
+#ifdef __AVX512VBMI__
+#include "unpack_points_vbmi.hpp"
+#endif
 
 namespace cpu::ISA {
 namespace {
@@ -77,7 +80,7 @@ class Chunks {
   uint64_t count() const { return whole_ + (tail_bytes_ > 0 ? 1 : 0); }
 
   // Calls `use(slice, row, index)` for the slices of the stretch that starts at chunk `first`.
-  template <class Use>
+  template <bool unroll_rows = false, class Use>
   ALWAYS_INLINE void unpack_stretch(StridedRows rows, uint64_t first, Use use) {
     const uint64_t end = std::min(first + stretch_chunks, count());
     const std::byte* start = row_of<const std::byte>(weights_, rows.first);
@@ -89,12 +92,8 @@ class Chunks {
     Prepared<Block> prepared[stretch_chunks][Rows][chunk_slices];
     if constexpr (two_stages<Block>) {
       for (uint64_t r = 0; r < rows.count; ++r) {
-        const auto* row = reinterpret_cast<const Block*>(start + r * gap);
-        for (uint64_t chunk = first; chunk < end; ++chunk) {
-          UNROLLED for (int i = 0; i < chunk_slices; ++i) {
-            prepare(row[chunk], i, prepared[chunk - first][r][i]);
-          }
-        }
+        prepare_chunks(reinterpret_cast<const Block*>(start + r * gap), {first, end},
+                       [&](uint64_t chunk) { return prepared[chunk - first][r]; });
       }
     }
     for (uint64_t chunk = first; chunk < end; ++chunk) {
@@ -102,7 +101,7 @@ class Chunks {
       const std::byte* place = start + chunk * chunk_bytes;
       const std::byte* source = tail ? tails_ : place;
       const uint64_t source_gap = tail ? chunk_bytes : gap;
-      for (uint64_t r = 0; r < rows.count; ++r) {
+      const auto unpack_row = [&](uint64_t r) {
         if constexpr (Rows == streams) {
           prefetch<Level::l1>(place + r * gap, prefetch_bytes, chunk_bytes);
           prefetch<Level::l2>(place + r * gap, early_prefetch_bytes, chunk_bytes);
@@ -116,11 +115,36 @@ class Chunks {
             use(unpack(at, i), r, index);
           }
         }
+      };
+      if constexpr (unroll_rows) {
+        UNROLLED for (uint64_t r = 0; r < Rows; ++r) {
+          if (r == rows.count) break;
+          unpack_row(r);
+        }
+      } else {
+        for (uint64_t r = 0; r < rows.count; ++r) unpack_row(r);
       }
     }
   }
 
  private:
+  // `place(chunk)` takes the chunk's slices.
+  template <class Place>
+  ALWAYS_INLINE static void prepare_chunks(const Block* row, Range chunks, Place place) {
+    if constexpr (prepared_in_pairs<Block>) {
+      static_assert(stretch_chunks % 2 == 0);
+      for (uint64_t chunk = chunks.begin; chunk < chunks.end; chunk += 2) {
+        // A last chunk that has no partner is its own.
+        const Block& partner = row[std::min(chunk + 1, chunks.end - 1)];
+        prepare(row[chunk], partner, *place(chunk), *place(chunk + 1));
+      }
+    } else {
+      for (uint64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+        UNROLLED for (int i = 0; i < chunk_slices; ++i) prepare(row[chunk], i, place(chunk)[i]);
+      }
+    }
+  }
+
   // In overlapping pieces, because a memcpy of unknown length costs as much as several chunks.
   ALWAYS_INLINE void copy_tail(std::byte* to, const std::byte* from) const {
     constexpr uint64_t step = sizeof(FourFloats);
@@ -141,6 +165,8 @@ class Chunks {
 template <class Block, uint64_t Tokens>
 [[gnu::flatten, gnu::noinline]] void project_few(const Projection& job, Range tokens, Range rows) {
   constexpr Quants quants = quants_of<Block>;
+  // This keeps the totals in registers. It is a loss where a row's code is long.
+  constexpr bool unroll_rows = Tokens == 1 && (lanes == 16 || !two_stages<Block>);
   Chunks<Block, streams> chunks(job.weights);
   const uint64_t count = Tokens == 1 ? 1 : tokens.size();
   const Slice* in[Tokens];
@@ -156,18 +182,19 @@ template <class Block, uint64_t Tokens>
   for (; strided.first < rows.begin + stream_rows; ++strided.first) {
     while (strided.first + (strided.count - 1) * strided.step >= rows.end) --strided.count;
     for (uint64_t first = 0; first < chunks.count(); first += stretch_chunks) {
-      chunks.unpack_stretch(strided, first, [&](const auto& weights, uint64_t r, uint64_t i) {
-        const uint64_t at = first * chunk_slices + i;
-        if constexpr (Tokens == 1) {
-          totals[r][0] = add_product<quants>(totals[r][0], weights, in[0][at]);
-        } else {
-          const Slice& slice = as_slice<quants>(weights);
-          UNROLLED for (uint64_t t = 0; t < Tokens; ++t) {
-            if (t >= 2 && t >= count) break;
-            totals[r][t] = add_product<quants>(totals[r][t], slice, in[t][at]);
-          }
-        }
-      });
+      chunks.template unpack_stretch<unroll_rows>(
+          strided, first, [&](const auto& weights, uint64_t r, uint64_t i) {
+            const uint64_t at = first * chunk_slices + i;
+            if constexpr (Tokens == 1) {
+              totals[r][0] = add_product<quants>(totals[r][0], weights, in[0][at]);
+            } else {
+              const Slice& slice = as_slice<quants>(weights);
+              UNROLLED for (uint64_t t = 0; t < Tokens; ++t) {
+                if (t >= 2 && t >= count) break;
+                totals[r][t] = add_product<quants>(totals[r][t], slice, in[t][at]);
+              }
+            }
+          });
       for (uint64_t t = 0; t < count; ++t) {
         products[t] += sums(totals[0][t], totals[1][t], totals[2][t], totals[3][t]);
         UNROLLED for (Floats* of_row : totals) of_row[t] = Floats{};

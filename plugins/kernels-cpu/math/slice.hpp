@@ -70,6 +70,10 @@ struct Prepared {};
 template <class Block>
 inline constexpr bool two_stages = !std::is_empty_v<Prepared<Block>>;
 
+// Where one chunk would fill only half of a vector.
+template <class Block>
+inline constexpr bool prepared_in_pairs = false;
+
 #if ISA_LANES == 4
 
 template <Width>

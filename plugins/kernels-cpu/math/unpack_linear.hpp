@@ -97,10 +97,18 @@ ALWAYS_INLINE Words crumbs(int index, const uint8_t* bytes, int run) {
 ALWAYS_INLINE Slice unpack(const spw::Q2_K* block, int index) {
   const auto factors = read<__m128i>(block->factors);
   const __m128i nibble = _mm_set1_epi8(15);
-  return make_slice(
-      splat_half(block->step) * by_lane<1>(index, factors & nibble),
-      [&](int run) { return crumbs(index, block->low, run); },
-      splat_half(block->offset_step) * by_lane<1>(index, _mm_srli_epi16(factors, 4) & nibble));
+  // All four runs lie in the same bytes, so a word is copied to their lanes and needs no
+  // transposing.
+  const Words words = read_spans(index, block->low, 32);
+  const Words runs = by_span(index, [](int) { return _mm256_setr_epi32(0, 2, 4, 6, 0, 2, 4, 6); });
+  const auto plane = [&](int k) {
+    const Words word =
+        by_span(index, [&](int) { return _mm256_set1_epi32(0x03020100 + k * 0x04040404); });
+    return Words(WIDE(shuffle_epi8)(Register(words), Register(word))) >> runs & 0x03030303;
+  };
+  return {{plane(0), plane(1), plane(2), plane(3)},
+          splat_half(block->step) * by_lane<1>(index, factors & nibble),
+          splat_half(block->offset_step) * by_lane<1>(index, _mm_srli_epi16(factors, 4) & nibble)};
 }
 
 ALWAYS_INLINE Slice unpack(const spw::Q3_K* block, int index) {

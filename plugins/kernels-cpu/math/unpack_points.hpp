@@ -1,5 +1,4 @@
-// `unpack` for the formats that are made of a codebook's points. AVX2 loads each point from a
-// table. AVX-512 permutes the table itself, 32 points at a time, unless it is as large as IQ1's.
+// `unpack` for the formats that are made of a codebook's points, by loading each from a table.
 #pragma once
 
 #include <array>
@@ -13,6 +12,9 @@ template <class Block>
 concept HasPoints = requires {
   typename Block::Codebook;
 };
+
+template <class Block>
+concept HasSigns = HasPoints<Block> && Block::has_signs;
 
 template <class Codebook>
 inline constexpr uint8_t highest_level = [] {
@@ -31,8 +33,15 @@ inline constexpr Quants quants_of<spw::IQ1_M> = biased(18, 9);
 
 template <class Block>
 ALWAYS_INLINE Floats point_scales(int index, const Block& block) {
+#if ISA_LANES == 8
   const Floats unit = splat_half(block.step_bits()) * Block::unit;
   return multiply_add(to_floats(Ints(group_factors(index, block))), unit + unit, unit);
+#else
+  const auto by_factor =
+      tabulated<Floats>([](int factor) { return (2 * factor + 1) * Block::unit; });
+  return splat_half(block.step_bits()) *
+         _mm512_permutexvar_ps(__m512i(group_factors(index, block)), by_factor);
+#endif
 }
 
 // Each point of a codebook, with a byte for each weight.
@@ -55,9 +64,8 @@ struct Prepared<Block> {
   static constexpr bool numbers_are_bytes = Block::Codebook::size == 256;  // of the block
 
   Floats scales;
-  Halves signs;  // in IQ1, what raises each octet's levels
-  // The numbers of each octet's points. Where the table is permuted, what that gave instead.
-  uint16_t octets[2][2 * lanes];
+  Halves signs;                   // in IQ1, what raises each octet's levels
+  uint16_t octets[2][2 * lanes];  // the numbers of each octet's points
 };
 
 template <class Block>
@@ -143,11 +151,11 @@ ALWAYS_INLINE Slice unpack(const spw::IQ1_M* block, int index,
   return slice;
 }
 
+#ifndef __AVX512VBMI__
+
 constexpr int parity(int bits) { return std::popcount(static_cast<unsigned>(bits)) % 2; }
 
-#if ISA_LANES == 8
-
-template <HasPoints Block>
+template <HasSigns Block>
 ALWAYS_INLINE void prepare(const Block& block, int index, Prepared<Block>& prepared) {
   prepare_loads(block, index, prepared);
   Halves signs = stored_signs(index, block);
@@ -158,111 +166,24 @@ ALWAYS_INLINE void prepare(const Block& block, int index, Prepared<Block>& prepa
   prepared.signs = signs;
 }
 
-template <HasPoints Block>
-ALWAYS_INLINE SignsApart unpack(const Block* block, int index, const Prepared<Block>& prepared) {
-  SignsApart weights{load_points(*block, index, prepared), {}};
+template <HasSigns Block>
+ALWAYS_INLINE auto unpack(const Block* block, int index, const Prepared<Block>& prepared) {
+  Slice slice = load_points(*block, index, prepared);
   const Bytes by_octet[2] = {fill_lanes<0>(prepared.signs), fill_lanes<1>(prepared.signs)};
-  UNROLLED for (int k = 0; k < 4; ++k) {
-    // Any bit carries 127 into the negative.
-    weights.signs[k] = (Words(by_octet[k / 2]) & 0x08040201U << k % 2 * 4) + 0x7f7f7f7f;
-  }
+  const auto negated = [&](int k) { return Words(by_octet[k / 2]) & 0x08040201U << k % 2 * 4; };
+#if ISA_LANES == 8
+  SignsApart weights{slice, {}};
+  // Any bit carries 127 into the negative.
+  UNROLLED for (int k = 0; k < 4; ++k) weights.signs[k] = negated(k) + 0x7f7f7f7f;
   return weights;
-}
-
 #else
-
-// Four weights lie in 16 bits as a nibble each: the number of a level, and above it the sign.
-constexpr int nibble_of_weight(int weight) { return weight % 2 * 8 + weight / 2 % 2 * 4; }
-
-// Each point of a codebook in such nibbles. In a point of 8, each nibble has two weights.
-template <class Codebook>
-alignas(cache_line_bytes) inline constexpr auto code_table = [] {
-  constexpr auto codes = Codebook::codes();
-  std::array<uint16_t, Codebook::size> points{};
-  for (int n = 0; n < Codebook::size; ++n) {
-    for (int i = 0; i < Codebook::width; ++i) {
-      points[n] |= (codes.at[n] >> 4 * i & 7) << (nibble_of_weight(i) + i / 4 * 2);
-    }
-  }
-  return points;
-}();
-
-// `table[number % Size]` for each half.
-template <int Size>
-ALWAYS_INLINE Halves look_up(const uint16_t* table, Halves numbers) {
-  const __mmask32 upper = _mm512_test_epi16_mask(__m512i(numbers), _mm512_set1_epi16(Size / 2));
-  if constexpr (Size == 128) {
-    // The halves that a permutation leaves out keep their numbers for the next.
-    const auto among_64 = [&](int first, __m512i places, __mmask32 chosen) {
-      return _mm512_mask2_permutex2var_epi16(read<__m512i>(table + first), places, chosen,
-                                             read<__m512i>(table + first + 32));
-    };
-    return Halves(among_64(0, among_64(64, __m512i(numbers), upper), _knot_mask32(upper)));
-  } else {
-    return Halves(_mm512_mask_blend_epi16(upper, __m512i(look_up<Size / 2>(table, numbers)),
-                                          __m512i(look_up<Size / 2>(table + Size / 2, numbers))));
-  }
-}
-
-constexpr int nibble_signs(int bits) {
-  int nibbles = 0;
-  for (int i = 0; i < 4; ++i) nibbles |= (bits >> i & 1) << (nibble_of_weight(i) + 3);
-  return nibbles;
-}
-
-// `Entry{}(number % 32)` for each half.
-template <class Entry>
-ALWAYS_INLINE Halves map_halves(Halves numbers, Entry entry) {
-  return Halves(_mm512_permutexvar_epi16(__m512i(numbers), __m512i(tabulated<Halves>(entry))));
-}
-
-template <HasPoints Block>
-ALWAYS_INLINE void prepare(const Block& block, int index, Prepared<Block>& prepared) {
-  using Codebook = typename Block::Codebook;
-  const auto codes = [](Halves numbers) {
-    return look_up<Codebook::size>(code_table<Codebook>.data(), numbers);
-  };
-  // Of each octet's first four weights, and of its last four.
-  Halves fours[2] = {codes(point_numbers<0>(index, block))};
-  if constexpr (Codebook::width == 8) {
-    fours[1] = fours[0] >> 2 & 0x3333;
-    fours[0] &= 0x3333;
-  } else {
-    fours[1] = codes(point_numbers<1>(index, block));
-  }
-  const Halves signs = stored_signs(index, block);
-  fours[0] |= map_halves(signs, [](int bits) { return nibble_signs(bits); });
-  if constexpr (stores_all_signs<Block>) {
-    fours[1] |= map_halves(signs >> 4, [](int bits) { return nibble_signs(bits); });
-  } else {
-    fours[1] |=
-        map_halves(signs >> 4, [](int bits) { return nibble_signs(bits | parity(bits) << 3); }) ^
-        map_halves(signs, [](int bits) { return nibble_signs(parity(bits % 16) << 3); });
-  }
-  write(prepared.octets[0], fours[0]);
-  write(prepared.octets[1], fours[1]);
-  prepared.scales = point_scales(index, block);
-}
-
-template <HasPoints Block>
-ALWAYS_INLINE Slice unpack(const Block*, int, const Prepared<Block>& prepared) {
-  using Codebook = typename Block::Codebook;
-  const auto levels = tabulated<Bytes>([](int i) {
-    const int level = spw::level_of<Codebook>(i % 8, 0);
-    return highest_level<Codebook> + (i % 16 < 8 ? level : -level);
-  });
-  const auto swap_halves = __m512i(tabulated<Bytes>([](int i) { return i % 16 ^ 2; }));
-  constexpr __mmask64 second_halves = 0xcccccccccccccccc;
-  Slice slice{{}, prepared.scales, {}};
+  constexpr uint8_t bias = quants_of<Block>.bias;
   UNROLLED for (int k = 0; k < 4; ++k) {
-    const auto low = read<__m512i>(prepared.octets[k % 2]);
-    const auto high = __m512i(Halves(low) >> 4);
-    const __m512i nibbles = k < 2
-                                ? _mm512_mask_shuffle_epi8(low, second_halves, high, swap_halves)
-                                : _mm512_mask_shuffle_epi8(high, ~second_halves, low, swap_halves);
-    slice.planes[k] = Words(pick_bytes(levels, Bytes(nibbles) & 15));
+    const auto levels = Bytes(slice.planes[k]);
+    slice.planes[k] = Words(Bytes(negated(k)) != 0 ? bias - levels : bias + levels);
   }
   return slice;
+#endif
 }
 
 #endif
