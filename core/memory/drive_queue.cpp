@@ -207,7 +207,12 @@ void DriveQueue::wait(const Ticket& ticket) {
     finish(*ticket, failure);
     for (const auto& entry : given_up_) finish(*entry.second.job, failure);
   }
-  if (ticket->failure) std::rethrow_exception(ticket->failure);
+  try {
+    if (ticket->failure) std::rethrow_exception(ticket->failure);
+  } catch (const Failure& shared) {
+    // A copy, since ThreadSanitizer cannot see libstdc++ count the threads that share an exception.
+    throw Failure(shared.status(), shared.what());
+  }
 }
 
 void DriveQueue::wait_for_cancelled() {
