@@ -127,7 +127,7 @@ void ExpertDispatcher::begin_split() {
     links_.push_back(
         {device->link.copies().unreached(), store_.device_slots(layer_->first, links_.size())});
   }
-  split_.begin_layer(*layer_, clock_seconds(), links_, cache_.exclusive(layer_->first), is_wide());
+  split_.begin_layer(*layer_, clock_seconds(), links_, cache_.swap_share(), is_wide());
 }
 
 // Those that are still on the drive come last, each by the road on which it is then soonest done.

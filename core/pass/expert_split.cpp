@@ -17,12 +17,12 @@ constexpr double wake_seconds = 250e-6;
 }  // namespace
 
 void ExpertSplit::begin_layer(const ExpertLayer& layer, double now, std::span<const Link> links,
-                              bool swaps, bool wide) {
+                              double swap_share, bool wide) {
   if (layer.first > 0) gap_ += learning_rate * (std::clamp(now - layer_end_, 0.0, 2e-3) - gap_);
   layer_ = &layer;
   now_ = now;
   wide_ = wide;
-  copies_per_expert_ = swaps ? 2 : 1;
+  copies_per_expert_ = 1 + swap_share;
   copies_queued_ = 0;
   queues_.resize(links.size());
   for (size_t device = 0; device < links.size(); ++device) {

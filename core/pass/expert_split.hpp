@@ -20,13 +20,13 @@ class ExpertSplit {
  public:
   ExpertSplit(CostModel& costs, size_t experts) : costs_(costs), arrivals_(experts) {}
 
-  // Once the layer's routing is known. With `swaps`, each copy up takes one down.
+  // Once the layer's routing is known. `swap_share` of the copies up take one down.
   struct Link {
     uint64_t copies_under_way = 0;
     uint64_t slots = 1;  // on its device, for this layer's experts
   };
   void begin_layer(const ExpertLayer& layer, double now, std::span<const Link> links,
-                   bool swaps = false, bool wide = false);
+                   double swap_share = 0, bool wide = false);
   uint64_t copies_queued() const { return copies_queued_; }
   // Puts those for the device first, in the order in which they will be there. Returns how many.
   // The layer cannot end before `unread` others have come from the drive.

@@ -8,6 +8,10 @@ namespace {
 
 // Enough for a grouped product to fill a GPU.
 constexpr size_t passing_at_once = 16;
+constexpr double learning_rate = 0.05;
+// Of so many slots in RAM, one may hold a second copy of an expert that has just crossed the link.
+// Most of those leave the device again within two layers, and then need no copy down.
+constexpr size_t slots_per_second_copy = 512;
 
 }  // namespace
 
@@ -23,6 +27,10 @@ bool ExpertCache::exclusive(ExpertId id) const {
 
 size_t ExpertCache::spare_slots(ExpertId id) const {
   return less(store_.pool(id, Tier::ram).size() + store_.device_slots(id), store_.pool_experts(id));
+}
+
+bool ExpertCache::all_fit(ExpertId id) const {
+  return store_.pool(id, Tier::ram).size() + store_.device_slots(id) >= store_.pool_experts(id);
 }
 
 void ExpertCache::make_way_for(const Plan& plan) {
@@ -83,6 +91,8 @@ void ExpertCache::list_as_spare(ExpertId id, Tier tier) {
 
 bool ExpertCache::evict_spare(const SlotPool& pool, Tier tier, const Device* copying) {
   Books& books = books_[tier];
+  size_t to_keep = stay_ == Stay::kept ? pool.size() / slots_per_second_copy : 0;
+  std::optional<ExpertId> last_kept;
   for (size_t i = books.spares.size(); i-- > 0;) {
     const ExpertId id = books.spares[i];
     const Spare state = spare(id, tier);
@@ -90,13 +100,21 @@ bool ExpertCache::evict_spare(const SlotPool& pool, Tier tier, const Device* cop
       continue;
     if (state == Spare::yes && copying != nullptr && store_.slot(id, tier).is_busy_beside(*copying))
       continue;
+    if (state == Spare::yes && !books.passing[id] && to_keep > 0) {
+      --to_keep;
+      last_kept = id;
+      continue;
+    }
     books.listed[id] = false;
     books.spares.erase(books.spares.begin() + static_cast<ptrdiff_t>(i));
     if (state == Spare::no) continue;
     store_.evict(id, tier);
     return true;
   }
-  return false;
+  // None is worth a read that need not be.
+  if (!last_kept || !all_fit(*last_kept)) return false;
+  store_.evict(*last_kept, tier);
+  return true;
 }
 
 void ExpertCache::find_victims(SlotPool& pool, Tier tier, size_t count, bool ahead) {
@@ -138,15 +156,13 @@ bool ExpertCache::free_slot(SlotPool& pool, Tier tier, size_t count, bool ahead)
 
 void ExpertCache::evict(ExpertId id, Tier tier) {
   SlotPool& ram = store_.pool(id, Tier::ram);
-  const size_t on_devices = store_.device_slots(id);
-  const bool all_fit = ram.size() + on_devices >= store_.pool_experts(id);
   // A few slots for reads to land in are not worth a copy.
-  const bool pays = 16 * ram.size() >= on_devices || all_fit;
+  const bool pays = 16 * ram.size() >= store_.device_slots(id) || all_fit(id);
   if (tier == Tier::device && pays && store_.holds(id, tier) && !books_[tier].passing[id]) {
     // Waiting for another link would stop this one, but costs less than a read that need not be.
     const auto free_a_spare = [&] {
       return evict_spare(ram, Tier::ram, &store_.pool(id, tier).device()) ||
-             (all_fit && evict_spare(ram, Tier::ram));
+             (all_fit(id) && evict_spare(ram, Tier::ram));
     };
     if (!store_.holds(id, Tier::ram) && ram.free_count() == 0 && !free_a_spare()) {
       find_victims(ram, Tier::ram, 1, true);
@@ -154,7 +170,7 @@ void ExpertCache::evict(ExpertId id, Tier tier) {
         if (score < advisor_.score(id, Tier::ram)) store_.evict(worse, Tier::ram);
       }
     }
-    store_.request(id, Tier::ram);
+    if (!store_.holds(id, Tier::ram) && store_.request(id, Tier::ram)) ++copies_down_;
     books_[Tier::ram].passing[id] = false;
   }
   store_.evict(id, tier);
@@ -180,10 +196,12 @@ bool ExpertCache::read_into_spare_slot(ExpertId id, Priority priority) {
 
 bool ExpertCache::request(ExpertId id, Tier tier, size_t count, bool ahead) {
   const bool passing = stay_ != Stay::kept;
+  const uint64_t earlier_down = copies_down_;
   if (tier == Tier::device && !free_slot(store_.pool(id, tier), tier, count, ahead)) return false;
   if (!read(id, Priority::needed, passing, ahead)) return false;
   if (tier == Tier::ram) return true;
   store_.request(id, tier);
+  swap_share_ += learning_rate * (static_cast<double>(copies_down_ - earlier_down) - swap_share_);
   books_[tier].passing[id] = passing || books_[Tier::ram].passing[id];
   list_as_spare(id, Tier::device);
   if (exclusive(id)) list_as_spare(id, Tier::ram);

@@ -17,6 +17,8 @@ class ExpertCache {
   bool exclusive(ExpertId id) const;
   // Of both caches together, beyond one for each expert of this one's size.
   size_t spare_slots(ExpertId id) const;
+  // The share of the latest copies to a device that took another expert down to RAM.
+  double swap_share() const { return swap_share_; }
   // Before the store takes a plan: evicts the least valuable of a cache that shrinks.
   void make_way_for(const Plan& plan);
 
@@ -41,6 +43,8 @@ class ExpertCache {
  private:
   enum class Spare { no, not_yet, yes };
 
+  // Whether both caches together have a slot for each expert of this one's size.
+  bool all_fit(ExpertId id) const;
   bool in_step(ExpertId id) const;
   Spare spare(ExpertId id, Tier tier) const;
   void list_as_spare(ExpertId id, Tier tier);
@@ -70,6 +74,8 @@ class ExpertCache {
   };
   Per<Tier, 2, Books> books_;
   std::vector<ExpertId> missing_;
+  uint64_t copies_down_ = 0;
+  double swap_share_ = 0;
 };
 
 }  // namespace spillway

@@ -31,12 +31,23 @@ constexpr float never = 1e-12F;
 // just been fetched is safe until its layer has run.
 uint64_t score_of(float likelihood) { return std::bit_cast<uint32_t>(likelihood); }
 
+// The caches are exclusive with next to no room for second copies, so that each expert that stays
+// on the device takes another down to RAM.
+bool swaps(const spw_routing& routing) {
+  const size_t device = routing.device_slot_count;
+  return routing.host_slot_count >= device &&
+         routing.host_slot_count + device < routing.expert_count + device / 8;
+}
+
 }  // namespace
 
 void ExpertScores::update(const spw_routing& routing, const spw_expert_advice& advice) {
   if (recent_.size() != routing.expert_count) start(routing, advice);
+  before_.resize(routing.count);
+  for (size_t i = 0; i < routing.count; ++i) before_[i] = likelihood(routing.first + i);
   learn(routing);
   write(routing.first, routing.count, routing.host_slots, advice);
+  if (swaps(routing)) hold_back_newcomers(routing, advice);
   // What a later layer is about to choose should last until then.
   for (const spw_expert_guess& guess : std::span(routing.guesses, routing.guess_count)) {
     for (uint64_t* scores : {advice.worth, advice.host_worth}) {
@@ -80,13 +91,28 @@ void ExpertScores::learn(const spw_routing& routing) {
   }
 }
 
+float ExpertScores::likelihood(size_t id) const {
+  return recent_weight * recent_[id] + lasting_[id] + popularity_weight * popularity_[id];
+}
+
 void ExpertScores::write(size_t first, size_t count, const uint32_t* host_slots,
                          const spw_expert_advice& advice) const {
   for (size_t id = first; id < first + count; ++id) {
-    const float likelihood =
-        recent_weight * recent_[id] + lasting_[id] + popularity_weight * popularity_[id];
-    advice.worth[id] = score_of(likelihood + (host_slots[id] == SPW_NO_SLOT ? only_copy_worth : 0));
-    if (advice.host_worth != nullptr) advice.host_worth[id] = score_of(likelihood);
+    const float likely = likelihood(id);
+    advice.worth[id] = score_of(likely + (host_slots[id] == SPW_NO_SLOT ? only_copy_worth : 0));
+    if (advice.host_worth != nullptr) advice.host_worth[id] = score_of(likely);
+  }
+}
+
+// One that has just crossed the link stays only if it was worth that before this pass chose it. The
+// others give their slots to the next to cross, and RAM still holds them. On recorded routing that
+// saves two of three copies down, for one or two points of hits.
+void ExpertScores::hold_back_newcomers(const spw_routing& routing,
+                                       const spw_expert_advice& advice) const {
+  for (size_t i = 0; i < routing.count; ++i) {
+    const size_t id = routing.first + i;
+    if (routing.host_slots[id] == SPW_NO_SLOT) continue;
+    advice.worth[id] = score_of(std::min(before_[i], likelihood(id)) + only_copy_worth);
   }
 }
 

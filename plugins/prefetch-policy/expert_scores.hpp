@@ -22,6 +22,8 @@ class ExpertScores {
   void learn(const spw_routing& routing);
   void write(size_t first, size_t count, const uint32_t* host_slots,
              const spw_expert_advice& advice) const;
+  void hold_back_newcomers(const spw_routing& routing, const spw_expert_advice& advice) const;
+  float likelihood(size_t id) const;
 
   // For each expert, the share of decoding's last few and last hundred passes that chose it,
   std::vector<float> recent_;
@@ -30,6 +32,8 @@ class ExpertScores {
   std::vector<float> popularity_;
   // At a layer's first expert: how many tokens its popularity rests on.
   std::vector<float> evidence_;
+  // The likelihoods of the layer in progress, without its pass.
+  std::vector<float> before_;
 };
 
 }  // namespace prefetch

@@ -115,7 +115,7 @@ TEST_F(ExpertPlans, InAWidePassTheCpuEndsNoLaterThanTheLinkWould) {
     roads_.cpu_flops = flops;
     CostModel costs({}, roads_);
     ExpertSplit split(costs, 4096);
-    split.begin_layer(layers_[0], 1, idle_, false, true);
+    split.begin_layer(layers_[0], 1, idle_, 0, true);
     std::vector<WantedExpert> wanted(128);
     for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1 + id % 40, false};
     const size_t count = split.split(wanted, true);
@@ -127,6 +127,19 @@ TEST_F(ExpertPlans, InAWidePassTheCpuEndsNoLaterThanTheLinkWould) {
     EXPECT_GT(cpu, 0) << flops;
     EXPECT_LE(cpu, static_cast<double>(count + 1) * 6 * MiB / 40e9) << flops;
   }
+}
+
+TEST_F(ExpertPlans, TheLinkTakesFewerExpertsTheMoreOfThemNeedACopyDown) {
+  const auto on_link = [&](double swap_share) {
+    CostModel costs({}, roads_);
+    ExpertSplit split(costs, 4096);
+    split.begin_layer(layers_[0], 1, idle_, swap_share);
+    std::vector<WantedExpert> wanted(64);
+    for (ExpertId id = 0; id < wanted.size(); ++id) wanted[id] = {id, 1, false};
+    return split.split(wanted, true);
+  };
+  EXPECT_GT(on_link(0), on_link(0.3));
+  EXPECT_GT(on_link(0.3), on_link(1));
 }
 
 TEST_F(ExpertPlans, ExpertsThatFitNeitherCacheComeFromTheDrive) {

@@ -72,6 +72,18 @@ TEST_F(DriveExperts, CachesThatHoldThemAllBetweenThemReadNothingAfterLoading) {
   EXPECT_EQ(engine.totals().bytes[Tier::storage], 0);
 }
 
+TEST_F(DriveExperts, TheLinkIsChargedOnlyForTheCopiesDownThatItMakes) {
+  const auto swap_share = [&](uint64_t in_ram, const char* strategy) {
+    Engine engine(with_room(100, in_ram, {{"policies.prefetch.options.strategy", strategy}}));
+    load(engine);
+    decode(engine, 60);
+    return engine.executor().memory().experts().swap_share();
+  };
+  EXPECT_EQ(swap_share(512, "none"), 0);
+  EXPECT_GT(swap_share(415, "none"), 0.9);
+  EXPECT_LT(swap_share(490, "deadline"), 0.6);
+}
+
 // Its experts are more than the device holds, and are not the ones that were loaded.
 TEST_F(DriveExperts, WithFewSlotsOnTheDeviceTheCacheInRamStillFollowsTheText) {
   Engine engine(with_room(8, 200));

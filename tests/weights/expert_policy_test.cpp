@@ -31,6 +31,7 @@ class ExpertPolicy : public testing::Test {
                            .device_slots = device_slots.data(),
                            .host_slots = host_slots.data(),
                            .device_slot_count = 2 * size_t{count},
+                           .host_slot_count = host_slot_count,
                            .guesses = guesses.data(),
                            .guess_count = guesses.size()});
   }
@@ -55,6 +56,7 @@ class ExpertPolicy : public testing::Test {
   ExpertAdvisor advisor{experts, &policy};
   std::vector<uint32_t> device_slots = std::vector<uint32_t>(experts, SPW_NO_SLOT);
   std::vector<uint32_t> host_slots = device_slots;
+  size_t host_slot_count = 0;
 };
 
 TEST_F(ExpertPolicy, ANewFavouriteSoonOutranksAnOldOneInBothCaches) {
@@ -71,6 +73,22 @@ TEST_F(ExpertPolicy, OfTwoAlikeTheOneThatRamHoldsTooLeavesTheDeviceFirst) {
   EXPECT_LT(advisor.score(2, Tier::device), advisor.score(1, Tier::device));
   EXPECT_EQ(advisor.score(2, Tier::ram), advisor.score(1, Tier::ram));
   EXPECT_TRUE(outranks(3, 1));
+}
+
+TEST_F(ExpertPolicy, WithoutRoomForSecondCopiesANewcomerStaysOnlyFromItsSecondUse) {
+  const auto stays = [&](uint32_t newcomer) {
+    host_slots[newcomer] = 0;
+    step(0, token_choosing(newcomer));
+    return advisor.score(newcomer, Tier::device) > advisor.score(1, Tier::device);
+  };
+  repeat(1, token_choosing(1));
+  repeat(20, token_choosing(0));
+  host_slot_count = experts - 2 * count;
+  EXPECT_FALSE(stays(3));
+  EXPECT_GT(advisor.score(3, Tier::ram), advisor.score(1, Tier::ram));
+  EXPECT_TRUE(stays(3));
+  host_slot_count = experts - count;
+  EXPECT_TRUE(stays(4));
 }
 
 TEST_F(ExpertPolicy, ALongPromptLeavesWhatDecodingHasLearnt) {
