@@ -131,10 +131,10 @@ uint64_t ModelMemory::state_ram_room(uint64_t kv_bytes, uint64_t least) {
           std::min(kv_bytes, limits.cache_bytes),
       less(budgets.device_bytes, least_device_bytes(footprint_.tiling().weights(), budgets)));
   const uint64_t everywhere = demand + draft_bytes() - device().budget.draft_bytes();
-  if (!state_room_ || state_room_->demand != everywhere) {
-    state_room_.emplace(weigh_state_room(demand)).demand = everywhere;
-  }
-  return std::min(std::max(state_room_->usual, least), state_room_->most);
+  const std::pair key(everywhere, available_bytes());
+  if (!state_rooms_.contains(key)) state_rooms_[key] = weigh_state_room(demand);
+  const StateRoom& room = state_rooms_[key];
+  return std::min(std::max(room.usual, least), room.most);
 }
 
 // In steps, since each change may cost a new plan.

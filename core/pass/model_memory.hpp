@@ -2,6 +2,8 @@
 // resident weights, and give it back.
 #pragma once
 
+#include <map>
+
 #include "pass/device_buffers.hpp"
 #include "pass/runtime.hpp"
 #include "state/kv_cache.hpp"
@@ -68,8 +70,6 @@ class ModelMemory {
 
  private:
   struct StateRoom {
-    uint64_t demand =
-        0;  // that it was worked out for, with the drafts' shares of the other devices
     uint64_t usual = 0;
     uint64_t most = 0;
   };
@@ -106,7 +106,8 @@ class ModelMemory {
   uint64_t chunk_bytes_ = 0;
   uint64_t arranged_secondary_bytes_ = 0;
   std::optional<uint64_t> arranged_for_;  // the available bytes; empty after a failure
-  std::optional<StateRoom> state_room_;
+  // By the demand on all devices, and what they have. Each request passes through the same few.
+  std::map<std::pair<uint64_t, uint64_t>, StateRoom> state_rooms_;
   uint64_t state_ram_ = 0;
   uint64_t arranged_state_ram_ = 0;
   uint64_t arranged_draft_bytes_ = 0;

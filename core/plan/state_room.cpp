@@ -41,7 +41,9 @@ uint64_t ram_worth_keeping(const Weights& weights, const Budgets& budgets, uint6
   for (double pass_seconds = costs.predict(whole, 1).seconds; bytes + step <= most; bytes += step) {
     Budgets smaller = budgets;
     smaller.ram_bytes -= bytes + step;
-    const double slower = costs.predict(make_plan(weights, smaller, demand), 1).seconds;
+    const Plan plan = make_plan(weights, smaller, demand);
+    // A forecast takes milliseconds, and a request waits for this.
+    const double slower = plan == whole ? pass_seconds : costs.predict(plan, 1).seconds;
     // The conversation that was used n turns ago comes next in about one turn of n.
     const auto age = static_cast<double>(spw::divide_up(bytes + step, conversation.bytes));
     if (saved_by_step / age <= passes_per_turn * (slower - pass_seconds)) break;
