@@ -81,6 +81,9 @@ void add_project_heads_cases(KernelSuite& suite) {
                         {SPW_TYPE_BF16, 2, 64, 512, 256},
                         {SPW_TYPE_Q8_0, 70, 4, 512, 128, 64},
                         {SPW_TYPE_Q8_0, 70, 4, 256, 512},
+                        {SPW_TYPE_Q8_0, 1, 2, 257, 4096, 3, Activations::bell, Layout::awkward},
+                        {SPW_TYPE_Q4_K, 3, 3, 37, 2048},
+                        {SPW_TYPE_F16, 2, 2, 19, 2052},
                         {SPW_TYPE_Q8_0, 9, 2, 257, 4096, 3, Activations::bell, Layout::awkward},
                         {SPW_TYPE_Q4_K, 70, 2, 256, 4096}});
 }

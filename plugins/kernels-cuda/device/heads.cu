@@ -8,9 +8,13 @@
 namespace spw::cuda {
 namespace {
 
-constexpr int row_lanes = 8;  // that share two rows, which are short
-constexpr int matvec_rows = staging_threads / row_lanes * paired_rows;
 static_assert(HeadsJob::most_size <= staged_columns);
+constexpr int short_row_lanes = 8;
+
+// That share two rows. Heads with long rows are few, and would otherwise leave most of a GPU idle.
+__host__ __device__ int lanes_of_rows(const HeadsJob& job) {
+  return job.columns >= 2048 ? warp_lanes : short_row_lanes;
+}
 
 // Beyond a head's last row, that row again.
 __device__ __forceinline__ const char* weight_row(const HeadsJob& job, int head, int row) {
@@ -24,7 +28,8 @@ __global__ void __launch_bounds__(staging_threads, 3)
   admit_next_kernel();
   const int token = blockIdx.x;
   const int head = blockIdx.z;
-  const int first_row = blockIdx.y * matvec_rows + threadIdx.x / row_lanes * paired_rows;
+  const unsigned row_lanes = lanes_of_rows(job);
+  const int first_row = (blockIdx.y * staging_threads + threadIdx.x) / row_lanes * paired_rows;
   Share share{{}, threadIdx.x % row_lanes, row_lanes, job.columns};
 #pragma unroll
   for (int r = 0; r < paired_rows; ++r) {
@@ -47,7 +52,8 @@ __global__ void __launch_bounds__(staging_threads, 3)
   add_products(job.type, staged.packed(job.columns), share, sums);
 #pragma unroll
   for (int r = 0; r < paired_rows; ++r) {
-    const float sum = lane_sum<row_lanes>(sums[r][0]);
+    const float sum =
+        row_lanes == warp_lanes ? lane_sum(sums[r][0]) : lane_sum<short_row_lanes>(sums[r][0]);
     if (share.first == r && first_row + r < job.rows)
       job.out[token][head * job.rows + first_row + r] = sum;
   }
@@ -134,7 +140,8 @@ uint64_t scratch_bytes(const Gpu& gpu, const HeadsJob& job) {
 
 void launch(Launcher& launcher, HeadsJob job, void* scratch) {
   if (!wants_tensor_cores(launcher.gpu(), job) || job.columns % 8 != 0 || job.rows % 2 != 0) {
-    launcher(head_matvec, dim3(job.tokens, units_for(job.rows, matvec_rows), job.heads),
+    const int block_rows = staging_threads / lanes_of_rows(job) * paired_rows;
+    launcher(head_matvec, dim3(job.tokens, units_for(job.rows, block_rows), job.heads),
              staging_threads, job);
     return;
   }
