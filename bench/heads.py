@@ -21,7 +21,9 @@ from loopback_server import fetch, running_server
 LAYERS = 24
 PROMPT = "Hello"
 RATES = (0.6, 0.85)
-REPEATS = 3
+REPEATS = 2
+# Where the drive only loads the model, its speed plays no part in the figures.
+FAST_LOADING: Words = ["--set", "tiers.storage.options.simulate_bandwidth=50GB"]
 
 
 class Decoding(NamedTuple):
@@ -79,7 +81,6 @@ def _compare(harness: Harness, machine: Words, small_machine: Words, tokens: int
     drafts: dict[str, dict[str, object]] = {
         "no drafts": {"plugin": "none"},
         "never right, by default (the target is -3% or better)": {"head": "auto"},
-        "never right, kept loaded": {"head": True},
     }
     for rate, draft in _scripted(harness, flags, tokens).items():
         title = f"scripted to be right {rate:.0%} of the time"
@@ -98,19 +99,19 @@ def _compare(harness: Harness, machine: Words, small_machine: Words, tokens: int
 
 def vram(harness: Harness) -> None:
     """All experts in VRAM, which takes a card of 64 GiB."""
-    _compare(harness, [], [], 256)
+    _compare(harness, FAST_LOADING, [], 256)
 
 
 def ram(harness: Harness) -> None:
     """24 GiB of VRAM, and the other experts in RAM."""
     small = ["--set", "tiers.device.experts=2MB"]
-    _compare(harness, ["--vram", "24GiB", "--ram", "56GiB"], small, 256)
+    _compare(harness, [*FAST_LOADING, "--vram", "24GiB", "--ram", "56GiB"], small, 128)
 
 
 def drive(harness: Harness) -> None:
     """24 GiB of VRAM, 16 of RAM, and the other experts on a simulated drive of 7 GB/s."""
     small = ["--set", "tiers.device.experts=2MB", "--set", "tiers.host.experts=2MB"]
-    _compare(harness, ["--vram", "24GiB", "--ram", "16GiB"], small, 128)
+    _compare(harness, ["--vram", "24GiB", "--ram", "16GiB"], small, 64)
 
 
 if __name__ == "__main__":
