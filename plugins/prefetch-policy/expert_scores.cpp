@@ -106,7 +106,7 @@ void ExpertScores::write(size_t first, size_t count, const uint32_t* host_slots,
 
 // One that has just crossed the link stays only if it was worth that before this pass chose it. The
 // others give their slots to the next to cross, and RAM still holds them. On recorded routing that
-// saves two of three copies down, for one or two points of hits.
+// saves over half of the copies down, for one or two points of hits.
 void ExpertScores::hold_back_newcomers(const spw_routing& routing,
                                        const spw_expert_advice& advice) const {
   for (size_t i = 0; i < routing.count; ++i) {
