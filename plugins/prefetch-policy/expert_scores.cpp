@@ -43,11 +43,12 @@ bool swaps(const spw_routing& routing) {
 
 void ExpertScores::update(const spw_routing& routing, const spw_expert_advice& advice) {
   if (recent_.size() != routing.expert_count) start(routing, advice);
-  before_.resize(routing.count);
-  for (size_t i = 0; i < routing.count; ++i) before_[i] = likelihood(routing.first + i);
+  const bool holds_back = swaps(routing);
+  before_.resize(holds_back ? routing.count : 0);
+  for (size_t i = 0; i < before_.size(); ++i) before_[i] = likelihood(routing.first + i);
   learn(routing);
   write(routing.first, routing.count, routing.host_slots, advice);
-  if (swaps(routing)) hold_back_newcomers(routing, advice);
+  if (holds_back) hold_back_newcomers(routing, advice);
   // What a later layer is about to choose should last until then.
   for (const spw_expert_guess& guess : std::span(routing.guesses, routing.guess_count)) {
     for (uint64_t* scores : {advice.worth, advice.host_worth}) {
