@@ -11,7 +11,7 @@ DRIVE: Words = ["--config", ROOT / "configs/simulated-drive.yaml"]
 TRAINED_SKEW = 1.35
 
 
-def measure(harness: Harness, model: Path, vram: int, ram: int, prompts: str) -> None:
+def _measure(harness: Harness, model: Path, vram: int, ram: int, prompts: str) -> None:
     """Beside what `plan` predicts."""
     machine = [*DRIVE, "--ram", f"{ram}GiB"]
     if harness.rehearsal:
@@ -31,12 +31,12 @@ def measure(harness: Harness, model: Path, vram: int, ram: int, prompts: str) ->
 
 def qwen3(harness: Harness) -> None:
     """Qwen3 30B-A3B Q8_0 with 12 GiB of VRAM and 12 of RAM: decoding."""
-    measure(harness, harness.only_model("qwen3-30b-a3b", "Q8_0"), 12, 12, "0")
+    _measure(harness, harness.only_model("qwen3-30b-a3b", "Q8_0"), 12, 12, "0")
 
 
 def gpt_oss(harness: Harness) -> None:
     """gpt-oss-120b with 8 GiB of VRAM and 16 of RAM: decoding, and prompts."""
-    measure(harness, harness.only_model("gpt-oss-120b", "MXFP4"), 8, 16, "4096,16384")
+    _measure(harness, harness.only_model("gpt-oss-120b", "MXFP4"), 8, 16, "4096,16384")
 
 
 def skewed(harness: Harness) -> None:

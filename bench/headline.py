@@ -10,25 +10,15 @@ import speed
 from harness import Harness, main
 
 
-def _gpt_oss_from_the_drive(harness: Harness) -> None:
-    drive.measure(harness, harness.only_model("gpt-oss-120b", "MXFP4"), 8, 16, "0")
-
-
 def readme(harness: Harness) -> None:
     """Writes headline.json, again after each benchmark."""
     start = time.monotonic()
     failed = []
-    for benchmark in (
-        speed.spilled,
-        speed.start,
-        experts.gpt_oss,
-        _gpt_oss_from_the_drive,
-        experts.qwen3_decode,
-    ):
+    for benchmark in (speed.spilled, speed.start, experts.gpt_oss, drive.gpt_oss, experts.qwen3):
         harness.failed = False
         with harness.attempt():
             benchmark(harness)
-        failed += [benchmark.__name__] * harness.failed
+        failed += [f"{benchmark.__module__}.{benchmark.__name__}"] * harness.failed
         result = {
             "rehearsal": harness.rehearsal,
             "seconds": time.monotonic() - start,

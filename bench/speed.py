@@ -110,9 +110,9 @@ def trees(harness: Harness) -> None:
 
 
 def batch(harness: Harness) -> None:
-    """64 prompts of 64 tokens, with 256 new tokens each; llama.cpp gets 32, to save time."""
+    """64 prompts of 64 tokens, with 32 new tokens each."""
     model = harness.model(LARGE)
-    work = ["--batch", 64, "-n", 256, "--filled", 0, "--prompts", 0]
+    work = ["--batch", 64, "-n", 32, "--filled", 0, "--prompts", 0]
     harness.bench("defaults", model, *work, vram=CARD)
     spill = ["-ngl", 99, "-ot", r"blk\.(2[2-9]|[3-7][0-9])\.ffn_(up|down|gate)\.=CPU"]
     work = ["-c", 64 * 256, "-npp", 64, "-ntg", 32, "-npl", 64]
