@@ -33,7 +33,9 @@ int batch_command(const Arguments& arguments) {
   const std::vector<InputLine> lines = read_input(input == "-" ? "/dev/stdin" : input);
   Pipeline pipeline = pipeline_from(flags);
   take_share_of_machine(options.rank, pipeline);
-  Engine engine = open_engine(pipeline, runtime_options_from(flags));
+  RuntimeOptions runtime = runtime_options_from(flags);
+  runtime.conversations_return = false;
+  Engine engine = open_engine(pipeline, runtime);
   report_shrunk_context(pipeline, engine);
   BatchSettings settings{with_model_defaults(defaults, flags, engine), defaults, pipeline.skip};
   settings.format1_defaults.parse_special = flags.has("special");

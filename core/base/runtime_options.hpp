@@ -46,6 +46,8 @@ struct RuntimeOptions {
   std::optional<ImaginedMachine> imagined;
   std::optional<double> drive_bandwidth;  // in place of measuring it
   std::optional<CacheDirectory> cache_directory;
+  // False for a batch, whose requests may share their starts but have no next turn.
+  bool conversations_return = true;
 };
 
 }  // namespace spillway

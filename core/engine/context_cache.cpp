@@ -11,6 +11,8 @@ namespace {
 
 // Pinned at once, in about 10 ms.
 constexpr uint64_t largest_block_bytes = 64 * MiB;
+// Leaves room for several shared starts in turn, and for their checkpoints.
+constexpr uint64_t idle_per_active_byte = 4;
 
 uint64_t used_bytes(Executor& executor) {
   return executor.footprint().kv().bytes(executor.cache().used());
@@ -38,6 +40,7 @@ ContextCache::ContextCache(Engine& engine)
       executor_(engine.executor()),
       draft_executor_(engine.draft_executor()),
       has_directory_(engine.runtime().options().cache_directory.has_value()),
+      conversations_return_(engine.runtime().options().conversations_return),
       block_bytes_(std::min(largest_block_bytes, executor_.memory().state_ram_room(0) / 32)),
       ram_(engine.runtime().devices(), engine.stored().drive, engine.runtime().pages(),
            block_bytes_,
@@ -118,12 +121,17 @@ std::optional<Context> ContextCache::take(const std::string& scope, std::span<co
   return context;
 }
 
+// Without next turns, more would only grow with the number of requests.
+uint64_t ContextCache::useful_idle_bytes() const {
+  return conversations_return_ ? UINT64_MAX : idle_per_active_byte * most_active_bytes_;
+}
+
 // Idle state may fill memory that no weight wants, and beyond that only a little.
 uint64_t ContextCache::idle_device_room() const {
   const uint64_t budget = executor_.memory().allowance().budgets.device_bytes;
   const uint64_t taken = executor_.footprint().tiling().bytes + executor_.limits().workspace_bytes;
   const uint64_t usual = std::max(less(budget, taken) / 2, budget / 16);
-  return std::min(pipeline_.device_state.value_or(usual), budget);
+  return std::min(pipeline_.device_state.value_or(std::min(usual, useful_idle_bytes())), budget);
 }
 
 // Pages pass through RAM on their way to the drive and back.
@@ -131,12 +139,15 @@ void ContextCache::limit_ram(uint64_t kv_bytes, uint64_t more_overflow) {
   const uint64_t block =
       std::max({block_bytes_, largest_page_bytes(&executor_), largest_page_bytes(draft_executor_)});
   const uint64_t least = has_directory_ ? 2 * spw::round_up(block, page_bytes) : 0;
-  const uint64_t room = executor_.memory().state_ram_room(kv_bytes, least);
+  uint64_t room = executor_.memory().state_ram_room(kv_bytes, least);
+  if (!pipeline_.ram_state) room = std::min(room, std::max(useful_idle_bytes(), least));
   store_.limit_ram(less(room, more_overflow), std::min(least, room));
 }
 
 void ContextCache::trim(const Active& active) {
   const KvShape& kv = executor_.footprint().kv();
+  most_active_bytes_ = std::max(
+      most_active_bytes_, active.bytes + kv.bytes(kv.sequence_pages(active.pending_tokens, 1)));
   const uint64_t room = idle_device_room();
   const uint64_t cache_bytes = executor_.limits().cache_bytes;
   const uint64_t staying = std::min(used_bytes(executor_), active.bytes + room);

@@ -56,6 +56,7 @@ class ContextCache {
   void trim(const Active& active);
 
  private:
+  uint64_t useful_idle_bytes() const;
   uint64_t idle_device_room() const;
   // Beside a KV cache of that size, which is about to overflow by `more_overflow` more.
   void limit_ram(uint64_t kv_bytes, uint64_t more_overflow = 0);
@@ -66,6 +67,8 @@ class ContextCache {
   Executor& executor_;
   Executor* draft_executor_;
   bool has_directory_;
+  bool conversations_return_;
+  uint64_t most_active_bytes_ = 0;
   uint64_t block_bytes_;
   RamPages ram_;
   PageStore store_;

@@ -110,14 +110,15 @@ ModelMemory::StateRoom ModelMemory::weigh_state_room(uint64_t demand) const {
   if (pipeline.ram_state || pipeline.ram_memory.empty() || most == 0) {
     return {.usual = pipeline.ram_state.value_or(0), .most = most};
   }
+  // Without a cap, what is spare is the whole machine's.
+  const uint64_t spare = spare_ram(weights, budgets, demand) / (pipeline.ram ? 1 : 2);
+  if (!runtime_.options().conversations_return) return {.usual = unrounded(spare), .most = most};
   const KvShape& kv = footprint_.kv();
   const uint64_t tokens = std::min(usual_conversation_tokens, allowance_.limits.resident_context);
   const uint64_t span = weights.experts.empty() ? allowance_.limits.pass_tokens : tokens;
   const uint64_t worth =
       ram_worth_keeping(weights, budgets, demand, costs_with_drive(),
                         {tokens, kv.bytes(kv.sequence_pages(tokens, 1)), std::min(span, tokens)});
-  // Without a cap, what is spare is the whole machine's.
-  const uint64_t spare = spare_ram(weights, budgets, demand) / (pipeline.ram ? 1 : 2);
   return {.usual = unrounded(std::max(spare, worth)), .most = most};
 }
 
