@@ -15,7 +15,7 @@ DRIVE_BYTES_PER_SECOND = 7e9
 SHORT, LONG, PROMPT = 16, 65536, 16384
 # With a quarter of GLM's experts in neither cache, even the least popular quarter takes a tenth
 # of the choices.
-MILD_SKEW = 0.35
+MILD_SKEW = 0.33
 
 
 def _qwen(harness: Harness) -> tuple[Path, Words]:
