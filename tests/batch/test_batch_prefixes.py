@@ -1,12 +1,11 @@
 """What a batch keeps of its finished lines."""
 
 import json
-from pathlib import Path
 
 import pytest
-from programs import CPU_KERNELS, SPILLWAY, command, run
+from programs import CPU_KERNELS, SPILLWAY, TEST_PLUGINS, command, run
 
-LAZY_GPU = Path(SPILLWAY).parent.parent / "lib/test-plugins/lazy-gpu.so"
+LAZY_GPU = TEST_PLUGINS / "lazy-gpu.so"
 TIERS = {"device": CPU_KERNELS, "host": ["--set", f"kernels.device.plugin={LAZY_GPU}"]}
 PAGE = 64
 

@@ -2,14 +2,21 @@
 
 import resource
 import signal
-from pathlib import Path
 
 import openai
 import pytest
-from programs import SPILLWAY, STORY_PROMPT, command, data_file, greedy_story, run, story_model
+from programs import (
+    SPILLWAY,
+    STORY_PROMPT,
+    TEST_PLUGINS,
+    command,
+    data_file,
+    greedy_story,
+    run,
+    story_model,
+)
 from serving import Server
 
-TEST_PLUGINS = Path(SPILLWAY).resolve().parents[1] / "lib/test-plugins"
 ROLES = {
     "kernels-cpu": "kernels.device",
     "storage-mmap": "tiers.storage",

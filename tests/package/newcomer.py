@@ -3,12 +3,9 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 
-from programs import CPU_KERNELS, SPILLWAY, STORY_PROMPT, STORY_TEMPLATE, greedy_story, story_model
+from programs import CPU_KERNELS, STORY_PROMPT, STORY_TEMPLATE, greedy_story, story_model
 from serving import Server
-
-BUILD = Path(SPILLWAY).resolve().parents[1]
 
 
 def output_of(*words, variables=None, **options):

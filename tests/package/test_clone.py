@@ -2,8 +2,8 @@
 
 import re
 
-from newcomer import BUILD, assert_serves_the_page_and_answers, assert_tells_the_story, output_of
-from programs import ROOT, require
+from newcomer import assert_serves_the_page_and_answers, assert_tells_the_story, output_of
+from programs import BUILD, ROOT, require
 
 
 def test_a_clone_builds_and_runs_with_one_command(tmp_path):

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 
 import pytest
-from newcomer import BUILD, output_of
-from programs import ROOT, require
+from newcomer import output_of
+from programs import BUILD, ROOT, require
 
 GTX_1080, RTX_2080, RTX_3090, RTX_4090, H100, RTX_5090 = "6.1", "7.5", "8.6", "8.9", "9.0", "12.0"
 # What `nvcc --list-gpu-code` prints.

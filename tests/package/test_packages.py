@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 from newcomer import (
-    BUILD,
     assert_is_the_story,
     assert_serves_the_page_and_answers,
     assert_tells_the_story,
     output_of,
 )
-from programs import CPU_KERNELS, ROOT, STORY_PROMPT, story_model
+from programs import BUILD, CPU_KERNELS, ROOT, STORY_PROMPT, story_model
 
 OVERRIDES = CPU_KERNELS[1::2]
 

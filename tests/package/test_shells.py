@@ -6,8 +6,8 @@ import shlex
 
 import pexpect
 import pytest
-from newcomer import BUILD, output_of
-from programs import SPILLWAY, run
+from newcomer import output_of
+from programs import BUILD, SPILLWAY, run
 
 SHARE = BUILD / "packaging/share"
 

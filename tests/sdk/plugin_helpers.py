@@ -2,12 +2,8 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 from programs import SPILLWAY, STORY_PROMPT, command, run, story_model
-
-BUILD = Path(SPILLWAY).resolve().parents[1]
-TEST_PLUGINS = BUILD / "lib/test-plugins"
 
 # Small tiles, with some of the story model in each of the three tiers.
 THREE_TIERS = [

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from plugin_helpers import (
     EXPERTS_ON_THE_DRIVE,
-    TEST_PLUGINS,
     THREE_TIERS,
     check_plugin,
     deep_mixture,
     succeeded,
     tell_story,
 )
+from programs import TEST_PLUGINS
 
 UNRULY = TEST_PLUGINS / "unruly.so"
 

@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 from plugin_helpers import (
-    BUILD,
     EXPERTS_ON_THE_DRIVE,
     STORY_FLAGS,
     THREE_TIERS,
@@ -16,7 +15,7 @@ from plugin_helpers import (
     succeeded,
     tell_story,
 )
-from programs import ROOT, SPILLWAY, command, run, story_model
+from programs import BUILD, ROOT, SPILLWAY, command, run, story_model
 
 EXAMPLES = sorted(path.name for path in (ROOT / "sdk/examples").iterdir())
 

@@ -1,8 +1,8 @@
 """What a plugin exports, and what is said about one that cannot be used."""
 
 import pytest
-from plugin_helpers import BUILD, TEST_PLUGINS, check_plugin, exported_symbols, succeeded
-from programs import SPILLWAY, command, run, story_model
+from plugin_helpers import check_plugin, exported_symbols, succeeded
+from programs import BUILD, SPILLWAY, TEST_PLUGINS, command, run, story_model
 
 UNUSABLE = {
     "no-plugin": "does not export spw_plugin_entry",

@@ -6,15 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from plugin_helpers import (
-    STORY_FLAGS,
-    TEST_PLUGINS,
-    THREE_TIERS,
-    check_plugin,
-    succeeded,
-    tell_story,
-)
-from programs import ROOT, SPILLWAY, run, story_model
+from plugin_helpers import STORY_FLAGS, THREE_TIERS, check_plugin, succeeded, tell_story
+from programs import ROOT, SPILLWAY, TEST_PLUGINS, run, story_model
 
 FROZEN = Path(__file__).with_name("revision1")
 CURRENT = ROOT / "sdk/include"

@@ -8,6 +8,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SPILLWAY = os.environ.get("SPILLWAY_PROGRAM", str(ROOT / "build/bin/spillway"))
+BUILD = Path(SPILLWAY).resolve().parents[1]
+TEST_PLUGINS = BUILD / "lib/test-plugins"
 # A sanitizer takes memory of its own, and keeps what has been freed.
 SANITIZED = bool(os.environ.get("SPILLWAY_SANITIZE"))
 DATA = Path(os.environ.get("SPILLWAY_TEST_DATA", ROOT.parent / "shared/data"))
